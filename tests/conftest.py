@@ -14,16 +14,27 @@ pytest_plugins = ["tests.support.engine"]
 KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER")
 REAL_ENVIRONMENT = dict(os.environ)
 REAL_GIT = shutil.which("git")
+NO_GH = Path(__file__).parent / "support" / "github" / "guard"
+GIT_CONFIG = """[user]
+name = Test
+email = test@example.com
+[init]
+defaultBranch = main
+[protocol "https"]
+allow = never
+[protocol "ssh"]
+allow = never
+"""
 
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
-    (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")
+    (home / ".gitconfig").write_text(GIT_CONFIG)
     for name in set(os.environ) - set(KEPT_VARIABLES):
         monkeypatch.delenv(name)
-    git = Path(REAL_GIT).parent
-    monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), str(git), "/usr/bin", "/bin"]))
+    folders = [Path(sys.executable).parent, NO_GH, Path(REAL_GIT).parent, "/usr/bin", "/bin"]
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
