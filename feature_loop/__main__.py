@@ -13,6 +13,7 @@ from feature_loop import cycle
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.events import now
+from feature_loop.forges.base import Unreachable
 from feature_loop.halt import Halt, pause, wait
 from feature_loop.job import Assignment, Job
 from feature_loop.landing.landed import landings
@@ -57,7 +58,7 @@ def _stop_with_parent(cancel: Cancellation, orphaned: threading.Event) -> None:
 
 def _begin(job: Job) -> bool:
     """False if another process has finished, paused or stopped the feature since it was chosen."""
-    landed = job.record.status == "complete" and job.id in landings(job.repo, job.project.base_tip())
+    landed = job.record.status == "complete" and job.id in landings(job.project)
     with job.project.state.edit() as state:
         record = state.record(job.id)
         if record.status in ("paused", "stopped") or (record.status == "complete" and landed):
@@ -89,6 +90,9 @@ def _work(job: Job) -> Halt | None:
         return Halt("stopped", STOPPED)
     except CheckoutInTheWay as obstacle:
         return wait("checkout", str(obstacle), time.time() + _CHECKOUT_RETRY_SECONDS)
+    except Unreachable as outage:
+        retry_at = outage.retry_at or time.time() + job.config.merge.poll_seconds
+        return wait("checks", f"{outage} ralph goes on trying; no work is lost.", retry_at)
     except (RalphError, OSError) as error:
         return pause(str(error))
     finally:

@@ -7,6 +7,7 @@ from feature_loop.backlog.features import branch_name
 from feature_loop.errors import RalphError
 from feature_loop.project import Project
 from feature_loop.repo import literal
+from feature_loop.unpushed import unpushed_files
 
 
 class Conflict(RalphError):
@@ -25,6 +26,7 @@ class Branch:
         self._repo = project.repo
         self._feature = feature
         self._folder = project.folder(feature)
+        self._unpushed_ref = f"refs/ralph/{self.name}/unpushed"  # the user's folder, as last taken in
 
     def exists(self) -> bool:
         return self._repo.tip(self.name) is not None
@@ -35,11 +37,13 @@ class Branch:
         raise RalphError(f"The branch {self.name} is gone. Restore it, or resume the feature to start afresh.")
 
     def create(self) -> None:
+        self._forget_unpushed()
         self._repo.swap_ref(f"refs/heads/{self.name}", None, self._project.base_tip())
 
     def delete(self, tip: str) -> None:
         self.require_free()
         self._repo.git("update-ref", "-d", f"refs/heads/{self.name}", tip)
+        self._forget_unpushed()
 
     def fork_point(self) -> str:
         return self._repo.merge_base(self._project.base_tip(), self.tip())
@@ -69,6 +73,19 @@ class Branch:
         base, message = self._project.base_tip(), f"{self._feature}: merge {self._project.base}"
         self._move(lambda tip: self._joined(tip, base, message, theirs_wins=f"{self._folder}/"))
 
+    def take_unpushed(self) -> bool:
+        """Merge what the user has committed to the feature's folder and not pushed. False if none of it is new."""
+        if not (files := unpushed_files(self._project, self._folder)):
+            return False
+        repo, message = self._repo, f"{self._feature}: take in its documents"
+        parent = repo.resolve(self._unpushed_ref) or self.fork_point()
+        if (tree := repo.edit_tree(parent, files)) == repo.resolve(f"{parent}^{{tree}}"):
+            return False
+        commit = repo.commit(tree, [parent], message)
+        self._move(lambda tip: self._joined(tip, commit, message, theirs_wins=f"{self._folder}/"))
+        repo.git("update-ref", self._unpushed_ref, commit)
+        return True
+
     def restore_shared_files(self) -> list[str]:
         """Undo changes to the files that every feature would conflict on, and name them."""
         config, fork, tip = self._project.config, self.fork_point(), self.tip()
@@ -82,6 +99,10 @@ class Branch:
     def require_free(self) -> None:
         if held := worktrees.holder(self._repo, self.name):
             raise worktrees.CheckoutInTheWay(f"{self.name} is checked out in {held[0]}. Switch to another branch.")
+
+    def _forget_unpushed(self) -> None:
+        if self._repo.resolve(self._unpushed_ref):
+            self._repo.git("update-ref", "-d", self._unpushed_ref)
 
     def _move(self, target: Callable[[str], str]) -> None:
         while (new := target(tip := self.tip())) != tip:
@@ -99,6 +120,9 @@ class Branch:
             raise Conflict(self.name, commit, merged.conflicts)
         tree = merged.tree
         if merged.conflicts:
-            theirs = self._repo.files(commit, *merged.conflicts)
-            tree = self._repo.edit_tree(tree, {path: theirs.get(path) for path in merged.conflicts})
+            ours, theirs = (self._repo.files(side, *merged.conflicts) for side in (tip, commit))
+            # A file that was taken in before it was pushed is no news, and must not undo the work since.
+            seen = self._repo.files(last, *merged.conflicts) if (last := self._repo.resolve(self._unpushed_ref)) else {}
+            stale = {path for path, entry in seen.items() if theirs.get(path) == entry}
+            tree = self._repo.edit_tree(tree, {p: (ours if p in stale else theirs).get(p) for p in merged.conflicts})
         return self._repo.commit(tree, [tip, commit], message)

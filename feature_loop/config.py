@@ -31,6 +31,8 @@ class MergeConfig(Section, frozen=True):
     auto: bool = False
     method: Literal["merge", "squash"] = "merge"
     depth: Annotated[int, Meta(ge=1, le=32)] = 2
+    poll_seconds: Positive = 60
+    grace_seconds: Annotated[float, Meta(ge=0)] = 90
 
 
 class AgentConfig(Section, frozen=True):
@@ -71,6 +73,7 @@ class ReviewConfig(Section, frozen=True):
 class Config(Section, frozen=True):
     base: Text | None = None
     features: Text = "docs/features/_index.md"
+    statuses: dict[Text, Literal["pending", "in_progress", "in_review", "complete", "blocked"]] = {}
     worktrees: Text = ".."
     activity: Text = "activity.md"
     max_parallel: Count = 3
@@ -78,7 +81,7 @@ class Config(Section, frozen=True):
     copy: tuple[Text, ...] = ()
     gates: dict[Text, Text] = {}
     protected: tuple[Text, ...] = ()
-    forge: Literal["local"] = "local"
+    forge: Literal["local", "github"] = "local"
     merge: MergeConfig = field(default_factory=MergeConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
     sandbox: SandboxConfig = field(default_factory=SandboxConfig)

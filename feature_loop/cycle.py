@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import Stopped
+from feature_loop.forges.base import Unreachable
 from feature_loop.job import Job
 from feature_loop.landing.landed import landings
 from feature_loop.phases import analysis, branch, implement, interview, merge, plan, pr, repair, wrapup
 from feature_loop.phases.asking import needs_person
 from feature_loop.store.state import PHASES, Phase
+from feature_loop.unpushed import backlog_tree
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,13 @@ def run(job: Job) -> None:
 
 def _reconcile(job: Job) -> Phase:
     """Find where to go on from. Git is the truth; the record only saves looking at evidence twice."""
-    base = job.project.base_tip()
-    landed, begun = job.id in landings(job.repo, base), job.branch.exists()
+    if job.forge.remote and job.id not in landings(job.project):
+        try:
+            job.forge.recall(job.id)
+        except Unreachable:
+            if not job.branch.exists():  # the forge may have it built already; one that is begun need not wait
+                raise
+    base, landed, begun = job.project.base_tip(), job.id in landings(job.project), job.branch.exists()
     if not landed and not begun:
         job.branch.create()
     if job.branch.exists():
@@ -63,17 +70,19 @@ def _reconcile(job: Job) -> Phase:
 
     folder = job.repo.resolve(f"{base}:{job.folder}")
     edited = begun and folder != job.repo.resolve(f"{job.branch.fork_point()}:{job.folder}")
+    carried = job.branch.take_unpushed() and begun
+    seen = job.repo.resolve(f"{backlog_tree(job.project)}:{job.folder}")
     with job.edit() as record:
-        record.branch, record.folder_seen = job.branch.name, folder
+        record.branch, record.folder_seen = job.branch.name, seen
         record.worktree = os.path.relpath(job.project.feature_worktree(job.id), job.project.root)
         if not begun:
             record.forget_the_work()
-        elif edited and record.question and record.question.kind == "answer":
+        elif (edited or carried) and record.question and record.question.kind == "answer":
             record.question = None
     if record.question:
         raise needs_person(job, record.question)
     if edited or record.open_merge:
         repair.catch_up(job)
-    if edited:
+    if edited or carried:
         job.emit("info", f"Took in your changes to {job.folder}")
     return "merge" if record.phase == "wrapup" else record.phase

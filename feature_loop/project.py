@@ -20,6 +20,10 @@ from feature_loop.store.logs import Logs
 from feature_loop.store.state_file import STATE_FILE, StateFile
 
 
+def base_ref(config: Config, base: str) -> str:
+    return f"refs/heads/{base}" if config.forge == "local" else f"refs/remotes/origin/{base}"
+
+
 @dataclass(frozen=True)
 class Project:
     """Handed whole to each feature loop, so that ralph.yaml is read only once."""
@@ -77,8 +81,12 @@ class Project:
         spec = Spec(self.repo, path, settings, self.images, hosts, fills_cache=feature is None, warn=warn)
         return Checkout(self.repo, SANDBOXES[settings.kind](spec), self.config.copy)
 
+    @property
+    def base_ref(self) -> str:
+        return base_ref(self.config, self.base)
+
     def base_tip(self) -> str:
-        if tip := self.repo.tip(self.base):
+        if tip := self.repo.resolve(self.base_ref):
             return tip
         raise RalphError(f"The base branch `{self.base}` is gone. Restore it, or set `base` in ralph.yaml.")
 

@@ -62,7 +62,9 @@ class Repo:
         owner = Path(git_dir, OWNER_FILE)
         return cls(Path(owner.read_text() if owner.exists() else top))
 
-    def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}) -> subprocess.CompletedProcess[bytes]:
+    def run(
+        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, seconds: float | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
         # Its own session keeps Ctrl-C from interrupting a write to the user's checkout.
         return subprocess.run(
             ["git", *SAFE_OPTIONS, *args],
@@ -70,6 +72,7 @@ class Repo:
             input=stdin,
             env={**self._env, **env},
             capture_output=True,
+            timeout=seconds,
             start_new_session=True,
         )
 

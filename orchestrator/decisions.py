@@ -16,7 +16,7 @@ from orchestrator.overview import Line
 
 def approve(project: Project, line: Line, commit: str | None) -> str:
     record, branch = line.record, Branch(project, line.id)
-    if record.waiting_for not in ("analysis", "audit", "approval"):
+    if record.waiting_for not in ("analysis", "audit", "approval") and not record.awaits_forge:
         raise _not_now(line, "has nothing to approve")
     tip = branch.tip()
     if commit and project.repo.resolve(f"{commit}^{{commit}}") != tip:
@@ -40,21 +40,22 @@ def approve(project: Project, line: Line, commit: str | None) -> str:
         )
     with _deciding(project, line, f"Merge of {tip[:8]} approved") as (state, fresh):
         fresh.approved = tip
-        if tip == fresh.proposed:
+        if tip == fresh.proposed and fresh.pull and project.config.forge != "local":
+            fresh.settle("waiting", "checks", f"It is approved. Its PR is {fresh.pr_url}")
+            fresh.pull.fresh = True
+        elif tip == fresh.proposed:
             fresh.settle("waiting", "queue", IN_QUEUE)
             state.enqueue(QueueEntry(line.id, tip, line.title))
     return f"Approved the merge of {line.id} ({one_line(line.title)}) at {tip[:12]} into {project.base}."
 
 
 def reject(project: Project, line: Line, text: str) -> str:
-    text, landed = _worded(text), line.id in landings(project.repo, project.base_tip())
+    text, landed = _worded(text), line.id in landings(project)
     if landed or line.record.status in ("running", "complete") or not line.record.started_at:
         raise _not_now(line, "has landed" if landed else "cannot take a change request now")
     with _deciding(project, line, f"Changes requested: {text}") as (state, record):
         state.dequeue(line.id)
-        _add_request(record, f"They reviewed the work, and ask for this change:\n\n{text}")
-        record.must_change, record.approved, record.question = True, None, None
-        record.clear_strikes()
+        record.request_change(f"They reviewed the work, and ask for this change:\n\n{text}")
         if line.record.status == "max_iterations":
             record.iterations = 0
         if record.phase in ("branch", "pr"):
@@ -74,7 +75,7 @@ def answer(project: Project, line: Line, text: str) -> str:
     spec = record_answer(branch.read("spec.md") or "", question, text, date.today())
     branch.write({"spec.md": spec}, "record an answer")
     with _deciding(project, line, f"Answered: {text}") as (_, record):
-        _add_request(record, f"The last call asked:\n\n{question}\n\nThey answer:\n\n{text}")
+        record.add_request(f"The last call asked:\n\n{question}\n\nThey answer:\n\n{text}")
         record.question = None
     return f"Your answer is in spec.md on {branch.name}."
 
@@ -98,11 +99,6 @@ def _worded(text: str) -> str:
     if not text.strip():
         raise UsageError("The message is empty, so nothing was recorded. Give it with -m TEXT.")
     return text.encode(errors="replace").decode().strip()
-
-
-def _add_request(record: FeatureRecord, text: str) -> None:
-    record.must_change = record.must_change and record.request is not None
-    record.request = f"{record.request}\n\n{text}" if record.request else text
 
 
 @contextmanager

@@ -98,7 +98,7 @@ def dry_run(project: Project, policy: Policy, display: Display) -> None:
 def _with_full_ids(project: Project, policy: Policy) -> Policy:
     if policy.only is None:
         return policy
-    snapshot = with_uncommitted(project, take_snapshot(project))
+    snapshot = with_uncommitted(project, take_snapshot(project, project.state.read()))
     return replace(policy, only=[find_id(name, snapshot.features) for name in policy.only])
 
 

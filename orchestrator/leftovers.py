@@ -50,7 +50,7 @@ class Sweep:
     def run(self) -> Iterator[Leftover]:
         project = self._project
         snapshot, state, _ = look(project, Policy(slots=0), self._warn)
-        landed = landings(self._repo, project.base_tip())
+        landed = landings(project)
         complete = {*state.completed, *(name for name, f in snapshot.features.items() if f.row.status == "complete")}
         yield from self._containers()  # first, since one may still be writing to its worktree
         for name in dict.fromkeys([*snapshot.features, *state.features, *landed]):

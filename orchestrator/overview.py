@@ -25,6 +25,8 @@ class Line:
         status, waiting_for = self.standing.status, self.standing.waiting_for
         if waiting_for == "answer":
             return f"ralph answer {self.id}"
+        if waiting_for == "approval" and self.record.pull and "`ralph approve`" not in (self.standing.reason or ""):
+            return None  # only GitHub can give what it waits for, and its reason has the address
         if waiting_for in ("approval", "analysis", "audit"):
             return f"ralph show {self.id}, then ralph approve {self.id}"
         if self.record.out_of_money:
@@ -51,7 +53,7 @@ def look(project: Project, policy: Policy, warn: Callable[[str], None] | None = 
     state = project.state.read()
     state.forget_the_dead()
     try:
-        snapshot = with_uncommitted(project, take_snapshot(project))
+        snapshot = with_uncommitted(project, take_snapshot(project, state))
     except UsageError as error:
         if not (warn and state.features):
             raise

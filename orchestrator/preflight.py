@@ -10,17 +10,40 @@ from feature_loop.config import CONFIG_FILE, Config, load_config, override
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.landing.gates import Gates, code_key, remember_pass
-from feature_loop.project import Project
+from feature_loop.project import Project, base_ref
 from feature_loop.repo import Repo
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.sandboxes.hosts import parse_host
 from feature_loop.store.state_file import StateFile
 
 
-def open_project(flags: dict[str, object] | None = None) -> Project:
+def open_project(flags: dict[str, object] | None = None, online: bool = False) -> Project:
+    """Only with `online` is a remote forge asked anything."""
     repo = Repo.discover(Path.cwd())
     config = override(load_config(repo.root), flags or {})
-    return Project(str(repo.root), config, _base_branch(repo, config))
+    base = _remote_base(repo, config, online) if config.forge == "github" else _base_branch(repo, config)
+    return Project(str(repo.root), config, base)
+
+
+def _remote_base(repo: Repo, config: Config, online: bool) -> str:
+    if not online:
+        head = repo.run("symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD").stdout.decode().strip()
+        base = config.base or StateFile(repo.root).read().base or head.removeprefix("origin/") or repo.current_branch()
+        if not base or not repo.resolve(base_ref(config, base)):
+            raise UsageError(
+                f"origin/{base or 'HEAD'} is not here. Run `git fetch origin`, or set `base` in {CONFIG_FILE}."
+            )
+        return base
+    from feature_loop.forges.github import access, origin
+
+    default = access.check_rights(access.connect(repo), config.merge.method)
+    try:
+        tip = origin.Origin(repo).fetch(base := config.base or default)
+    except RalphError as error:
+        raise UsageError(f"{error} Nothing was started.") from error
+    if tip is None:
+        raise UsageError(f"origin has no branch `{base}`. Push it, or correct `base` in {CONFIG_FILE}.")
+    return base
 
 
 def _base_branch(repo: Repo, config: Config) -> str:

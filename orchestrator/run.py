@@ -38,7 +38,7 @@ class RunOptions:
 class Run:
     def __init__(self, project: Project, options: RunOptions, snapshot: Snapshot, view: View) -> None:
         self._project, self._options, self._view = project, options, view
-        self._committed = take_snapshot(project)
+        self._committed = take_snapshot(project, project.state.read())
         self._snapshot = snapshot
         self._cancel = Cancellation()
         self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
@@ -48,6 +48,7 @@ class Run:
         self._events = Follower(project.journal)
         self._names: set[str] = set()  # every feature that has been part of this run
         self._others: list[Runner] = []  # the other live runs
+        self._reserved: list[str] = []  # the features that those are to start
         self._ledger = Ledger()
         self._crashes = Crashes(project)
         self._reported: dict[str, str | None] = {}
@@ -86,7 +87,8 @@ class Run:
             names = ", ".join(current.taken[:8]) + (" and the rest" if len(current.taken) > 8 else "")
             held = [line.id for line in lines if line.standing.waiting_for == "dependency"]
             until = f" Until then these cannot start: {', '.join(held)}." if held else ""
-            journal.emit("info", None, f"Without --auto-merge, {names} will wait for `ralph approve`.{until}")
+            review = " or a review" if project.config.forge == "github" else ""
+            journal.emit("info", None, f"Without --auto-merge, {names} will wait for `ralph approve`{review}.{until}")
         if not project.config.gates:
             journal.emit("warning", None, "ralph.yaml names no gates, so nothing that the agent builds is checked")
         needs_agent = any(line.standing.ready and line.id not in self._snapshot.landed for line in lines)
@@ -108,8 +110,11 @@ class Run:
 
     def _step(self) -> tuple[Plan, list[Line]]:
         self._crashes.attend_to(self._supervisor.exited())
+        self._lander.courier.collect()  # before the look, which then has all of its news
         current, lines = self._decide()
-        if self._project.state.read().queue or self._lander.busy:
+        state = self._project.state.read()
+        self._lander.courier.poll(state, [name for name in current.taken if name not in self._reserved])
+        if state.queue or self._lander.holds_lock:
             going = (name for name, f in self._snapshot.features.items() if f.row.status in ("pending", "in_progress"))
             self._lander.step({*current.taken, *filter(self._others_have, going)})
             current, lines = self._decide()
@@ -128,7 +133,7 @@ class Run:
         # The state is read before git, so a feature that it calls complete is complete in the snapshot too.
         state = self._project.state.read()
         try:
-            committed = take_snapshot(self._project, self._committed)
+            committed = take_snapshot(self._project, state, self._committed)
         except UsageError as error:  # someone committed a broken index; go on with the last good one
             committed = self._committed
             self._report(None, str(error))
@@ -139,15 +144,15 @@ class Run:
                 record.status = "pending"
         self._others = [r for r in state.runners if r.process.pid != os.getpid() and r.process.find()]
         self._snapshot, policy = with_rowless(self._snapshot, state.features), self._options.policy
-        reserved = [name for r in self._others if r.single and not policy.single for name in r.features or ()]
+        self._reserved = [name for r in self._others if r.single and not policy.single for name in r.features or ()]
         self._ledger, ours = state.ledger, self._supervisor.children
-        current = plan(self._snapshot, state.features, policy, time.time(), ours, reserved, state.ledger.hold)
+        current = plan(self._snapshot, state.features, policy, time.time(), ours, self._reserved, state.ledger.hold)
         self._names.update(current.taken)
         in_file_order = [name for name in self._snapshot.features if name in self._names]
         return current, lines_for(in_file_order, self._snapshot, state, current)
 
     def _worth_staying(self, current: Plan) -> bool:
-        if self._supervisor.children:
+        if self._supervisor.children or self._lander.courier.busy:
             return True
         for standing in (current.standings[name] for name in current.taken):
             # One that is ready, and was not started, is about to be by another run.
@@ -179,7 +184,7 @@ class Run:
                 return True
             if line.standing.waiting_for == "queue" and not self._lander.busy:  # another process has the queue
                 return True
-        return not all(runner.process.find() for runner in self._others)
+        return self._lander.courier.due or not all(runner.process.find() for runner in self._others)
 
     def _look_at_checkout(self, lines: list[Line]) -> bool:
         waiting = [line for line in lines if line.standing.waiting_for == "checkout"]

@@ -150,5 +150,5 @@ def _woken(snapshot: Snapshot, name: str, record: FeatureRecord, policy: Policy,
     if record.waiting_for == "red_base" and record.phase == "implement" and snapshot.base != record.red_base:
         return True
     if record.waiting_for == "approval":
-        return policy.auto_merge
+        return policy.auto_merge and not record.pull  # a PR is the poller's to move on
     return record.wake_at is not None and record.wake_at <= now

@@ -8,10 +8,11 @@ from pathlib import PurePosixPath
 from feature_loop.backlog.features import Feature, branch_name, build_backlog
 from feature_loop.backlog.index import NO_PRIORITY, Row, parse_index
 from feature_loop.errors import UsageError
-from feature_loop.landing.landed import landings
+from feature_loop.landing.landed import trailers
 from feature_loop.project import Project
 from feature_loop.repo import LARGEST_DOCUMENT, literal
-from feature_loop.store.state import FeatureRecord
+from feature_loop.store.state import FeatureRecord, State
+from feature_loop.unpushed import backlog_tree
 
 
 @dataclass(frozen=True)
@@ -22,30 +23,32 @@ class Snapshot:
     branched: frozenset[str] = frozenset()
     folders: dict[str, str] = field(default_factory=dict)  # each folder's tree
     uncommitted: dict[str, list[str]] = field(default_factory=dict)  # the paths, by feature
+    own: str | None = None  # the tip of the user's branch, which differs from a remote base
 
 
-def take_snapshot(project: Project, earlier: Snapshot | None = None) -> Snapshot:
-    repo, config, base = project.repo, project.config, project.base_tip()
-    if earlier and earlier.base == base:
+def take_snapshot(project: Project, state: State, earlier: Snapshot | None = None) -> Snapshot:
+    repo, config, base, own = project.repo, project.config, project.base_tip(), project.repo.tip(project.base)
+    if earlier and (earlier.base, earlier.own) == (base, own) and earlier.landed.issuperset(state.merged):
         return earlier
-    index = repo.read(base, config.index_path)
+    tree = backlog_tree(project)
+    index = repo.read(tree, config.index_path)
     if index is None:
         raise _no_index(project)
-    listing = (line.split("\t", 1) for line in repo.paths("ls-tree", "-d", base, literal(f"{config.features_dir}/")))
+    listing = (line.split("\t", 1) for line in repo.paths("ls-tree", "-d", tree, literal(f"{config.features_dir}/")))
     folders = {PurePosixPath(path).name: info.split()[2] for info, path in listing}
-    files = repo.files(base, config.features_dir)
+    files = repo.files(tree, config.features_dir)
     paths = {name: f"{project.folder(name)}/spec.md" for name in folders}
     # A spec past the limit holds back only its own feature, whose loop refuses it.
     texts = repo.texts({p: files[p] for p in paths.values() if p in files and files[p].size <= LARGEST_DOCUMENT})
     specs = {name: texts[path] for name, path in paths.items() if path in texts}
     features = _backlog(project, index, set(folders), specs)
     if earlier and repo.is_ancestor(earlier.base, base):
-        landed = earlier.landed.union(landings(repo, base, since=earlier.base))
+        landed = earlier.landed.union(trailers(repo, base, since=earlier.base), state.merged)
     else:
-        landed = frozenset(landings(repo, base))
+        landed = frozenset([*trailers(repo, base), *state.merged])
     branches = set(repo.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/feature/").splitlines())
     branched = frozenset(name for name in features if branch_name(name) in branches)
-    return Snapshot(base, features, landed, branched, folders)
+    return Snapshot(base, features, landed, branched, folders, own=own)
 
 
 def with_uncommitted(project: Project, snapshot: Snapshot) -> Snapshot:
@@ -93,7 +96,7 @@ def commit_command(paths: list[str]) -> str:
 
 def _backlog(project: Project, index: str, folders: set[str], specs: dict[str, str]) -> dict[str, Feature]:
     try:
-        return build_backlog(parse_index(index), folders, specs, project.config.features_dir)
+        return build_backlog(parse_index(index, project.config.statuses), folders, specs, project.config.features_dir)
     except UsageError as error:
         raise UsageError(f"{project.config.index_path}: {error}") from error
 

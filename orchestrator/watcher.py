@@ -12,7 +12,12 @@ class Watcher:
     def __init__(self, project: Project) -> None:
         self._project = project
         git = project.repo.common_dir
-        refs = [git / "refs" / "heads" / project.base, git / "packed-refs", git / "reftable" / "tables.list"]
+        refs = [
+            git / "refs" / "heads" / project.base,
+            git / project.base_ref,
+            git / "packed-refs",
+            git / "reftable" / "tables.list",
+        ]
         self._paths = [project.state.path, *refs]
         self._stamps: list[tuple[int, int] | None] = []
         self._checkout = ""

@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,6 +19,7 @@ from feature_loop.backlog.vocabulary import Vocabulary, complete_word_like, emoj
 from feature_loop.errors import UsageError
 
 RowStatus = Literal["pending", "in_progress", "in_review", "complete", "blocked"]
+Statuses = Mapping[str, RowStatus]  # a team's own words
 
 NO_PRIORITY = 1_000_000
 _PRIORITY_WORDS = (
@@ -44,13 +45,13 @@ class Row:
     source: str  # the line as written, without its ending
 
 
-def parse_index(text: str) -> list[Row]:
-    return [row for row, _, _ in _Index(text).rows]
+def parse_index(text: str, statuses: Statuses | None = None) -> list[Row]:
+    return [row for row, _, _ in Index(text, statuses).rows]
 
 
-def mark_complete(text: str, row_id: str, today: datetime.date) -> str:
+def mark_complete(text: str, row_id: str, today: datetime.date, statuses: Statuses | None = None) -> str:
     """Change that row's status, phase and date, in the file's own words, and nothing else."""
-    index = _Index(text)
+    index = Index(text, statuses)
     own = [(row, cells, columns) for row, cells, columns in index.rows if row.id == row_id]
     if not own:
         raise UsageError(f"The index has no row for {row_id}. Add the row again and commit it.")
@@ -72,12 +73,14 @@ def mark_complete(text: str, row_id: str, today: datetime.date) -> str:
     return "".join(lines)
 
 
-class _Index:
-    def __init__(self, text: str) -> None:
+class Index:
+    def __init__(self, text: str, statuses: Statuses | None) -> None:
         document = markdown.parse(text)
         self.legend = read_legend(document)
-        self.vocabulary = vocabulary_of(self.legend)
-        tables = feature_tables(document, self.vocabulary)
+        self.vocabulary = Vocabulary(
+            {**vocabulary_of(self.legend).legend, **{fold(w) or w: s for w, s in (statuses or {}).items()}}
+        )
+        self.tables = tables = feature_tables(document, self.vocabulary)
         if not tables:
             raise UsageError(_why_no_table(document))
         self.rows = [
@@ -95,6 +98,12 @@ class _Index:
         entry = next((entry for entry in self.legend if entry.progress == "complete"), None)
         choices = (_most_common(reusable), _restyle(current, entry))
         return next((choice for choice in choices if self.vocabulary.read(choice) == "complete"), "Complete")
+
+    def pending_status(self) -> str:
+        precedents = (cells.cell(columns.status) for row, cells, columns in self.rows if row.status == "pending")
+        reusable = (cell for cell in precedents if not split_note(plain(cell))[1] and not first_link(cell))
+        entry = next((f"{e.emoji} {e.word}".strip() for e in self.legend if e.progress == "pending"), "⚪ Pending")
+        return _most_common(reusable) or entry
 
     def complete_phase(self) -> str:
         precedents = (cells.cell(columns.phase) for cells, columns in self.finished)

@@ -14,7 +14,7 @@ from feature_loop.backlog.markdown import Document, Table, is_under
 from feature_loop.backlog.requires import required_ids
 from feature_loop.errors import UsageError
 
-__all__ = ["Decision", "Spec", "acceptance_criteria", "parse_spec", "record_answer", "required_ids"]
+__all__ = ["Decision", "Spec", "acceptance_criteria", "closed_issue", "parse_spec", "record_answer", "required_ids"]
 
 _DECISIONS = re.compile(
     r"(?:key )?(?:tech(?:nical)? decisions?|decisiones tecnicas|decisoes tecnicas|decisions techniques"
@@ -68,6 +68,12 @@ def parse_spec(text: str) -> Spec:
         summary=summary or ("" if blank else _first_paragraph(document)),
         blank=blank,
     )
+
+
+def closed_issue(text: str) -> int | None:
+    """The number after `issue:` in the front matter. Read from the source, since YAML takes `#12` for a comment."""
+    found = re.search(r"""(?im)^issue *: *["']?#?(\d{1,9})["']?\s*(?:#.*)?$""", front_matter_source(text))
+    return int(found[1]) if found else None
 
 
 def record_answer(text: str, question: str, answer: str, today: datetime.date) -> str:

@@ -6,4 +6,11 @@ from feature_loop.forges.base import Forge
 from feature_loop.forges.local import LocalForge
 from feature_loop.project import Project
 
-FORGES: dict[str, Callable[[Project], Forge]] = {"local": LocalForge}
+
+def _github(project: Project) -> Forge:
+    from feature_loop.forges.github.forge import GitHubForge  # only those who use it pay for the import
+
+    return GitHubForge(project)
+
+
+FORGES: dict[str, Callable[[Project], Forge]] = {"local": LocalForge, "github": _github}

@@ -1,7 +1,16 @@
 """The Forge seam: where a change is proposed, approved and merged."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
+
+from feature_loop.errors import RalphError
+from feature_loop.halt import Halt
+from feature_loop.project import Project
+from feature_loop.store.state import QueueEntry
+
+Writer = Callable[[str], str]  # given a commit, returns it with documents committed on top
 
 
 @dataclass(frozen=True)
@@ -9,17 +18,61 @@ class Proposal:
     feature: str
     commit: str
     body: str  # Markdown
+    title: str = ""
+    closes: int | None = None  # an issue on the forge
+
+
+@dataclass(frozen=True)
+class Merge:
+    """A candidate that passed the gates: the entry's commit, merged onto `base`."""
+
+    entry: QueueEntry
+    base: str
+    candidate: str
+    message: str
+
+
+class Unreachable(RalphError):
+    """The forge is down, or asks for patience. No feature is to blame, and it will pass."""
+
+    def __init__(self, message: str, retry_at: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_at = retry_at  # epoch seconds
 
 
 class Forge(Protocol):
+    @property
+    def remote(self) -> bool:
+        """Whether `poll` has work to do, and `merge` takes long enough to need a thread."""
+
+    def recall(self, feature: str) -> None:
+        """Bring the feature's record and branch in line with what the forge has."""
+
     def propose(self, proposal: Proposal) -> str | None:
         """Open the feature's one proposal, or bring it up to date. Returns its address, if it has one."""
 
-    def proposed(self, feature: str) -> str | None:
-        """The body of the feature's proposal, which outlasts its branch."""
+    def next_wait(self, feature: str, commit: str) -> Halt:
+        """What a proposed commit waits for. That is the queue only if this very commit may be merged."""
 
-    def approved(self, feature: str, commit: str) -> bool:
-        """Whether a person has approved this very commit."""
+    def poll(self, features: Collection[str]) -> None:
+        """Put the news on these features' proposals into their records: approval, checks, feedback, a merge."""
 
-    def merge(self, base: str, candidate: str) -> bool:
-        """Move the base branch from one commit to the other. False if it is no longer at `base`."""
+    def merge(self, merge: Merge) -> bool:
+        """Put the candidate's tree on the base. False if the base has moved, or the record now says why not."""
+
+    def publish(self, write: Writer) -> None:
+        """Send documents on their way to the newest base."""
+
+    def retire(self, feature: str) -> None:
+        """Remove what the forge no longer needs of a feature that has landed."""
+
+
+def proposal_file(project: Project, feature: str) -> Path:
+    """The whole of the last proposal, which outlasts the feature's branch."""
+    return project.root / ".ralph" / "proposals" / f"{feature}.md"
+
+
+def keep_proposal(project: Project, proposal: Proposal) -> None:
+    file = proposal_file(project, proposal.feature)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(proposal.body, encoding="utf-8", errors="replace")

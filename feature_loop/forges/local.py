@@ -1,25 +1,43 @@
 """No remote: `ralph show` is the pull request, and `ralph approve` the review."""
 
+from collections.abc import Collection
+
 from feature_loop import worktrees
-from feature_loop.forges.base import Proposal
+from feature_loop.forges.base import Merge, Proposal, Writer, keep_proposal
+from feature_loop.halt import Halt, wait
 from feature_loop.project import Project
+from feature_loop.store.state import IN_QUEUE
 
 
 class LocalForge:
+    remote = False
+
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._folder = project.root / ".ralph" / "proposals"
+
+    def recall(self, feature: str) -> None:
+        """All that there is to know is in this repository."""
 
     def propose(self, proposal: Proposal) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / f"{proposal.feature}.md").write_text(proposal.body, encoding="utf-8", errors="replace")
+        keep_proposal(self._project, proposal)
 
-    def proposed(self, feature: str) -> str | None:
-        file = self._folder / f"{feature}.md"
-        return file.read_text(encoding="utf-8") if file.exists() else None
+    def next_wait(self, feature: str, commit: str) -> Halt:
+        if self._project.config.merge.auto or self._project.state.read().record(feature).approved == commit:
+            return wait("queue", IN_QUEUE)
+        return wait("approval", "It is built, and waits for your approval.")
 
-    def approved(self, feature: str, commit: str) -> bool:
-        return self._project.state.read().record(feature).approved == commit
+    def poll(self, features: Collection[str]) -> None:
+        """`ralph approve` and `ralph reject` write to the records themselves."""
 
-    def merge(self, base: str, candidate: str) -> bool:
-        return worktrees.advance(self._project.repo, self._project.base, base, candidate)
+    def merge(self, merge: Merge) -> bool:
+        return self._advance(merge.base, merge.candidate)
+
+    def publish(self, write: Writer) -> None:
+        while (commit := write(base := self._project.base_tip())) != base and not self._advance(base, commit):
+            pass  # the base moved; build on the new one
+
+    def retire(self, feature: str) -> None:
+        """The proposal stays, for `ralph show`."""
+
+    def _advance(self, old: str, new: str) -> bool:
+        return worktrees.advance(self._project.repo, self._project.base, old, new)

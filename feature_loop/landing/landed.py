@@ -1,7 +1,8 @@
-"""Which features are on the base. Only a trailer can say: ancestry and content both mislead."""
+"""Which features are on the base. Only a trailer or a merged PR can say: ancestry and content both mislead."""
 
 from dataclasses import dataclass
 
+from feature_loop.project import Project
 from feature_loop.repo import Repo
 from feature_loop.text import one_line
 
@@ -18,7 +19,12 @@ def landing_message(feature: str, title: str, source: str) -> str:
     return f"Merge {feature}: {one_line(title, 100)}\n\nRalph-Feature: {feature}\nRalph-Commit: {source}"
 
 
-def landings(repo: Repo, base: str, since: str | None = None) -> dict[str, Landing]:
+def landings(project: Project) -> dict[str, Landing]:
+    merged = {name: Landing(pull.commit, pull.head) for name, pull in project.state.read().merged.items()}
+    return merged | trailers(project.repo, project.base_tip())
+
+
+def trailers(repo: Repo, base: str, since: str | None = None) -> dict[str, Landing]:
     """First parents only: an agent's own commits never are one, so it cannot forge a landing."""
     span = f"{since}..{base}" if since else base
     search = ("--basic-regexp", "--grep=^Ralph-Feature:")  # whatever grep.patternType says

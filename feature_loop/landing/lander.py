@@ -11,15 +11,16 @@ from filelock import Timeout
 from feature_loop.backlog.features import branch_name
 from feature_loop.errors import GitError, RalphError, Stopped
 from feature_loop.forges import FORGES
+from feature_loop.forges.base import Merge
+from feature_loop.landing.courier import Courier
 from feature_loop.landing.gates import Failure, Gates, Verdict, code_key, gist, remember_pass
-from feature_loop.landing.landed import landing_message, landings
+from feature_loop.landing.landed import landing_message, trailers
 from feature_loop.landing.queue import RED_BASE_SECONDS, Candidate, Clash, Knowledge, Land, SendBack, Trial, decide
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation
-from feature_loop.store.state import IN_QUEUE, QueueEntry, Status, WaitingFor
+from feature_loop.store.state import IN_QUEUE, MAX_REPAIRS, QueueEntry, State, Status, WaitingFor
 from feature_loop.worktrees import CheckoutInTheWay
 
-MAX_REPAIRS = 3
 _RETRY_SECONDS = 2  # when the user's checkout is in the way
 
 
@@ -29,6 +30,11 @@ class _Running:
     cancel: Cancellation
 
 
+def _holds(state: State, entry: QueueEntry) -> bool:
+    pull = state.record(entry.feature).pull
+    return pull is not None and pull.holding
+
+
 class Lander:
     """Any ralph process may have one. Whichever holds the landing lock advances everybody's entries."""
 
@@ -36,6 +42,7 @@ class Lander:
         self._project = project
         self._wake = wake
         self._forge = FORGES[project.config.forge](project)
+        self.courier = Courier(project, self._forge, wake)
         self._lock = project.lock("landing")
         self._threads = ThreadPoolExecutor(2 * project.config.merge.depth, thread_name_prefix="trial")
         self._running: dict[Trial, _Running] = {}
@@ -48,7 +55,11 @@ class Lander:
 
     @property
     def busy(self) -> bool:
-        return bool(self._running)
+        return bool(self._running) or self.courier.busy
+
+    @property
+    def holds_lock(self) -> bool:
+        return self._lock.is_locked
 
     def step(self, wanted: Collection[str]) -> None:
         """Do all that can be done without waiting. Entries of other features than `wanted` keep their places."""
@@ -63,13 +74,14 @@ class Lander:
         self._collect_verdicts()
         while self._advance():
             pass
-        if not self._running:
+        if not self.busy:
             self._lock.release()
 
     def close(self) -> None:
         for running in self._running.values():
             running.cancel.request()
         self._threads.shutdown()
+        self.courier.close()
         self._lock.release()
 
     def _advance(self) -> bool:
@@ -77,7 +89,7 @@ class Lander:
         tip = project.base_tip()
         base = Candidate(tip, code_key(project, tip))
         if base != self._base:  # its key changes with a `copy` file too
-            self._base, self._built, self._landed = base, {}, set(landings(project.repo, tip))
+            self._base, self._built, self._landed = base, {}, set(trailers(project.repo, tip))
         # A crash may have come between a merge and its record.
         if done := next((entry for entry in state.queue if entry.feature in self._landed), None):
             self._leave(done, "pending")
@@ -90,15 +102,15 @@ class Lander:
         known = Knowledge(state.passes, {key: len(failures) for key, failures in self._failures.items()})
         decision = decide(base, entries, self._build, known, project.config.merge.depth)
         if isinstance(decision.action, Land):
-            self._land(decision.action, tip)
-        elif isinstance(decision.action, SendBack):
+            return self._land(decision.action, tip, state)
+        if isinstance(decision.action, SendBack):
             self._send_back(decision.action)
         else:
             self._keep_running(decision.trials)
             for entry in entries:
                 if entry in decision.behind_red_base:
                     self._report_wait(entry, "red_base", project.red_base_message)
-                elif state.record(entry.feature).waiting_for == "red_base":
+                elif state.record(entry.feature).waiting_for in ("red_base", "checks") and not _holds(state, entry):
                     self._report_wait(entry, "queue", IN_QUEUE)
         return decision.action is not None
 
@@ -152,18 +164,39 @@ class Lander:
                 message = f"{flaky[0].headline} It passed on a second try, so it looks flaky."
                 self._project.journal.emit("warning", trial.feature, message)
 
-    def _land(self, land: Land, base: str) -> None:
+    def _land(self, land: Land, base: str, state: State) -> bool:
+        """Whether the queue may have more to do now."""
         project, entry = self._project, land.entry
         if project.repo.tip(branch_name(entry.feature)) != entry.commit:
             self._leave(entry, "pending")
             project.journal.emit("info", entry.feature, "Its branch moved after approval; checking it again")
-            return
-        try:
-            if self._forge.merge(base, land.candidate.commit):
-                project.journal.emit(
-                    "landed", entry.feature, f"Landed on {project.base} as {land.candidate.commit[:8]}"
+            return True
+        message = landing_message(entry.feature, entry.title, entry.commit)
+        merge = Merge(entry, base, land.candidate.commit, message)
+        if not self._forge.remote:
+            self._merge_here(merge)
+        elif _holds(state, entry) or self.courier.resting:
+            for other in (e for e in state.queue if e.feature in self._wanted and not _holds(state, e)):
+                self._report_wait(
+                    other, "checks", f"It is in the merge queue, where {entry.feature} waits for the forge."
                 )
-                self._leave(entry, "pending")
+        elif not self.courier.busy:
+            self.courier.send(lambda: self._merge(merge))
+        return not self._forge.remote
+
+    def _merge(self, merge: Merge) -> None:
+        project, feature = self._project, merge.entry.feature
+        if self._forge.merge(merge):
+            made = project.state.read().record(feature).merged
+            project.journal.emit(
+                "landed", feature, f"Landed on {project.base} as {(made.commit if made else merge.candidate)[:8]}"
+            )
+            self._leave(merge.entry, "pending")
+
+    def _merge_here(self, merge: Merge) -> None:
+        entry = merge.entry
+        try:
+            self._merge(merge)
         except CheckoutInTheWay as obstacle:
             self._held_until[entry] = time.monotonic() + _RETRY_SECONDS
             self._report_wait(entry, "checkout", str(obstacle))
@@ -183,8 +216,7 @@ class Lander:
                 f"look for something that the code needs and git does not have, such as an ignored file.\n\n{failure}"
             )
         with self._project.state.edit_feature(entry.feature) as record:
-            record.sent_back, record.repairs = True, record.repairs + 1
-            record.needs_fix, record.feedback = feedback is not None, feedback
+            record.send_back(feedback)
         self._project.journal.emit("failure", entry.feature, f"Kept off {base}. {reason}")
         if record.repairs > MAX_REPAIRS:
             self._leave(entry, "paused", f"{reason} {MAX_REPAIRS} repairs have not cured it.")

@@ -1,15 +1,16 @@
 """Phase 7: wait for approval, then in the queue. The lander does the merging, and wakes the feature afterwards."""
 
 from feature_loop.engine.signals import Signal
-from feature_loop.halt import wait
 from feature_loop.job import Job
+from feature_loop.landing.gates import code_key, gist, remember_pass
 from feature_loop.landing.landed import landings
 from feature_loop.phases import repair
-from feature_loop.store.state import IN_QUEUE, Phase
+from feature_loop.store.state import Phase
 
 
 def run(job: Job) -> Phase | None:
-    if job.id in landings(job.repo, job.project.base_tip()):
+    if landing := landings(job.project).get(job.id):
+        _test_if_untested(job, landing.commit)
         return None
     if job.record.sent_back:
         repair.catch_up(job)
@@ -20,6 +21,22 @@ def run(job: Job) -> Phase | None:
     if record.needs_fix or record.request or commit != record.proposed or unreviewed:
         return "implement"
     job.signal(Signal.MERGE_WAITING, "Ready to merge")
-    if job.config.merge.auto or job.forge.approved(job.id, commit):
-        raise wait("queue", IN_QUEUE)
-    raise wait("approval", "It is built, and waits for your approval.")
+    raise job.forge.next_wait(job.id, commit)
+
+
+def _test_if_untested(job: Job, commit: str) -> None:
+    """On a forge, people can merge what ralph never tested. That cannot be undone here, but it can be said."""
+    if not (job.record.pull and job.config.gates):
+        return
+    if (key := code_key(job.project, commit)) in job.project.state.read().passes:
+        return
+    verdict = job.gates.trial(commit)
+    with job.project.state.edit() as state:
+        state.record(job.id).add_gate_results(verdict.results)
+        if not verdict.failure:
+            remember_pass(state, key, verdict)
+    lead = f"It was merged as a tree that ralph had not tested, and {job.project.base}"
+    if verdict.failure:
+        job.emit("failure", f"{lead} FAILS the gates at {commit[:8]}. {gist(str(verdict.failure))}")
+    else:
+        job.emit("info", f"{lead} passes the gates at {commit[:8]}")

@@ -1,10 +1,12 @@
 """Phase 6: propose the change, with its evidence."""
 
+from feature_loop.backlog.spec import closed_issue
 from feature_loop.forges.base import Proposal
 from feature_loop.job import Job
 from feature_loop.landing.gates import code_key
 from feature_loop.landing.proposal import describe
 from feature_loop.store.state import Phase
+from feature_loop.unpushed import backlog_tree
 
 
 def run(job: Job) -> Phase | None:
@@ -14,7 +16,15 @@ def run(job: Job) -> Phase | None:
     if record.approved != job.branch.tip():  # any commit of ralph's would void the approval
         job.keep_status_true("merge")  # now, because the proposed commit must not change while it waits
     commit = job.branch.tip()
-    url = job.forge.propose(Proposal(job.id, commit, describe(job.project, job.id, job.title, record)))
+    body = describe(job.project, job.id, job.title, record)
+    url = job.forge.propose(Proposal(job.id, commit, body, job.title, _issue(job) if job.forge.remote else None))
+    if job.branch.tip() != commit:  # someone had pushed to it
+        return "pr"
     with job.edit() as record:
         record.proposed, record.pr_url = commit, url
     return None
+
+
+def _issue(job: Job) -> int | None:
+    """From the user's spec and not the branch's, so that an agent cannot choose what gets closed."""
+    return closed_issue(job.repo.read(backlog_tree(job.project), f"{job.folder}/spec.md") or "")

@@ -81,7 +81,7 @@ def _markers(job: Job, commit: str, paths: list[str]) -> Counter[tuple[str, str]
 
 def _what_landed(job: Job, fork: str, base: str, files: set[str]) -> str:
     """Each change to the base since the fork, with a feature's own purpose. Those that touch `files` come first."""
-    features = {landing.commit: name for name, landing in landings(job.repo, base, since=fork).items()}
+    features = {landing.commit: name for name, landing in landings(job.project).items()}
     log = job.repo.git(
         "log", "--first-parent", "--no-show-signature", "-100", "--format=%H %s", f"{fork}..{base}", "--"
     )

@@ -1,6 +1,7 @@
 """Phase 8: put the learnings and the figures on the base, and only then clean up."""
 
 from datetime import date
+from functools import partial
 
 from feature_loop.backlog.index import mark_complete
 from feature_loop.backlog.learnings import add_learnings, extract_learnings
@@ -13,23 +14,22 @@ from feature_loop.landing.proposal import cost_report, gate_report, task_report
 from feature_loop.phases.asking import ask
 from feature_loop.repo import outside
 from feature_loop.store.state import PHASES
+from feature_loop.unpushed import index_with_unpushed
 
 FIGURES = "## Measured by ralph"
 
 
 def run(job: Job) -> None:
-    landing = landings(job.repo, job.project.base_tip()).get(job.id)
+    landing = landings(job.project).get(job.id)
     if landing is None:
         raise RalphError(f"Its landing commit is no longer on {job.project.base}. The work is on {job.branch.name}.")
-    if not _wrapped_up(job, landing):
-        learned = _agents_part(job)
-        while not _publish(job, landing, learned):
-            pass  # the base moved; build on the new one
+    if not _wrapped_up(job, landing, job.project.base_tip()):
+        job.forge.publish(partial(_write, job, landing, _agents_part(job)))
     _clean_up(job, landing)
 
 
-def _wrapped_up(job: Job, landing: Landing) -> bool:
-    page = job.repo.read(job.project.base_tip(), f"{job.folder}/{WRAP_UP}") or ""
+def _wrapped_up(job: Job, landing: Landing, commit: str) -> bool:
+    page = job.repo.read(commit, f"{job.folder}/{WRAP_UP}") or ""
     return FIGURES in page and landing.commit[:12] in page
 
 
@@ -49,8 +49,10 @@ def _agents_part(job: Job) -> str:
     return job.document(WRAP_UP).partition(FIGURES)[0].strip()
 
 
-def _publish(job: Job, landing: Landing, learned: str) -> bool:
-    config, base = job.config, job.project.base_tip()
+def _write(job: Job, landing: Landing, learned: str, base: str) -> str:
+    if _wrapped_up(job, landing, base):  # before a crash, in a rolling PR
+        return base
+    config = job.config
     status, task_list = f"{job.folder}/status.md", f"{job.folder}/tasks.md"
     old = job.repo.texts(job.repo.files(base, config.index_path, config.learnings_path, status, task_list))
     page = [learned or f"# {job.id}: wrap-up", FIGURES, *_figures(job, landing, old.get(task_list, ""))]
@@ -58,11 +60,11 @@ def _publish(job: Job, landing: Landing, learned: str) -> bool:
         f"{job.folder}/{WRAP_UP}": "\n\n".join(page) + "\n",
         status: job.status_page(old.get(status), phases_complete=len(PHASES)),
     }
-    if config.index_path in old:
-        texts[config.index_path] = mark_complete(old[config.index_path], job.row, date.today())
+    if index := index_with_unpushed(job.project, old.get(config.index_path, ""), only=job.row):
+        texts[config.index_path] = mark_complete(index, job.row, date.today(), config.statuses)
     if learnings := extract_learnings(learned):
         texts[config.learnings_path] = add_learnings(old.get(config.learnings_path), job.id, learnings)
-    return job.forge.merge(base, job.repo.commit_texts(base, texts, f"{job.id}: wrap up"))
+    return job.repo.commit_texts(base, texts, f"{job.id}: wrap up")
 
 
 def _figures(job: Job, landing: Landing, task_list: str) -> list[str]:
@@ -79,5 +81,6 @@ def _figures(job: Job, landing: Landing, task_list: str) -> list[str]:
 
 def _clean_up(job: Job, landing: Landing) -> None:
     job.workspace.destroy()
+    job.forge.retire(job.id)
     if job.branch.exists() and (why := retire_branch(job.project, job.id, landing)):
         job.emit("warning", f"Kept {job.branch.name}: {why}")

@@ -21,6 +21,7 @@ WaitingFor = Literal[
 ]
 FAILED: tuple[Status, ...] = ("paused", "max_iterations")
 _KEPT_GATE_RESULTS = 30
+MAX_REPAIRS = 3
 STOPPED = "It was stopped. The work is kept."
 IN_QUEUE = "It is approved, and in the merge queue."
 
@@ -99,6 +100,45 @@ class Breaker(msgspec.Struct):
     output_size: int = 0
 
 
+class PullRecord(msgspec.Struct):
+    """A feature's pull request on GitHub."""
+
+    number: int
+    title: str = ""
+    heads: list[str] = []  # the proposed commit, then each clean merge of the base onto it: one approval covers all
+    pushed_at: float = 0  # epoch seconds
+    handled: list[str] = []  # the change requests, and the commits with red checks, that the agent has had
+    unanswered: list[str] = []  # what the next push will answer, in words
+    told: str | None = None  # the last wait that went to the journal
+    fresh: bool = False  # it should be polled now
+    holding: bool = False  # it keeps the head of ralph's queue while GitHub works
+    enqueued: bool = False  # in GitHub's own merge queue
+    closed: bool = False  # and the user has been told
+
+    @property
+    def head(self) -> str | None:
+        return self.heads[-1] if self.heads else None
+
+    def note_proposal(self, commit: str, title: str, moment: float) -> None:
+        if commit != self.head:
+            self.heads, self.pushed_at, self.enqueued = [commit], moment, False
+        self.title, self.unanswered = title, []
+
+    def note_update(self, commit: str, moment: float) -> None:
+        self.heads, self.pushed_at = [*self.heads, commit], moment
+
+    def handle(self, keys: list[str], what: str) -> None:
+        self.handled, self.unanswered = [*self.handled, *keys], [*self.unanswered, what]
+        self.holding = False
+
+
+class MergedPull(msgspec.Struct, frozen=True):
+    """It stands in for the trailer, which a merge made on the forge lacks."""
+
+    commit: str  # on the base
+    head: str
+
+
 class FeatureRecord(msgspec.Struct):
     status: Status = "pending"
     waiting_for: WaitingFor | None = None
@@ -149,6 +189,8 @@ class FeatureRecord(msgspec.Struct):
     gates: list[GateResult] = []
     audit: AuditRecord = field(default_factory=AuditRecord)
     review: ReviewRecord = field(default_factory=ReviewRecord)
+    pull: PullRecord | None = None
+    merged: MergedPull | None = None
 
     def settle(self, status: Status, waiting_for: WaitingFor | None = None, reason: str | None = None) -> None:
         self.status, self.waiting_for, self.reason, self.updated_at = status, waiting_for, reason, now()
@@ -169,8 +211,30 @@ class FeatureRecord(msgspec.Struct):
         self.failures = self.repairs = self.review.rounds = 0
         self.breaker = Breaker()
 
+    def add_request(self, text: str) -> None:
+        self.must_change = self.must_change and self.request is not None
+        self.request = f"{self.request}\n\n{text}" if self.request else text
+
+    def request_change(self, text: str) -> None:
+        self.add_request(text)
+        self.must_change, self.approved, self.question = True, None, None
+        self.clear_strikes()
+
+    def send_back(self, feedback: str | None) -> None:
+        """From landing. Without feedback, the cause is a conflict."""
+        self.sent_back, self.repairs = True, self.repairs + 1
+        self.needs_fix, self.feedback = feedback is not None, feedback
+
     def add_gate_results(self, results: list[GateResult]) -> None:
         self.gates = [*self.gates, *results][-_KEPT_GATE_RESULTS:]
+
+    @property
+    def awaits_forge(self) -> bool:
+        """Its PR holds the proposed commit, and the next move is the poller's."""
+        waiting = self.waiting_for in ("approval", "queue", "red_base") or (
+            self.waiting_for == "checks" and not self.wake_at
+        )
+        return waiting and self.phase == "merge" and self.pull is not None and self.proposed in self.pull.heads
 
     @property
     def alive(self) -> bool:
@@ -232,6 +296,10 @@ class State(msgspec.Struct):
     def record(self, feature: str) -> FeatureRecord:
         return self.features.setdefault(feature, FeatureRecord())
 
+    @property
+    def merged(self) -> dict[str, MergedPull]:
+        return {name: record.merged for name, record in self.features.items() if record.merged}
+
     def dequeue(self, feature: str) -> None:
         self.queue = [entry for entry in self.queue if entry.feature != feature]
 
@@ -290,7 +358,8 @@ class State(msgspec.Struct):
         """
         queued = {entry.feature for entry in self.queue}
         for name, record in self.features.items():
-            held = record.waiting_for in ("checkout", "red_base", "queue", "usage_limit")
+            outage = record.waiting_for == "checks" and record.wake_at is not None
+            held = outage or record.waiting_for in ("checkout", "red_base", "queue", "usage_limit")
             if only is not None and name not in only:
                 continue
             if held and name in queued:

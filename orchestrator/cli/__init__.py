@@ -17,6 +17,7 @@ from orchestrator.cli import (
     demo,
     feature,
     logs,
+    new,
     orchestrator,
     reject,
     resume,
@@ -35,7 +36,7 @@ app = typer.Typer(
 for command in (
     *(orchestrator.orchestrator, feature.feature, status.status, stop.stop),
     *(approve.approve, reject.reject, answer.answer, resume.resume),
-    *(show.show, logs.logs, clean.clean, demo.demo),
+    *(new.new, show.show, logs.logs, clean.clean, demo.demo),
 ):
     app.command()(command)
 

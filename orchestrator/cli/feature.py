@@ -31,6 +31,6 @@ def feature(
 
     display = choose_display(verbose, quiet, json, output_format)
     flags = config_flags(auto_merge, review_loop, sandbox, agent, model, budget)
-    project = open_project({"limits.max_iterations": max_iterations, **flags})
+    project = open_project({"limits.max_iterations": max_iterations, **flags}, online=True)
     policy = Policy(1, [name], single=True, auto_merge=project.config.merge.auto)
     return launch(project, RunOptions(policy, not no_wait, allow_red_base, new_run), display)

@@ -46,7 +46,8 @@ def orchestrator(
     if stop_all:
         return stop()
     project = open_project(
-        {"max_parallel": slots, **config_flags(auto_merge, review_loop, sandbox, agent, model, budget)}
+        {"max_parallel": slots, **config_flags(auto_merge, review_loop, sandbox, agent, model, budget)},
+        online=not dry_run,
     )
     policy = Policy(project.config.max_parallel, only or None, auto_merge=project.config.merge.auto)
     if dry_run:

@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from feature_loop.branch import Branch
-from feature_loop.forges import FORGES
+from feature_loop.forges.base import proposal_file
 from feature_loop.landing.landed import landings
 from feature_loop.landing.proposal import cost_report, describe, gate_line
 from feature_loop.project import Project
@@ -18,8 +18,9 @@ _DIFF_STYLES = {"diff ": "bold", "+": "green", "-": "red", "@@": "cyan"}
 
 def show_change(project: Project, line: Line) -> None:
     branch, record = Branch(project, line.id), line.record
-    if landing := landings(project.repo, project.base_tip()).get(line.id):
-        proposal = FORGES[project.config.forge](project).proposed(line.id) or f"# {line.id}\n"
+    if landing := landings(project).get(line.id):
+        file = proposal_file(project, line.id)
+        proposal = file.read_text(encoding="utf-8") if file.exists() else f"# {line.id}\n"
         outcome = f"On {project.base} as {landing.commit[:12]}. In all, {cost_report(record)}"
         since = "".join(f"\n- {text}" for text in map(gate_line, record.gates) if text not in proposal)
         _print(f"{proposal}\n## Landed\n\n{outcome}\n{since}\n", {"#": "bold"})
@@ -31,7 +32,9 @@ def show_change(project: Project, line: Line) -> None:
             _print(branch.read("analysis.md") or "", {"#": "bold"})
         if record.question:
             _print(f"## For you\n\n{record.question.text}\n", {"#": "bold"})
-    if record.waiting_for == "approval":
+    if record.pr_url:
+        print(f"Its pull request: {printable(record.pr_url)}")
+    if record.waiting_for == "approval" and line.next_command:
         print(f"To land it:       ralph approve {line.id} --commit {branch.tip()[:12]}")
         print(f"To send it back:  ralph reject {line.id} -m 'what must change'")
     elif record.waiting_for == "audit":

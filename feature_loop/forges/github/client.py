@@ -1,0 +1,136 @@
+"""Requests to GitHub. Only `gh api` is used, since it alone behaves the same in old and new versions of gh."""
+
+import itertools
+import os
+import re
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+
+from feature_loop.errors import RalphError, UsageError
+from feature_loop.forges.base import Unreachable
+from feature_loop.forges.github.address import Address
+from feature_loop.repo import decode
+from feature_loop.text import one_line
+
+PAGE = 100  # the most that GitHub gives at once
+_PATIENCE_SECONDS = 60
+_LEAST_REST_SECONDS = 60  # what GitHub asks for after a secondary limit that names no time
+_RAW = "--allow-escape-sequences"
+_NO_LOGIN = 4  # gh's exit code
+
+
+class Refused(RalphError):
+    """GitHub understood, and said no."""
+
+    def __init__(self, status: int, cause: str) -> None:
+        super().__init__(f"GitHub refused: {cause}")
+        self.status, self.cause = status, cause
+
+
+class LoggedOut(UsageError):
+    def __init__(self, host: str) -> None:
+        super().__init__(f"gh is not logged in to {host}. Run: gh auth login --hostname {host}")
+
+
+class Client:
+    def __init__(self, address: Address) -> None:
+        self.address = address
+
+    def rest(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
+        """`path` is below the repository's own."""
+        return _parse(self.text(method, path, body))
+
+    def text(self, method: str, path: str, body: Mapping[str, object] | None = None) -> str:
+        return self._request(method, f"repos/{self.address.owner}/{self.address.name}/{path}", body)[1]
+
+    def pages(self, path: str, **filters: str) -> Iterator[Any]:
+        for number in itertools.count(1):
+            items = self.rest("GET", f"{path}?{urlencode({**filters, 'per_page': PAGE, 'page': number})}")
+            yield from items
+            if len(items) < PAGE:
+                return
+
+    def graphql(self, query: str, **variables: object) -> Any:
+        """Something that does not exist comes back as None."""
+        headers, text = self._request("POST", "graphql", {"query": query, "variables": variables})
+        answer = _parse(text)
+        errors = [error for error in answer.get("errors") or () if error.get("type") != "NOT_FOUND"]
+        cause = one_line("; ".join(str(error.get("message")) for error in errors))
+        if "rate limit" in cause.lower() or any(str(error.get("type")).startswith("RATE_LIMIT") for error in errors):
+            raise _limited(headers)
+        if cause.startswith("Something went wrong"):  # its word for a query that timed out
+            raise Unreachable(f"GitHub failed to answer: {cause}")
+        if errors or not answer.get("data"):
+            raise Refused(200, cause or "it found nothing")
+        return answer["data"]
+
+    def about_repository(self, fields: str, extra: str = "") -> Any:
+        query = f"query($owner: String!, $name: String!) {{ repository(owner: $owner, name: $name) {{ {fields} }} }}"
+        found = self.graphql(query + extra, owner=self.address.owner, name=self.address.name)["repository"]
+        if found is None:
+            raise UsageError(f"{self.address} does not exist, or gh's account cannot see it. See `gh auth status`.")
+        return found
+
+    def _request(self, method: str, path: str, body: Mapping[str, object] | None) -> tuple[dict[str, str], str]:
+        flags = ["--hostname", self.address.host, "--include", "--method", method, *(["--input", "-"] if body else [])]
+        done = gh("api", *flags, path, stdin=msgspec.json.encode(body) if body else b"")
+        if method == "GET" and _RAW.encode() in done.stderr:  # a coloured log; older versions refuse the flag
+            done = gh("api", _RAW, *flags, path)
+        head, text = [*re.split(r"\r?\n\r?\n", decode(done.stdout), maxsplit=1), ""][:2]
+        status = int(match[1]) if (match := re.match(r"HTTP/\S+ (\d{3})", head)) else None
+        headers = {name.lower(): value for name, value in re.findall(r"^([\w-]+): (.*?)\r?$", head, re.MULTILINE)}
+        if done.returncode == _NO_LOGIN or status == 401:
+            raise LoggedOut(self.address.host)
+        if status is None or status >= 500:
+            cause = f"HTTP {status}" if status else one_line(decode(done.stderr), 200)
+            raise Unreachable(f"{self.address.host} cannot be reached ({cause}).")
+        if status == 429 or (status == 403 and "rate limit" in text.lower()):
+            raise _limited(headers)
+        if status >= 400:
+            raise Refused(status, _cause(text) or f"HTTP {status}")
+        return headers, text
+
+
+def gh(*args: str, stdin: bytes = b"", without: tuple[str, ...] = ()) -> subprocess.CompletedProcess[bytes]:
+    # Any of the first three would change what gh prints.
+    dropped = ("GH_FORCE_TTY", "CLICOLOR_FORCE", "GH_DEBUG", *without)
+    env = {name: value for name, value in os.environ.items() if name not in dropped}
+    env |= {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "NO_COLOR": "1"}
+    try:
+        return subprocess.run(
+            ["gh", *args], input=stdin, env=env, capture_output=True, timeout=_PATIENCE_SECONDS, start_new_session=True
+        )
+    except FileNotFoundError as error:
+        raise UsageError("`forge: github` needs GitHub's `gh`. Install it, and run `gh auth login`.") from error
+    except subprocess.TimeoutExpired as error:
+        raise Unreachable(f"GitHub gave no answer in {_PATIENCE_SECONDS} seconds.") from error
+
+
+def _parse(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError as error:  # a hotel's sign-in page, or an answer that was cut off
+        raise Unreachable(f"The answer was not GitHub's: {one_line(text, 80) or 'it was empty'}.") from error
+
+
+def _cause(text: str) -> str:
+    """The error's message, and those of its details."""
+    return one_line(
+        " ".join(re.findall(r'"message": ?"((?:[^"\\]|\\.)*)"', text)).replace("\\n", " ").replace("\\", "")
+    )
+
+
+def _limited(headers: Mapping[str, str]) -> Unreachable:
+    until = time.time() + _LEAST_REST_SECONDS
+    if headers.get("retry-after", "").isdigit():
+        until = time.time() + int(headers["retry-after"])
+    elif headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
+        until = int(headers["x-ratelimit-reset"]) + 1
+    return Unreachable(
+        f"GitHub's rate limit is reached until {time.strftime('%H:%M:%S', time.localtime(until))}.", until
+    )

@@ -1,0 +1,77 @@
+"""Fetches from and pushes to `origin`. There is no force push, so nobody's commits can be lost."""
+
+import os
+import re
+import subprocess
+
+from feature_loop.errors import RalphError
+from feature_loop.forges.base import Unreachable
+from feature_loop.repo import Repo, decode
+from feature_loop.text import one_line
+from feature_loop.worktrees import git_lock
+
+_PATIENCE_SECONDS = 600
+# After any helper of the user's own, so that a login with gh is all that it takes.
+_OPTIONS = (
+    "-c",
+    "credential.helper=!gh auth git-credential",
+    "-c",
+    "http.lowSpeedLimit=1",
+    "-c",
+    "http.lowSpeedTime=60",
+)
+_ACCESS_VARIABLES = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_", "GIT_HTTP_")
+_DENIED = re.compile(r"(?i)permission.*denied|authentication failed|could not read username|error: 40[13]|not granted")
+
+
+class PushRefused(RalphError):
+    """By a rule of the repository's."""
+
+
+class Origin:
+    def __init__(self, repo: Repo) -> None:
+        self._repo = repo
+
+    def fetch(self, branch: str) -> str | None:
+        """Its tip, or None if origin has no such branch."""
+        tracking = f"refs/remotes/origin/{branch}"
+        flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-prune")
+        with git_lock(self._repo, "fetch"):  # two at once would each find the ref moved by the other
+            done = self._run("fetch", *flags, "origin", f"+refs/heads/{branch}:{tracking}")
+        if b"couldn't find remote ref" in done.stderr:
+            return None
+        if done.returncode:
+            raise _failure("fetch", done)
+        return self._repo.resolve(tracking)
+
+    def push(self, commit: str, branch: str) -> bool:
+        """False if the branch has commits there that this one lacks."""
+        flags = ("--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+        done = self._run("push", *flags, "origin", f"{commit}:refs/heads/{branch}")
+        if done.returncode == 0:
+            return True
+        if b"[rejected]" in done.stdout or re.search(rb"cannot lock ref|failed to update ref", done.stdout):
+            return False
+        if b"[remote rejected]" in done.stdout and b"Internal Server Error" not in done.stdout:
+            said = re.findall(r"^remote: *(\S.*)", decode(done.stderr), re.MULTILINE)
+            verdict = re.findall(r"\[remote rejected\] (.*)", decode(done.stdout))
+            raise PushRefused(f"GitHub refused the push to {branch}: {one_line(' '.join([*said, *verdict]), 600)}")
+        raise _failure("push", done)
+
+    def delete(self, branch: str, tip: str) -> None:
+        """Only if it is still at that commit. A branch that stays harms nobody, so a failure is no error."""
+        self._run("push", "--quiet", f"--force-with-lease=refs/heads/{branch}:{tip}", "origin", f":refs/heads/{branch}")
+
+    def _run(self, *args: str) -> subprocess.CompletedProcess[bytes]:
+        env = {name: value for name, value in os.environ.items() if name.startswith(_ACCESS_VARIABLES)}
+        try:
+            return self._repo.run(*_OPTIONS, *args, env=env, seconds=_PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired as error:
+            raise Unreachable(f"`git {args[0]}` gave no answer in {_PATIENCE_SECONDS // 60} minutes.") from error
+
+
+def _failure(verb: str, done: subprocess.CompletedProcess[bytes]) -> RalphError:
+    complaint = one_line(re.sub(r"(?<=//)[^/\s]*@", "", decode(done.stderr)), 300)
+    if _DENIED.search(complaint):
+        return RalphError(f"git may not {verb} as you ({complaint}). Mend the login that `git {verb} origin` uses.")
+    return Unreachable(f"`git {verb} origin` failed: {complaint}")

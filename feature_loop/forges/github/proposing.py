@@ -1,0 +1,122 @@
+"""Pushes a feature's branch, and keeps its one pull request true."""
+
+import time
+from typing import Any
+
+from feature_loop.branch import Branch
+from feature_loop.errors import RalphError
+from feature_loop.forges.base import Proposal
+from feature_loop.forges.github.body import inert, marker, pull_body
+from feature_loop.forges.github.client import Client, Refused
+from feature_loop.forges.github.origin import Origin
+from feature_loop.halt import pause
+from feature_loop.project import Project
+from feature_loop.store.state import MergedPull, PullRecord
+from feature_loop.text import one_line
+
+CLOSED = "Its PR was closed without a merge. The work is kept; resuming opens the PR again."
+
+
+def pulls_from(client: Client, branch: str, base: str) -> list[Any]:
+    """Newest first. Naming the owner leaves out forks' branches of the same name."""
+    found = client.pages("pulls", head=f"{client.address.owner}:{branch}", base=base, state="all")
+    return sorted(found, key=lambda pull: -pull["number"])
+
+
+def note_merge(project: Project, origin: Origin, feature: str, commit: str, head: str) -> bool:
+    """Record a merged PR, once the base is seen to have it."""
+    origin.fetch(project.base)
+    if not project.repo.is_ancestor(commit, project.base_tip()):
+        return False
+    with project.state.edit_feature(feature) as record:
+        record.merged = MergedPull(commit, head)
+    return True
+
+
+class Proposer:
+    def __init__(self, project: Project, client: Client, origin: Origin, feature: str) -> None:
+        self._project, self._client, self._origin, self._feature = project, client, origin, feature
+        self._branch = Branch(project, feature)
+
+    def recall(self) -> None:
+        """Asking GitHub, and not the record, is what finds a PR again after a crash or on another machine."""
+        found = self._find()
+        if not found:
+            with self._project.state.edit_feature(self._feature) as record:
+                record.proposed = None  # if it was, then to another forge
+        elif not self._merged(found) and found["state"] == "open":
+            known, tip = self._remember(found), self._origin.fetch(self._branch.name)
+            # ralph's own merges of the base are no news, and taking them in would void an approval.
+            if tip and not (tip in known.heads and self._branch.exists()):
+                self._branch.take_in(tip)
+
+    def propose(self, proposal: Proposal) -> str:
+        found, name = self._find(), self._branch.name
+        if found and self._merged(found):
+            return str(found["html_url"])
+        known = self._project.state.read().record(self._feature).pull
+        if found and found["state"] == "closed" and not found["merged_at"]:
+            if not (known and known.closed):
+                self._remember(found)
+                raise pause(CLOSED)
+            self._reopen(found)
+        elif found and found["merged_at"]:  # and the base has since been reset to before it
+            found = None
+        if not self._origin.push(proposal.commit, name):
+            if not found:
+                raise RalphError(f"origin has a branch {name} that is not ralph's. Rename or delete it there.")
+            self._branch.take_in(self._origin.fetch(name) or proposal.commit)
+            return str(found["html_url"])  # the branch has moved, so it is checked and proposed again
+        body = pull_body(proposal, (found or {}).get("body") or "")
+        if not found:
+            title = inert(one_line(f"{self._feature}: {proposal.title}", 200))
+            found = self._client.rest(
+                "POST", "pulls", {"title": title, "head": name, "base": self._project.base, "body": body}
+            )
+        elif body != found["body"]:
+            self._client.rest("PATCH", f"pulls/{found['number']}", {"body": body})
+        self._answer(self._remember(found), proposal.commit)
+        with self._project.state.edit_feature(self._feature) as record:
+            assert record.pull
+            record.pull.note_proposal(proposal.commit, proposal.title, time.time())
+        return str(found["html_url"])
+
+    def _find(self) -> Any:
+        pulls = pulls_from(self._client, self._branch.name, self._project.base)
+        ours = (p for p in pulls if p["state"] == "open" or marker(self._feature) in (p["body"] or ""))
+        return min(ours, key=lambda pull: pull["state"] != "open", default=None)
+
+    def _merged(self, pull: Any) -> bool:
+        if not pull["merged_at"]:
+            return False
+        self._remember(pull)
+        return note_merge(self._project, self._origin, self._feature, pull["merge_commit_sha"], pull["head"]["sha"])
+
+    def _remember(self, pull: Any) -> PullRecord:
+        with self._project.state.edit_feature(self._feature) as record:
+            if not record.pull or record.pull.number != pull["number"]:
+                record.pull = PullRecord(pull["number"])
+            record.pr_url, record.pull.closed = pull["html_url"], pull["state"] == "closed" and not pull["merged_at"]
+            return record.pull
+
+    def _reopen(self, pull: Any) -> None:
+        if not self._origin.fetch(self._branch.name):  # GitHub reopens a PR only with its branch as it was
+            self._origin.push(pull["head"]["sha"], self._branch.name)
+        try:
+            self._client.rest("PATCH", f"pulls/{pull['number']}", {"state": "open"})
+        except Refused as error:
+            raise RalphError(f"{pull['html_url']} could not be reopened: {error.cause}") from error
+        pull["state"] = "open"
+
+    def _answer(self, pull: PullRecord, commit: str) -> None:
+        if not pull.unanswered:
+            return
+        stamp, path = marker(f"answer {pull.handled[-1]}"), f"issues/{pull.number}/comments"
+        account = self._project.state.read().record(self._feature).summary or "(it gave none)"
+        quoted = "\n".join(f"> {line}" for line in account.splitlines())
+        text = f"Pushed {commit} in answer to {' and '.join(pull.unanswered)}. The agent's own account:\n\n{quoted}"
+        try:
+            if not any(stamp in comment["body"] for comment in self._client.pages(path)):
+                self._client.rest("POST", path, {"body": f"{stamp}\n{inert(text)}"})
+        except Refused as error:  # a locked conversation, say
+            self._project.journal.emit("warning", self._feature, f"The answer was not posted. {error}")

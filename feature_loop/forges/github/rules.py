@@ -1,0 +1,125 @@
+"""What a pull request's standing means for its feature. Pure."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from feature_loop.forges.github.pulls import Check, Pull, Review
+from feature_loop.store.state import PullRecord
+
+
+@dataclass(frozen=True)
+class Terms:
+    base: str
+    approved: bool  # by `ralph approve`, or by --auto-merge
+    grace_seconds: float
+    patience_seconds: float  # how long the head of the queue may hold the others up
+    now: float
+
+
+@dataclass(frozen=True)
+class Wait:
+    waiting_for: Literal["approval", "checks"]
+    reason: str
+    keeps_place: bool = False  # in ralph's queue, if it is there
+
+
+@dataclass(frozen=True)
+class Requested:
+    reviews: tuple[Review, ...]
+
+
+@dataclass(frozen=True)
+class Red:
+    checks: tuple[Check, ...]
+
+
+Verdict = Wait | Requested | Red | Literal["merged", "closed", "moved", "ejected", "ready"]
+UNSEEN = "GitHub has yet to take in its newest commit."
+
+
+def judge(pull: Pull, record: PullRecord, terms: Terms) -> Verdict:
+    if pull.state != "OPEN":
+        return "merged" if pull.state == "MERGED" else "closed"
+    if pull.head != record.head:
+        return "moved"
+    if pull.base != terms.base:
+        return Wait("approval", f"Its PR now aims at {pull.base}. Aim it at {terms.base} again, or close it.")
+    if requests := tuple(r for r in _standing_requests(pull) if r.id not in record.handled):
+        return Requested(requests)
+    failed = _in_state(pull, "failed")
+    if failed and pull.head not in record.handled:
+        return Red(failed)
+    if pull.in_queue:
+        return Wait("checks", "It is in GitHub's merge queue.", keeps_place=True)
+    if record.enqueued:
+        return "ejected"
+    if stuck := failed or _in_state(pull, "stalled"):
+        return Wait("checks", f"These checks did not pass: {_names(stuck)}. Run them again, or use `ralph reject`.")
+    if not terms.approved and not _approved_by_review(pull, record):
+        return Wait("approval", "It is built, and waits for an approving review, or for `ralph approve`.")
+    if pull.draft:
+        return Wait("approval", "Its PR is a draft. Mark it ready for review.")
+    if pull.decision in ("REVIEW_REQUIRED", "CHANGES_REQUESTED"):
+        return Wait("approval", _blocked(terms, _missing_reviews(pull)))
+    return _machinery(pull, record, terms) or "ready"
+
+
+def _machinery(pull: Pull, record: PullRecord, terms: Terms) -> Wait | None:
+    """What is left to wait for once the people have spoken."""
+    if pull.merge_state == "DIRTY":  # GitHub runs no checks on a conflict; the queue sends it back for repair
+        return None
+    age = terms.now - record.pushed_at
+    patient = age < terms.patience_seconds
+    if pending := _in_state(pull, "pending"):
+        return Wait("checks", f"These checks are running: {_names(pending)}.", patient)
+    absent = [name for name in pull.required_checks if name not in {check.name for check in pull.checks}]
+    if (absent or not pull.checks) and age < terms.grace_seconds:
+        return Wait("checks", "It waits for its checks to appear.", patient)
+    if pull.merge_state == "UNKNOWN":
+        return Wait("checks", "GitHub is working out whether it can be merged.", patient)
+    if absent:
+        return Wait("checks", _blocked(terms, f"the check {', '.join(absent)}, which has not run"))
+    if pull.merge_state == "UNSTABLE":
+        return Wait("checks", "GitHub counts a check that has not passed.", patient)
+    if pull.merge_state == "BLOCKED" and not pull.has_queue:  # a queue applies the rules itself, and says why not
+        return Wait("approval", _blocked(terms, " or ".join(pull.other_rules) or "a rule that its PR's page names"))
+    return None
+
+
+def _last_words(pull: Pull) -> dict[str, Review]:
+    return {r.author: r for r in pull.reviews if r.state in ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")}
+
+
+def _standing_requests(pull: Pull) -> list[Review]:
+    """An approval takes back its author's earlier requests."""
+    standing: list[Review] = []
+    for review in pull.reviews:
+        if review.state == "APPROVED":
+            standing = [earlier for earlier in standing if earlier.author != review.author]
+        elif review.state == "CHANGES_REQUESTED":
+            standing.append(review)
+    return standing
+
+
+def _approved_by_review(pull: Pull, record: PullRecord) -> bool:
+    return any(r.state == "APPROVED" and r.commit in record.heads for r in _last_words(pull).values())
+
+
+def _missing_reviews(pull: Pull) -> str:
+    if pull.decision == "CHANGES_REQUESTED":
+        authors = [name for name, review in _last_words(pull).items() if review.state == "CHANGES_REQUESTED"]
+        return f"a new review from {', '.join(authors) or 'whoever asked for changes'}"
+    wanted = f"{pull.required_reviews} approving reviews" if pull.required_reviews > 1 else "an approving review"
+    return wanted + "".join(f", with {rule}" for rule in pull.other_rules if "owner" in rule)
+
+
+def _blocked(terms: Terms, rule: str) -> str:
+    return f"The protection of {terms.base} requires {rule}."
+
+
+def _in_state(pull: Pull, state: str) -> tuple[Check, ...]:
+    return tuple(check for check in pull.checks if check.state == state)
+
+
+def _names(checks: tuple[Check, ...]) -> str:
+    return ", ".join(check.name for check in checks[:5]) + (f" and {len(checks) - 5} more" if checks[5:] else "")

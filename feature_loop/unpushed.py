@@ -1,0 +1,45 @@
+"""The backlog as the user sees it: the remote's, with the rows and folders that they have committed and not pushed."""
+
+from feature_loop.backlog.rows import carry_rows
+from feature_loop.project import Project
+from feature_loop.repo import Entry, literal
+
+
+def _span(project: Project) -> tuple[str, str] | None:
+    """From where the user's own branch left the base, to its tip."""
+    if project.config.forge == "local":
+        return None
+    repo, base, own = project.repo, project.base_tip(), project.repo.tip(project.base)
+    if own is None or own == base or (fork := repo.merge_base(base, own)) == own:
+        return None
+    return fork, own
+
+
+def unpushed_files(project: Project, folder: str) -> dict[str, Entry | None]:
+    """Those that the base has not changed since. None is a file that the user has deleted."""
+    if not (span := _span(project)):
+        return {}
+    repo = project.repo
+    overtaken = set(repo.changed(span[0], project.base_tip(), literal(folder)))
+    files = repo.files(span[1], folder)
+    return {path: files.get(path) for path in repo.changed(*span, literal(folder)) if path not in overtaken}
+
+
+def index_with_unpushed(project: Project, index: str, only: str | None = None) -> str:
+    if not (span := _span(project)):
+        return index
+    old, new = (project.repo.read(commit, project.config.index_path) or "" for commit in span)
+    return carry_rows(index, old, new, project.config.statuses, None if only is None else [only])
+
+
+def backlog_tree(project: Project) -> str:
+    """A tree, or with nothing unpushed the base's own commit."""
+    config, base = project.config, project.base_tip()
+    if not _span(project):
+        return base
+    edits = unpushed_files(project, config.features_dir)
+    edits.pop(config.index_path, None)
+    index = project.repo.read(base, config.index_path) or ""
+    if (fuller := index_with_unpushed(project, index)) != index:
+        edits[config.index_path] = project.repo.store(fuller)
+    return project.repo.edit_tree(base, edits) if edits else base

@@ -1,0 +1,70 @@
+"""Adds features to the backlog in the user's checkout. It commits nothing: they read the result first."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+from feature_loop.backlog.index import parse_index
+from feature_loop.backlog.rows import add_row
+from feature_loop.errors import UsageError
+from feature_loop.project import Project
+from feature_loop.text import one_line
+
+EMPTY_INDEX = "# Features\n\n| ID | Feature | Status | Priority | Depends On | Updated |\n|---|---|---|---|---|---|\n"
+_NUMBERED = re.compile(r"([A-Za-z]{1,12}[-_]?|)(\d{1,9})(?![^\W_])")
+_LONGEST_SLUG = 40
+
+
+@dataclass(frozen=True)
+class Draft:
+    title: str
+    files: Mapping[str, str]  # by their paths in the feature's folder
+    needs: Sequence[int] = field(default_factory=tuple)  # positions of other drafts
+
+
+def add_features(project: Project, drafts: Sequence[Draft]) -> list[str]:
+    """Their ids. Nothing is written unless the index can take them all."""
+    path, statuses = project.root / project.config.index_path, project.config.statuses
+    index = path.read_bytes().decode(errors="surrogateescape") if path.exists() else EMPTY_INDEX
+    try:
+        taken = [row.id for row in parse_index(index, statuses)]
+    except UsageError as error:
+        raise UsageError(f"{project.config.index_path}: {error}") from error
+    ids = _next_ids([*taken, *(child.name for child in path.parent.glob("*")), *_on_base(project)], drafts)
+    for feature, draft in zip(ids, drafts, strict=True):
+        index = add_row(
+            index, feature, one_line(draft.title, 200), [ids[n] for n in draft.needs], date.today(), statuses
+        )
+    for feature, draft in zip(ids, drafts, strict=True):
+        for name, text in draft.files.items():
+            (file := path.parent / feature / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(text.encode(errors="surrogateescape"))
+    path.write_bytes(index.encode(errors="surrogateescape"))
+    return ids
+
+
+def _on_base(project: Project) -> list[str]:
+    """A remote base may have features that this checkout has not pulled."""
+    return (
+        project.repo.paths("ls-tree", "--name-only", tree)
+        if (tree := project.repo.resolve(f"{project.base_tip()}:{project.config.features_dir}"))
+        else []
+    )
+
+
+def _next_ids(taken: list[str], drafts: Sequence[Draft]) -> list[str]:
+    """In the scheme that most of the backlog uses."""
+    found = [match.groups() for name in taken if (match := _NUMBERED.match(name))]
+    scheme = next((scheme for scheme, _ in Counter(scheme for scheme, _ in found).most_common(1)), "FEAT-")
+    last = max((number for prefix, number in found if prefix.casefold() == scheme.casefold()), key=int, default="000")
+    numbers = (f"{scheme}{int(last) + step:0{len(last)}}" for step in range(1, len(drafts) + 1))
+    return [f"{number}-{_slug(draft.title)}" for number, draft in zip(numbers, drafts, strict=True)]
+
+
+def _slug(title: str) -> str:
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", title.lower()))
+    slug = "-".join(re.findall("[a-z0-9]+", unaccented))
+    return (slug if len(slug) <= _LONGEST_SLUG else slug[:_LONGEST_SLUG].rsplit("-", 1)[0]) or "feature"
