@@ -92,7 +92,7 @@ def _work(job: Job) -> Halt | None:
         return wait("checkout", str(obstacle), time.time() + _CHECKOUT_RETRY_SECONDS)
     except Unreachable as outage:
         retry_at = outage.retry_at or time.time() + job.config.merge.poll_seconds
-        return wait("checks", f"{outage} ralph goes on trying; no work is lost.", retry_at)
+        return wait("checks", f"{outage} It will be tried again; no work is lost.", retry_at)
     except (RalphError, OSError) as error:
         return pause(str(error))
     finally:
