@@ -13,12 +13,17 @@ class Request:
     allowed_tools: Sequence[str] = ()
     contained: bool = False  # in a container the agent needs no permission checks of its own
     budget_usd: float | None = None
+    system_prompt: str | None = None  # added to the agent's own
+    hooks: str | None = None  # Claude Code settings, as JSON
+    skip_permissions: bool = False  # on the host too
+    read_only: bool = False  # it works among the user's own files, and should change none
 
 
 @dataclass(frozen=True)
 class Invocation:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
+    preamble: str = ""  # goes before the prompt, for a program that has no other way to take instructions
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,10 @@ class Sandbox(Protocol):
         """Whether an earlier `open`, perhaps by a process now dead, left files."""
 
     def open(self, commit: str) -> str:
-        """Get ready to run commands, keeping any files that are there. Returns the git directory, as seen inside."""
+        """Get ready to run commands, keeping any files that are there. Returns the git directory, as seen inside.
+
+        In the user's own checkout, that is a writable folder for ralph's scripts, and the checkout's git is untouched.
+        """
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
         """Run in the checkout. On return, everything that the command started has ended."""
@@ -131,6 +134,9 @@ class Spec:
     hosts: Sequence[str] = ()  # all that it may reach
     fills_cache: bool = False  # only the base's own code runs here, so its package cache can be trusted
     warn: Callable[[str], None] = logging.warning
+    # With this, `path` is the user's own checkout, to be used as it is and never removed. The sandbox's files go here.
+    private: Path | None = None
+    hidden: Sequence[str] = ()  # ralph's own files in that checkout
 
 
 class CommandFailed(RalphError):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -28,7 +29,7 @@ class HostSandbox:
 
     def __init__(self, spec: Spec) -> None:
         self._repo = spec.repo
-        self._path = spec.path
+        self._path, self._private = spec.path, spec.private
         self._mark = uuid.uuid4().hex
         self._lifeline: Lifeline | None = None
         self._git_variables: dict[str, str] = {}
@@ -37,7 +38,8 @@ class HostSandbox:
         return self._path.is_dir() and worktrees.own_git_dir(self._repo, self._path) is not None
 
     def open(self, commit: str) -> str:
-        git_dir = worktrees.ensure(self._repo, self._path, commit)
+        git_dir = self._private or worktrees.ensure(self._repo, self._path, commit)
+        git_dir.mkdir(parents=True, exist_ok=True)
         self._reap_earlier_owner(git_dir)
         (git_dir / "ralph-mark").write_text(self._mark)
         self._lifeline = self._lifeline or Lifeline(reap.__module__, self._mark)
@@ -94,7 +96,9 @@ class HostSandbox:
 
     def destroy(self) -> None:
         self.close()
-        if git_dir := worktrees.own_git_dir(self._repo, self._path):
+        if self._private:
+            shutil.rmtree(self._private, ignore_errors=True)
+        elif git_dir := worktrees.own_git_dir(self._repo, self._path):
             self._reap_earlier_owner(git_dir)
             worktrees.remove(self._repo, self._path)
 

@@ -47,8 +47,8 @@ def test_three_features_reach_a_protected_base(shop, hub):
     assert [pull.state for pull in hub.pulls].count("MERGED") == 3
     assert all(hub.show(hub.tip(), f"{feature}.txt") for feature in (A, B, C))
     (answer,) = hub.comments(cart)
-    assert "the review by reviewer" in answer["body"]
-    assert "Renamed it. Fi\u200bxes #7 @\u200beveryone" in answer["body"]
+    assert "the review by reviewer" in answer
+    assert "Renamed it. Fi\u200bxes #7 @\u200beveryone" in answer
     rolling = hub.pull_for("ralph/wrap-ups-main")
     assert (rolling.state, len(hub.pulls)) == ("OPEN", 4)
     assert hub.show(rolling.head, INDEX).count("Complete") == 3
