@@ -16,7 +16,8 @@ def unlanded(project: Project, feature: str, landing: Landing, commit: str) -> l
     if source and repo.is_ancestor(commit, source):
         return []
     own_pages = [outside(f"{project.folder(feature)}/{name}") for name in (WRAP_UP, "status.md")]
-    return repo.changed(source or repo.merge_base(project.base_tip(), commit), commit, *own_pages)
+    # From where the two parted: what someone added to a PR before merging it is not this commit's work.
+    return repo.changed(repo.merge_base(source or project.base_tip(), commit), commit, *own_pages)
 
 
 def retire_branch(project: Project, feature: str, landing: Landing, dry_run: bool = False) -> str | None:

@@ -68,14 +68,15 @@ class Courier:
         except Exception as error:  # an answer of a shape that nobody foresaw must not end the night's polling
             self._troubles, interval = troubles + 1, self._project.config.merge.poll_seconds
             delay = max(interval, min(interval * 2 ** min(troubles, 20), _LONGEST_BACK_OFF))
-            self._next_poll = (error.retry_at if isinstance(error, Unreachable) else None) or time.time() + delay
+            asked = error.retry_at if isinstance(error, Unreachable) else None
+            self._next_poll = max(asked or 0, time.time() + delay)  # a limit that recurs must be given longer
             if not troubles:
                 cause = (
                     str(error)
                     if isinstance(error, RalphError)
                     else f"The forge's answer was not understood: {error!r}."
                 )
-                journal.emit("warning", None, f"{cause} ralph goes on trying; no work is lost.")
+                journal.emit("warning", None, f"{cause} It will be tried again; no work is lost.")
         finally:
             self._over = True
             self._wake()

@@ -9,7 +9,7 @@ LARGEST_BODY = 65_536
 _ROOM = 60_000  # the rest is for what people add
 _END = "<!-- ralph: end -->"
 _ACTIVE = re.compile(
-    r"(?<![\w`])@(?=\w)|<(?=[\w!/?])|!(?=\[)|^Ralph(?=-\w+:)"
+    r"(?<![a-z0-9])@(?=\w)|&(?=#\w+;|commat;)|<(?=[\w!/?])|!(?=\[)|^Ralph(?=-\w+:)"
     r"|\b(?:clos(?=e[sd]?\b)|fi(?=x(?:e[sd])?\b)|resolv(?=e[sd]?\b))(?=\w*:?\s+\S*(?:#\d|GH-\d|/issues/\d))",
     re.IGNORECASE | re.MULTILINE,
 )

@@ -28,7 +28,8 @@ class Refused(RalphError):
     """GitHub understood, and said no."""
 
     def __init__(self, status: int, cause: str) -> None:
-        super().__init__(f"GitHub refused: {cause}")
+        cure = " Give gh a token that may, or run `gh auth login`." if "not accessible by" in cause else ""
+        super().__init__(f"GitHub refused: {cause.rstrip('.')}.{cure}")
         self.status, self.cause = status, cause
 
 
@@ -60,7 +61,7 @@ class Client:
         headers, text = self._request("POST", "graphql", {"query": query, "variables": variables})
         answer = _parse(text)
         errors = [error for error in answer.get("errors") or () if error.get("type") != "NOT_FOUND"]
-        cause = one_line("; ".join(str(error.get("message")) for error in errors))
+        cause = one_line("; ".join(dict.fromkeys(str(error.get("message")) for error in errors)))
         if "rate limit" in cause.lower() or any(str(error.get("type")).startswith("RATE_LIMIT") for error in errors):
             raise _limited(headers)
         if cause.startswith("Something went wrong"):  # its word for a query that timed out
@@ -78,6 +79,7 @@ class Client:
 
     def _request(self, method: str, path: str, body: Mapping[str, object] | None) -> tuple[dict[str, str], str]:
         flags = ["--hostname", self.address.host, "--include", "--method", method, *(["--input", "-"] if body else [])]
+        flags += ["--preview", "merge-info"] if path == "graphql" else []  # older servers hide mergeStateStatus
         done = gh("api", *flags, path, stdin=msgspec.json.encode(body) if body else b"")
         if method == "GET" and _RAW.encode() in done.stderr:  # a coloured log; older versions refuse the flag
             done = gh("api", _RAW, *flags, path)
@@ -130,7 +132,8 @@ def _limited(headers: Mapping[str, str]) -> Unreachable:
     if headers.get("retry-after", "").isdigit():
         until = time.time() + int(headers["retry-after"])
     elif headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
-        until = int(headers["x-ratelimit-reset"]) + 1
+        reset = int(headers["x-ratelimit-reset"]) + 1
+        until = reset if reset > time.time() else until  # this machine's clock may be ahead
     return Unreachable(
         f"GitHub's rate limit is reached until {time.strftime('%H:%M:%S', time.localtime(until))}.", until
     )

@@ -51,10 +51,7 @@ class Follower:
         elif verdict == "ready":
             self._ready()
         else:
-            with self._editing() as (_, record, known):
-                known.closed, known.enqueued = verdict == "closed", False
-                record.proposed = None if known.closed else record.proposed
-            self.pause(CLOSED if known.closed else _EJECTED)
+            self.pause(CLOSED if verdict == "closed" else _EJECTED, closed=verdict == "closed")
         return verdict
 
     def land(self, pull: Pull, merge: Merge) -> bool:
@@ -91,8 +88,10 @@ class Follower:
         if news:
             self._journal.emit("waiting", self._feature, reason)
 
-    def pause(self, reason: str) -> None:
-        with self._editing() as (state, record, _):
+    def pause(self, reason: str, closed: bool = False) -> None:
+        with self._editing() as (state, record, known):
+            known.closed, known.enqueued = closed, known.enqueued and reason not in (CLOSED, _EJECTED)
+            record.proposed = None if closed else record.proposed
             state.dequeue(self._feature)
             record.settle("paused", reason=reason)
         self._journal.emit("paused", self._feature, reason)
@@ -173,13 +172,15 @@ class Follower:
     def _update(self, head: str, merge: Merge) -> None:
         repo, base = self._project.repo, self._project.base
         update = repo.commit(f"{merge.candidate}^{{tree}}", [head, merge.base], f"{self._feature}: merge {base}")
-        if self._origin.push(update, branch_name(self._feature)):
-            with self._editing() as (_, _record, known):
-                known.note_update(update, time.time())
+        if pushed := self._origin.push(update, branch_name(self._feature)):
             self._journal.emit("info", self._feature, f"Brought its PR up to date with {base}, as {update[:8]}")
         self.wait(
             Wait("checks", f"It is next to merge, once its checks pass with the newest {base}.", keeps_place=True)
         )
+        if pushed:
+            with self._editing() as (_, _record, known):
+                known.note_update(update, time.time())
+                known.fresh = True
 
     def _merge(self, pull: Pull, merge: Merge) -> bool:
         title, _, trailers = merge.message.partition("\n\n")

@@ -52,7 +52,9 @@ class GitHubForge:
     def poll(self, features: Collection[str]) -> None:
         state = self._project.state.read()
         records = {name: state.record(name) for name in features}
-        numbers = {name: r.pull.number for name, r in records.items() if r.pull and not r.merged and not r.alive}
+        # One that is merged and still waits was cut off between the two records.
+        unsettled = {name: r for name, r in records.items() if r.awaits_forge or not (r.merged or r.alive)}
+        numbers = {name: r.pull.number for name, r in unsettled.items() if r.pull}
         pulls = self._reader.read(list(numbers.values()))
         self._origin.fetch(self._project.base)
         for name, number in numbers.items():
@@ -75,8 +77,8 @@ class GitHubForge:
                 pull = self._reader.read([record.pull.number]).get(record.pull.number)
                 if pull is None:
                     raise RalphError(f"Its PR, number {record.pull.number}, is gone from GitHub.")
-                ready = follower.follow(pull) == "ready"
-                return ready and self._origin.fetch(self._project.base) == merge.base and follower.land(pull, merge)
+                base = self._origin.fetch(self._project.base)  # first, or an "Update branch" would look like new code
+                return follower.follow(pull) == "ready" and base == merge.base and follower.land(pull, merge)
             except (Unreachable, LoggedOut) as error:  # the next poll finds out whether the merge went through
                 follower.wait(Wait("checks", str(error), keeps_place=True))
                 raise

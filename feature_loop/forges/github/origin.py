@@ -20,6 +20,7 @@ _OPTIONS = (
     "-c",
     "http.lowSpeedTime=60",
 )
+_FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-prune")
 _ACCESS_VARIABLES = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_", "GIT_HTTP_")
 _DENIED = re.compile(r"(?i)permission.*denied|authentication failed|could not read username|error: 40[13]|not granted")
 
@@ -35,14 +36,17 @@ class Origin:
     def fetch(self, branch: str) -> str | None:
         """Its tip, or None if origin has no such branch."""
         tracking = f"refs/remotes/origin/{branch}"
-        flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-prune")
         with git_lock(self._repo, "fetch"):  # two at once would each find the ref moved by the other
-            done = self._run("fetch", *flags, "origin", f"+refs/heads/{branch}:{tracking}")
+            done = self._run(*_FETCH, "origin", f"+refs/heads/{branch}:{tracking}")
         if b"couldn't find remote ref" in done.stderr:
             return None
         if done.returncode:
             raise _failure("fetch", done)
         return self._repo.resolve(tracking)
+
+    def fetch_pull(self, number: int) -> None:
+        """Its commits, which GitHub keeps after the branch is gone. Without them, cleanup only keeps more."""
+        self._run(*_FETCH, "origin", f"refs/pull/{number}/head")
 
     def push(self, commit: str, branch: str) -> bool:
         """False if the branch has commits there that this one lacks."""
@@ -50,7 +54,8 @@ class Origin:
         done = self._run("push", *flags, "origin", f"{commit}:refs/heads/{branch}")
         if done.returncode == 0:
             return True
-        if b"[rejected]" in done.stdout or re.search(rb"cannot lock ref|failed to update ref", done.stdout):
+        name_taken = b"cannot create" in done.stdout + done.stderr  # a branch `ralph` rules out `ralph/...`
+        if re.search(rb"\[rejected\]|cannot lock ref|failed to update ref", done.stdout) and not name_taken:
             return False
         if b"[remote rejected]" in done.stdout and b"Internal Server Error" not in done.stdout:
             said = re.findall(r"^remote: *(\S.*)", decode(done.stderr), re.MULTILINE)

@@ -1,11 +1,12 @@
 """Pushes a feature's branch, and keeps its one pull request true."""
 
+import contextlib
 import time
 from typing import Any
 
 from feature_loop.branch import Branch
 from feature_loop.errors import RalphError
-from feature_loop.forges.base import Proposal
+from feature_loop.forges.base import Proposal, Unreachable
 from feature_loop.forges.github.body import inert, marker, pull_body
 from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.origin import Origin
@@ -15,6 +16,7 @@ from feature_loop.store.state import MergedPull, PullRecord
 from feature_loop.text import one_line
 
 CLOSED = "Its PR was closed without a merge. The work is kept; resuming opens the PR again."
+DEQUEUE = "mutation($id: ID!) { dequeuePullRequest(input: {id: $id}) { clientMutationId } }"
 
 
 def pulls_from(client: Client, branch: str, base: str) -> list[Any]:
@@ -28,6 +30,8 @@ def note_merge(project: Project, origin: Origin, feature: str, commit: str, head
     origin.fetch(project.base)
     if not project.repo.is_ancestor(commit, project.base_tip()):
         return False
+    if (pull := project.state.read().record(feature).pull) and not project.repo.resolve(f"{head}^{{commit}}"):
+        origin.fetch_pull(pull.number)  # someone added to it before they merged
     with project.state.edit_feature(feature) as record:
         record.merged = MergedPull(commit, head)
     return True
@@ -46,6 +50,8 @@ class Proposer:
                 record.proposed = None  # if it was, then to another forge
         elif not self._merged(found) and found["state"] == "open":
             known, tip = self._remember(found), self._origin.fetch(self._branch.name)
+            if known.enqueued:
+                self._withdraw(found)
             # ralph's own merges of the base are no news, and taking them in would void an approval.
             if tip and not (tip in known.heads and self._branch.exists()):
                 self._branch.take_in(tip)
@@ -66,6 +72,8 @@ class Proposer:
             if not found:
                 raise RalphError(f"origin has a branch {name} that is not ralph's. Rename or delete it there.")
             self._branch.take_in(self._origin.fetch(name) or proposal.commit)
+            if self._branch.tip() == proposal.commit:  # so it was no commit of anyone's that stood in the way
+                raise Unreachable(f"origin could not update {name}.")
             return str(found["html_url"])  # the branch has moved, so it is checked and proposed again
         body = pull_body(proposal, (found or {}).get("body") or "")
         if not found:
@@ -83,7 +91,9 @@ class Proposer:
 
     def _find(self) -> Any:
         pulls = pulls_from(self._client, self._branch.name, self._project.base)
-        ours = (p for p in pulls if p["state"] == "open" or marker(self._feature) in (p["body"] or ""))
+        known = self._project.state.read().record(self._feature).pull
+        number, mark = known and known.number, marker(self._feature)
+        ours = (p for p in pulls if p["state"] == "open" or p["number"] == number or mark in (p["body"] or ""))
         return min(ours, key=lambda pull: pull["state"] != "open", default=None)
 
     def _merged(self, pull: Any) -> bool:
@@ -98,6 +108,14 @@ class Proposer:
                 record.pull = PullRecord(pull["number"])
             record.pr_url, record.pull.closed = pull["html_url"], pull["state"] == "closed" and not pull["merged_at"]
             return record.pull
+
+    def _withdraw(self, pull: Any) -> None:
+        """It is back with the agent, so GitHub's queue must not merge it. Nor would the queue allow a push."""
+        with contextlib.suppress(Refused):  # it has left already
+            self._client.graphql(DEQUEUE, id=pull["node_id"])
+        with self._project.state.edit_feature(self._feature) as record:
+            assert record.pull
+            record.pull.enqueued = False
 
     def _reopen(self, pull: Any) -> None:
         if not self._origin.fetch(self._branch.name):  # GitHub reopens a PR only with its branch as it was

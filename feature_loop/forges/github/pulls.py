@@ -1,16 +1,18 @@
 """Reads where pull requests stand: many in one request, with further pages only for those that have changed."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from feature_loop.forges.github.client import PAGE, Client
+from feature_loop.forges.github.client import PAGE, Client, Refused
 
 _AT_ONCE = 25  # more could take GitHub past its ten seconds for a query
 _MORE = "totalCount pageInfo { hasNextPage endCursor }"
 _PASSED = ("SUCCESS", "NEUTRAL", "SKIPPED")
 _FAILED = ("FAILURE", "ERROR", "TIMED_OUT", "STARTUP_FAILURE")
 _UNFINISHED = (None, "PENDING", "EXPECTED")
+_NEWER_FIELDS = re.compile(r" (?:isMergeQueueEnabled|isInMergeQueue|event)\b")  # than some Enterprise Servers
 _RULES = {
     "requiresCodeOwnerReviews": "a code owner's review",
     "requiresConversationResolution": "every conversation resolved",
@@ -62,7 +64,8 @@ def reviews_field(after: str = "null") -> str:
 
 
 def checks_field(after: str = "null") -> str:
-    run = "... on CheckRun { databaseId name conclusion title detailsUrl }"
+    source = "checkSuite { app { slug } workflowRun { event workflow { databaseId } } }"
+    run = f"... on CheckRun {{ databaseId name conclusion title detailsUrl {source} }}"
     status = "... on StatusContext { context state description targetUrl }"
     contexts = f"contexts(first: {PAGE}, after: {after}) {{ {_MORE} nodes {{ {run} {status} }} }}"
     return f"commits(last: 1) {{ nodes {{ commit {{ oid statusCheckRollup {{ state {contexts} }} }} }} }}"
@@ -80,17 +83,33 @@ class PullReader:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._last: dict[int, tuple[Any, Pull]] = {}  # by number: the first page, and what all pages came to
+        self._old_server = False
 
     def read(self, numbers: Sequence[int]) -> dict[int, Pull]:
         pulls = {}
         for start in range(0, len(numbers), _AT_ONCE):
             fields = (f"pull{n}: pullRequest(number: {n}) {{ ...standing }}" for n in numbers[start : start + _AT_ONCE])
-            for page in filter(None, self._client.about_repository(" ".join(fields), FRAGMENT).values()):
+            for page in filter(None, self._ask(" ".join(fields), FRAGMENT).values()):
                 number = page["number"]
-                if number not in self._last or self._last[number][0] != page:
+                if not self._unchanged(page):
                     self._last[number] = page, self._whole(page)
                 pulls[number] = self._last[number][1]
         return pulls
+
+    def _ask(self, fields: str, fragment: str = "") -> Any:
+        if not self._old_server:
+            try:
+                return self._client.about_repository(fields, fragment)
+            except Refused as error:
+                if "doesn't exist on type" not in error.cause:
+                    raise
+                self._old_server = True
+        return self._client.about_repository(_NEWER_FIELDS.sub("", fields), _NEWER_FIELDS.sub("", fragment))
+
+    def _unchanged(self, page: Any) -> bool:
+        """A check on a later page can finish and leave no mark on the first."""
+        earlier, pull = self._last.get(page["number"], (None, None))
+        return pull is not None and earlier == page and all(check.state == "passed" for check in pull.checks)
 
     def _whole(self, page: Any) -> Pull:
         rule = (page["baseRef"] or {}).get("refUpdateRule") or {}
@@ -105,9 +124,9 @@ class PullReader:
             merge_commit=(page["mergeCommit"] or {}).get("oid"),
             merge_state=page["mergeStateStatus"],
             decision=page["reviewDecision"],
-            has_queue=page["isMergeQueueEnabled"],
-            in_queue=page["isInMergeQueue"],
-            checks=_without_superseded([_check(node) for node in self._all(page, reviews=False)]),
+            has_queue=page.get("isMergeQueueEnabled", False),
+            in_queue=page.get("isInMergeQueue", False),
+            checks=_without_superseded(self._all(page, reviews=False)),
             reviews=tuple(map(_review, reviews)),
             required_reviews=rule.get("requiredApprovingReviewCount") or 0,
             required_checks=tuple(rule.get("requiredStatusCheckContexts") or ()),
@@ -121,7 +140,7 @@ class PullReader:
             if not connection["pageInfo"]["hasNextPage"]:
                 return
             field = (reviews_field if reviews else checks_field)(f'"{connection["pageInfo"]["endCursor"]}"')
-            page = self._client.about_repository(f"pullRequest(number: {number}) {{ {field} }}")["pullRequest"]
+            page = self._ask(f"pullRequest(number: {number}) {{ {field} }}")["pullRequest"]
 
 
 def _contexts(page: Any, head: str) -> Any:
@@ -151,7 +170,11 @@ def _check(node: Any) -> Check:
     )
 
 
-def _without_superseded(checks: list[Check]) -> tuple[Check, ...]:
-    """A workflow's concurrency group cancels one run in favour of another of the same name."""
+def _without_superseded(nodes: Iterable[Any]) -> tuple[Check, ...]:
+    """GitHub lists a job's earlier runs beside its newest. Jobs of one name in two workflows are two checks."""
+    oldest_first = sorted(nodes, key=lambda node: node.get("databaseId") or 0)
+    newest = {(node.get("name"), node.get("context"), str(node.get("checkSuite"))): node for node in oldest_first}
+    checks = list(map(_check, newest.values()))
+    # A concurrency group cancels the run for a push in favour of the one for its PR, or the other way round.
     live = {check.name for check in checks if check.state != "stalled"}
     return tuple(check for check in checks if check.state != "stalled" or check.name not in live)

@@ -1,15 +1,18 @@
 """Wrap-ups: pushed straight to a base that allows it, and otherwise gathered in one rolling pull request."""
 
+import tempfile
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from feature_loop.backlog.rows import carry_rows
-from feature_loop.forges.base import Writer
+from feature_loop.forges.base import Unreachable, Writer
 from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.origin import Origin, PushRefused
 from feature_loop.forges.github.proposing import pulls_from
 from feature_loop.project import Project
 
+_TRIES = 5  # at a branch that others push to
 _TITLE = "Wrap-ups of finished features"
 _BODY = (
     "ralph may not push to `{base}`, so the wrap-ups of features that have landed gather here: each one's figures and "
@@ -25,9 +28,10 @@ class Publisher:
 
     def publish(self, write: Writer) -> None:
         with self._project.lock("publish"):
-            if self._protected() or not self._push_to_base(write):
-                while not self._add_to_rolling_pull(write):
-                    pass  # someone pushed to it; build on that
+            if not self._protected() and self._push_to_base(write):
+                return
+            if not any(self._add_to_rolling_pull(write) for _ in range(_TRIES)):
+                raise Unreachable(f"origin could not update {self._branch}.")
 
     def _protected(self) -> bool:
         """Asked first, because GitHub would let an administrator's push through."""
@@ -40,7 +44,7 @@ class Publisher:
             return False
 
     def _push_to_base(self, write: Writer) -> bool:
-        while True:
+        for _ in range(_TRIES):
             self._origin.fetch(self._base)
             commit = write(base := self._project.base_tip())
             try:
@@ -49,6 +53,7 @@ class Publisher:
                     return True
             except PushRefused:
                 return False
+        raise Unreachable(f"origin could not update {self._base}.")
 
     def _add_to_rolling_pull(self, write: Writer) -> bool:
         last = next(iter(pulls_from(self._client, self._branch, self._base)), None)
@@ -69,7 +74,7 @@ class Publisher:
 
     def _start(self, base: str, tip: str | None, last: Any) -> str:
         """The base, with whatever the rolling branch has that is not merged yet. It descends from both."""
-        repo, index = self._repo, self._project.config.index_path
+        repo, config = self._repo, self._project.config
         if tip is None or repo.is_ancestor(tip, base):
             return base
         if repo.is_ancestor(base, tip):
@@ -78,7 +83,18 @@ class Publisher:
             return repo.commit(f"{base}^{{tree}}", [tip, base], f"Start again from {self._base}")
         merged = repo.merge(tip, base)
         edits = dict.fromkeys(merged.conflicts) | repo.files(tip, *merged.conflicts) if merged.conflicts else {}
-        if index in edits:  # people add rows beside those that ralph completes
-            newest, fork, ours = (repo.read(commit, index) or "" for commit in (base, repo.merge_base(tip, base), tip))
-            edits[index] = repo.store(carry_rows(newest, fork, ours, self._project.config.statuses))
+        for path in edits.keys() & {config.index_path, config.learnings_path}:  # people write to these too
+            newest, fork, ours = (repo.read(commit, path) or "" for commit in (base, repo.merge_base(tip, base), tip))
+            if path == config.index_path:
+                edits[path] = repo.store(carry_rows(newest, fork, ours, config.statuses))
+            else:
+                edits[path] = repo.store(self._union(newest, fork, ours))
         return repo.commit(repo.edit_tree(merged.tree, edits), [tip, base], f"Merge {self._base}")
+
+    def _union(self, *texts: str) -> str:
+        """Of one side, the fork and the other side: a merge that keeps the lines of both."""
+        with tempfile.TemporaryDirectory(prefix="ralph-") as folder:
+            files = [Path(folder, str(number)) for number in range(len(texts))]
+            for file, text in zip(files, texts, strict=True):
+                file.write_bytes(text.encode(errors="surrogateescape"))
+            return self._repo.git("merge-file", "--union", "--stdout", *map(str, files)) + "\n"
