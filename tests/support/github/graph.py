@@ -182,7 +182,7 @@ def _comment(hub, sha, comment):
 
 def _commit(hub, sha):
     def rollup(_):
-        if not (checks := list(hub.checks(sha).values())):
+        if not (checks := [*hub.checks(sha).values(), *hub.superseded.get(sha, ())]):
             return None
         failed = any(check.conclusion and not check.passed for check in checks)
         state = "FAILURE" if failed else "SUCCESS" if all(check.passed for check in checks) else "PENDING"
@@ -206,7 +206,10 @@ def _context(check):
         "summary": check.summary,
         "text": check.text,
         "detailsUrl": url,
-        "checkSuite": {"app": {"slug": check.app}},
+        "checkSuite": {
+            "app": {"slug": check.app},
+            "workflowRun": {"event": "pull_request", "workflow": {"databaseId": check.workflow}},
+        },
     }
 
 

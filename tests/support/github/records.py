@@ -55,6 +55,7 @@ class Check:
     title: str | None = None
     summary: str | None = None
     text: str | None = None
+    workflow: int = 1
     id: int = field(default_factory=_ids.__next__)
 
     @property

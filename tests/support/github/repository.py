@@ -42,7 +42,7 @@ class Repository:
         self.ci = lambda sha, hub: {}
         self.unknown_for = 0  # so many answers give mergeStateStatus as UNKNOWN
         self.heads_lag = False  # while set, pull requests do not notice a push
-        self._checks, self._merges_bypassed = {}, []
+        self._checks, self.superseded, self._merges_bypassed = {}, {}, []
 
     def url(self, issue):
         kind = "pull" if isinstance(issue, Pull) else "issues"
@@ -130,9 +130,13 @@ class Repository:
             self.set_check(sha, name, *(result if isinstance(result, tuple) else (result,)))
 
     def set_check(self, sha, name, conclusion, log=None, **details):
-        """As with a second run on GitHub, it replaces a check of the same name and has a new id."""
-        self.checks(sha)[name] = Check(name, conclusion and conclusion.upper(), log, **details)
-        return self._checks[sha][name]
+        """It replaces that workflow's check of the same name. GitHub goes on listing a run that had finished."""
+        check = Check(name, conclusion and conclusion.upper(), log, **details)
+        key = name if check.workflow == 1 else (name, check.workflow)
+        if (earlier := self.checks(sha).get(key)) and earlier.app and earlier.conclusion:
+            self.superseded.setdefault(sha, []).append(earlier)
+        self._checks[sha][key] = check
+        return check
 
     def check_by_id(self, number):
         return next((c for checks in self._checks.values() for c in checks.values() if c.id == number), None)
