@@ -97,6 +97,7 @@ class Agent(Protocol):
     def api_hosts(self, environ: Mapping[str, str]) -> list[str]:
         """Where its model is, as entries of `sandbox.allow_hosts`."""
 
-    def invocation(self, request: Request) -> Invocation: ...
+    def invocation(self, request: Request) -> Invocation:
+        """Raise UsageError if the program would refuse the request."""
 
     def reader(self) -> Reader: ...

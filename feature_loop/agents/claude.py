@@ -1,8 +1,13 @@
 """Claude Code: its command line."""
 
+import os
+
 from feature_loop.agents import claude_access
 from feature_loop.agents.base import Invocation, Reader, Request
 from feature_loop.agents.claude_reader import ClaudeReader
+from feature_loop.errors import UsageError
+
+_EDIT_TOOLS = "Edit,Write,NotebookEdit"
 
 
 class ClaudeAgent:
@@ -23,6 +28,12 @@ class ClaudeAgent:
             argv.append(f"--model={request.model}")
         if request.budget_usd is not None:
             argv.append(f"--max-budget-usd={request.budget_usd}")
+        if request.system_prompt:
+            argv.append(f"--append-system-prompt={request.system_prompt}")
+        if request.hooks:
+            argv.append(f"--settings={request.hooks}")
+        if request.read_only:
+            argv.append(f"--disallowedTools={_EDIT_TOOLS}")
         # With a background task, claude stays alive for up to ten minutes after its result.
         env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "DISABLE_AUTOUPDATER": "1"}
         if request.contained:
@@ -35,7 +46,12 @@ class ClaudeAgent:
 
 
 def _permissions(request: Request) -> list[str]:
-    if request.contained and not request.allowed_tools:
+    if request.skip_permissions and not request.contained and os.getuid() == 0:
+        raise UsageError(
+            "Claude Code refuses to skip its permission checks for root. "
+            "Leave out --skip-permissions, run ralph as another user, or use --sandbox docker."
+        )
+    if request.skip_permissions or (request.contained and not request.allowed_tools):
         return ["--dangerously-skip-permissions"]
     # acceptEdits alone would deny running tests and committing.
     tools = request.allowed_tools or ["Bash"]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from feature_loop.agents.base import Activity, Outcome, ProviderFault
 from feature_loop.agents.claude_events import Assistant, Block, RateLimit, Result, System, User, parse_event
+from feature_loop.agents.claude_hooks import ASK_FOR_STATUS
 from feature_loop.agents.exits import describe_exit
 
 # By claude's class of error. Any other class, such as a prompt that is too long, is the call's own failure.
@@ -28,6 +29,8 @@ class ClaudeReader:
         self._fault: ProviderFault | None = None  # the provider's last failure, until the model answers again
         self._resets_at: float | None = None
         self._denied_tools: list[str] = []
+        self._last_said = ""
+        self._before_status = ""  # the message after which ralph's hook asked for a status block
 
     @property
     def finished(self) -> bool:
@@ -39,6 +42,8 @@ class ClaudeReader:
             case Assistant():
                 return self._read_assistant(event)
             case User():
+                if any(ASK_FOR_STATUS in block.text for block in event.message.blocks):
+                    self._before_status = self._last_said
                 return [_tool_result(block) for block in event.message.blocks if block.type == "tool_result"]
             case System(subtype="api_retry"):
                 self._fault = _FAULTS.get(event.error or "")
@@ -65,18 +70,28 @@ class ClaudeReader:
         if self._result.failed:
             return replace(outcome, error=_describe_failure(self._result), fault=self._current_fault())
         error_after_result = describe_exit("claude", exit_code, stderr) if exit_code else None
-        return replace(outcome, final_message=self._result.result or "", error=error_after_result)
+        message = "\n\n".join(filter(None, [self._before_status, self._result.result]))
+        return replace(outcome, final_message=message, error=error_after_result)
 
     def _read_assistant(self, event: Assistant) -> list[Activity]:
         blocks = event.message.blocks
         if event.error is None:
             self._fault = None
+            if event.parent_tool_use_id is None:
+                self._follow_message(blocks)
             return [activity for block in blocks if (activity := _said_or_done(block))]
         words = " ".join(block.text for block in blocks).strip()
         if event.parent_tool_use_id is None:  # the main agent outlives a subagent's failure
             fault = _FAULTS.get(event.error)
             self._fault = replace(fault, message=words) if fault and words else fault
         return [Activity("notice", words or event.error)]
+
+    def _follow_message(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            if block.type == "text":
+                self._last_said = block.text
+            elif block.type == "tool_use":  # it went back to work, so those were not its last words
+                self._last_said = self._before_status = ""
 
     def _current_fault(self) -> ProviderFault | None:
         if self._fault and self._fault.kind == "usage_limit":

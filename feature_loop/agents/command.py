@@ -35,7 +35,7 @@ class CommandAgent:
         return []
 
     def invocation(self, request: Request) -> Invocation:
-        return Invocation(self._argv)
+        return Invocation(self._argv, preamble=request.system_prompt or "")
 
     def reader(self) -> Reader:
         return CommandReader(self.program)

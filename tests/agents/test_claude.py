@@ -2,6 +2,7 @@ import pytest
 
 from feature_loop.agents.base import Request
 from feature_loop.agents.claude import ClaudeAgent
+from feature_loop.errors import UsageError
 
 ALWAYS = ["claude", "-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
 ACCEPT_EDITS = ["--permission-mode", "acceptEdits"]
@@ -27,6 +28,19 @@ GOOGLE = {"CLOUD_ML_REGION": "global", "VERTEX_REGION_CLAUDE_4_5_SONNET": "us-ea
 )
 def test_the_command_line(call, options):
     assert ClaudeAgent().invocation(call).argv == [*ALWAYS, *options]
+
+
+def test_permissions_are_skipped_on_the_host_but_not_for_root(monkeypatch):
+    request = Request(skip_permissions=True, allowed_tools=["Read"])
+    monkeypatch.setattr("os.getuid", lambda: 1000)
+    assert ClaudeAgent().invocation(request).argv == [*ALWAYS, "--dangerously-skip-permissions"]
+    monkeypatch.setattr("os.getuid", lambda: 0)
+    assert (
+        "--dangerously-skip-permissions"
+        in ClaudeAgent().invocation(Request(None, (), True, skip_permissions=True)).argv
+    )
+    with pytest.raises(UsageError, match=r"root.*--skip-permissions"):
+        ClaudeAgent().invocation(request)
 
 
 def test_a_spent_budget_is_not_taken_for_no_budget():

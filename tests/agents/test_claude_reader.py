@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feature_loop.agents.base import Activity
+from feature_loop.agents.claude_hooks import ASK_FOR_STATUS
 from feature_loop.agents.claude_reader import ClaudeReader
 
 STREAMS = Path(__file__).parent / "streams"
@@ -148,6 +149,13 @@ def test_a_subagent_gives_neither_the_message_nor_a_fault():
     lines = [assistant("PLAN_COMPLETE", **subagent), assistant("No credit", error="billing_error", **subagent)]
     assert fed([*lines, result("")]).outcome(0, "").final_message == ""
     assert fed(lines).outcome(None, "").fault is None
+
+
+def test_words_before_a_late_status_block_are_kept_unless_work_went_on():
+    *asked, answer, end = (line.replace("Commit your work first.", ASK_FOR_STATUS) for line in recorded("stop-hook"))
+    work = json.dumps({"type": "assistant", "message": {"content": [{"type": "tool_use", "name": "Bash"}]}})
+    assert fed([*asked, answer, end]).outcome(0, "").final_message == "first\n\nsecond"
+    assert fed([*asked, work, answer, end]).outcome(0, "").final_message == "second"
 
 
 def test_an_event_inside_a_tool_result_is_only_text():

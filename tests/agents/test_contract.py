@@ -57,6 +57,11 @@ def test_no_value_becomes_an_option(agent):
     assert "--force" not in argv
 
 
+def test_a_system_prompt_is_passed_on_once(agent):
+    invocation = agent.invocation(Request(system_prompt="Be brief."))
+    assert "".join([*invocation.argv, invocation.preamble]).count("Be brief.") == 1
+
+
 def test_it_takes_no_secret_but_its_own(agent):
     others = ["GH_TOKEN", "GITHUB_TOKEN", "SSH_AUTH_SOCK", "AWS_SECRET_ACCESS_KEY", "GOOGLE_APPLICATION_CREDENTIALS"]
     assert agent.credentials(dict.fromkeys(others, "secret")) == {}
