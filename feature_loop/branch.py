@@ -20,8 +20,8 @@ class Conflict(RalphError):
 
 
 class Branch:
-    def __init__(self, project: Project, feature: str) -> None:
-        self.name = branch_name(feature)
+    def __init__(self, project: Project, feature: str, name: str | None = None) -> None:
+        self.name = name or branch_name(feature)
         self._project = project
         self._repo = project.repo
         self._feature = feature

@@ -1,6 +1,7 @@
 """ralph.yaml, and the settings that a run hands to its feature loops."""
 
 import difflib
+import functools
 import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
@@ -14,12 +15,28 @@ from feature_loop.errors import UsageError
 
 CONFIG_FILE = "ralph.yaml"
 _LARGEST_CONFIG = 256 << 10
+_LOOP_ALIASES = {"max_loops": "max_iterations", "severity_threshold": "review_threshold", "stream": "verbose"}
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 Money = Annotated[float, Meta(ge=0.01, le=1e9)]
 Text = Annotated[str, Meta(pattern=r"\S")]
-Step = Literal["interview", "analysis", "plan", "implement", "fix", "replan", "resolve", "review", "wrapup"]
+Step = Literal[
+    "interview",
+    "analysis",
+    "plan",
+    "implement",
+    "fix",
+    "replan",
+    "resolve",
+    "review",
+    "wrapup",
+    "loop",
+    "check",
+    "reflect",
+]
+AgentName = Literal["claude", "codex", "command"]
+SandboxKind = Literal["docker", "host"]
 Severity = Literal["critical", "high", "medium", "low", "info"]
 
 
@@ -36,7 +53,7 @@ class MergeConfig(Section, frozen=True):
 
 
 class AgentConfig(Section, frozen=True):
-    name: Literal["claude", "command"] = "claude"
+    name: AgentName = "claude"
     model: Text | None = None
     models: dict[Step, Text] = {}
     command: tuple[str, ...] = ()
@@ -45,7 +62,7 @@ class AgentConfig(Section, frozen=True):
 
 
 class SandboxConfig(Section, frozen=True):
-    kind: Literal["docker", "host"] = "docker"
+    kind: SandboxKind = "docker"
     image: Text | None = None
     dockerfile: Text | None = None
     memory: Annotated[str, Meta(pattern=r"(?i)^[0-9]+(\.[0-9]+)?[mg]b?$")] = "4g"
@@ -70,6 +87,52 @@ class ReviewConfig(Section, frozen=True):
     max_iterations: Count = 5
 
 
+class HooksConfig(Section, frozen=True):
+    file: Text | None = None
+
+
+class LoopConfig(Section, frozen=True):
+    """None leaves it to the kind of loop, or to the key that features go by."""
+
+    max_iterations: Count | None = None
+    until: Text | None = None
+    until_command: Text | None = None
+    coverage_file: Text | None = None
+    completion_promise: Text = "DONE"
+    strict_completion: bool = False
+    completion_threshold: Annotated[int, Meta(ge=1, le=7)] = 2
+    worktree: bool = False
+    branch: Text | None = None
+    base: Text | None = None
+    auto_fix: bool | None = None
+    reflect: bool | None = None
+    review_loop: bool = False
+    review_threshold: Severity | None = None
+    max_review_iterations: Count | None = None
+    timeout: Positive | Text | None = None
+    loop_delay: Annotated[float, Meta(ge=0)] = 0
+    calls_per_hour: Annotated[int, Meta(ge=0)] | None = None
+    stagnation_threshold: Count = 3
+    same_error_threshold: Count | None = None
+    output_decline_threshold: Annotated[int, Meta(ge=1, le=100)] = 70
+    max_test_loops: Count = 3
+    safety_completion_threshold: Count = 5
+    reset_circuit: bool = False
+    session_expiration_hours: Positive = 24
+    append_system_prompt: Text | None = None
+    hooks_file: Text | None = None
+    hooks: HooksConfig = field(default_factory=HooksConfig)
+    skip_permissions: bool = False
+    image: Text | None = None
+    sandbox: SandboxKind | None = None
+    agent: AgentName | None = None
+    model: Text | None = None
+    budget: Money | None = None
+    verbose: bool = False
+    quiet: bool = False
+    json: bool = False
+
+
 class Config(Section, frozen=True):
     base: Text | None = None
     features: Text = "docs/features/_index.md"
@@ -87,6 +150,7 @@ class Config(Section, frozen=True):
     sandbox: SandboxConfig = field(default_factory=SandboxConfig)
     limits: Limits = field(default_factory=Limits)
     review: ReviewConfig = field(default_factory=ReviewConfig)
+    loop: LoopConfig = field(default_factory=LoopConfig)
     notify: tuple[Text, ...] = ()
 
     @property
@@ -134,6 +198,10 @@ def load_config(root: Path) -> Config:
     if isinstance(document, dict):
         # A section whose lines are all commented out reads as null, and means the defaults.
         document = {k: v for k, v in document.items() if v is not None or k not in Config.__struct_fields__}
+        if isinstance(loop := document.get("loop"), dict):
+            document["loop"] = {
+                key if _LOOP_ALIASES.get(key) in loop else _LOOP_ALIASES.get(key, key): loop[key] for key in loop
+            }
     return _validated({} if document is None else document, CONFIG_FILE)
 
 
@@ -145,6 +213,15 @@ def override(config: Config, values: dict[str, object]) -> Config:
             section, _, name = key.rpartition(".")
             (document[section] if section else document)[name] = value
     return _validated(document, "The command line")
+
+
+def minutes_in(duration: float | str) -> float:
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?([smh]?)", str(duration).strip().lower())
+    if not match or not float(match[1]):
+        raise UsageError(
+            f"The timeout `{duration}` is not a time. Write one such as 90s, 15m or 2h; a number is minutes."
+        )
+    return float(match[1]) * {"s": 1 / 60, "h": 60}.get(match[2], 1)
 
 
 def _validated(document: object, source: str) -> Config:
@@ -170,7 +247,7 @@ def _explain(message: str) -> str:
     key = location.rpartition("`$")[2].strip("`.").removesuffix("[...]")
     section = msgspec.to_builtins(Config())
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        known = list(section[key] if key else section)
+        known = list(functools.reduce(dict.__getitem__, filter(None, key.split(".")), section))
         close = difflib.get_close_matches(unknown[1], known, n=1, cutoff=0.8)
         cure = f"Did you mean `{close[0]}`?" if close else f"Remove it. The keys here are: {', '.join(known)}."
         return f"this version has no key `{f'{key}.' if key else ''}{unknown[1]}`. {cure}"

@@ -1,7 +1,7 @@
 """The user's repository, as one run of ralph sees it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -13,11 +13,14 @@ from feature_loop.config import Config
 from feature_loop.errors import RalphError
 from feature_loop.repo import Repo, ignore_pattern
 from feature_loop.sandboxes import SANDBOXES
-from feature_loop.sandboxes.base import Images, Spec
+from feature_loop.sandboxes.base import Images, Sandbox, Spec
 from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.store.journal import Journal
-from feature_loop.store.logs import Logs
+from feature_loop.store.logs import LOGS, Logs
 from feature_loop.store.state_file import STATE_FILE, StateFile
+from feature_loop.text import clip
+
+LEARNINGS_FILE = ".ralph/learnings.md"  # what `ralph reflect` keeps
 
 
 def base_ref(config: Config, base: str) -> str:
@@ -62,24 +65,47 @@ class Project:
 
     def logs(self, name: str) -> Logs:
         secrets = self.agent.credentials(os.environ) | self.passed_variables
-        return Logs(self.root / ".ralph" / "logs" / name, secrets)
+        return Logs(self.root / LOGS / name, secrets)
 
     def lock(self, name: str) -> FileLock:
         return FileLock(self.root / ".ralph" / "locks" / f"{name}.lock", thread_local=False)
 
     def agent_checkout(self, feature: str) -> Checkout:
-        hosts = self.agent.api_hosts(os.environ) if self.images else []
-        return self._checkout(self.feature_worktree(feature), feature, hosts)
+        return self._checkout(self._spec(self.feature_worktree(feature), feature, with_model=True))
+
+    def in_place_sandbox(self, loop: str, private: Path) -> Sandbox:
+        hidden = [
+            ".ralph",
+            STATE_FILE,
+            *([self.config.activity] if self.journal.activity.parent.name != ".ralph" else []),
+        ]
+        if self.images and not self.state.path.exists():
+            with self.state.edit():  # only a file that is there can be hidden, and the agent must not write one
+                pass
+        spec = replace(self._spec(self.root, loop, with_model=True), private=private, hidden=hidden)
+        return SANDBOXES[spec.settings.kind](spec)
 
     def gates_checkout(self, number: int, feature: str | None) -> Checkout:
         """For a feature's candidate, or with None for the base. It has no way to the model."""
-        return self._checkout(self.worktree(f"gates-{number}"), feature, model_hosts=[])
+        return self._checkout(self._spec(self.worktree(f"gates-{number}"), feature, with_model=False))
 
-    def _checkout(self, path: Path, feature: str | None, model_hosts: list[str]) -> Checkout:
+    def _checkout(self, spec: Spec) -> Checkout:
+        return Checkout(self.repo, SANDBOXES[spec.settings.kind](spec), self.config.copy)
+
+    def _spec(self, path: Path, feature: str | None, with_model: bool) -> Spec:
         settings, warn = self.config.sandbox, partial(self.journal.emit, "warning", feature)
-        hosts = [*model_hosts, *settings.allow_hosts]
-        spec = Spec(self.repo, path, settings, self.images, hosts, fills_cache=feature is None, warn=warn)
-        return Checkout(self.repo, SANDBOXES[settings.kind](spec), self.config.copy)
+        hosts = [*(self.agent.api_hosts(os.environ) if with_model and self.images else ()), *settings.allow_hosts]
+        return Spec(self.repo, path, settings, self.images, hosts, fills_cache=feature is None, warn=warn)
+
+    def reflections(self) -> str:
+        file = self.root / LEARNINGS_FILE
+        return file.read_bytes().decode("utf-8-sig", errors="surrogateescape") if file.exists() else ""
+
+    def learnings(self) -> str:
+        """For a prompt: those of finished features, and those of `ralph reflect`."""
+        base = self.repo.resolve(self.base_ref)
+        shared = self.repo.read(base, self.config.learnings_path) if base else None
+        return "\n\n".join(clip(text, 20_000) for text in (shared, self.reflections()) if text)
 
     @property
     def base_ref(self) -> str:

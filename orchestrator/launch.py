@@ -1,10 +1,8 @@
 """From a command line to a finished run: the part that `orchestrator`, `feature` and `demo` share."""
 
-import shlex
 import subprocess
-import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import typer
 
@@ -22,37 +20,9 @@ from orchestrator.run import Run, RunOptions
 from orchestrator.scheduler import Plan, Policy
 from orchestrator.scheduler import plan as make_plan
 from orchestrator.snapshot import take_snapshot, uncommitted_paths, with_uncommitted
-from orchestrator.views.as_json import JsonView, show
-from orchestrator.views.base import View
+from orchestrator.views.as_json import show
+from orchestrator.views.display import Display
 from orchestrator.views.dry_run import describe_plan
-from orchestrator.views.plain import PlainView, QuietView
-
-
-@dataclass(frozen=True)
-class Display:
-    verbose: bool = False
-    quiet: bool = False
-    json: bool = False
-    rerun_carries_on: bool = True
-
-    @property
-    def interactive(self) -> bool:
-        return sys.stdin.isatty() and sys.stdout.isatty() and not self.json
-
-    @property
-    def rerun(self) -> str:
-        return shlex.join(["ralph", *sys.argv[1:]]) if self.rerun_carries_on else ""
-
-    def view(self) -> View:
-        if self.json:
-            return JsonView()
-        if self.quiet:
-            return QuietView(self.rerun)
-        if self.verbose or not sys.stdout.isatty():
-            return PlainView(self.rerun, self.verbose)
-        from orchestrator.views.live import LiveView
-
-        return LiveView(self.rerun)
 
 
 def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
@@ -65,12 +35,12 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     refuse_second_orchestrator(state, options.policy)
     _refuse_hopeless(plan, options.policy)
     if not plan.taken:
-        display.view().finish(lines_for(list(options.policy.only or ()), snapshot, state, plan), ExitCode.OK)
+        display.view(project, []).finish(lines_for(list(options.policy.only or ()), snapshot, state, plan), ExitCode.OK)
         return ExitCode.OK
     check_prerequisites(project)
     if not state.runners:
         project.journal.roll_over()
-    view, project = display.view(), replace(project, allow_red_base=options.allow_red_base)
+    view, project = display.view(project, plan.taken), replace(project, allow_red_base=options.allow_red_base)
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     if not channels:
         return Run(project, options, snapshot, view).execute()

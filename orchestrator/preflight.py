@@ -61,7 +61,7 @@ def _base_branch(repo: Repo, config: Config) -> str:
     return base
 
 
-def check_prerequisites(project: Project) -> None:
+def check_prerequisites(project: Project, with_worktrees: bool = True) -> None:
     config, agent = project.config, project.agent
     if config.merge.auto and not config.gates:
         raise UsageError(
@@ -77,15 +77,21 @@ def check_prerequisites(project: Project) -> None:
         raise UsageError(f"The agent's program, `{agent.program}`, is not on the PATH. {agent.install_hint}")
     for entry in config.sandbox.allow_hosts:
         parse_host(entry)
+    check_overrides(project.root)
+    if with_worktrees:
+        _check_worktrees(project)
+
+
+def _check_worktrees(project: Project) -> None:
+    config = project.config
     for name in config.copy:
         if not (project.root / name).exists():
             raise UsageError(f"`copy` in {CONFIG_FILE} names {name}, which does not exist. Create it, or take it out.")
-        if project.repo.files(project.base_tip(), name):
+        if project.repo.files(project.repo.resolve(project.base_ref) or "HEAD", name):
             raise UsageError(f"`copy` in {CONFIG_FILE} is for ignored files, and git tracks {name}. Take it out.")
     place = _worktrees_place(project)
     if not place.is_dir() or not os.access(place, os.W_OK):
         raise UsageError(f"Worktrees cannot be made in {place}. Set `worktrees` in {CONFIG_FILE} to a writable folder.")
-    check_overrides(project.root)
 
 
 def _worktrees_place(project: Project) -> Path:

@@ -8,6 +8,7 @@ import psutil
 
 from feature_loop.project import Project
 from feature_loop.repo import Repo
+from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.store.state import STOPPED, Process
 from feature_loop.store.state_file import StateFile
 
@@ -16,10 +17,15 @@ _PATIENCE_SECONDS = 40
 
 def stop_all() -> bool:
     """Whether anything was running. It needs only the state file, so a broken ralph.yaml cannot prevent it."""
-    file = StateFile(Repo.discover(Path.cwd()).root)
-    runners = _end([runner.process for runner in file.read().runners])
+    file = StateFile(root := Repo.discover(Path.cwd()).root)
+    free_standing = [state.process for state in LoopStore(root).all() if state.process]
+    runners = _end([*(runner.process for runner in file.read().runners), *free_standing])
     loops = _end([record.process for record in file.read().features.values() if record.process])
     return runners or loops
+
+
+def stop_loop(state: LoopState) -> bool:
+    return _end([state.process] if state.process else [])
 
 
 def stop_feature(project: Project, feature: str) -> bool:

@@ -64,6 +64,10 @@ def parse_tasks(text: str) -> list[Task]:
     return [Task(box.task.title, box.state(), box.task.optional, box.task.line) for box in _units(text)]
 
 
+def state_of(progress: Progress | None) -> TaskState:
+    return _STATES.get(progress, "open")
+
+
 def skipped(text: str) -> list[str]:
     return [task.title for unit in _units(text) for task in unit.walk() if task.state == "skipped"]
 

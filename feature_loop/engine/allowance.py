@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import Protocol
 
 from feature_loop.agents.base import Outcome, ProviderFault
 from feature_loop.config import Limits
@@ -18,12 +19,33 @@ _RESERVED_RETRY = 15
 _ALL_RESERVED = "Calls in progress have the rest of the budget reserved."
 
 
-def admit(state: State, name: str, limits: Limits, peers: int, now: float) -> float | None:
+class Spender(Protocol):
+    """A feature's record, or a loop's."""
+
+    cost_usd: float | None
+    charged_usd: float
+    input_tokens: int
+    output_tokens: int
+    recent_calls: list[float]
+
+
+def admit(state: State, feature: str, limits: Limits, peers: int, now: float) -> float | None:
+    state.forfeit_lost_calls()
+    return reserve(state.ledger, state.record(feature), feature, limits, peers, now)
+
+
+def settle(state: State, feature: str, outcome: Outcome, worked: bool) -> float:
+    for other in state.features.values():
+        if other.reason == _ALL_RESERVED:
+            other.settle("pending")
+    return book(state.ledger, state.record(feature), feature, outcome, worked)
+
+
+def reserve(ledger: Ledger, record: Spender, name: str, limits: Limits, peers: int, now: float) -> float | None:
     """Reserve the call's cap and return it, None being no cap; or raise `Halt`.
 
     `peers` is how many calls may be under way at once. Each gets a share, so that together they cannot overspend.
     """
-    ledger, record = state.ledger, state.record(name)
     if ledger.refusal:
         raise Halt("stopped", ledger.refusal)
     if ledger.hold and ledger.hold.until > now:
@@ -34,7 +56,6 @@ def admit(state: State, name: str, limits: Limits, peers: int, now: float) -> fl
         reason = f"It has made {len(recent)} calls in an hour (`limits.calls_per_hour`). {_next_try(until)}"
         raise wait("usage_limit", reason, until)
 
-    state.forfeit_lost_calls()
     caps = []
     if (own := limits.feature_budget_usd) is not None:
         caps.append(round(own - record.charged_usd, 6))
@@ -68,24 +89,26 @@ def _spent(reason: str) -> Halt:
     return halt
 
 
-def settle(state: State, name: str, outcome: Outcome, worked: bool) -> float:
+def book(ledger: Ledger, record: Spender, name: str, outcome: Outcome, worked: bool) -> float:
     """Release a call's reservation, and book its cost.
 
     One that did work and named no cost may have used its whole cap. Returns what was charged on that presumption.
     """
-    record, cap = state.record(name), state.ledger.reserved.pop(name, 0)
+    cap = ledger.reserved.pop(name, 0)
     if outcome.cost_usd is not None:
         record.cost_usd = round((record.cost_usd or 0) + outcome.cost_usd, 6)
     presumed = cap if worked and outcome.cost_usd is None else 0
-    state.charge(name, outcome.cost_usd or presumed)
+    record.charged_usd = round(record.charged_usd + (outcome.cost_usd or presumed), 6)
+    ledger.spent_usd = round(ledger.spent_usd + (outcome.cost_usd or presumed), 6)
     record.input_tokens += outcome.input_tokens or 0
     record.output_tokens += outcome.output_tokens or 0
     if not outcome.error:
-        state.ledger.faults = 0
-    for other in state.features.values():
-        if other.reason == _ALL_RESERVED:
-            other.settle("pending")
+        ledger.faults = 0
     return presumed
+
+
+def presumption(cap: float) -> str:
+    return f"The call reported no cost, so the budget is charged its cap, {dollars(cap)}"
 
 
 def note_fault(ledger: Ledger, fault: ProviderFault, now: float) -> Halt:

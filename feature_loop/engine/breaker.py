@@ -8,6 +8,7 @@ from feature_loop.store.state import Breaker
 
 # Times, addresses, commit ids, temporary names and line numbers differ between two showings of one error.
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{7,64}\b|\btmp\w+|[0-9]+(?:[.:][0-9]+)*", re.IGNORECASE)
+_TEST_PATH = re.compile(r"(^|/)(tests?|specs?|__tests__)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ def observe(breaker: Breaker, seen: Observation, limits: Thresholds) -> str | No
         f"{breaker.false_claims} claims of completion in a row were false": breaker.false_claims >= limits.false_claims,
     }
     return next((reason for reason, tripped in conditions.items() if tripped), None)
+
+
+def only_tests(paths: list[str]) -> bool:
+    return bool(paths) and all(_TEST_PATH.search(path) for path in paths)
 
 
 def _in_a_row(count: int, again: bool) -> int:

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from feature_loop.agents.base import Outcome, Request
 from feature_loop.config import Step
-from feature_loop.engine.signals import Signal, without_signals
+from feature_loop.engine.signals import Signal, read_signals, without_signals
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox, Stream, capture
 from feature_loop.sandboxes.lines import Excerpt, Lines
@@ -26,6 +26,8 @@ class Call:
     prompt: str
     env: Mapping[str, str]
     cap_usd: float | None = None
+    request: Request = field(default_factory=Request)  # what the config does not say
+    folder: str = "."  # of the checkout, to start in
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,17 @@ class Attempt:
     worked: bool
     capped: bool  # it was ended for reaching its share of the budget
 
+    @classmethod
+    def of(cls, call: Call, reply: Reply, before: str, changed: list[str]) -> "Attempt":
+        outcome = reply.outcome
+        capped = bool(outcome.error and call.cap_usd and (outcome.cost_usd or 0) >= call.cap_usd)
+        return cls(outcome, read_signals(outcome.final_message), before, changed, reply.worked, capped)
+
+    @property
+    def denial(self) -> str:
+        tools = ", ".join(self.outcome.denied_tools)
+        return f"The agent changed nothing, and was denied {tools}. Add that to `agent.allowed_tools` in ralph.yaml."
+
     @property
     def claimed(self) -> bool:
         return any(signal.endswith("_COMPLETE") for signal in self.signals)
@@ -53,7 +66,19 @@ class Attempt:
 def call_agent(project: Project, sandbox: Sandbox, call: Call, cancel: Cancellation) -> Reply:
     agent, settings, limits = project.agent, project.config.agent, project.config.limits
     model = settings.models.get(call.step, settings.model)
-    invocation = agent.invocation(Request(model, settings.allowed_tools, sandbox.contained, call.cap_usd))
+    invocation = agent.invocation(
+        replace(
+            call.request,
+            model=model,
+            allowed_tools=settings.allowed_tools,
+            contained=sandbox.contained,
+            budget_usd=call.cap_usd,
+        )
+    )
+    argv = (
+        invocation.argv if call.folder == "." else ["sh", "-c", 'cd "./$0" && exec "$@"', call.folder, *invocation.argv]
+    )
+    prompt = "\n\n".join(filter(None, [invocation.preamble, call.prompt]))
     credentials = agent.credentials(os.environ, sandbox.contained)
     if sandbox.contained:
         credentials |= {
@@ -61,7 +86,7 @@ def call_agent(project: Project, sandbox: Sandbox, call: Call, cancel: Cancellat
         }
     env = {**project.repo.identity, **project.passed_variables, **credentials, **invocation.env, **call.env}
     # Interrupted, an agent still says what it has cost.
-    command = Command(invocation.argv, call.prompt.encode(errors="replace"), env, interrupt_first=agent.reports_cost)
+    command = Command(argv, prompt.encode(errors="replace"), env, interrupt_first=agent.reports_cost)
     deadline = Deadline(limits.timeout_minutes * 60, limits.idle_minutes * 60, cancel)
 
     listener = _Listener(project, call, deadline)

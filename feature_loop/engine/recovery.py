@@ -3,6 +3,8 @@
 from feature_loop.config import Step
 
 LADDER: tuple[Step, ...] = ("implement", "fix", "replan")  # by the number of failures in a row
+# For a plan's step: the first try, a retry afresh, a fix, another approach. Then it is skipped, or the loop stops.
+PLAN_LADDER: tuple[Step, ...] = ("loop", "loop", "fix", "replan")
 _LONGEST_BACK_OFF = 30  # seconds
 
 

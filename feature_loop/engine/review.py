@@ -1,11 +1,14 @@
 """Reads a reviewer's verdict. The reviewer reports findings; ralph does the counting."""
 
 import re
+from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 
 from feature_loop.config import Severity
+from feature_loop.events import now
+from feature_loop.text import clip
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # worst first
 _OPENING = re.compile(r"<review>\s*(?:```(?:json)?\s*)?(?=\{)")
@@ -84,3 +87,23 @@ def blocking(findings: list[Detail], threshold: Severity) -> list[Detail]:
 def identities(findings: list[Detail]) -> list[str]:
     """For telling whether the same findings have come again. Lines move, so they are left out."""
     return sorted({f"{detail.file}: {' '.join(detail.message.casefold().split())}" for detail in findings})
+
+
+def for_the_author(findings: list[Detail]) -> str:
+    return (
+        "An independent reviewer read the change, and found the problems below. Mend each. If one is mistaken, "
+        "make that evident in the code or a test: the next reviewer sees only what was asked, and the code.\n\n"
+        + clip("\n".join(f"- {detail}" for detail in findings), 12_000)
+    )
+
+
+def write_result(folder: Path, review_id: str, findings: list[Detail], threshold: Severity) -> None:
+    result = {
+        "review_id": review_id,
+        "timestamp": now(),
+        "issues": {severity: sum(detail.severity == severity for detail in findings) for severity in SEVERITIES},
+        "details": findings,
+        "pass_threshold": threshold,
+        "passed": not blocking(findings, threshold),
+    }
+    (folder / "review_result.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)))

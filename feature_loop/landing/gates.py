@@ -17,7 +17,7 @@ from feature_loop.errors import Stopped
 from feature_loop.landing.audit import TestCounter
 from feature_loop.project import Project
 from feature_loop.repo import literal
-from feature_loop.sandboxes.base import Cancellation, Command, Deadline
+from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox
 from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.state import GateResult, State
@@ -66,8 +66,8 @@ class Gates:
         setup = self.project.config.setup
         if not setup or checkout.set_up_for == _digest(setup):
             return None
-        with _by_products_dropped(checkout, commit):
-            if (failure := self._run(checkout, commit, None, setup)) is None:
+        with by_products_dropped(checkout, commit):
+            if (failure := self.run(checkout.sandbox, commit, None, setup)) is None:
                 checkout.keep_built(_digest(setup))
         return failure
 
@@ -75,7 +75,7 @@ class Gates:
         """Run the gates in order, up to the first that fails."""
         if failure := self.set_up(checkout, commit):
             return Verdict([], failure)
-        with _by_products_dropped(checkout, commit) if place == "worktree" else nullcontext():
+        with by_products_dropped(checkout, commit) if place == "worktree" else nullcontext():
             return self._run_gates(checkout, commit, place)
 
     def _run_gates(self, checkout: Checkout, commit: str, place: Literal["worktree", "clean checkout"]) -> Verdict:
@@ -85,7 +85,7 @@ class Gates:
             if results:  # a gate that rewrites files must not mend them for the next one
                 checkout.restore(commit)
             began, counter = time.monotonic(), TestCounter()
-            failure = self._run(checkout, commit, name, command, counter.feed)
+            failure = self.run(checkout.sandbox, commit, name, command, counter.feed)
             seconds, tests = round(time.monotonic() - began, 1), counter.total
             if tests is None and _WRITES_JUNIT.search(command):
                 tests = checkout.reported_tests()
@@ -106,16 +106,25 @@ class Gates:
             checkout.copy_in()
             return self.check(checkout, commit, "clean checkout")
 
-    def _run(
+    def check_as_it_is(self, sandbox: Sandbox) -> Failure | None:
+        """For a loop, whose files may be the user's own: nothing is loaded first, or undone afterwards."""
+        for name, command in self.project.config.gates.items():
+            failure = self.run(sandbox, "", name, command)
+            self.project.journal.emit("gate", self.feature, f"Gate `{name}` {'failed' if failure else 'passed'}")
+            if failure:
+                return failure
+        return None
+
+    def run(
         self,
-        checkout: Checkout,
+        sandbox: Sandbox,
         commit: str,
         gate: str | None,
         command: str,
         watch: Callable[[str], None] | None = None,
     ) -> Failure | None:
         logs, excerpt = self.project.logs(self.feature or "_base"), Excerpt()
-        logs.append(GATES_LOG, f"\n=== {gate or 'setup'} at {commit[:12]}: {command} ===\n")
+        logs.append(GATES_LOG, f"\n=== {gate or 'setup'} at {commit[:12] or 'present'}: {command} ===\n")
 
         def take(line: str) -> None:
             logs.append(GATES_LOG, f"{line}\n")
@@ -129,9 +138,7 @@ class Gates:
         env = {name: value for name, value in self.project.passed_variables.items() if name not in credentials}
         # With -e, a gate of several lines fails if any of them does.
         shell = Command(["sh", "-ec", f"exec 2>&1\n{command}"], env=env)
-        ended = checkout.sandbox.run(
-            shell, Deadline(minutes * 60, cancel=self.cancel), lambda _, data: lines.feed(data)
-        )
+        ended = sandbox.run(shell, Deadline(minutes * 60, cancel=self.cancel), lambda _, data: lines.feed(data))
         lines.flush()
         if ended.ending == "cancelled":
             raise Stopped
@@ -172,7 +179,7 @@ def _files(path: Path) -> list[Path]:
 
 
 @contextmanager
-def _by_products_dropped(checkout: Checkout, commit: str) -> Iterator[None]:
+def by_products_dropped(checkout: Checkout, commit: str) -> Iterator[None]:
     """Afterwards the files count as work again, so that what a person edits there during a pause is kept."""
     checkout.distrust()
     try:

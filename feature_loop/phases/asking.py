@@ -15,7 +15,7 @@ from feature_loop.halt import Halt
 from feature_loop.job import Job
 from feature_loop.phases.briefing import write_prompt
 from feature_loop.store.state import FeatureRecord, Question
-from feature_loop.text import clip, count, dollars, one_line
+from feature_loop.text import clip, count, one_line
 
 BASE_ITERATIONS = 15
 _LEADS = {"answer": "The agent asks", "analysis": "The analysis needs your review", "audit": "The test audit found"}
@@ -51,9 +51,7 @@ def ask(job: Job, step: Step) -> Attempt:
         raise halt
     if record.question:
         raise needs_person(job, record.question)
-    outcome = reply.outcome
-    capped = bool(outcome.error and call.cap_usd and (outcome.cost_usd or 0) >= call.cap_usd)
-    return Attempt(outcome, read_signals(outcome.final_message), before, changed, reply.worked, capped)
+    return Attempt.of(call, reply, before, changed)
 
 
 def _admitted(job: Job, step: Step, prompt: str) -> Call:
@@ -61,8 +59,8 @@ def _admitted(job: Job, step: Step, prompt: str) -> Call:
     if job.cancel.requested:
         raise Stopped
     with job.project.state.edit() as state:
-        cap = allowance.admit(state, job.id, job.config.limits, job.peers, time.time())
         record = state.record(job.id)
+        cap = allowance.admit(state, job.id, job.config.limits, job.peers, time.time())
         record.iterations, record.calls = record.iterations + 1, record.calls + 1
     job.emit("call", f"Call {record.iterations}: {step}")
     env = {
@@ -78,8 +76,8 @@ def _book(job: Job, step: Step, reply: Reply) -> Halt | None:
     """Record all that only the call's output says, before anything else can go wrong."""
     outcome, halt = reply.outcome, None
     with job.project.state.edit() as state:
-        presumed = allowance.settle(state, job.id, outcome, reply.worked)
         record = state.record(job.id)
+        presumed = allowance.settle(state, job.id, outcome, reply.worked)
         if outcome.fault or (job.cancel.requested and not reply.worked):  # not the feature's doing
             record.iterations -= 1
         if outcome.fault:
@@ -87,7 +85,7 @@ def _book(job: Job, step: Step, reply: Reply) -> Halt | None:
         else:
             _note_reply(record, step, outcome, job.cancel.requested)
     if presumed:
-        job.emit("warning", f"The call reported no cost, so the budget is charged its cap, {dollars(presumed)}")
+        job.emit("warning", allowance.presumption(presumed))
     return halt
 
 

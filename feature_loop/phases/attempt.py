@@ -1,6 +1,5 @@
 """Judges each try by the agent at a phase's work, and decides whether there is another."""
 
-import time
 from collections.abc import Callable
 
 from feature_loop.config import Step
@@ -38,10 +37,7 @@ def judge(job: Job, attempt: Attempt, shortfall: str | None, progress: bool) -> 
         watchdog.watch(job, attempt, None, progress)
         return
     if outcome.denied_tools and not attempt.changed:
-        raise pause(
-            f"The agent changed nothing, and was denied {', '.join(outcome.denied_tools)}. "
-            "Add that to `agent.allowed_tools` in ralph.yaml."
-        )
+        raise pause(attempt.denial)
     if not progress and not outcome.error and (question := closing_question(outcome.final_message)):
         raise needs_person(job, Question("answer", question))
     if attempt.capped:  # the next call finds out whether there is money to go on
@@ -52,13 +48,7 @@ def judge(job: Job, attempt: Attempt, shortfall: str | None, progress: bool) -> 
     fail(job, report, progress, attempt.claimed)
     watchdog.watch(job, attempt, shortfall, progress)
     if outcome.error and not attempt.worked:
-        _back_off(job)
-
-
-def _back_off(job: Job) -> None:
-    until = time.monotonic() + back_off_seconds(job.record.failures)
-    while time.monotonic() < until and not job.cancel.requested:
-        time.sleep(0.1)
+        job.cancel.sleep(back_off_seconds(job.record.failures))
 
 
 def fail(job: Job, shortfall: str, progress: bool = False, claimed: bool = False) -> None:

@@ -26,7 +26,7 @@ def write_prompt(job: Job, step: Step) -> str:
         "base": job.project.base,
         "fork_point": job.branch.fork_point()[:12],
         "documents": {name: clip(text.lstrip("\ufeff"), _INLINE_CHARACTERS) for name, text in documents.items()},
-        "learnings": clip(job.repo.read(job.project.base_tip(), config.learnings_path) or "", 20_000),
+        "learnings": job.project.learnings(),
         "gates": config.gates,
         "setup": config.setup,
         "minutes": f"{config.limits.timeout_minutes:g}",

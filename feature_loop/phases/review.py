@@ -1,19 +1,23 @@
 """The independent review: a fresh conversation that may change nothing, repeated after each fix until it is clean."""
 
-import msgspec
-
 from feature_loop.backlog.spec import acceptance_criteria
-from feature_loop.engine.review import SEVERITIES, Detail, MalformedReview, Review, blocking, identities, read_review
-from feature_loop.events import now
+from feature_loop.engine.review import (
+    MalformedReview,
+    Review,
+    blocking,
+    for_the_author,
+    identities,
+    read_review,
+    write_result,
+)
 from feature_loop.halt import pause
 from feature_loop.job import Job
 from feature_loop.landing.gates import code_key
 from feature_loop.phases.asking import ask
 from feature_loop.phases.attempt import fail
 from feature_loop.phases.branch import set_up
-from feature_loop.text import clip, count, one_line
+from feature_loop.text import count, one_line
 
-RESULT_FILE = "review_result.json"
 _KEPT_FINDINGS = 50
 
 
@@ -26,7 +30,7 @@ def objection(job: Job) -> str | None:
     review = _get_review(job)
     findings = review.findings(criteria)
     serious = blocking(findings, settings.threshold)
-    _write_result(job, findings, passed=not serious)
+    write_result(job.project.logs(job.id).folder, f"{job.id}-{job.record.calls}", findings, settings.threshold)
     with job.edit() as record:
         kept = record.review
         repeated = kept.rounds > 0 and kept.blocking == identities(serious)
@@ -45,11 +49,7 @@ def objection(job: Job) -> str | None:
         why = "The review's findings came twice running, so they look unfixable"
         why = why if repeated else f"The review is not clean after {count(kept.rounds, 'round')}"
         raise pause(f"{why}: {one_line(listed, 600)} To go on without it, resume and pass --no-review-loop.")
-    return (
-        "An independent reviewer read the change against the spec, and found the problems below. Mend each. If one is "
-        "mistaken, make that evident in the code or a test: the next reviewer sees only the spec and the code.\n\n"
-        + clip(listed, 12_000)
-    )
+    return for_the_author(serious)
 
 
 def _get_review(job: Job) -> Review:
@@ -74,15 +74,3 @@ def _criteria_report(review: Review, criteria: list[str]) -> list[str]:
         one_line(f"{verdicts.get(number, 'Not checked')}: {text}{evidence.get(number, '')}")
         for number, text in enumerate(criteria, 1)
     ]
-
-
-def _write_result(job: Job, findings: list[Detail], passed: bool) -> None:
-    result = {
-        "review_id": f"{job.id}-{job.record.calls}",
-        "timestamp": now(),
-        "issues": {severity: sum(detail.severity == severity for detail in findings) for severity in SEVERITIES},
-        "details": findings,
-        "pass_threshold": job.config.review.threshold,
-        "passed": passed,
-    }
-    (job.project.logs(job.id).folder / RESULT_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(result)))

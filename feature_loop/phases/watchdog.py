@@ -3,14 +3,13 @@
 import re
 
 from feature_loop.backlog import tasks
-from feature_loop.engine.breaker import Observation, Thresholds, observe
+from feature_loop.engine.breaker import Observation, Thresholds, observe, only_tests
 from feature_loop.engine.call import Attempt
 from feature_loop.halt import pause
 from feature_loop.job import Job
 from feature_loop.phases.asking import remaining_work
 from feature_loop.store.state import Breaker
 
-_TEST_PATH = re.compile(r"(^|/)(tests?|specs?|__tests__)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
 _ABOUT_TESTS = re.compile(r"\b(test(s|ing)?|specs?|coverage|e2e)\b", re.IGNORECASE)
 
 
@@ -29,7 +28,7 @@ def watch(job: Job, attempt: Attempt, shortfall: str | None, finished_work: bool
         progress=bool(attempt.changed),
         output_size=len(attempt.outcome.final_message),
         error=shortfall and f"{attempt.outcome.error} {shortfall}",
-        test_only=bool(code) and not tests_were_due and all(_TEST_PATH.search(path) for path in code),
+        test_only=not tests_were_due and only_tests(code),
         false_claim=attempt.claimed and bool(shortfall),
         blocked=bool(remaining) and all(task.state == "blocked" for task in remaining),
         # Reopening a task puts the gates off, and must not wipe out what they keep saying.

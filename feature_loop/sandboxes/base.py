@@ -43,6 +43,13 @@ class Cancellation:
     def request(self) -> None:
         self.requested = True
 
+    def sleep(self, seconds: float) -> bool:
+        """False if it was cut short."""
+        until = time.monotonic() + seconds
+        while not self.requested and (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, 0.1))
+        return not self.requested
+
 
 class Deadline:
     """When to end a command. The monotonic clock stands still while the machine sleeps."""

@@ -24,6 +24,14 @@ class Journal:
             line = f"- **[{event.time:%Y-%m-%d %H:%M:%S}]** {ICONS[kind]} {subject}{_as_text(event.message)}\n"
             _append(self.activity, line.encode())
 
+    def recent(self, size: int = 4 << 20) -> list[Event]:
+        """Those in the last `size` bytes."""
+        if not self.events.exists():
+            return []
+        with self.events.open("rb") as file:
+            file.seek(max(0, self.events.stat().st_size - size))
+            return [event for line in file if (event := _decode(line))]
+
     def roll_over(self) -> None:
         """Keep one older file. Only while no run is following this one."""
         if self.events.exists() and self.events.stat().st_size > LARGEST_JOURNAL:
@@ -53,7 +61,7 @@ class Follower:
 def _decode(line: bytes) -> Event | None:
     try:
         return msgspec.json.decode(line, type=Event)
-    except msgspec.DecodeError:  # cut short by a full disk
+    except (msgspec.DecodeError, UnicodeDecodeError):  # cut short by a full disk
         return None
 
 

@@ -105,22 +105,26 @@ class StateFile:
         return self.path.replace(next(place for place in places if not place.exists()))
 
     def _write(self, state: State) -> None:
-        draft = self._private / "state.tmp"
         # msgspec would refuse a file's name that is not UTF-8, and one can turn up in any message.
         content = json.dumps(msgspec.to_builtins(state), ensure_ascii=False).encode(errors="replace")
-        try:
-            with draft.open("wb") as file:
-                file.write(msgspec.json.format(content, indent=1) + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path)
-        except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
-            raise RalphError(
-                f"Could not write {self.path}: {error.strerror}. The earlier state is intact. "
-                "Check the disk's free space, and run the same command again."
-            ) from error
+        replace_file(self.path, msgspec.json.format(content, indent=1) + b"\n", draft=self._private / "state.tmp")
+
+
+def replace_file(path: Path, content: bytes, draft: Path) -> None:
+    """Whole, or not at all."""
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise RalphError(
+            f"Could not write {path}: {error.strerror}. The earlier state is intact. "
+            "Check the disk's free space, and run the same command again."
+        ) from error
 
 
 def _from_unversioned(state: State) -> State:

@@ -17,6 +17,7 @@ from orchestrator.cli import (
     demo,
     feature,
     logs,
+    loop,
     new,
     orchestrator,
     reject,
@@ -36,9 +37,11 @@ app = typer.Typer(
 for command in (
     *(orchestrator.orchestrator, feature.feature, status.status, stop.stop),
     *(approve.approve, reject.reject, answer.answer, resume.resume),
+    *(loop.auto, loop.reflect),
     *(new.new, show.show, logs.logs, clean.clean, demo.demo),
 ):
     app.command()(command)
+app.add_typer(loop.app, name="loop")
 
 
 @app.callback(invoke_without_command=True)

@@ -1,23 +1,21 @@
 import sys
 from dataclasses import replace
 
-from orchestrator.cli import options
+from orchestrator.cli.running import display_for, showing
+from orchestrator.cli.sharing import Flags, with_flags
 
 
+@with_flags(showing)
 def demo(
-    verbose: options.Verbose = False,
-    quiet: options.Quiet = False,
-    json: options.Json = False,
-    output_format: options.Format = None,
+    flags: Flags,
 ) -> int:
     """Watch a scripted agent build a sample project. Needs no key and no network."""
-    from orchestrator.cli.running import choose_display
     from orchestrator.demo import narration, sample
     from orchestrator.launch import launch
     from orchestrator.run import RunOptions
     from orchestrator.scheduler import Policy
 
-    display = choose_display(verbose, quiet, json, output_format)
+    display = display_for(flags)
     sample.ignore_user_git_settings()
     project = sample.create()
     out = sys.stderr if display.json else sys.stdout

@@ -14,13 +14,17 @@ def logs(
     follow: Annotated[bool, Option("--follow", "-f", help="Go on printing until Ctrl-C.")] = False,
 ) -> None:
     """Print the transcript of a feature's agent. Prompts and gate output are beside it, in .ralph/logs."""
-    from feature_loop.store.logs import TRANSCRIPT
-    from orchestrator.cli.lookup import find_feature
+    from feature_loop.store.logs import LOGS, TRANSCRIPT
+    from orchestrator.cli.lookup import find_feature, find_loop
 
-    project, line = find_feature(name)
-    path = project.logs(line.id).folder / TRANSCRIPT
+    if loop := find_loop(name):
+        root, name = loop[0], loop[1].loop_id
+    else:
+        project, line = find_feature(name)
+        root, name = project.root, line.id
+    path = root / LOGS / name / TRANSCRIPT
     if not path.exists():
-        print(f"No agent has worked on {line.id} yet.", flush=True)
+        print(f"No agent has worked on {name} yet.", flush=True)
         if not follow:
             return
     while not path.exists():

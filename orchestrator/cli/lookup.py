@@ -1,7 +1,11 @@
 """What the commands about one feature share."""
 
+from pathlib import Path
+
 from feature_loop.backlog.features import find_id
 from feature_loop.project import Project
+from feature_loop.repo import Repo
+from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import printable
 from orchestrator.overview import Line, lines_for, look
 from orchestrator.preflight import open_project
@@ -13,6 +17,12 @@ def find_feature(name: str) -> tuple[Project, Line]:
     project = open_project()
     snapshot, state, plan = look(project, Policy(slots=0), warn)
     return project, lines_for([find_id(name, snapshot.features)], snapshot, state, plan)[0]
+
+
+def find_loop(name: str) -> tuple[Path, LoopState] | None:
+    """The checkout, and the free-standing loop of this name, if there is one."""
+    root = Repo.discover(Path.cwd()).root
+    return next(((root, state) for state in LoopStore(root).all() if state.loop_id == name.lower()), None)
 
 
 def confirm(project: Project, line: Line, message: str) -> None:

@@ -1,31 +1,52 @@
-"""What `orchestrator` and `feature` do with the flags that they share."""
+"""The flags of the commands that run features, and what they come to."""
 
-from feature_loop.errors import UsageError
-from orchestrator.launch import Display
+from typing import TYPE_CHECKING
+
+from orchestrator.cli import options
+from orchestrator.cli.sharing import Flags
+
+if TYPE_CHECKING:
+    from orchestrator.views.display import Display
 
 
-def config_flags(
-    auto_merge: bool | None,
-    review_loop: bool | None,
-    sandbox: str | None,
-    agent: str | None,
-    model: str | None,
-    budget: float | None,
-) -> dict[str, object]:
-    flags: dict[str, object] = {
-        "merge.auto": auto_merge,
-        "review.enabled": review_loop,
-        "sandbox.kind": sandbox,
-        "agent.name": agent,
-        "limits.budget_usd": budget,
+def landing(
+    auto_merge: options.AutoMerge = None,
+    review_loop: options.ReviewLoop = None,
+    no_wait: options.NoWait = False,
+    allow_red_base: options.AllowRedBase = False,
+) -> None: ...
+
+
+def calling(
+    sandbox: options.SandboxKind = None,
+    agent: options.AgentName = None,
+    model: options.Model = None,
+    budget: options.Budget = None,
+    new_run: options.NewRun = False,
+) -> None: ...
+
+
+def showing(
+    verbose: options.Verbose = False,
+    quiet: options.Quiet = False,
+    json: options.Json = False,
+    output_format: options.Format = None,
+) -> None: ...
+
+
+def config_flags(flags: Flags) -> dict[str, object]:
+    keys = {
+        "merge.auto": "auto_merge",
+        "review.enabled": "review_loop",
+        "sandbox.kind": "sandbox",
+        "agent.name": "agent",
+        "agent.model": "model",
+        "limits.budget_usd": "budget",
     }
-    return flags | ({"agent.model": model, "agent.models": {}} if model else {})
+    return {key: flags.get(name) for key, name in keys.items()} | ({"agent.models": {}} if flags["model"] else {})
 
 
-def choose_display(verbose: bool, quiet: bool, json: bool, output_format: str | None) -> Display:
-    if output_format not in (None, "json"):
-        raise UsageError(f"--format takes only `json`, not `{output_format}`.")
-    display = Display(verbose, quiet, json or output_format == "json")
-    if display.verbose + display.quiet + display.json > 1:
-        raise UsageError("Choose one of --verbose, --quiet and --json.")
-    return display
+def display_for(flags: Flags) -> "Display":
+    from orchestrator.views.display import choose_display
+
+    return choose_display(flags["verbose"], flags["quiet"], flags["json"], flags["output_format"])

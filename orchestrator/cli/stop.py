@@ -3,12 +3,18 @@ from orchestrator.cli import options
 
 def stop(name: options.AnyFeatureId = None) -> int:
     """Stop everything, or one feature. The work is kept. Returns when the processes are gone."""
-    from orchestrator.cli.lookup import find_feature
-    from orchestrator.stopping import stop_all, stop_feature
+    from orchestrator.cli.lookup import find_feature, find_loop
+    from orchestrator.stopping import stop_all, stop_feature, stop_loop
 
     if name is None:
         stopped = stop_all()
-        print("Stopped. The work is kept. To carry on: ralph orchestrator" if stopped else "Nothing is running.")
+        print(
+            "Stopped. The work is kept. The same command carries on; a loop, with --continue."
+            if stopped
+            else "Nothing is running."
+        )
+    elif loop := find_loop(name):
+        print(f"Stopped {name}. It carries on with --continue." if stop_loop(loop[1]) else f"{name} is not running.")
     else:
         project, line = find_feature(name)
         stopped = stop_feature(project, line.id)

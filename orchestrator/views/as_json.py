@@ -19,7 +19,7 @@ class JsonView(View):
         show(event)
 
     def finish(self, lines: list[Line], code: ExitCode) -> None:
-        show({**_result(code), "cost_usd": total_cost(lines), **_features(lines)})
+        show({**result(code), "cost_usd": total_cost(lines), **_features(lines)})
 
 
 def show(value: object) -> None:
@@ -27,14 +27,14 @@ def show(value: object) -> None:
 
 
 def show_error(message: str, code: ExitCode) -> None:
-    show({**_result(code), "error": message, "cost_usd": None, **_features([])})
+    show({**result(code), "error": message, "cost_usd": None, **_features([])})
 
 
 def status_document(state: State, lines: list[Line]) -> dict[str, object]:
     return {"schema_version": state.schema_version, "orchestrator": state.orchestrator, **_features(lines)}
 
 
-def _result(code: ExitCode) -> dict[str, object]:
+def result(code: ExitCode) -> dict[str, object]:
     return {"type": "result", "success": code == ExitCode.OK, "exit_code": int(code), "error": None}
 
 

@@ -1,0 +1,137 @@
+"""Each kind of loop as a list of stages, walked from wherever it had got to."""
+
+from collections.abc import Callable
+
+from feature_loop.engine.review import blocking, for_the_author
+from feature_loop.errors import ExitCode, RalphError, Stopped, UsageError
+from feature_loop.loops import iterate, planned, reflect, review_fix, reviewing
+from feature_loop.loops.loop import Ending, Loop
+from feature_loop.store.loop_state import Kind, Stage
+from feature_loop.store.state import STOPPED, Process
+from feature_loop.text import count, one_line
+
+_RULE_FILES = ("CLAUDE.md", "AGENTS.md")
+
+
+def _execute_plan(loop: Loop) -> None:
+    planned.execute(loop)
+    iterate.mend(loop)
+
+
+def _review_until_clean(loop: Loop) -> None:
+    review_fix.run(loop, loop.settings.max_iterations or 0)
+
+
+def _review_for_auto(loop: Loop) -> None:
+    if loop.settings.review_loop:
+        review_fix.run(loop, loop.settings.max_review_iterations or loop.project.config.review.max_iterations)
+    elif loop.state.stage == "fix" or review_fix.find(loop):
+        review_fix.fix(loop)
+        iterate.mend(loop)
+        loop.emit("info", "The fixes were not reviewed again; --review-loop does that")
+
+
+def _check(loop: Loop) -> None:
+    if not (rules := [name for name in _RULE_FILES if loop.read(name)]):
+        loop.emit("info", f"There is no {' or '.join(_RULE_FILES)} to check against")
+        return
+    if loop.state.feedback:  # the breaches that stopped it last time
+        review_fix.fix(loop)
+        iterate.mend(loop)
+    if breaches := blocking(reviewing.review(loop, "check", rules=rules), loop.settings.review_threshold or "high"):
+        loop.state.feedback = for_the_author(breaches)
+        listed = "".join(f"\n- {one_line(str(breach), 300)}" for breach in breaches[:20])
+        raise Ending(
+            "failed", "check_failed", f"The change breaks the project's rules. Carry on to have it mended.{listed}"
+        )
+    loop.emit("signal", f"The change keeps to {' and '.join(rules)}")
+
+
+def _reflect(loop: Loop) -> None:
+    if loop.state.kind == "reflect":
+        if trouble := reflect.run(loop):
+            raise Ending("failed", "error", trouble)
+    elif loop.settings.reflect:
+        try:
+            trouble = reflect.run(loop)
+        except Ending as ending:  # the work is done, and a spent budget does not undo that
+            trouble = ending.reason
+        if trouble:
+            loop.emit("warning", f"There was no reflection. {trouble}")
+
+
+STAGES: dict[Kind, dict[Stage, Callable[[Loop], None]]] = {
+    "iterate": {"execute": iterate.run, "reflect": _reflect},
+    "tasks": {"execute": iterate.run, "reflect": _reflect},
+    "run": {"plan": planned.write_plan, "execute": _execute_plan, "reflect": _reflect},
+    "review-fix": {"review": _review_until_clean, "reflect": _reflect},
+    "auto": {
+        "plan": planned.write_plan,
+        "execute": _execute_plan,
+        "review": _review_for_auto,  # and `fix`
+        "check": _check,
+        "reflect": _reflect,
+    },
+    "reflect": {"reflect": _reflect},
+}
+
+
+def run(loop: Loop) -> ExitCode:
+    """Work until it ends, record how, and leave no container behind."""
+    state = loop.state
+    state.status, state.exit_reason, state.reason, state.process = "running", None, None, Process.current()
+    state.ledger.budget_usd, state.ledger.refusal = loop.project.config.limits.budget_usd, None
+    state.ledger.spent_usd += state.ledger.reserved.pop(loop.name, 0)  # a call that died with its process
+    loop.save()
+    where = f"on the branch {state.branch}" if state.branch else "in place"
+    loop.emit("started", f"{'Carrying on' if state.calls else 'Started'} {where}: {state.task or state.kind}")
+    ending = _walk(loop)
+    try:
+        loop.place.close(finished=ending.status == "completed")
+    except (RalphError, OSError) as error:
+        loop.emit("warning", f"Its sandbox could not be removed. {error}")
+    state.status, state.exit_reason, state.reason, state.process = (
+        ending.status,
+        ending.exit_reason,
+        ending.reason,
+        None,
+    )
+    state.completion_detected = ending.status == "completed"
+    loop.save()
+    loop.emit("complete" if ending.status == "completed" else "paused", ending.reason)
+    return ending.code
+
+
+def _walk(loop: Loop) -> Ending:
+    state, stages = loop.state, STAGES[loop.state.kind]
+    reached = "review" if state.stage == "fix" else state.stage
+    try:
+        if failure := loop.place.open(loop.gates):
+            raise UsageError(f"{failure}\n\nCorrect `setup` in ralph.yaml.")
+        for stage in list(stages)[list(stages).index(reached) if reached in stages else 0 :]:
+            if stage != reached:
+                state.feedback = None
+                loop.enter(stage)
+            stages[stage](loop)
+    except Ending as ending:
+        return ending
+    except Stopped:
+        return Ending("paused", "interrupted", STOPPED, ExitCode.INTERRUPTED)
+    except (RalphError, OSError) as error:
+        return Ending("failed", "error", str(error), getattr(error, "exit_code", ExitCode.FAILED))
+    if state.given_up:
+        state.stage = "execute"  # so that it can carry on once a person has reopened them
+        return Ending(
+            "failed", "steps_skipped", f"The rest is done, but {count(len(state.given_up), 'step')} could not be."
+        )
+    return Ending("completed", "completed", _what_was_checked(loop), ExitCode.OK)
+
+
+def _what_was_checked(loop: Loop) -> str:
+    if loop.state.kind == "reflect":
+        return f"The whole reflection is in .ralph/loops/{loop.name}/reflection.md."
+    conditions = [f"`{text}`" for text in (loop.settings.until, loop.settings.until_command) if text]
+    passed = ["the gates"] * bool(loop.project.config.gates) + conditions
+    if not passed:
+        return "The agent says that it is done. Nothing checked that: ralph.yaml names no gates."
+    return f"Done, and checked by {' and '.join(passed)}."

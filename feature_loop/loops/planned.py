@@ -1,0 +1,149 @@
+"""`run`: write a plan, then work through it a step at a time, up the ladder where a step fails."""
+
+from feature_loop.backlog import tasks
+from feature_loop.backlog.task_plan import PlanStep, mark, next_step, parse_plan, plan_fault
+from feature_loop.engine.recovery import PLAN_LADDER
+from feature_loop.landing.gates import gist
+from feature_loop.loops.loop import Ending, Loop
+from feature_loop.loops.places import write_file
+from feature_loop.loops.turns import Turn, back_off, note_shortfall, stop_for_a_person, take_turn, watch
+from feature_loop.text import count, one_line
+
+PLAN_FILES = (".caw/task_plan.md", "task_plan.md")  # the first is used only if it is there
+
+
+def write_plan(loop: Loop) -> None:
+    state = loop.state
+    if state.file is None and _adopt_or_set_aside(loop):
+        return
+    for _ in range(loop.project.config.limits.max_failures):
+        if not _fault(loop):  # perhaps from a call that was interrupted
+            break
+        attempt = loop.ask("plan")
+        if fault := _fault(loop):
+            note_shortfall(loop, f"{attempt.outcome.error or ''} {fault}".strip())
+    if fault := _fault(loop):
+        raise Ending("failed", "no_plan", f"The agent wrote no plan that can be used. {gist(state.feedback or fault)}")
+    state.planned, state.feedback = [step.title for step in _steps(loop)], None
+    loop.emit("signal", f"Planned {count(len(state.planned), 'step')} in {state.file}")
+
+
+def _adopt_or_set_aside(loop: Loop) -> bool:
+    """A plan with open steps is the user's word on what to do, unless another loop left it for another task."""
+    state = loop.state
+    file = next((file for file in PLAN_FILES if loop.read(file)), PLAN_FILES[-1])
+    text = loop.read(file)
+    steps = parse_plan(text)
+    titles = [step.title for step in steps]
+    others = (other for other in loop.store.all() if other.task != state.task)
+    adopted = any(step.is_open for step in steps) and not any(set(other.planned) & set(titles) for other in others)
+    if adopted:
+        state.planned = titles
+        loop.emit("info", f"Using the plan in {file}")
+    elif text:
+        loop.store.write(loop.name, "earlier_task_plan.md", text)
+        write_file(loop.place.sandbox, file, "")
+        loop.emit("info", f"{file} was for other work. It is kept as .ralph/loops/{loop.name}/earlier_task_plan.md")
+    state.file = file
+    loop.save()
+    return adopted
+
+
+def _fault(loop: Loop) -> str | None:
+    steps = _steps(loop)
+    fault = plan_fault(steps) or (None if any(step.is_open for step in steps) else "None of its steps is open.")
+    return fault and f"{loop.state.file}: {fault}"
+
+
+def execute(loop: Loop) -> None:
+    """Return when no step is open."""
+    state, steps = loop.state, _steps(loop)
+    while True:
+        _tally(loop, steps)
+        if fault := plan_fault(steps):
+            note_shortfall(loop, fault := f"{state.file} cannot be followed. {fault}")
+            turn, steps = take_turn(loop, "replan"), _steps(loop)
+            watch(loop, turn, plan_fault(steps) and fault)
+        elif step := next_step(steps):
+            steps = _work_on(loop, step, steps)
+        else:
+            return
+
+
+def _work_on(loop: Loop, step: PlanStep, steps: list[PlanStep]) -> list[PlanStep]:
+    state = loop.state
+    if state.climbing != step.number:
+        state.climbing, state.rung = step.number, 0
+    if state.rung == 1:
+        state.feedback = None  # afresh: the error itself may have been what misled it
+    turn = take_turn(loop, PLAN_LADDER[min(state.rung, len(PLAN_LADDER) - 1)], current=step)
+    after = _steps(loop)
+    done_before = {other.number for other in steps if other.state == "done"}
+    finished = [str(other) for other in after if other.state == "done" and other.number not in done_before]
+    state.iterations[-1].steps, state.claimed = [one_line(title, 80) for title in finished[:5]], False
+    for title in finished:
+        loop.emit("signal", f"Step done: {title}")
+    failure = _failure(
+        loop, turn, next((other for other in after if other.number == step.number), None), bool(finished)
+    )
+    if not failure or turn.report.status == "BLOCKED":
+        early = (
+            f"Completion was claimed, but {state.file} has open steps." if turn.claimed and next_step(after) else None
+        )
+        state.feedback = failure or early
+        if next_step(after):
+            watch(loop, turn, None if finished else early, bool(finished))
+        return after
+    note_shortfall(loop, failure)
+    stop_for_a_person(turn)
+    if not loop.settings.auto_fix:
+        raise Ending("failed", "step_failed", f"{gist(failure)} With --auto-fix, ralph would try other ways.")
+    state.rung += 1
+    loop.save()
+    if state.rung < len(PLAN_LADDER):
+        back_off(loop, turn, state.rung)
+        return after
+    _give_up(loop, step.number, after, failure)
+    watch(loop, turn, failure, strike=True)
+    return _steps(loop)
+
+
+def _failure(loop: Loop, turn: Turn, step: PlanStep | None, finished_another: bool) -> str | None:
+    """A step that is still open after a call that built something has not failed: it is merely large."""
+    if step is None or not step.is_open:
+        return None
+    built = any(path != loop.state.file for path in turn.attempt.changed)
+    if turn.error or step.state == "blocked":
+        return (
+            f"Step {step.number} failed: {turn.error or step.notes or turn.report.recommendation or 'no reason given'}"
+        )
+    return None if built or finished_another else f"Step {step.number} is still open, and the call built nothing."
+
+
+def _give_up(loop: Loop, number: str, steps: list[PlanStep], failure: str) -> None:
+    state, step = loop.state, next(step for step in steps if step.number == number)
+    state.climbing = state.feedback = None
+    if dependants := [other.number for other in steps if other.is_open and other.needs(step)]:
+        reason = f"{gist(failure)} Every way failed, and it is needed by {', '.join(dependants)}."
+        raise Ending("failed", "step_failed", reason)
+    assert state.file
+    note = one_line(f"Skipped by ralph. {failure}", 200)
+    write_file(loop.place.sandbox, state.file, mark(loop.read(state.file), step, "⏭️ Skipped", note))
+    state.given_up.append(step.number)
+    _tally(loop, _steps(loop))
+    loop.emit("warning", f"Skipped step {step}, which nothing depends on. {gist(failure)}")
+
+
+def _tally(loop: Loop, steps: list[PlanStep]) -> None:
+    state = loop.state
+    as_tasks = [tasks.Task(step.title, step.state, False, step.line) for step in steps]
+    gone = [f"{title} (removed from the plan)" for title in tasks.vanished(state.planned, as_tasks)]
+    skipped = [step for step in steps if step.state == "skipped"]
+    state.tasks_completed, state.tasks_total = sum(step.state == "done" for step in steps), len(steps) + len(gone)
+    state.skipped = [one_line(text, 300) for text in (*(f"{step}: {step.notes}" for step in skipped), *gone)]
+    state.given_up = [step.number for step in skipped if step.number in state.given_up]
+    loop.save()
+
+
+def _steps(loop: Loop) -> list[PlanStep]:
+    return parse_plan(loop.read(loop.state.file or ""))

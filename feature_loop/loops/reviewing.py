@@ -1,0 +1,26 @@
+"""One review for a loop, of the change or of its keeping to the project's rules."""
+
+from typing import Literal
+
+from feature_loop.engine.review import Detail, MalformedReview, read_review, write_result
+from feature_loop.loops.loop import Ending, Loop
+
+
+def review(loop: Loop, step: Literal["review", "check"], **context: object) -> list[Detail]:
+    """Worst first. A malformed review repeats the review, and nothing else."""
+    problem = None
+    for _ in range(loop.project.config.limits.max_failures):
+        attempt = loop.ask(step, feedback=problem, **context)
+        try:
+            findings = read_review(attempt.outcome.final_message).findings([])
+        except MalformedReview as error:
+            problem = f"{attempt.outcome.error or ''} {error}".strip()
+        else:
+            if not attempt.changed:
+                folder, threshold = loop.store.root / loop.name, loop.settings.review_threshold or "high"
+                write_result(folder, f"{loop.name}-{loop.state.calls}", findings, threshold)
+                return findings
+            # Among the user's own files, the edit may be theirs, so it is not undone.
+            problem = f"{', '.join(attempt.changed[:5])} changed during the review, which may change nothing."
+        loop.emit("failure", f"The {step} does not count. {problem}")
+    raise Ending("failed", "review_failed", f"No {step} could be had. {problem}")

@@ -1,0 +1,127 @@
+"""One iteration of work: made, recorded, and shown to the circuit breaker."""
+
+import re
+from dataclasses import dataclass
+
+import msgspec
+
+from feature_loop.config import Step
+from feature_loop.engine.breaker import Observation, Thresholds, observe, only_tests
+from feature_loop.engine.call import Attempt
+from feature_loop.engine.recovery import back_off_seconds
+from feature_loop.engine.signals import closing_question
+from feature_loop.errors import ExitCode
+from feature_loop.events import now
+from feature_loop.landing.gates import gist
+from feature_loop.loops.completion import Report, claims_completion, quoted_errors, read_report, without_report
+from feature_loop.loops.loop import Ending, Loop
+from feature_loop.store.loop_state import Iteration
+from feature_loop.text import count, one_line
+
+_ASKS_FOR_TESTS = re.compile(r"\b(?:write|add|create|more|missing)\b[^.\n]{0,40}\btests?\b|\bcoverage\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Turn:
+    attempt: Attempt
+    report: Report
+    claimed: bool
+
+    @property
+    def error(self) -> str | None:
+        return self.attempt.outcome.error
+
+
+def take_turn(loop: Loop, step: Step, **context: object) -> Turn:
+    state, settings = loop.state, loop.settings
+    if state.current_iteration >= (limit := settings.max_iterations or 0):
+        reason = f"It has used all of its {count(limit, 'iteration')}. Carry on with a higher --max-iterations."
+        raise Ending("max_iterations_reached", "max_iterations", reason)
+    if state.current_iteration:
+        loop.sleep(settings.loop_delay)
+    began, attempt = now(), loop.ask(step, **context)
+    message, error = attempt.outcome.final_message, attempt.outcome.error
+    phrases = settings.completion_threshold if settings.strict_completion else None
+    turn = Turn(
+        attempt, read_report(message), not error and claims_completion(message, settings.completion_promise, phrases)
+    )
+    state.current_iteration += 1
+    state.claimed, state.feedback, state.final_status = turn.claimed, error, turn.report.status or None
+    state.add_iteration(
+        Iteration(
+            state.current_iteration,
+            began,
+            now(),
+            "error" if error else "progress" if attempt.changed else "no_progress",
+            errors=[one_line(error, 120)] if error else [],
+            files_modified=len(attempt.changed),
+            summary=one_line(turn.report.recommendation or without_report(message), 120),
+        )
+    )
+    loop.save()
+    result = {**msgspec.to_builtins(state.iterations[-1]), "report": turn.report, "cost_usd": attempt.outcome.cost_usd}
+    loop.store.write(loop.name, "iteration_output.md", message)
+    loop.store.write(loop.name, "iteration_result.json", msgspec.json.format(msgspec.json.encode(result)).decode())
+    changes = f"{count(len(attempt.changed), 'file')} changed"
+    loop.emit(
+        "failure" if error else "info",
+        f"Iteration {state.current_iteration}: {changes}. {error or state.iterations[-1].summary}",
+    )
+    return turn
+
+
+def note_shortfall(loop: Loop, shortfall: str, lead: str = "") -> None:
+    """It opens the next prompt."""
+    state = loop.state
+    state.feedback, state.claimed = shortfall, False
+    if state.iterations:
+        state.iterations[-1].errors = [one_line(gist(shortfall), 120)]
+    loop.save()
+    loop.emit("failure", f"{lead}{gist(shortfall)}")
+
+
+def stop_for_a_person(turn: Turn) -> None:
+    """Trying again would only meet the same wall."""
+    outcome = turn.attempt.outcome
+    if turn.attempt.changed or turn.report.status == "BLOCKED":
+        return
+    if outcome.denied_tools:
+        raise Ending("paused", "tools_denied", turn.attempt.denial)
+    if not turn.error and (question := closing_question(without_report(outcome.final_message))):
+        reason = f"The agent asks: {one_line(question)} To answer, carry on with --append-system-prompt."
+        raise Ending("paused", "needs_input", reason, ExitCode.NEEDS_PERSON)
+
+
+def watch(
+    loop: Loop, turn: Turn, shortfall: str | None = None, finished_work: bool = False, strike: bool = False
+) -> None:
+    """End the loop if the breaker trips. A `strike` is a whole ladder that came to nothing."""
+    state, settings, attempt = loop.state, loop.settings, turn.attempt
+    tests_were_due = finished_work or _ASKS_FOR_TESTS.search(state.task)
+    seen = Observation(
+        progress=bool(attempt.changed) and not strike,
+        output_size=len(attempt.outcome.final_message),
+        error=shortfall or turn.error or quoted_errors(attempt.outcome.final_message),
+        test_only=not tests_were_due and only_tests([path for path in attempt.changed if path != state.file]),
+        false_claim=turn.claimed and bool(shortfall) and not finished_work,
+        blocked=turn.report.status == "BLOCKED",
+    )
+    limits = Thresholds(
+        settings.stagnation_threshold,
+        settings.same_error_threshold or Thresholds.same_error,
+        settings.output_decline_threshold,
+        settings.max_test_loops,
+        settings.safety_completion_threshold,
+    )
+    state.consecutive_failures = state.consecutive_failures + 1 if shortfall or turn.error else 0
+    if tripped := observe(state.breaker, seen, limits):
+        detail = turn.report.recommendation if seen.blocked else gist(seen.error or "")
+        state.tripped = one_line(f"{tripped}. {detail}", 600)
+        raise Ending("failed", "circuit_breaker", f"The circuit breaker tripped: {state.tripped}")
+    loop.save()
+    back_off(loop, turn, state.consecutive_failures)
+
+
+def back_off(loop: Loop, turn: Turn, failures: int) -> None:
+    if turn.error and not turn.attempt.worked:
+        loop.sleep(back_off_seconds(failures))

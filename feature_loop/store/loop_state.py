@@ -1,0 +1,150 @@
+"""The shape of a free-standing loop's loop_state.json, and the folder under .ralph/loops that holds it."""
+
+import json
+import random
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import field
+
+from feature_loop.config import LoopConfig
+from feature_loop.errors import UsageError
+from feature_loop.events import now
+from feature_loop.store.state import Breaker, Ledger, Process, ReviewRecord
+from feature_loop.store.state_file import replace_file
+
+SCHEMA_VERSION = 1
+LOOP_FILE = "loop_state.json"
+KEPT_ITERATIONS = 10
+Kind = Literal["iterate", "tasks", "run", "review-fix", "auto", "reflect"]
+Stage = Literal["init", "plan", "execute", "review", "fix", "check", "reflect"]
+LoopStatus = Literal["running", "completed", "max_iterations_reached", "failed", "paused"]
+
+_MOODS = ("amber", "brisk", "calm", "deft", "eager", "fair", "glad", "keen", "lucid", "merry", "nimble", "quiet")
+_BIRDS = ("crane", "dove", "egret", "finch", "heron", "ibis", "jay", "kite", "lark", "owl", "robin", "swift", "wren")
+
+
+class Iteration(msgspec.Struct):
+    number: int
+    started_at: datetime
+    ended_at: datetime
+    outcome: Literal["progress", "no_progress", "error"]
+    steps: list[str] = []  # those finished
+    errors: list[str] = []
+    files_modified: int = 0
+    summary: str = ""
+
+
+class Earlier(msgspec.Struct):
+    """The iterations that are no longer listed."""
+
+    iterations: int = 0
+    with_progress: int = 0
+    with_errors: int = 0
+
+
+class LoopState(msgspec.Struct, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    loop_id: str
+    kind: Kind
+    status: LoopStatus = "running"
+    exit_reason: str | None = None
+    reason: str | None = None  # a sentence: why it ended, or what it waits for
+    stage: Stage = "init"
+    task: str = ""
+    config: LoopConfig = field(default_factory=LoopConfig)
+    branch: str | None = None  # None is in place
+    started_at: datetime = field(default_factory=now)
+    updated_at: datetime = field(default_factory=now)
+    current_iteration: int = 0
+    consecutive_failures: int = 0
+    completion_detected: bool = False
+    tripped: str | None = None  # why the breaker is open
+    tasks_completed: int = 0
+    files_modified: int = 0
+    skipped: list[str] = []
+    rate_limit_hit: bool = False
+    cost_usd: float | None = None
+    earlier: Earlier = field(default_factory=Earlier)
+    iterations: list[Iteration] = []
+
+    # The keys below are private.
+    process: Process | None = None
+    folder: str = "."  # where in the checkout the agent starts
+    file: str | None = None  # of its tasks, or its plan
+    fork: str | None = None  # the commit that a review compares with
+    first_snapshot: str | None = None
+    tasks_total: int = 0
+    planned: list[str] = []
+    given_up: list[str] = []  # steps that the ladder skipped
+    climbing: str | None = None  # the step on the ladder
+    rung: int = 0  # its failures
+    claimed: bool = False  # and not yet checked
+    feedback: str | None = None
+    final_status: str | None = None  # the agent's last STATUS
+    breaker: Breaker = field(default_factory=Breaker)
+    review: ReviewRecord = field(default_factory=ReviewRecord)
+    ledger: Ledger = field(default_factory=Ledger)
+    calls: int = 0
+    recent_calls: list[float] = []
+    charged_usd: float = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def alive(self) -> bool:
+        return self.process is not None and self.process.find() is not None
+
+    def add_iteration(self, iteration: Iteration) -> None:
+        self.iterations.append(iteration)
+        while len(self.iterations) > KEPT_ITERATIONS:
+            old = self.iterations.pop(0)
+            self.earlier.iterations += 1
+            self.earlier.with_progress += old.outcome == "progress"
+            self.earlier.with_errors += bool(old.errors)
+
+    def clear_counters(self) -> None:
+        self.breaker, self.consecutive_failures = Breaker(), 0
+        self.climbing, self.rung, self.review.rounds = None, 0, 0
+
+
+class LoopStore:
+    """Each loop's files are written only by its own process, or while it has none."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root / ".ralph" / "loops"
+
+    def new_name(self) -> str:
+        while True:
+            name = f"{random.choice(_MOODS)}-{random.choice(_BIRDS)}-{random.randrange(100, 1000)}"
+            if not (self.root / name).exists():
+                return name
+
+    def save(self, state: LoopState) -> None:
+        if state.schema_version > SCHEMA_VERSION:
+            raise UsageError(f"The loop {state.loop_id} was run by a newer ralph. Upgrade ralph.")
+        state.updated_at = now()
+        self.write(state.loop_id, LOOP_FILE, json.dumps(msgspec.to_builtins(state), ensure_ascii=False, indent=1))
+
+    def write(self, name: str, file: str, text: str) -> None:
+        (folder := self.root / name).mkdir(parents=True, exist_ok=True)
+        replace_file(folder / file, f"{text.rstrip()}\n".encode(errors="replace"), draft=folder / "draft.tmp")
+
+    def all(self, warn: Callable[[str], None] = lambda _: None) -> list[LoopState]:
+        """The one that ran last comes last. A loop whose process has died shows as paused."""
+        states = []
+        for file in sorted(self.root.glob(f"*/{LOOP_FILE}"), key=lambda file: file.stat().st_mtime_ns):
+            try:
+                state = msgspec.json.decode(file.read_bytes().decode("utf-8-sig", "replace"), type=LoopState)
+            except msgspec.DecodeError as error:
+                warn(f"{file} cannot be read ({error}), so it is left as it is. It may be from a newer ralph.")
+                continue
+            state.loop_id = file.parent.name
+            if state.status == "running" and not state.alive:
+                state.status, state.exit_reason, state.process = "paused", "interrupted", None
+                state.reason = "Its process ended unexpectedly. The work is kept."
+            states.append(state)
+        return states

@@ -1,0 +1,103 @@
+"""`ralph loop`, `ralph auto` and `ralph reflect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from orchestrator.cli.loop_options import calling, looping
+from orchestrator.cli.sharing import Flags, with_flags
+
+Task = Annotated[str | None, Argument(metavar="TASK", help="What to do, in your own words.")]
+app = typer.Typer(help="Loop on work that is no feature, until ralph has seen that it is done.", rich_markup_mode=None)
+
+
+@app.command()
+@with_flags(looping, calling)
+def iterate(
+    flags: Flags,
+    prompt: Annotated[str | None, Option("--prompt", "-p", metavar="TEXT", help="The prompt.")] = None,
+    prompt_file: Annotated[Path | None, Option(metavar="FILE", help="Or a file that holds it.")] = None,
+) -> int:
+    """Give the same prompt to fresh conversations."""
+    from orchestrator.loops import launching, requests
+
+    return launching.launch("iterate", flags, requests.one_prompt(prompt, prompt_file, "-p", "--prompt-file"))
+
+
+@app.command()
+@with_flags(looping, calling)
+def tasks(
+    flags: Flags,
+    file: Annotated[Path | None, Option("--tasks", metavar="FILE", help="The tasks, in any format.")] = None,
+    task_prompt: Annotated[str | None, Option(metavar="TEXT", help="How to go about each.")] = None,
+    task_prompt_file: Annotated[Path | None, Option(metavar="FILE", help="Or a file that says so.")] = None,
+) -> int:
+    """Work through a file of tasks, one at a time."""
+    from orchestrator.loops import launching, requests
+
+    prompt = requests.one_prompt(task_prompt, task_prompt_file, "--task-prompt", "--task-prompt-file")
+    return launching.launch("tasks", flags, prompt, file)
+
+
+@app.command()
+@with_flags(looping, calling)
+def run(flags: Flags, task: Task = None) -> int:
+    """Write a plan, and work through it."""
+    from orchestrator.loops.launching import launch
+
+    return launch("run", flags, task)
+
+
+@app.command("review-fix")
+@with_flags(looping, calling)
+def review_fix(
+    flags: Flags, task: Annotated[str | None, Argument(metavar="[INTENT]", help="What the change is for.")] = None
+) -> int:
+    """Review and fix your change until it is clean."""
+    from orchestrator.loops.launching import launch
+
+    return launch("review-fix", flags, task)
+
+
+@app.command()
+def status(json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Show the loops of this checkout."""
+    from orchestrator.loops.history import show
+
+    show(json)
+
+
+@app.command()
+def reset(
+    everything: Annotated[bool, Option("--all", help="Forget the loops that are not running, too.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print nothing.")] = False,
+) -> None:
+    """Clear tripped circuit breakers."""
+    from orchestrator.loops import history
+
+    said = history.reset(everything)
+    if not quiet:
+        print(said)
+
+
+@with_flags(looping, calling)
+def auto(
+    flags: Flags,
+    task: Task = None,
+    review_loop: Annotated[bool | None, Option("--review-loop/--no-review-loop", help="Review until clean.")] = None,
+    max_review_iterations: Annotated[int | None, Option(metavar="N", help="The most reviews; 5.")] = None,
+) -> int:
+    """Take one task through plan, build, review, fix, check and reflect."""
+    from orchestrator.loops.launching import launch
+
+    return launch("auto", flags | {"review_loop": review_loop, "max_review_iterations": max_review_iterations}, task)
+
+
+@with_flags(calling)
+def reflect(flags: Flags) -> int:
+    """Look back on the last run, and keep learnings for later prompts."""
+    from orchestrator.loops.launching import launch
+
+    return launch("reflect", flags)

@@ -1,0 +1,93 @@
+"""Shows loops, and resets them."""
+
+import shutil
+from pathlib import Path
+
+from feature_loop.errors import ExitCode
+from feature_loop.repo import Repo
+from feature_loop.store.loop_state import LoopState, LoopStore
+from feature_loop.text import count, dollars, one_line, printable
+from orchestrator.loops.requests import command_for
+from orchestrator.views import as_json
+from orchestrator.views.display import Display
+from orchestrator.views.plain import warn
+
+_SHOWN = 20
+_PRIVATE_FROM = LoopState.__struct_fields__.index("process")
+
+
+def show(json: bool) -> None:
+    loops = _store().all(warn)[::-1]
+    if json:
+        keys = LoopState.__struct_fields__[:_PRIVATE_FROM]
+        as_json.show({"loops": [{key: getattr(state, key) for key in keys} for state in loops]})
+    elif not loops:
+        print("No loop has run here. Start one: ralph loop iterate -p 'what to do'")
+    else:
+        older = [f"… and {len(loops) - _SHOWN} older; --json lists all."] if loops[_SHOWN:] else []
+        print("\n\n".join([*map(_describe, loops[:_SHOWN]), *older]))
+
+
+def finish(state: LoopState, code: ExitCode, display: Display) -> None:
+    if not display.json:
+        print(f"\n{_describe(state)}", flush=True)
+        return
+    as_json.show(
+        as_json.result(code)
+        | {
+            "error": state.reason if code else None,
+            "loop_id": state.loop_id,
+            "loops_completed": state.current_iteration,
+            "exit_reason": state.exit_reason,
+            "status": state.status,
+            "final_status": state.final_status,
+            "total_tasks_completed": state.tasks_completed,
+            "total_files_modified": state.files_modified,
+            "skipped": state.skipped,
+            "rate_limit_hit": state.rate_limit_hit,
+            "branch": state.branch,
+            "cost_usd": state.cost_usd,
+        }
+    )
+
+
+def reset(everything: bool) -> str:
+    store = _store()
+    idle = [state for state in store.all(warn) if not state.alive]
+    if not everything:
+        closed = close_breakers(store, idle)
+        return f"Cleared the breaker of {', '.join(closed)}." if closed else "No breaker has tripped."
+    for state in idle:
+        shutil.rmtree(store.root / state.loop_id)
+        shutil.rmtree(store.root.parent / "logs" / state.loop_id, ignore_errors=True)
+    return f"Forgot {count(len(idle), 'loop')}. Their work and their branches are kept."
+
+
+def close_breakers(store: LoopStore, loops: list[LoopState]) -> list[str]:
+    tripped = [state for state in loops if state.tripped]
+    for state in tripped:
+        state.tripped = None
+        state.clear_counters()
+        store.save(state)
+    return [state.loop_id for state in tripped]
+
+
+def _store() -> LoopStore:
+    return LoopStore(Repo.discover(Path.cwd()).root)
+
+
+def _describe(state: LoopState) -> str:
+    where = f" in {state.stage}" if state.status != "completed" else ""
+    figures = [count(state.current_iteration, "iteration"), f"{count(state.files_modified, 'file')} changed"]
+    figures += [f"{state.tasks_completed} of {count(state.tasks_total, 'task')} done"] if state.tasks_total else []
+    lines = [
+        f"{state.loop_id} ({state.kind})  {state.status.replace('_', ' ')}{where}",
+        one_line(state.task or state.file or "", 100),
+        f"{', '.join(figures)}; cost {dollars(state.cost_usd)}.",
+        *printable(state.reason or "").splitlines(),
+        *(f"Not done: {title}" for title in state.skipped),
+        f"The work is on the branch {state.branch}." if state.branch else "",
+    ]
+    if state.status not in ("completed", "running") and state.kind != "reflect":
+        lines.append(f"To carry on: {command_for(state.kind)} --continue{' --reset-circuit' if state.tripped else ''}")
+    return "\n  ".join(filter(None, lines))

@@ -1,0 +1,180 @@
+"""Turns a loop's command line into its state and its project. All bad input is refused here, before any call."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+
+import msgspec
+from feature_loop.agents.claude_hooks import default_hooks, read_hooks_file
+
+from feature_loop.config import CONFIG_FILE, Config, LoopConfig, minutes_in, override
+from feature_loop.errors import RalphError, UsageError
+from feature_loop.events import now
+from feature_loop.loops.until import parse_until
+from feature_loop.repo import Repo, literal
+from feature_loop.store.loop_state import Kind, LoopState
+from feature_loop.text import one_line
+from feature_loop.worktrees import holder
+from orchestrator.reading import read_text
+
+LARGEST_PROMPT = 1 << 20  # bytes
+_LARGEST_SYSTEM_PROMPT = 60_000  # bytes; it travels as one argument
+_OF_ONE_COMMAND = {"verbose": False, "quiet": False, "json": False, "reset_circuit": False}
+
+
+def command_for(kind: Kind) -> str:
+    return f"ralph {kind}" if kind in ("auto", "reflect") else f"ralph loop {kind}"
+
+
+def one_prompt(text: str | None, file: Path | None, text_flag: str, file_flag: str) -> str | None:
+    if text is not None and file is not None:
+        raise UsageError(f"Give {text_flag} or {file_flag}, not both.")
+    return read_text(file, LARGEST_PROMPT) if file else text
+
+
+def settings_for(kind: Kind, config: Config, flags: dict[str, object], earlier: LoopConfig | None) -> LoopConfig:
+    """A flag beats the earlier run's settings or the file, and those beat this kind's defaults."""
+    start = msgspec.structs.replace(earlier, **_OF_ONE_COMMAND) if earlier else config.loop
+    if any(flags.get(mode) for mode in ("verbose", "quiet", "json")):
+        start = msgspec.structs.replace(start, verbose=False, quiet=False, json=False)
+    if file := flags.get("hooks_file"):
+        flags = flags | {"hooks_file": str(Path(str(file)).absolute())}
+    given = override(msgspec.structs.replace(config, loop=start), {f"loop.{k}": v for k, v in flags.items()}).loop
+    defaults = {
+        "max_iterations": 50 if kind in ("iterate", "tasks") else 20,
+        "auto_fix": kind == "run",
+        "reflect": kind in ("run", "auto"),
+        "same_error_threshold": 3 if kind == "run" else 5,
+        "review_threshold": config.review.threshold,
+        "hooks_file": given.hooks.file,
+    }
+    settings = msgspec.structs.replace(given, **{k: v for k, v in defaults.items() if getattr(given, k) is None})
+    _check(settings, config)
+    return settings
+
+
+def _check(settings: LoopConfig, config: Config) -> None:
+    names = parse_until(settings.until).names if settings.until else set()
+    if "gates" in names and not config.gates:
+        raise UsageError(f"--until asks for the gates, and {CONFIG_FILE} names none. Add one, or use --until-command.")
+    if "coverage" in names and not settings.coverage_file:
+        raise UsageError(
+            f"--until asks for coverage. Name the report that a gate writes, as `loop.coverage_file` in {CONFIG_FILE}."
+        )
+    if len(os.fsencode(settings.append_system_prompt or "")) > _LARGEST_SYSTEM_PROMPT:
+        raise UsageError(
+            f"--append-system-prompt is over the limit of {_LARGEST_SYSTEM_PROMPT:,} bytes. Put it in the prompt."
+        )
+
+
+def config_for(config: Config, settings: LoopConfig) -> Config:
+    """The same engine reads the same keys, whoever calls it."""
+    if settings.image:
+        config = msgspec.structs.replace(config, sandbox=msgspec.structs.replace(config.sandbox, dockerfile=None))
+    values = {
+        "forge": "local",
+        "merge.auto": False,
+        "sandbox.kind": settings.sandbox,
+        "sandbox.image": settings.image,
+        "agent.name": settings.agent,
+        "agent.model": settings.model,
+        "agent.models": {} if settings.model else None,
+        "limits.budget_usd": settings.budget,
+        "limits.calls_per_hour": settings.calls_per_hour,
+        "limits.timeout_minutes": None if settings.timeout is None else minutes_in(settings.timeout),
+    }
+    limits = msgspec.structs.replace(config.limits, feature_budget_usd=None)
+    return override(msgspec.structs.replace(config, limits=limits), values)
+
+
+def hooks_for(root: Path, state: LoopState, agent: str) -> str | None:
+    if file := state.config.hooks_file:
+        hooks = read_hooks_file(root / file)
+        if agent != "claude":
+            raise UsageError(f"Hooks are Claude Code's, and the agent is `{agent}`. Leave out --hooks-file.")
+        return hooks
+    return default_hooks(state.task or f"Work through {state.file or 'the findings'}.") if agent == "claude" else None
+
+
+def unfinished(kind: Kind, loops: list[LoopState], task: str | None) -> LoopState:
+    """The loop that `--continue` means."""
+    found = [s for s in loops if s.kind == kind and s.status != "completed" and task in (None, s.task)]
+    idle = [state for state in found if not state.alive]
+    if not idle:
+        cause = f"{found[-1].loop_id} is still running" if found else f"No such `{command_for(kind)}` is unfinished"
+        raise UsageError(f"{cause}, so there is nothing to continue. See `ralph loop status`.")
+    if now() - idle[-1].updated_at > timedelta(hours=min(idle[-1].config.session_expiration_hours, 1e6)):
+        idle[-1].clear_counters()
+    return idle[-1]
+
+
+def fresh(kind: Kind, name: str, repo: Repo, task: str | None, file: Path | None) -> LoopState:
+    needed = {
+        "iterate": "a prompt, with -p or --prompt-file",
+        "run": "the task, in quotes",
+        "auto": "the task, in quotes",
+    }
+    if kind in needed and not (task or "").strip():
+        raise UsageError(f"Give {needed[kind]}; or --continue, to carry on an earlier loop.")
+    if not Path.cwd().is_relative_to(repo.root):
+        raise UsageError(f"This is one of ralph's own worktrees. Start the loop in {repo.root}.")
+    state = LoopState(loop_id=name, kind=kind, task=(task or "").strip(), folder=str(Path.cwd().relative_to(repo.root)))
+    if kind == "tasks":
+        if file is None:
+            raise UsageError("Name the file of tasks with --tasks.")
+        read_text(file, LARGEST_PROMPT)
+        state.file = str(path.relative_to(repo.root) if (path := file.resolve()).is_relative_to(repo.root) else path)
+    return state
+
+
+def refuse_while_tripped(state: LoopState, loops: list[LoopState]) -> None:
+    """A trip holds for the same work under a new name too, or a scheduled loop would pay for it again every night."""
+    for other in loops:
+        same_work = (other.kind, other.task) == (state.kind, state.task) and (
+            state.kind != "tasks" or other.file == state.file
+        )
+        if other.tripped and same_work:
+            raise RalphError(
+                f"The circuit breaker is open since {other.loop_id} did this work: {one_line(other.tripped)} "
+                "No agent was called. Mend the cause, then run `ralph loop reset` or pass --reset-circuit."
+            )
+
+
+def choose_start(repo: Repo, config: Config, state: LoopState) -> None:
+    """Set where a new loop's branch begins, and what its reviews compare with."""
+    settings, head = state.config, repo.resolve("HEAD")
+    base = repo.resolve(f"{settings.base}^{{commit}}") if settings.base else None
+    if settings.base and not base:
+        raise UsageError(f"--base: there is no commit or branch `{settings.base}`.")
+    if state.kind != "reflect" and (settings.worktree or settings.branch):
+        state.branch = _free_branch(repo, settings.branch or f"ralph/{state.loop_id}")
+        head = repo.tip(state.branch) or (head if state.kind == "review-fix" else base or head)
+        if head is None:
+            raise UsageError("--worktree needs a commit to start from. Make one: git add -A && git commit -m 'Start'")
+        _require_committed(repo, head, state)
+    elif state.file and Path(state.file).is_absolute() and config.sandbox.kind != "host":
+        raise UsageError(f"{state.file} is outside the checkout, where a container cannot see it. Move it inside.")
+    if state.kind == "review-fix":
+        usual = (config.base, "origin/HEAD", "main", "master")
+        base = base or next(filter(None, (repo.resolve(name) for name in usual if name)), None)
+    state.fork = repo.merge_base(base, head) if base and head else head
+    state.first_snapshot = head if state.branch else None
+
+
+def _free_branch(repo: Repo, name: str) -> str:
+    if name.startswith("-") or repo.run("check-ref-format", f"refs/heads/{name}").returncode:
+        raise UsageError(f"`{one_line(name, 80)}` cannot be the name of a branch. Give another with --branch.")
+    if held := holder(repo, name):
+        raise UsageError(f"{name} is checked out in {held[0]}. Give another branch with --branch.")
+    return name
+
+
+def _require_committed(repo: Repo, head: str, state: LoopState) -> None:
+    if state.folder != "." and not repo.resolve(f"{head}:{state.folder}"):
+        state.folder = "."
+    if state.file and (
+        not repo.resolve(f"{head}:{state.file}") or repo.git("status", "--porcelain", "--", literal(state.file))
+    ):
+        raise UsageError(
+            f"A worktree has only what is committed, and {state.file} is not. Commit it, or work in place."
+        )

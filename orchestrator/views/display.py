@@ -1,0 +1,48 @@
+"""Which view a command's flags and its terminal call for."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from feature_loop.errors import UsageError
+from feature_loop.project import Project
+from orchestrator.views.as_json import JsonView
+from orchestrator.views.base import View
+from orchestrator.views.plain import PlainView, QuietView
+
+
+@dataclass(frozen=True)
+class Display:
+    verbose: bool = False
+    quiet: bool = False
+    json: bool = False
+    rerun_carries_on: bool = True
+
+    @property
+    def interactive(self) -> bool:
+        return sys.stdin.isatty() and sys.stdout.isatty() and not self.json
+
+    @property
+    def rerun(self) -> str:
+        return shlex.join(["ralph", *sys.argv[1:]]) if self.rerun_carries_on else ""
+
+    def view(self, project: Project, names: Sequence[str]) -> View:
+        if self.json:
+            return JsonView()
+        if self.quiet:
+            return QuietView(self.rerun)
+        if self.verbose or not sys.stdout.isatty():
+            return PlainView(self.rerun, self.verbose)
+        from orchestrator.views.live import LiveView
+
+        return LiveView(self.rerun)
+
+
+def choose_display(verbose: bool, quiet: bool, json: bool, output_format: str | None) -> Display:
+    if output_format not in (None, "json"):
+        raise UsageError(f"--format takes only `json`, not `{output_format}`.")
+    display = Display(verbose, quiet, json or output_format == "json")
+    if display.verbose + display.quiet + display.json > 1:
+        raise UsageError("Choose one of --verbose, --quiet and --json.")
+    return display
