@@ -60,16 +60,16 @@ def remove(repo: Repo, path: Path) -> None:
     """Delete one of ralph's worktrees. Links inside it are not followed."""
     if git_dir := own_git_dir(repo, path):
         if path.is_dir():
-            _remove_tree(path)
+            remove_tree(path)
         # Moved aside first: an entry that is half deleted has no owner, and would stay in `git worktree list`.
         trash = repo.common_dir / "ralph" / "trash"
         with git_lock(repo, "worktrees"):
             trash.mkdir(exist_ok=True)
             git_dir.rename(trash / uuid.uuid4().hex)
-            _remove_tree(trash)
+            remove_tree(trash)
 
 
-def _remove_tree(path: Path) -> None:
+def remove_tree(path: Path) -> None:
     try:
         shutil.rmtree(path)
     except PermissionError:  # Go's module cache, for one, is read-only

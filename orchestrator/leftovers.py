@@ -21,6 +21,7 @@ from feature_loop.project import Project
 from feature_loop.repo import OWNER_FILE
 from feature_loop.sandboxes.base import Spec
 from feature_loop.sandboxes.docker import engine
+from feature_loop.sandboxes.docker.loan import Loan
 from feature_loop.sandboxes.host import HostSandbox
 from orchestrator.overview import look
 from orchestrator.scheduler import Policy
@@ -127,6 +128,7 @@ class Sweep:
                 found = engine.owned(client, self._repo)
                 if not self._dry_run:
                     engine.remove_orphans(client, self._repo)
+                    Loan(client, self._repo).settle()
             for item in found:
                 yield Leftover(item.kind, item.name, "its run is over" if item.orphan else _IN_USE, goes=item.orphan)
         except RalphError as error:

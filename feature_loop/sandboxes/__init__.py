@@ -7,9 +7,9 @@ from feature_loop.sandboxes.host import HostSandbox
 
 
 def _docker(spec: Spec) -> Sandbox:
-    from feature_loop.sandboxes.docker.sandbox import DockerSandbox  # the SDK is slow to import
+    from feature_loop.sandboxes.docker import in_place, sandbox  # the SDK is slow to import
 
-    return DockerSandbox(spec)
+    return in_place.InPlaceSandbox(spec) if spec.private else sandbox.DockerSandbox(spec)
 
 
 SANDBOXES: dict[str, Callable[[Spec], Sandbox]] = {"docker": _docker, "host": HostSandbox}

@@ -11,6 +11,15 @@ from feature_loop.repo import Repo, ignore_pattern
 from feature_loop.sandboxes.base import Command, CommandFailed, Sandbox, capture
 
 
+def ignore_rules(repo: Repo, paths: Sequence[str]) -> bytes:
+    """The user's rules that are in no .gitignore, and one for each of these paths."""
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
+    chosen = repo.git("config", "--type=path", "--default", str(default), "core.excludesFile")
+    files = [repo.root / chosen, repo.common_dir / "info" / "exclude"]
+    rules = [file.read_bytes() for file in files if file.is_file()]
+    return b"\n".join([*rules, *(os.fsencode(ignore_pattern(str(Path(name)))) for name in paths), b""])
+
+
 class Checkout:
     def __init__(self, repo: Repo, sandbox: Sandbox, copy: Sequence[str] = ()) -> None:
         self.sandbox = sandbox
@@ -25,7 +34,7 @@ class Checkout:
     def open(self, commit: str) -> None:
         if self._git_dir is None:
             self._git_dir = self.sandbox.open(commit)
-            self.set_up_for = self._call("begin", stdin=self._ignore_rules())
+            self.set_up_for = self._call("begin", stdin=ignore_rules(self._repo, self._copy))
 
     def load(self, commit: str) -> None:
         """Replace the files. Whatever was worth keeping must have been checkpointed."""
@@ -90,13 +99,6 @@ class Checkout:
         self.sandbox.receive(commits[0])
         self.commit, self.merging = commits[-1], len(commits) > 1
         return commits[0]
-
-    def _ignore_rules(self) -> bytes:
-        default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
-        chosen = self._repo.git("config", "--type=path", "--default", str(default), "core.excludesFile")
-        files = [self._repo.root / chosen, self._repo.common_dir / "info" / "exclude"]
-        rules = [file.read_bytes() for file in files if file.is_file()]
-        return b"\n".join([*rules, *(os.fsencode(ignore_pattern(str(Path(name)))) for name in self._copy), b""])
 
     def _call(self, function: str, *args: str, stdin: bytes = b"") -> str:
         assert self._git_dir, "the checkout is not open"

@@ -1,19 +1,12 @@
 """However a run ends, its containers go, and no others."""
 
-import os
-import shlex
-import shutil
 import signal
-import sys
-import sysconfig
-import tempfile
-from pathlib import Path
 
 import psutil
 import pytest
 
-import feature_loop
 from feature_loop.sandboxes.docker.engine import OWNER, REPOSITORY, digest
+from tests.docker.conftest import become_ordinary_user
 from tests.support.engine import BASE_IMAGE
 from tests.support.shop import until
 
@@ -68,46 +61,14 @@ def test_containers_go_on_ctrl_c_stop_and_sigkill(contained, engine):
     assert [shop.git("show", f"main:{name}.txt") for name in ("interrupted", "stopped", "killed")] == ["kept"] * 3
 
 
-@pytest.fixture
-def open_folder():
-    """Unlike tmp_path, another user can reach it."""
-    with tempfile.TemporaryDirectory(prefix="ralph-user-", dir="/tmp") as folder:
-        Path(folder).chmod(0o755)
-        yield Path(folder)
-
-
-def ralph_as(uid, group, folder):
-    """Writes a `ralph` that runs as this user. Python and the code may be in root's home, so it mounts them here."""
-    needed = {
-        "python": sys.base_prefix,
-        "libraries": sysconfig.get_path("purelib"),
-        "source": Path(feature_loop.__file__).parent.parent,
-    }
-    for name in needed:
-        (folder / name).mkdir(parents=True)
-    python = folder / "python" / Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve())
-    shutil.copy(shutil.which("ralph"), folder / "main.py")
-    mounts = "".join(f"mount --bind -o ro {shlex.quote(str(path))} {folder / name}\n" for name, path in needed.items())
-    (folder / "inner").write_text(
-        f"{mounts}export PYTHONPATH={folder}/source:{folder}/libraries LD_LIBRARY_PATH={folder}/python/lib\n"
-        f'exec setpriv --reuid {uid} --regid {uid} --groups {group} {python} {folder}/main.py "$@"\n'
-    )
-    (folder / "ralph").write_text(f'#!/bin/sh\nexec unshare --mount sh -e {folder}/inner "$@"\n')
-    (folder / "ralph").chmod(0o755)
-
-
-def test_an_ordinary_user_owns_the_agents_files_and_can_remove_them(open_shop, engine, open_folder, private_home):
+def test_an_ordinary_user_owns_the_agents_files_and_can_remove_them(open_shop, engine, open_folder):
     home = open_folder / "home"
     shop = open_shop(engine, home)
     shop.add(A)
     shop.configure(setup='echo "$(id -u)" >>"$XDG_CACHE_HOME/users"')
     facts = "{ id -u; id -un; touch ~/mine; stat -c %u ~/mine app.txt; cat $XDG_CACHE_HOME/users; } >facts.txt"
     shop.script(A, implement=f"{facts}; mkdir -p locked.flag/inner; chmod 500 locked.flag; honest")
-    shutil.copy(private_home / ".gitconfig", home)
-    for path in [home, *home.rglob("*")]:
-        os.lchown(path, 1234, 1234)
-    ralph_as(1234, Path(engine.url.removeprefix("unix://")).stat().st_gid, open_folder / "bin")
-    shop.env |= {"HOME": str(home), "PATH": f"{open_folder / 'bin'}:{shop.env['PATH']}"}
+    become_ordinary_user(shop, open_folder)
 
     shop.run()
 

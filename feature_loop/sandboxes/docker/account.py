@@ -11,6 +11,7 @@ HOME = "/home/agent"
 # SELinux would deny a container the user's folders, and relabelling them is not ralph's to do.
 SECURITY_OPTIONS = ["no-new-privileges", "label=disable"]
 _STAND_IN = 10001
+BORROWER = 10002  # the stand-in in the user's own checkout, where features' files may lie too
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Account:
     userns_mode: str | None = None
 
     @classmethod
-    def on(cls, client: docker.DockerClient) -> "Account":
+    def on(cls, client: docker.DockerClient, stand_in: int = _STAND_IN) -> "Account":
         """The user's own ids where a container can have them without being root, so that files need no handing over."""
         options = client.info().get("SecurityOptions") or ()
         rootless = "name=rootless" in options
@@ -29,7 +30,7 @@ class Account:
         userns_mode = "host" if "name=userns" in options else None
         # Rootless Docker shows the user's files as root's.
         if os.getuid() == 0 or (rootless and not podman):
-            return cls(_STAND_IN, _STAND_IN, userns_mode)
+            return cls(stand_in, stand_in, userns_mode)
         return cls(os.getuid(), os.getgid(), "keep-id" if podman else userns_mode)
 
     @property
@@ -53,16 +54,29 @@ def hand_over(
     labels: Mapping[str, str],
 ) -> None:
     """Give folders to an account, which only the engine can where it maps ids. No link is followed."""
+    argv = ["chown", "-hRP", str(account), *(mount["Target"] for mount in mounts)]
+    run_as_root(client, image, account, argv, mounts, labels)
+
+
+def run_as_root(
+    client: docker.DockerClient,
+    image: str,
+    account: Account,
+    argv: Sequence[str],
+    mounts: Sequence[Mount],
+    labels: Mapping[str, str],
+) -> None:
+    """With only the power to change owners and modes, and with ids mapped as they are for this account."""
     client.containers.run(
         image,
-        entrypoint=["chown", "-hRP", str(account), *(mount["Target"] for mount in mounts)],
+        entrypoint=list(argv),
         user="0:0",
         userns_mode=account.userns_mode,
         mounts=list(mounts),
         labels=dict(labels),
         network_mode="none",
         cap_drop=["ALL"],
-        cap_add=["CHOWN", "DAC_READ_SEARCH"],
+        cap_add=["CHOWN", "DAC_READ_SEARCH", "FOWNER", "FSETID"],  # the last two for files with a set-id bit
         security_opt=SECURITY_OPTIONS,
         use_config_proxy=False,
         remove=True,

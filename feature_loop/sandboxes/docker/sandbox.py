@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from importlib import resources
@@ -35,7 +36,7 @@ class DockerSandbox:
     def __init__(self, spec: Spec) -> None:
         assert spec.images, "the images are made ready before a run starts"
         self._spec, self._repo, self._images = spec, spec.repo, spec.images
-        self._labels = engine.labels_for(spec.repo, spec.path)
+        self._labels = engine.labels_for(spec.repo, spec.private or spec.path)
         self._container: Container | None = None
         self._egress: Egress | None = None
         self._lifeline: Lifeline | None = None
@@ -59,7 +60,7 @@ class DockerSandbox:
         if self._container is None:
             with engine_errors():
                 self._remove_containers()  # of an earlier owner, which may still be writing
-                self._lifeline = Lifeline(engine.__name__, *(f"{k}={v}" for k, v in self._labels.items()))
+                self._lifeline = self._new_lifeline([f"{key}={value}" for key, value in self._labels.items()])
                 self._start(commit)
         return layout.GIT_DIR
 
@@ -76,8 +77,7 @@ class DockerSandbox:
                 self._explain_failure(container, output)
             if ended.code is None or ended.code >= 128:
                 # The command, or the shell that sweeps up after it, was cut short. Only this is sure to end all.
-                container.restart(timeout=0)
-                self._memory_kills = 0
+                self._restart(container)
             if not command.own:
                 self._report_refusals()
         return ended
@@ -94,7 +94,7 @@ class DockerSandbox:
         if self._lifeline:
             # With the engine down there is nothing to do now; the next run removes them by label.
             with contextlib.suppress(EngineError), engine_errors():
-                engine.remove_labelled(self._client, self._labels)
+                self._release()
             self._lifeline.release()
             self._lifeline = self._container = None
 
@@ -103,21 +103,39 @@ class DockerSandbox:
         if git_dir := worktrees.own_git_dir(self._repo, self._spec.path):
             with engine_errors():
                 self._remove_containers()
-                if self._account.is_stand_in and os.getuid() != 0 and self._spec.path.is_dir():
-                    place = layout.Layout(self._repo, self._spec.path, git_dir / "ralph-box", self._account, False)
-                    place.prepare()
-                    # To a rootless engine, root is the user.
-                    hand_over(self._client, self._images.proxy, Account(0, 0), place.own_folders(), self._labels)
+                if self._spec.path.is_dir():
+                    private = git_dir / "ralph-box"
+                    self._reclaim(layout.Layout(self._repo, self._spec.path, private, self._account, False))
             worktrees.remove(self._repo, self._spec.path)
+
+    def _new_lifeline(self, labels: list[str]) -> Lifeline:
+        return Lifeline(engine.__name__, *labels)
+
+    def _release(self) -> None:
+        engine.remove_labelled(self._client, self._labels)
+
+    def _restart(self, container: Container) -> None:
+        container.restart(timeout=0)
+        self._memory_kills = 0
+
+    def _reclaim(self, place: layout.Layout) -> None:
+        if self._account.is_stand_in and os.getuid() != 0:
+            place.prepare()
+            # To a rootless engine, root is the user.
+            hand_over(self._client, self._images.proxy, Account(0, 0), place.own_folders(), self._labels)
 
     def _remove_containers(self) -> None:
         engine.remove_labelled(self._client, {key: self._labels[key] for key in (engine.REPOSITORY, engine.SANDBOX)})
 
     def _start(self, commit: str) -> None:
-        spec, settings = self._spec, self._spec.settings
+        spec = self._spec
         private = worktrees.ensure(self._repo, spec.path, commit) / "ralph-box"
         place = layout.Layout(self._repo, spec.path, private, self._account, spec.fills_cache)
         place.prepare()
+        self._launch(place)
+
+    def _launch(self, place: layout.Layout, more_labels: Mapping[str, str] = {}) -> None:
+        spec, settings = self._spec, self._spec.settings
         self._give_folders(place)
         name = f"ralph-{re.sub(r'[^A-Za-z0-9_.-]', '-', spec.path.name)[-40:]}-{self._labels[engine.SANDBOX]}"
         self._egress = Egress(self._client, self._images.proxy, name, self._labels, spec.hosts)
@@ -125,7 +143,7 @@ class DockerSandbox:
         self._container = self._client.containers.run(
             self._images.work,
             name=name,
-            labels=self._labels,
+            labels={**self._labels, **more_labels},
             entrypoint=["sleep", "2147483647"],
             detach=True,
             init=True,
