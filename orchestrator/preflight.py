@@ -70,6 +70,10 @@ def check_prerequisites(project: Project, with_worktrees: bool = True) -> None:
         )
     if config.agent.name == "command" and (config.agent.model or config.agent.models or config.agent.allowed_tools):
         raise UsageError("The `command` agent cannot be given a model or tools by ralph. Put them in `agent.command`.")
+    if config.agent.name == "codex" and config.agent.allowed_tools:
+        raise UsageError(
+            f"The `codex` agent cannot be held to a list of tools. Remove `agent.allowed_tools` from {CONFIG_FILE}."
+        )
     if (config.limits.budget_usd or config.limits.feature_budget_usd) and not agent.reports_cost:
         raise UsageError(f"The `{config.agent.name}` agent reports no cost, so a budget could not be kept. Remove it.")
     on_host = config.sandbox.kind == "host"

@@ -104,7 +104,7 @@ def test_auto_merge_without_gates(shop):
         (["orchestrator", "0"], "N"),
         (["orchestrator", "--budget", "0"], "budget_usd"),
         (["orchestrator", "--json", "--quiet"], "Choose one"),
-        (["orchestrator", "--agent", "codex"], "It supports: claude, command"),
+        (["orchestrator", "--agent", "other"], "It supports: claude, codex, command"),
         (["orchestartor"], "orchestartor"),
         (["reject", A], "--message"),
     ],
@@ -113,6 +113,14 @@ def test_bad_usage(shop, args, expected):
     shop.add(A)
 
     assert expected in refused(shop, *args)
+
+
+def test_codex_is_refused_what_it_could_not_keep_to(shop):
+    shop.add(A)
+    assert "reports no cost" in refused(shop, "orchestrator", "--agent", "codex", "--budget", "5")
+
+    shop.configure(agent={"name": "codex", "allowed_tools": ["Read"]})
+    assert "agent.allowed_tools" in refused(shop, "orchestrator")
 
 
 def test_a_dry_run_gives_the_order_and_what_is_wrong_and_changes_nothing(shop):

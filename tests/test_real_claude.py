@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.model_server import INPUT_TOKENS, OUTPUT_TOKENS, ModelServer, bash, write
+from feature_loop.agents.claude_hooks import ASK_FOR_STATUS
+from tests.support.model_server import INPUT_TOKENS, OUTPUT_TOKENS, ModelServer, bash, in_order, write
 from tests.support.real_claude import claude_env
 from tests.support.shop import DECIDED, INDEX, PATIENCE_SECONDS
 
@@ -20,6 +21,7 @@ KEY = "dummy-key-that-must-reach-no-log"
 ANALYSIS = "---\ndepth: light\nconfidence: high\nrisky_assumptions: []\nred_flags: []\n---\n" + "".join(
     f"\n## {number}. Step\n\nOne new file, which nothing else reads.\n" for number in (1, 2, 5, 11)
 )
+BLOCK = "---LOOP_STATUS---\nWORK_TYPE: IMPLEMENTATION\nRECOMMENDATION: Rest.\n---END_LOOP_STATUS---"
 # It ends every round of tool calls, so the script need not depend on the wording of a prompt.
 # It shows the key as a careless agent might, which gives the logs something to mask.
 WHERE_AM_I = bash('echo "step=$RALPH_STEP feature=$RALPH_FEATURE key=$ANTHROPIC_API_KEY"')
@@ -46,6 +48,7 @@ def work(feature, step):
 class Model:
     def __init__(self):
         self.steps = {feature: [] for feature in FEATURES}
+        self.models = set()
         self.saw_the_key = False
         self._both_implementing = threading.Barrier(len(FEATURES), timeout=PATIENCE_SECONDS / 2)
 
@@ -57,9 +60,17 @@ class Model:
         if conversation.turns == 2:
             return f"Did the {step}.\n\n<phase>{step.upper()}_COMPLETE</phase>"
         self.steps[feature].append(step)
+        self.models.add((step, conversation.model))
         if step == "implement":
             self._both_implementing.wait()  # breaks, and fails the test, if the features run one after the other
         return [*work(feature, step), WHERE_AM_I]
+
+
+def use_claude(shop, server, home):
+    shop.git("config", "user.name", "Test")  # claude gets a home with no git identity in it
+    shop.git("config", "user.email", "test@example.com")
+    shop.env = claude_env(server.url, home) | {"ANTHROPIC_API_KEY": KEY, "LANG": "C.UTF-8"}
+    shop.env["PATH"] += f":{Path(sys.executable).parent}"
 
 
 def reported_cost(logs):
@@ -70,16 +81,15 @@ def reported_cost(logs):
 def test_two_features_go_from_spec_to_wrap_up_side_by_side(shop, tmp_path):
     for feature in FEATURES:
         shop.add(feature, spec=f"# {feature}\n\n## Summary\n\nAdd a file named after this feature.\n")
-    shop.git("config", "user.name", "Test")  # claude gets a home with no git identity in it
-    shop.git("config", "user.email", "test@example.com")
+    shop.configure(agent={"model": "claude-haiku-4-5", "models": {"plan": "claude-sonnet-4-5"}})
     model = Model()
 
     with ModelServer(model) as server:
-        shop.env = claude_env(server.url, tmp_path / "agent-home") | {"ANTHROPIC_API_KEY": KEY, "LANG": "C.UTF-8"}
-        shop.env["PATH"] += f":{Path(sys.executable).parent}"
+        use_claude(shop, server, tmp_path / "agent-home")
         output = shop.ralph("orchestrator", "2", "--auto-merge", "--no-wait", "--verbose")
 
     assert model.steps == dict.fromkeys(FEATURES, STEPS)
+    assert model.models == {(step, "claude-sonnet-4-5" if step == "plan" else "claude-haiku-4-5") for step in STEPS}
     assert sorted(shop.landed()) == FEATURES
     assert shop.git("show", f"main:{INDEX}").count("Complete") == 2
     assert shop.git("status", "--porcelain") == ""
@@ -101,3 +111,31 @@ def test_two_features_go_from_spec_to_wrap_up_side_by_side(shop, tmp_path):
     files = [*(shop.root / ".ralph").rglob("*"), *shop.root.iterdir()]
     assert [file for file in files if file.is_file() and KEY.encode() in file.read_bytes()] == []
     assert KEY not in output
+
+
+def was_asked_for_status(conversation):
+    return ASK_FOR_STATUS in json.dumps(conversation.body["messages"])
+
+
+def test_a_loop_gets_a_missing_status_block_and_keeps_the_promise_before_it(shop, tmp_path):
+    script = in_order(write("hello.txt", "hello\n"), "I said hello. DONE")
+    with ModelServer(lambda call: BLOCK if was_asked_for_status(call) else script(call)) as server:
+        use_claude(shop, server, tmp_path / "agent-home")
+        shop.ralph("loop", "iterate", "-p", "Say hello.", "--max-iterations=1", "--append-system-prompt=-Be brief.")
+
+    system = json.dumps(server.requests[0].body["system"])
+    assert re.search("---LOOP_STATUS---.*-Be brief", system)
+    assert [was_asked_for_status(request) for request in server.requests] == [False, False, True]
+    [output] = (shop.root / ".ralph").rglob("iteration_output.md")
+    assert f"I said hello. DONE\n\n{BLOCK}" in output.read_text()
+
+
+def test_a_hooks_file_replaces_the_default_hooks(shop, tmp_path):
+    hooks, mark = tmp_path / "hooks.json", tmp_path / "stopped"
+    hooks.write_text(json.dumps({"Stop": [{"hooks": [{"type": "command", "command": f"cat >'{mark}'"}]}]}))
+    with ModelServer(in_order(write("hello.txt", "hello\n"), "DONE")) as server:
+        use_claude(shop, server, tmp_path / "agent-home")
+        shop.ralph("loop", "iterate", "-p", "Say hello.", "--max-iterations=1", "--hooks-file", str(hooks))
+
+    assert json.loads(mark.read_text())["last_assistant_message"] == "DONE"
+    assert [was_asked_for_status(request) for request in server.requests] == [False, False]

@@ -15,7 +15,7 @@ ReviewLoop = Annotated[
 ]
 NoWait = Annotated[bool, Option("--no-wait", help="Exit when nothing can run now, instead of waiting for a person.")]
 SandboxKind = Annotated[str | None, Option("--sandbox", metavar="KIND", help="Where the agent runs: docker, or host.")]
-AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="claude or command.")]
+AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="claude, codex or command.")]
 Model = Annotated[str | None, Option("--model", metavar="MODEL", help="The agent's model, for every step.")]
 Budget = Annotated[
     float | None, Option("--budget", metavar="USD", help="The most that the run may spend, restarts included.")

@@ -1,4 +1,4 @@
-"""The files in streams/ are the output of claude 2.1.358, run against a scripted model server."""
+"""The claude files in streams/ are the output of claude 2.1.358, run against a scripted model server."""
 
 import json
 from pathlib import Path

@@ -21,8 +21,16 @@ def claude_says(message):
     return [json.dumps(event) for event in events]
 
 
+def codex_says(message):
+    events = [
+        {"type": "item.completed", "item": {"type": "agent_message", "text": message}},
+        {"type": "turn.completed"},
+    ]
+    return [json.dumps(event) for event in events]
+
+
 # The output of each agent when it succeeds with a message. A new agent needs an entry.
-SAYS = {"claude": claude_says, "command": lambda message: message.split("\n")}
+SAYS = {"claude": claude_says, "codex": codex_says, "command": lambda message: message.split("\n")}
 
 
 @pytest.fixture(params=AGENTS, scope="module")

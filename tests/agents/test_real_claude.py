@@ -82,6 +82,15 @@ def test_narrow_allowed_tools_are_all_that_it_gets(tmp_path):
     assert workspace.git("show", "HEAD:hello.txt") == "hello\n"
 
 
+def test_read_only_takes_the_edit_tools_away(tmp_path):
+    with ModelServer(in_order(write("hello.txt", "hello\n"), "Done.")) as server:
+        workspace = Workspace(tmp_path, server)
+        workspace.call(Request(read_only=True))
+
+    assert {tool["name"] for tool in server.requests[0].body["tools"]} & {"Read", "Write", "Edit"} == {"Read"}
+    assert not (workspace.repo / "hello.txt").exists()
+
+
 def test_values_that_look_like_options_stay_values(tmp_path):
     with ModelServer(in_order(bash("git add -A"), "Done.")) as server:
         request = Request(model="--version", allowed_tools=["--help"])

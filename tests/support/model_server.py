@@ -47,6 +47,7 @@ class HttpError:
     type: str
     message: str
     headers: Mapping[str, str] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)  # more fields of the error
 
 
 Reply = str | ToolCall | Sequence[ToolCall] | HttpError
@@ -88,6 +89,7 @@ class ModelServer(ThreadingHTTPServer):
     """Calls the script from a thread per request. If the script raises, so does leaving the `with` block."""
 
     request_queue_size = 128
+    path = "/v1/messages"
 
     def __init__(self, script: Script, port: int = 0) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
@@ -108,6 +110,12 @@ class ModelServer(ThreadingHTTPServer):
         if self._script_errors:
             raise self._script_errors[0]
 
+    def read(self, body: Mapping[str, Any], headers: Mapping[str, str]) -> Conversation:
+        return _read_conversation(body, headers)
+
+    def events(self, reply: str | ToolCall | Sequence[ToolCall], model: str) -> Iterator[dict[str, Any]]:
+        return _reply_events(reply, model)
+
     def reply_to(self, conversation: Conversation) -> Reply:
         self.requests.append(conversation)
         try:
@@ -120,18 +128,23 @@ class ModelServer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: ModelServer
 
+    def do_GET(self) -> None:
+        # codex tries a WebSocket first, and takes this status to mean that there is none.
+        self.protocol_version = "HTTP/1.1"
+        self._send_error(HttpError(426, "invalid_request_error", "Only POST is served."))
+
     def do_POST(self) -> None:
         content = self.rfile.read(int(self.headers.get("content-length", 0)))
-        if urlsplit(self.path).path != "/v1/messages":
+        if urlsplit(self.path).path != self.server.path:
             self._send_error(HttpError(404, "not_found_error", f"No such path: {self.path}"))
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        conversation = _read_conversation(json.loads(content), headers)
+        conversation = self.server.read(json.loads(content), headers)
         reply = self.server.reply_to(conversation)
         if isinstance(reply, HttpError):
             self._send_error(reply)
             return
-        events = _reply_events(reply, conversation.model)
+        events = self.server.events(reply, conversation.model)
         stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
         self._send(200, stream, {"content-type": "text/event-stream"})
 
@@ -139,7 +152,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _send_error(self, error: HttpError) -> None:
-        body = json.dumps({"type": "error", "error": {"type": error.type, "message": error.message}})
+        body = json.dumps({"type": "error", "error": {"type": error.type, "message": error.message, **error.details}})
         self._send(error.status, body, {"content-type": "application/json", **error.headers})
 
     def _send(self, status: int, text: str, headers: Mapping[str, str]) -> None:
