@@ -7,6 +7,7 @@ from feature_loop.errors import ExitCode
 from feature_loop.repo import Repo
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import count, dollars, one_line, printable
+from feature_loop.worktrees import remove_tree
 from orchestrator.loops.requests import command_for
 from orchestrator.views import as_json
 from orchestrator.views.display import Display
@@ -58,7 +59,7 @@ def reset(everything: bool) -> str:
         closed = close_breakers(store, idle)
         return f"Cleared the breaker of {', '.join(closed)}." if closed else "No breaker has tripped."
     for state in idle:
-        shutil.rmtree(store.root / state.loop_id)
+        remove_tree(store.root / state.loop_id)
         shutil.rmtree(store.root.parent / "logs" / state.loop_id, ignore_errors=True)
     return f"Forgot {count(len(idle), 'loop')}. Their work and their branches are kept."
 
