@@ -110,7 +110,7 @@ def _record_ending(job: Job, halt: Halt | None, orphaned: bool) -> None:
         elif orphaned and halt.status == "stopped":  # the next run may have begun already
             state.interrupt(job.id, halt.reason)
         else:
-            record.settle(halt.status, halt.waiting_for, halt.reason)
+            record.settle(halt.status, halt.waiting_for, halt.reason or None)
             record.wake_at, record.out_of_money = halt.wake_at, halt.out_of_money
             if halt.waiting_for == "queue" and record.proposed:
                 state.enqueue(QueueEntry(job.id, record.proposed, job.title))

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 
 from feature_loop import worktrees
+from feature_loop.authored import documents_off_base
 from feature_loop.backlog.features import branch_name
 from feature_loop.errors import RalphError
 from feature_loop.project import Project
 from feature_loop.repo import literal
-from feature_loop.unpushed import unpushed_files
 
 
 class Conflict(RalphError):
@@ -73,9 +73,9 @@ class Branch:
         base, message = self._project.base_tip(), f"{self._feature}: merge {self._project.base}"
         self._move(lambda tip: self._joined(tip, base, message, theirs_wins=f"{self._folder}/"))
 
-    def take_unpushed(self) -> bool:
-        """Merge what the user has committed to the feature's folder and not pushed. False if none of it is new."""
-        if not (files := unpushed_files(self._project, self._folder)):
+    def take_documents(self) -> bool:
+        """Merge the user's documents that the base does not have in its folder. False if none of it is new."""
+        if not (files := documents_off_base(self._project, self._feature)):
             return False
         repo, message = self._repo, f"{self._feature}: take in its documents"
         parent = repo.resolve(self._unpushed_ref) or self.fork_point()

@@ -34,6 +34,7 @@ Step = Literal[
     "loop",
     "check",
     "reflect",
+    "split",
 ]
 AgentName = Literal["claude", "codex", "command"]
 SandboxKind = Literal["docker", "host"]

@@ -4,15 +4,16 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from feature_loop.authored import documents_version
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import Stopped
 from feature_loop.forges.base import Unreachable
+from feature_loop.halt import Halt
 from feature_loop.job import Job
 from feature_loop.landing.landed import landings
 from feature_loop.phases import analysis, branch, implement, interview, merge, plan, pr, repair, wrapup
 from feature_loop.phases.asking import needs_person
-from feature_loop.store.state import PHASES, Phase
-from feature_loop.unpushed import backlog_tree
+from feature_loop.store.state import PHASES, PREPARING, Phase
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def run(job: Job) -> None:
             raise Stopped
         with job.edit() as record:
             record.phase = PHASES[position]
+        if job.preparing and record.phase not in PREPARING:
+            raise Halt("pending", "")
         stage = CYCLE[record.phase]
         if back_to := stage.run(job):
             position = PHASES.index(back_to)
@@ -70,8 +73,8 @@ def _reconcile(job: Job) -> Phase:
 
     folder = job.repo.resolve(f"{base}:{job.folder}")
     edited = begun and folder != job.repo.resolve(f"{job.branch.fork_point()}:{job.folder}")
-    carried = job.branch.take_unpushed() and begun
-    seen = job.repo.resolve(f"{backlog_tree(job.project)}:{job.folder}")
+    carried = job.branch.take_documents() and begun
+    seen = documents_version(job.project, job.id)
     with job.edit() as record:
         record.branch, record.folder_seen = job.branch.name, seen
         record.worktree = os.path.relpath(job.project.feature_worktree(job.id), job.project.root)
@@ -81,7 +84,8 @@ def _reconcile(job: Job) -> Phase:
             record.question = None
     if record.question:
         raise needs_person(job, record.question)
-    if edited or record.open_merge:
+    # One that was prepared early must be planned with its dependencies' work in sight.
+    if edited or record.open_merge or record.phase in (*PREPARING, "plan"):
         repair.catch_up(job)
     if edited or carried:
         job.emit("info", f"Took in your changes to {job.folder}")

@@ -28,6 +28,7 @@ class Assignment:
     title: str
     row: str  # the feature's id as the index writes it
     peers: int = 1  # how many features may be calling the agent at once
+    prepare: bool = False  # stop after the analysis
 
 
 class Job:
@@ -35,7 +36,7 @@ class Job:
         self.project = project = assignment.project
         self.id, self.title, self.row = assignment.feature, assignment.title, assignment.row
         self.config, self.repo, self.cancel = project.config, project.repo, cancel
-        self.peers = assignment.peers
+        self.peers, self.preparing = assignment.peers, assignment.prepare
         self.folder = project.folder(self.id)
         self.branch = Branch(project, self.id)
         self.workspace = Workspace(project, self.id, self.branch)

@@ -30,7 +30,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     channels = open_channels(project.config.notify)
     if display.interactive:
         _offer_to_commit(project)
-    options = replace(options, policy=_with_full_ids(project, options.policy))
+    options = replace(options, policy=with_full_ids(project, options.policy))
     snapshot, state, plan = look(project, options.policy)
     refuse_second_orchestrator(state, options.policy)
     _refuse_hopeless(plan, options.policy)
@@ -54,7 +54,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
 
 
 def dry_run(project: Project, policy: Policy, display: Display) -> None:
-    policy = _with_full_ids(project, policy)
+    policy = with_full_ids(project, policy)
     snapshot, state, _ = look(project, policy)
     state.carry_on(policy.only)
     plan = make_plan(snapshot, state.features, policy, time.time(), hold=state.ledger.hold)
@@ -65,7 +65,7 @@ def dry_run(project: Project, policy: Policy, display: Display) -> None:
         print(describe_plan(project, snapshot, plan, policy.slots))
 
 
-def _with_full_ids(project: Project, policy: Policy) -> Policy:
+def with_full_ids(project: Project, policy: Policy) -> Policy:
     if policy.only is None:
         return policy
     snapshot = with_uncommitted(project, take_snapshot(project, project.state.read()))
@@ -75,7 +75,7 @@ def _with_full_ids(project: Project, policy: Policy) -> Policy:
 def _refuse_hopeless(plan: Plan, policy: Policy) -> None:
     """A faulty row holds back only what it affects. If that is everything, there is no run."""
     for name in policy.only or ():
-        if name not in plan.taken and plan.standings[name].status != "complete":
+        if name not in plan.taken and not plan.standings[name].at_goal:
             raise UsageError(f"{name} is not pending in the index. To run it anyway: ralph feature {name}")
     standings = {name: plan.standings[name] for name in plan.taken}
     faults = [f"{name}: {one_line(s.reason or '', 1000)}" for name, s in standings.items() if s.faulty]

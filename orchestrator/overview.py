@@ -23,6 +23,8 @@ class Line:
     @property
     def next_command(self) -> str | None:
         status, waiting_for = self.standing.status, self.standing.waiting_for
+        if self.standing.prepared:
+            return None
         if waiting_for == "answer":
             return f"ralph answer {self.id}"
         if waiting_for == "approval" and self.record.pull and "`ralph approve`" not in (self.standing.reason or ""):
@@ -75,7 +77,7 @@ def total_cost(lines: list[Line]) -> float | None:
 
 
 def exit_code(lines: list[Line]) -> ExitCode:
-    statuses = {line.standing.status for line in lines}
+    statuses = {line.standing.status for line in lines if not line.standing.prepared}
     if statuses.intersection(FAILED) or any(line.standing.faulty for line in lines):
         return ExitCode.FAILED
     if "needs_input" in statuses:

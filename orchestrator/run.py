@@ -77,13 +77,15 @@ class Run:
 
     def _open(self) -> None:
         project, journal = self._project, self._project.journal
-        current, lines = self._decide()
-        journal.emit("info", None, f"{count(len(lines), 'feature')} to build on {project.base}")
+        (current, lines), preparing = self._decide(), self._options.policy.prepare
+        journal.emit(
+            "info", None, f"{count(len(lines), 'feature')} to {'prepare' if preparing else 'build'} on {project.base}"
+        )
         if budget := self._ledger.budget_usd:
             journal.emit(
                 "info", None, f"The run's budget is {dollars(budget)}, with {dollars(self._ledger.spent_usd)} spent"
             )
-        if not project.config.merge.auto:
+        if not project.config.merge.auto and not preparing:
             names = ", ".join(current.taken[:8]) + (" and the rest" if len(current.taken) > 8 else "")
             held = [line.id for line in lines if line.standing.waiting_for == "dependency"]
             until = f" Until then these cannot start: {', '.join(held)}." if held else ""
@@ -125,7 +127,9 @@ class Run:
         peers = min(self._options.policy.slots, len(current.taken)) + len(self._others)
         for name in () if self._ledger.refusal else current.start:
             feature = self._snapshot.features[name]
-            self._supervisor.start(Assignment(self._project, name, feature.title, feature.row.id, peers))
+            self._supervisor.start(
+                Assignment(self._project, name, feature.title, feature.row.id, peers, self._options.policy.prepare)
+            )
         self._report_holds(lines)
         return current, lines
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from feature_loop.backlog.features import Feature
-from feature_loop.store.state import FeatureRecord, Hold, Status, WaitingFor
+from feature_loop.store.state import PREPARING, FeatureRecord, Hold, Status, WaitingFor
 from orchestrator.snapshot import Snapshot, commit_command
 
 
@@ -15,6 +15,7 @@ class Policy:
     only: Collection[str] | None = None
     single: bool = False  # `ralph feature`, which takes its feature whatever the row says, short of complete
     auto_merge: bool = False
+    prepare: bool = False  # only as far as the analysis, and whatever the dependencies
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Standing:
     ready: bool = False  # it would start, given a slot
     faulty: bool = False  # the backlog is wrong about it
     until: float | None = None  # when the wait ends by itself, in epoch seconds
+    prepared: bool = False  # and that is all that this run is for
+
+    @property
+    def at_goal(self) -> bool:
+        return self.prepared or self.status == "complete"
 
 
 @dataclass
@@ -51,7 +57,9 @@ def plan(
         standing = Standing("running") if name in ours else _standing(snapshot, feature, record, merged, policy, now)
         if standing.ready and hold and hold.until > now:
             standing = Standing("waiting", "usage_limit", hold.reason, until=hold.until)
-        if excuse := _left_alone(snapshot, feature, record, policy):
+        if policy.prepare and record and record.phase not in PREPARING and name not in ours and not standing.at_goal:
+            standing = Standing(record.status, prepared=True)
+        elif excuse := _left_alone(snapshot, feature, record, policy):
             standing = replace(standing if record else Standing("pending"), reason=excuse, ready=False)
         elif standing.status != "complete" and (policy.only is None or name in policy.only):
             result.taken.append(name)
@@ -139,7 +147,7 @@ def _standing(
         return Standing("waiting", "checkout", reason)
     if feature.problem and not (policy.single and feature.row.status is None and feature.has_folder):
         return Standing("pending", reason=feature.problem, faulty=True)
-    if unmet := [required for required in feature.requires if required not in merged]:
+    if not policy.prepare and (unmet := [required for required in feature.requires if required not in merged]):
         return Standing("waiting", "dependency", f"It needs {', '.join(unmet)} to land first.")
     return Standing("pending", ready=True)
 

@@ -1,10 +1,11 @@
 """Looks at git: the backlog on the base branch, what has landed, and what the user has yet to commit."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
+from feature_loop.authored import backlog_tree
 from feature_loop.backlog.features import Feature, branch_name, build_backlog
 from feature_loop.backlog.index import NO_PRIORITY, Row, parse_index
 from feature_loop.errors import UsageError
@@ -12,7 +13,6 @@ from feature_loop.landing.landed import trailers
 from feature_loop.project import Project
 from feature_loop.repo import LARGEST_DOCUMENT, literal
 from feature_loop.store.state import FeatureRecord, State
-from feature_loop.unpushed import backlog_tree
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Snapshot:
     features: dict[str, Feature]
     landed: frozenset[str] = frozenset()
     branched: frozenset[str] = frozenset()
-    folders: dict[str, str] = field(default_factory=dict)  # each folder's tree
+    folders: dict[str, str] = field(default_factory=dict)  # each folder's tree, or single file's blob
     uncommitted: dict[str, list[str]] = field(default_factory=dict)  # the paths, by feature
     own: str | None = None  # the tip of the user's branch, which differs from a remote base
 
@@ -37,18 +37,21 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
     listing = (line.split("\t", 1) for line in repo.paths("ls-tree", "-d", tree, literal(f"{config.features_dir}/")))
     folders = {PurePosixPath(path).name: info.split()[2] for info, path in listing}
     files = repo.files(tree, config.features_dir)
-    paths = {name: f"{project.folder(name)}/spec.md" for name in folders}
+    singles = _single_files(project, files)
+    paths = {name: f"{project.folder(name)}.md" for name in singles}
+    paths |= {name: path for name in folders if (path := f"{project.folder(name)}/spec.md") in files}
     # A spec past the limit holds back only its own feature, whose loop refuses it.
     texts = repo.texts({p: files[p] for p in paths.values() if p in files and files[p].size <= LARGEST_DOCUMENT})
     specs = {name: texts[path] for name, path in paths.items() if path in texts}
-    features = _backlog(project, index, set(folders), specs)
+    features = _backlog(project, index, set(folders), singles, specs)
     if earlier and repo.is_ancestor(earlier.base, base):
         landed = earlier.landed.union(trailers(repo, base, since=earlier.base), state.merged)
     else:
         landed = frozenset([*trailers(repo, base), *state.merged])
+    versions = {name: files[f"{project.folder(name)}.md"].oid for name in singles} | folders
     branches = set(repo.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/feature/").splitlines())
     branched = frozenset(name for name in features if branch_name(name) in branches)
-    return Snapshot(base, features, landed, branched, folders, own=own)
+    return Snapshot(base, features, landed, branched, versions, own=own)
 
 
 def with_uncommitted(project: Project, snapshot: Snapshot) -> Snapshot:
@@ -56,13 +59,14 @@ def with_uncommitted(project: Project, snapshot: Snapshot) -> Snapshot:
     config = project.config
     changed = uncommitted_paths(project)
     inside = (PurePosixPath(path).relative_to(config.features_dir).parts for path in changed)
-    edited_folders = {parts[0] for parts in inside if len(parts) > 1}
+    edited = {name: f"{project.folder(name)}.md" for name in _single_files(project, changed)}
+    edited |= {parts[0]: project.folder(parts[0]) for parts in inside if len(parts) > 1}
     features = dict(snapshot.features)
-    uncommitted = {name: [project.folder(name)] for name in features if name in edited_folders}
-    if edited_folders or config.index_path in changed:
+    uncommitted = {name: [edited[name]] for name in features if name in edited}
+    if edited or config.index_path in changed:
         for name, feature in _backlog_on_disk(project).items():
             committed = next((f for f in (features.get(name), features.get(feature.row.id)) if f), None)
-            paths = [project.folder(name)] if name in edited_folders else []
+            paths = [edited[name]] if name in edited else []
             if committed is None or committed.row.source.strip() != feature.row.source.strip():
                 paths.append(config.index_path)
             if paths and config.index_path in changed and committed is None:
@@ -94,9 +98,20 @@ def commit_command(paths: list[str]) -> str:
     return f"git add -- {shlex.join(paths)} && git commit -m 'Update the backlog' -- {shlex.join(paths)}"
 
 
-def _backlog(project: Project, index: str, folders: set[str], specs: dict[str, str]) -> dict[str, Feature]:
+def _single_files(project: Project, paths: Iterable[str]) -> set[str]:
+    """The names of the features that these could each be the whole of."""
+    config = project.config
+    beside = (PurePosixPath(path) for path in paths if path.endswith(".md") and path != config.index_path)
+    return {path.stem for path in beside if str(path.parent) == config.features_dir and not path.name.startswith("_")}
+
+
+def _backlog(
+    project: Project, index: str, folders: set[str], singles: set[str], specs: dict[str, str]
+) -> dict[str, Feature]:
     try:
-        return build_backlog(parse_index(index, project.config.statuses), folders, specs, project.config.features_dir)
+        return build_backlog(
+            parse_index(index, project.config.statuses), folders, specs, project.config.features_dir, singles
+        )
     except UsageError as error:
         raise UsageError(f"{project.config.index_path}: {error}") from error
 
@@ -105,8 +120,9 @@ def _backlog_on_disk(project: Project) -> dict[str, Feature]:
     try:
         with (project.root / project.config.index_path).open("rb") as file:
             index = file.read(LARGEST_DOCUMENT).decode(errors="surrogateescape")
-        folders = {path.name for path in (project.root / project.config.features_dir).iterdir() if path.is_dir()}
-        return _backlog(project, index, folders, {})
+        children = list((project.root / project.config.features_dir).iterdir())
+        singles = _single_files(project, [project.folder(child.name) for child in children if child.is_file()])
+        return _backlog(project, index, {child.name for child in children if child.is_dir()}, singles, {})
     except (OSError, UsageError):  # in the middle of an edit
         return {}
 

@@ -28,11 +28,23 @@ class Feature:
 
 
 def build_backlog(
-    rows: Sequence[Row], folders: Collection[str], specs: Mapping[str, str], features_dir: str
+    rows: Sequence[Row],
+    folders: Collection[str],
+    specs: Mapping[str, str],
+    features_dir: str,
+    files: Collection[str] = (),
 ) -> dict[str, Feature]:
-    """The features by id, in file order. A problem holds back only its own feature, and so those that need it."""
-    present = set(folders)
-    named = list(zip(_feature_ids(rows, present, features_dir), rows, strict=True))
+    """The features by id, in file order. A problem holds back only its own feature, and so those that need it.
+
+    `files` are the Markdown files beside the index, without their endings. A row that has no folder may have one.
+    """
+    present = {*folders, *files}
+    in_folders, in_files = (_feature_ids(rows, set(names), features_dir) for names in (folders, files))
+    ids = (
+        file if folder not in folders and file in files else folder
+        for folder, file in zip(in_folders, in_files, strict=True)
+    )
+    named = list(zip(ids, rows, strict=True))
     names = Names((alias, feature_id) for feature_id, row in named for alias in (feature_id, row.id))
     twins = _twins(named)
     features: dict[str, Feature] = {}
@@ -152,7 +164,7 @@ def _own_problems(feature: Feature, twin: Row | None, features_dir: str) -> Iter
     if row.status is None:
         yield (
             f'{feature.id} has the unknown status "{row.status_text}" on line {row.line} of the index.'
-            " Use Pending, In Progress, In Review, Complete or Blocked."
+            " Use Pending, In Progress, In Review, Complete or Blocked, or map it with `statuses` in ralph.yaml."
         )
     if not feature.has_folder:
         yield f"{feature.id} has no folder. Commit {folder}/spec.md, or link its row to the folder that it has."

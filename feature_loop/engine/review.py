@@ -7,15 +7,11 @@ from typing import Any, get_args
 import msgspec
 
 from feature_loop.config import Severity
+from feature_loop.engine.blocks import last_block
 from feature_loop.events import now
 from feature_loop.text import clip
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # worst first
-_OPENING = re.compile(r"<review>\s*(?:```(?:json)?\s*)?(?=\{)")
-
-
-class MalformedReview(Exception):
-    pass
 
 
 class Detail(msgspec.Struct, frozen=True):
@@ -55,19 +51,7 @@ class Review(msgspec.Struct, frozen=True):
 
 
 def read_review(message: str) -> Review:
-    """The last block counts. A finding may quote the tags, so each opening tag is tried until one holds JSON."""
-    body, _, rest = message.rpartition("</review>")
-    starts = [match.end() for match in _OPENING.finditer(body)]
-    if not starts or _OPENING.search(rest):  # a verdict that was cut short must not leave an earlier draft standing
-        raise MalformedReview("The final message does not end with a whole `<review>{...}</review>` block.")
-    problems = []
-    for start in reversed(starts[-20:]):
-        try:
-            document = msgspec.json.decode(body[start:].rstrip().removesuffix("```").encode(errors="replace"))
-            return msgspec.convert(_tidied(document), Review, strict=False)
-        except (msgspec.DecodeError, RecursionError) as error:
-            problems.append(error)
-    raise MalformedReview(f"The `<review>` block is not in the form asked for: {problems[0]}.")
+    return last_block(message, "review", lambda document: msgspec.convert(_tidied(document), Review, strict=False))
 
 
 def _tidied(document: dict[str, Any]) -> dict[str, Any]:

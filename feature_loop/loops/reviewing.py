@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from feature_loop.engine.review import Detail, MalformedReview, read_review, write_result
+from feature_loop.engine.blocks import Malformed
+from feature_loop.engine.review import Detail, read_review, write_result
 from feature_loop.loops.loop import Ending, Loop
 
 
@@ -13,7 +14,7 @@ def review(loop: Loop, step: Literal["review", "check"], **context: object) -> l
         attempt = loop.ask(step, feedback=problem, **context)
         try:
             findings = read_review(attempt.outcome.final_message).findings([])
-        except MalformedReview as error:
+        except Malformed as error:
             problem = f"{attempt.outcome.error or ''} {error}".strip()
         else:
             if not attempt.changed:

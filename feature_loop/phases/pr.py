@@ -1,12 +1,12 @@
 """Phase 6: propose the change, with its evidence."""
 
+from feature_loop.authored import users_spec
 from feature_loop.backlog.spec import closed_issue
 from feature_loop.forges.base import Proposal
 from feature_loop.job import Job
 from feature_loop.landing.gates import code_key
 from feature_loop.landing.proposal import describe
 from feature_loop.store.state import Phase
-from feature_loop.unpushed import backlog_tree
 
 
 def run(job: Job) -> Phase | None:
@@ -27,4 +27,4 @@ def run(job: Job) -> Phase | None:
 
 def _issue(job: Job) -> int | None:
     """From the user's spec and not the branch's, so that an agent cannot choose what gets closed."""
-    return closed_issue(job.repo.read(backlog_tree(job.project), f"{job.folder}/spec.md") or "")
+    return closed_issue(users_spec(job.project, job.id))

@@ -1,8 +1,8 @@
 """The independent review: a fresh conversation that may change nothing, repeated after each fix until it is clean."""
 
 from feature_loop.backlog.spec import acceptance_criteria
+from feature_loop.engine.blocks import Malformed
 from feature_loop.engine.review import (
-    MalformedReview,
     Review,
     blocking,
     for_the_author,
@@ -59,7 +59,7 @@ def _get_review(job: Job) -> Review:
         outcome = ask(job, "review").outcome
         try:
             review = read_review(outcome.final_message)
-        except MalformedReview as problem:
+        except Malformed as problem:
             fail(job, f"{outcome.error or ''} {problem}".strip())
         else:
             with job.edit() as record:

@@ -3,6 +3,7 @@
 from datetime import date
 from functools import partial
 
+from feature_loop.authored import index_with_unpushed
 from feature_loop.backlog.index import mark_complete
 from feature_loop.backlog.learnings import add_learnings, extract_learnings
 from feature_loop.errors import RalphError
@@ -14,7 +15,6 @@ from feature_loop.landing.proposal import cost_report, gate_report, task_report
 from feature_loop.phases.asking import ask
 from feature_loop.repo import outside
 from feature_loop.store.state import PHASES
-from feature_loop.unpushed import index_with_unpushed
 
 FIGURES = "## Measured by ralph"
 

@@ -15,6 +15,7 @@ SCHEMA_VERSION = 1
 
 Phase = Literal["interview", "analysis", "plan", "branch", "implement", "pr", "merge", "wrapup"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
+PREPARING: tuple[Phase, ...] = ("interview", "analysis")  # where the questions come up
 Status = Literal["pending", "running", "waiting", "needs_input", "paused", "max_iterations", "stopped", "complete"]
 WaitingFor = Literal[
     "answer", "analysis", "audit", "approval", "checks", "queue", "dependency", "usage_limit", "checkout", "red_base"

@@ -20,6 +20,7 @@ from orchestrator.cli import (
     loop,
     new,
     orchestrator,
+    prepare,
     reject,
     resume,
     show,
@@ -38,7 +39,7 @@ for command in (
     *(orchestrator.orchestrator, feature.feature, status.status, stop.stop),
     *(approve.approve, reject.reject, answer.answer, resume.resume),
     *(loop.auto, loop.reflect),
-    *(new.new, show.show, logs.logs, clean.clean, demo.demo),
+    *(new.new, prepare.prepare, show.show, logs.logs, clean.clean, demo.demo),
 ):
     app.command()(command)
 app.add_typer(loop.app, name="loop")

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
+from feature_loop.errors import ExitCode
 from feature_loop.text import printable
 from orchestrator.cli import options
 
@@ -10,15 +11,20 @@ from orchestrator.cli import options
 def answer(
     name: options.FeatureId,
     message: Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="Without it, you are asked.")] = None,
-) -> None:
+) -> int:
     """Answer the agent's open questions. The answer is recorded in spec.md."""
     from orchestrator import decisions
     from orchestrator.cli.lookup import confirm, find_feature
 
     project, line = find_feature(name)
-    if message is None:
+    if message is None and sys.stdin.isatty():
+        from orchestrator.views.interview import interview
+
+        if (message := interview(project, line)) is None:
+            print("Nothing was recorded.")
+            return ExitCode.INTERRUPTED
+    elif message is None:
         print(f"{line.id} asks:\n\n{printable(decisions.open_question(line))}\n")
-        if sys.stdin.isatty():
-            print("Type your answer, then Ctrl-D on a line of its own:")
         message = sys.stdin.read()
     confirm(project, line, decisions.answer(project, line, message))
+    return ExitCode.OK

@@ -1,30 +1,53 @@
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from feature_loop.errors import UsageError
-from feature_loop.text import one_line, printable
+from feature_loop.text import one_line
+from orchestrator.cli import options
+from orchestrator.cli.running import config_flags
 
 
 def new(
-    issue: Annotated[int, Option("--from-issue", metavar="N", min=1, help="Make it from an issue on GitHub.")],
+    title: Annotated[list[str] | None, Argument(metavar="[TITLE]", help="What the feature is called.")] = None,
+    source: Annotated[
+        Path | None,
+        Option("--from", metavar="PATH", help="A document for the agent to split, or a spec-kit or Kiro folder."),
+    ] = None,
+    issue: Annotated[int | None, Option("--from-issue", metavar="N", min=1, help="An issue on GitHub.")] = None,
+    sandbox: options.SandboxKind = None,
+    agent: options.AgentName = None,
+    model: options.Model = None,
+    budget: options.Budget = None,
 ) -> None:
-    """Add a feature to the backlog."""
-    from feature_loop.backlog.spec import closed_issue
-    from feature_loop.forges.github.issues import read_issue
-    from orchestrator.drafting import Draft, add_features
+    """Add features to the backlog, for you to read and commit."""
+    from orchestrator.drafting import sources
+    from orchestrator.drafting.adding import add_features, read_index
     from orchestrator.preflight import open_project
     from orchestrator.snapshot import commit_command
 
-    project = open_project()
-    folder = project.config.features_dir
-    for spec in (project.root / folder).glob("*/spec.md"):
-        if closed_issue(spec.read_text(encoding="utf-8", errors="replace")) == issue:
-            raise UsageError(f"Issue {issue} is already the feature {spec.parent.name}.")
-    found = read_issue(project.repo, issue)
-    text = (
-        f"---\nissue: {issue}\n---\n# {one_line(found.title)}\n\n{printable(found.body).strip()}\n\nFrom {found.url}\n"
-    )
-    (feature,) = add_features(project, [Draft(found.title, {"spec.md": text})])
-    print(f"Added {feature}. The agent will obey {one_line(found.author)}'s text: read {folder}/{feature}/spec.md.")
-    print(f"Then: {commit_command([project.config.index_path, project.folder(feature)])}")
+    words = one_line(" ".join(title or ()), 200)
+    if bool(words) + (source is not None) + (issue is not None) != 1:
+        raise UsageError('Give one of a title, --from and --from-issue. For example: ralph new "Export orders as CSV"')
+    project = open_project(config_flags({"sandbox": sandbox, "agent": agent, "model": model, "budget": budget}))
+    read_index(project)  # so that a fault in it costs no call
+    if issue:
+        drafts, advice = [sources.from_issue(project, issue)], "Read it first: the agent will obey whoever wrote it."
+    elif source and source.is_dir():
+        drafts, advice = sources.from_folders(project, source, print), "They are copies; the originals are not updated."
+    elif source:
+        from orchestrator.drafting.splitting import split
+
+        drafts, advice = split(project, source, print), "Read the specs, and the dependencies in the index."
+    else:
+        drafts, advice = [sources.from_title(project, words)], "Say there what you want; a few sentences will do."
+    if not drafts:
+        print("Nothing was added.")
+        return
+    ids = add_features(project, drafts)
+    for feature, draft in zip(ids, drafts, strict=True):
+        needs = f" (after {', '.join(ids[number] for number in draft.needs)})" if draft.needs else ""
+        print(f"Added {project.folder(feature)}/spec.md{needs}")
+    paths = [project.config.index_path, *map(project.folder, ids)] if len(ids) == 1 else [project.config.features_dir]
+    print(f"{advice} Then:\n\n  {commit_command(paths)}\n  ralph prepare")

@@ -47,9 +47,12 @@ def summary(lines: list[Line], rerun: str) -> str:
     if not lines:
         return "Nothing to do: no feature is pending. `ralph status` shows them all."
     done = [line for line in lines if line.standing.status == "complete" and not line.standing.reason]
-    rest = [line for line in lines if line.standing.status != "complete" or line.standing.reason]
+    rest = [line for line in lines if not line.standing.at_goal or line.standing.reason]
     cost = f" Cost: {dollars(total_cost(lines))}." if any(line.record.calls for line in lines) else ""
     text = ["", f"{len(done)} of {count(len(lines), 'feature')} complete.{cost}"]
+    if prepared := [one_line(line.id) for line in lines if line.standing.prepared]:
+        text[1] = f"{len(prepared)} of {count(len(lines), 'feature')} prepared: {', '.join(prepared)}.{cost}"
+        text += [] if rest else ["No question is open. To build: ralph orchestrator"]
     if done:
         text += ["", "Landed:"]
         width = max(len(line.id) for line in done)

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feature_loop.engine.review import SEVERITIES, MalformedReview, blocking, read_review
+from feature_loop.engine.blocks import Malformed
+from feature_loop.engine.review import SEVERITIES, blocking, read_review
 
 CLEAN = '<review>{"details": []}</review>'
 PIECES = ["<review>", "</review>", CLEAN, "```", "```json\n", "{", "}", '"', "\\", "\n", '"details":', "[", "]", "é"]
@@ -31,7 +32,7 @@ def test_the_last_block_is_read_whatever_comes_before_it_or_is_quoted_in_it(befo
 @SEEDED
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join))
 def test_any_text_is_a_review_or_malformed(message):
-    with contextlib.suppress(MalformedReview):
+    with contextlib.suppress(Malformed):
         read_review(message)
 
 
@@ -47,7 +48,7 @@ MALFORMED = {
 
 @pytest.mark.parametrize("kind", MALFORMED)
 def test_a_doubtful_review_is_never_clean(kind):
-    with pytest.raises(MalformedReview):
+    with pytest.raises(Malformed):
         read_review(MALFORMED[kind])
 
 

@@ -13,7 +13,6 @@ class Issue:
     title: str
     body: str  # without the comments, which anyone may have added
     url: str
-    author: str
 
 
 def read_issue(repo: Repo, number: int) -> Issue:
@@ -24,4 +23,4 @@ def read_issue(repo: Repo, number: int) -> Issue:
         raise UsageError(f"Issue {number} of {client.address} cannot be read: {error.cause}.") from error
     if "pull_request" in found:
         raise UsageError(f"Number {number} of {client.address} is a pull request. Give an issue's number.")
-    return Issue(found["title"], found["body"] or "", found["html_url"], (found.get("user") or {}).get("login", ""))
+    return Issue(found["title"], found["body"] or "", found["html_url"])

@@ -1,4 +1,4 @@
-"""The backlog as the user sees it: the remote's, with the rows and folders that they have committed and not pushed."""
+"""The backlog as the user wrote it: the base's, with what they have not pushed, and with specs that are one file."""
 
 from feature_loop.backlog.rows import carry_rows
 from feature_loop.project import Project
@@ -43,3 +43,24 @@ def backlog_tree(project: Project) -> str:
     if (fuller := index_with_unpushed(project, index)) != index:
         edits[config.index_path] = project.repo.store(fuller)
     return project.repo.edit_tree(base, edits) if edits else base
+
+
+def documents_off_base(project: Project, feature: str) -> dict[str, Entry | None]:
+    """What belongs in a feature's folder and is not there on the base: unpushed files, or a spec that is one file."""
+    folder, tree = project.folder(feature), backlog_tree(project)
+    files = unpushed_files(project, folder)
+    if not project.repo.resolve(f"{tree}:{folder}/spec.md") and project.repo.resolve(f"{tree}:{folder}.md"):
+        files[f"{folder}/spec.md"] = project.repo.files(tree, f"{folder}.md").get(f"{folder}.md")
+    return files
+
+
+def documents_version(project: Project, feature: str) -> str | None:
+    """Changes whenever the user's documents for the feature do."""
+    place = f"{backlog_tree(project)}:{project.folder(feature)}"
+    return project.repo.resolve(place) or project.repo.resolve(f"{place}.md")
+
+
+def users_spec(project: Project, feature: str) -> str:
+    paths = (f"{project.folder(feature)}/spec.md", f"{project.folder(feature)}.md")
+    texts = project.repo.documents(backlog_tree(project), *paths)
+    return next((texts[path] for path in paths if path in texts), "")

@@ -14,6 +14,7 @@ from feature_loop.project import Project
 from feature_loop.text import one_line
 
 EMPTY_INDEX = "# Features\n\n| ID | Feature | Status | Priority | Depends On | Updated |\n|---|---|---|---|---|---|\n"
+ID_SLOT = "\0id\0"  # in a draft's spec, for the id that it will get
 _NUMBERED = re.compile(r"([A-Za-z]{1,12}[-_]?|)(\d{1,9})(?![^\W_])")
 _LONGEST_SLUG = 40
 
@@ -25,14 +26,21 @@ class Draft:
     needs: Sequence[int] = field(default_factory=tuple)  # positions of other drafts
 
 
-def add_features(project: Project, drafts: Sequence[Draft]) -> list[str]:
-    """Their ids. Nothing is written unless the index can take them all."""
-    path, statuses = project.root / project.config.index_path, project.config.statuses
+def read_index(project: Project) -> str:
+    """As it is on disk, or a new one."""
+    path = project.root / project.config.index_path
     index = path.read_bytes().decode(errors="surrogateescape") if path.exists() else EMPTY_INDEX
     try:
-        taken = [row.id for row in parse_index(index, statuses)]
+        parse_index(index, project.config.statuses)
     except UsageError as error:
         raise UsageError(f"{project.config.index_path}: {error}") from error
+    return index
+
+
+def add_features(project: Project, drafts: Sequence[Draft]) -> list[str]:
+    """Their ids. Nothing is written unless the index can take them all."""
+    path, statuses, index = project.root / project.config.index_path, project.config.statuses, read_index(project)
+    taken = [row.id for row in parse_index(index, statuses)]
     ids = _next_ids([*taken, *(child.name for child in path.parent.glob("*")), *_on_base(project)], drafts)
     for feature, draft in zip(ids, drafts, strict=True):
         index = add_row(
@@ -41,6 +49,7 @@ def add_features(project: Project, drafts: Sequence[Draft]) -> list[str]:
     for feature, draft in zip(ids, drafts, strict=True):
         for name, text in draft.files.items():
             (file := path.parent / feature / name).parent.mkdir(parents=True, exist_ok=True)
+            text = text.replace(ID_SLOT, feature, 1) if name == "spec.md" else text
             file.write_bytes(text.encode(errors="surrogateescape"))
     path.write_bytes(index.encode(errors="surrogateescape"))
     return ids

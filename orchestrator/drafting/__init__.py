@@ -1,0 +1,1 @@
+"""`ralph new`: where features come from, and how they enter the backlog."""

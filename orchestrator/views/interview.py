@@ -1,0 +1,43 @@
+"""Puts an agent's questions to the person at the terminal."""
+
+import readline  # noqa: F401 (gives `input` its arrow keys)
+from string import ascii_lowercase
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from feature_loop.project import Project
+from feature_loop.text import one_line
+from orchestrator.overview import Line
+from orchestrator.questions import Asked, compose, open_questions
+
+
+def interview(project: Project, line: Line) -> str | None:
+    """The answers, as one text. None if they would rather not answer now."""
+    console, asked = Console(highlight=False), open_questions(project, line)
+    console.print(Text(f"\n{line.id}: {one_line(line.title, 80)}", "bold"))
+    console.print(Text("Type a letter, or your own words. Ctrl-D leaves it for later.", "dim"))
+    try:
+        answers = [_put(console, question, f"{n} of {len(asked)}") for n, question in enumerate(asked, 1)]
+    except EOFError:
+        print()
+        return None
+    return compose(asked, answers)
+
+
+def _put(console: Console, question: Asked, place: str) -> str:
+    options = dict(zip(ascii_lowercase, question.options, strict=False))
+    default = next((letter for number, letter in enumerate(options) if number == question.suggested), "")
+    console.print(Text.assemble((f"\n{place}  ", "dim"), (question.text, "bold")))
+    for letter, option in options.items():
+        note = (" (suggested)", "green") if letter == default else ""
+        console.print(Padding(Text.assemble((f"{letter}) ", "cyan"), option, note), (0, 2), expand=False))
+    if question.advice:
+        console.print(Padding(Text(question.advice, "dim"), (0, 2), expand=False))
+    while True:
+        typed = input(f"Answer{f' [{default}]' if default else ''}: ").strip() or default
+        if chosen := options.get(typed.lower().strip("().")):
+            return chosen
+        if len(typed) > 1 or (typed and not options):  # a stray letter is a slip, not an answer
+            return typed
