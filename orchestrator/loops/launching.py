@@ -9,6 +9,7 @@ import msgspec
 import typer
 from filelock import Timeout
 
+from feature_loop.agents.base import Request
 from feature_loop.config import load_config
 from feature_loop.errors import ExitCode, UsageError
 from feature_loop.events import Event
@@ -51,6 +52,10 @@ def launch(kind: Kind, flags: dict[str, Any], task: str | None = None, file: Pat
     if not carry_on:
         requests.choose_start(repo, config, state)
     check_prerequisites(project, with_worktrees=bool(state.branch))
+    # What the agent would refuse is said now, before the loop is recorded.
+    project.agent.invocation(
+        Request(contained=config.sandbox.kind != "host", skip_permissions=settings.skip_permissions)
+    )
     view = display.view(project, [state.loop_id])
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     project.hide_own_files()
