@@ -46,8 +46,12 @@ class CodexAgent:
         argv = [self.program, "exec", "--json", "--ephemeral", "--skip-git-repo-check", _permissions(request)]
         if request.model:
             argv.append(f"--model={request.model}")
-        # A limit's reset time comes with no zone, so codex's clock must agree with the reader's.
-        env = {"TZ": _own_zone()} if request.contained else {}
+        env = {}
+        if request.contained:
+            # Otherwise its plugin catalogue and telemetry would be reported as refused hosts after every call.
+            argv += ["--disable=plugins", "--config=analytics.enabled=false"]
+            # A limit's reset time comes with no zone, so codex's clock must agree with the reader's.
+            env["TZ"] = _own_zone()
         # Its setting `developer_instructions` would replace the user's own, not add to them.
         return Invocation([*argv, "-"], env, preamble=request.system_prompt or "")
 

@@ -37,7 +37,7 @@ def fed(lines):
     ],
 )
 def test_permissions(call, option):
-    assert codex.invocation(call).argv[-2:] == [option, "-"]
+    assert [word for word in codex.invocation(call).argv if "sandbox" in word] == [option]
 
 
 @pytest.mark.parametrize(("zone", "offset"), [("IST-5:30", "+0530"), ("EST5", "-0500")])

@@ -1,5 +1,6 @@
 """The real program, with ralph's command line, against a scripted model."""
 
+import json
 import subprocess
 import threading
 import time
@@ -10,6 +11,7 @@ import pytest
 
 from feature_loop.agents.base import Outcome, Request
 from feature_loop.agents.claude import ClaudeAgent
+from feature_loop.agents.claude_hooks import default_hooks
 from tests.support import model_server
 from tests.support.model_server import ModelServer, bad_key, bash, in_order, overloaded, usage_limit, write
 from tests.support.real_claude import claude_env
@@ -89,6 +91,17 @@ def test_read_only_takes_the_edit_tools_away(tmp_path):
 
     assert {tool["name"] for tool in server.requests[0].body["tools"]} & {"Read", "Write", "Edit"} == {"Read"}
     assert not (workspace.repo / "hello.txt").exists()
+
+
+def test_the_task_is_restated_after_compaction(tmp_path):
+    full = model_server.HttpError(400, "invalid_request_error", "prompt is too long: 210000 tokens > 200000 maximum")
+    replies = iter([bash("true"), bash("true"), full])
+    with ModelServer(lambda _conversation: next(replies, "<summary>Work goes on.</summary>")) as server:
+        request = Request(hooks=default_hooks("Don't expand ${CLAUDE_PROJECT_DIR}."))
+        Workspace(tmp_path, server).call(request)
+
+    restated = ["Don't expand ${CLAUDE_PROJECT_DIR}." in json.dumps(request.body) for request in server.requests]
+    assert (restated[0], restated[-1]) == (False, True)
 
 
 def test_values_that_look_like_options_stay_values(tmp_path):
