@@ -15,6 +15,14 @@ from feature_loop.text import count, dollars, one_line
 def describe(project: Project, feature: str, title: str, record: FeatureRecord) -> str:
     """Markdown. All but the agent's own account is measured."""
     branch = Branch(project, feature)
+    heading = f"# {feature}: {one_line(title)}\n\n`{branch.name}` at {branch.tip()[:12]}, into `{project.base}`"
+    sections = evidence(project, feature, record)
+    return "\n\n".join([heading, *(f"## {name}\n\n{body}" for name, body in sections.items())]) + "\n"
+
+
+def evidence(project: Project, feature: str, record: FeatureRecord) -> dict[str, str]:
+    """The sections of the description, by heading."""
+    branch = Branch(project, feature)
     spec = parse_spec(branch.read("spec.md") or "")
     analysis = parse_analysis(branch.read("analysis.md") or "", spec.depth)
     fork, tip = branch.fork_point(), branch.tip()
@@ -31,12 +39,17 @@ def describe(project: Project, feature: str, title: str, record: FeatureRecord) 
         "Tasks": task_report(branch.read("tasks.md") or "", record),
         "Gates": gate_report(project, record, tip),
         "Test audit": _bullets(record.audit.report),
-        "Review": _review_report(record),
+        "Review": review_report(record),
         "Changes": "\n".join(f"    {line}" for line in stat.splitlines()),
         "Cost": cost_report(record),
     }
-    heading = f"# {feature}: {one_line(title)}\n\n`{branch.name}` at {tip[:12]}, into `{project.base}`"
-    return "\n\n".join([heading, *(f"## {name}\n\n{body}" for name, body in sections.items() if body)]) + "\n"
+    return {name: body for name, body in sections.items() if body}
+
+
+def code_diff(project: Project, old: str, new: str) -> str:
+    """Without the features' documents, which the description sums up."""
+    flags = ("--no-color", "--no-ext-diff", "--no-textconv")
+    return project.repo.git("diff", *flags, old, new, "--", outside(project.config.features_dir))
 
 
 def left_out(task_list: str, record: FeatureRecord) -> list[str]:
@@ -75,7 +88,7 @@ def gate_line(gate: GateResult) -> str:
     return f"`{gate.name}` {verdict} at {gate.commit[:8]}, in a {gate.place}, in {gate.seconds:g} s{tests}"
 
 
-def _review_report(record: FeatureRecord) -> str:
+def review_report(record: FeatureRecord) -> str:
     review = record.review
     if not review.passed_code and not review.blocking:
         return "None was made; `--review-loop` asks for one."

@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from feature_loop.text import printable
+
+
+def report(
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write it here, not to .ralph/report.html.")
+    ] = None,
+    open_it: Annotated[bool, Option("--open", help="Open it in your browser.")] = False,
+) -> None:
+    """Write one HTML page: what needs you, what landed, when, and at what cost."""
+    import webbrowser
+
+    from orchestrator.preflight import open_project
+    from orchestrator.report.page import write_report
+    from orchestrator.views.plain import warn
+
+    file = write_report(open_project(), output)
+    print(printable(str(file)), flush=True)
+    if open_it and not webbrowser.open(file.as_uri()):
+        warn("No browser could be started. Open that file yourself, or name a browser in BROWSER.")
