@@ -21,8 +21,11 @@ def open_project(flags: dict[str, object] | None = None, online: bool = False) -
     """Only with `online` is a remote forge asked anything."""
     repo = Repo.discover(Path.cwd())
     config = override(load_config(repo.root), flags or {})
-    base = _remote_base(repo, config, online) if config.forge == "github" else _base_branch(repo, config)
-    return Project(str(repo.root), config, base)
+    return Project(str(repo.root), config, find_base(repo, config, online))
+
+
+def find_base(repo: Repo, config: Config, online: bool = False) -> str:
+    return _remote_base(repo, config, online) if config.forge == "github" else _base_branch(repo, config)
 
 
 def _remote_base(repo: Repo, config: Config, online: bool) -> str:
@@ -62,12 +65,24 @@ def _base_branch(repo: Repo, config: Config) -> str:
 
 
 def check_prerequisites(project: Project, with_worktrees: bool = True) -> None:
-    config, agent = project.config, project.agent
+    check_gates(project.config)
+    check_agent(project)
+    check_hosts(project.config)
+    check_overrides(project.root)
+    if with_worktrees:
+        check_worktrees(project)
+
+
+def check_gates(config: Config) -> None:
     if config.merge.auto and not config.gates:
         raise UsageError(
             f"--auto-merge would land work that nothing has checked. Add a gate to {CONFIG_FILE}, such as "
             "`gates: {test: make test}`."
         )
+
+
+def check_agent(project: Project) -> None:
+    config, agent = project.config, project.agent
     if config.agent.name == "command" and (config.agent.model or config.agent.models or config.agent.allowed_tools):
         raise UsageError("The `command` agent cannot be given a model or tools by ralph. Put them in `agent.command`.")
     if config.agent.name == "codex" and config.agent.allowed_tools:
@@ -79,14 +94,14 @@ def check_prerequisites(project: Project, with_worktrees: bool = True) -> None:
     on_host = config.sandbox.kind == "host"
     if on_host and not (shutil.which(agent.program) or os.access(project.root / agent.program, os.X_OK)):
         raise UsageError(f"The agent's program, `{agent.program}`, is not on the PATH. {agent.install_hint}")
+
+
+def check_hosts(config: Config) -> None:
     for entry in config.sandbox.allow_hosts:
         parse_host(entry)
-    check_overrides(project.root)
-    if with_worktrees:
-        _check_worktrees(project)
 
 
-def _check_worktrees(project: Project) -> None:
+def check_worktrees(project: Project) -> None:
     config = project.config
     for name in config.copy:
         if not (project.root / name).exists():

@@ -133,7 +133,6 @@ def _no_index(project: Project) -> UsageError:
         command = commit_command([project.config.features_dir])
         return UsageError(f"{path} is not committed on {project.base}, and ralph reads only commits. Run: {command}")
     return UsageError(
-        f"There is no backlog: {project.base} has no {path}. Write one, or name yours with `features` in ralph.yaml. "
-        "It is a table like this, with a folder and a spec.md for each row:\n\n"
-        "| ID | Feature | Status |\n|---|---|---|\n| FEAT-001-auth | Sign-in | Pending |"
+        f"There is no backlog: {project.base} has no {path}. Run `ralph init` to write one, or name yours with "
+        "`features` in ralph.yaml."
     )

@@ -4,8 +4,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-FeatureId = Annotated[str, Argument(metavar="ID", help="A feature: FEAT-001-auth, or just FEAT-001.")]
-AnyFeatureId = Annotated[str | None, Argument(metavar="[ID]", help="One feature; without it, all.")]
+from orchestrator.cli.completion import feature_ids
+
+FeatureId = Annotated[
+    str, Argument(metavar="ID", help="A feature: FEAT-001-auth, or just FEAT-001.", autocompletion=feature_ids)
+]
+AnyFeatureId = Annotated[
+    str | None, Argument(metavar="[ID]", help="One feature; without it, all.", autocompletion=feature_ids)
+]
 
 AutoMerge = Annotated[
     bool | None, Option("--auto-merge/--no-auto-merge", help="Land what passes the gates without waiting for approval.")

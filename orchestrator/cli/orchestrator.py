@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feature_loop.errors import UsageError
+from orchestrator.cli.completion import feature_ids
 from orchestrator.cli.running import calling, config_flags, display_for, landing, showing
 from orchestrator.cli.sharing import Flags, with_flags
 from orchestrator.cli.status import status
@@ -13,7 +14,10 @@ from orchestrator.cli.stop import stop
 def orchestrator(
     flags: Flags,
     slots: Annotated[int | None, Argument(metavar="[N]", min=1, help="Features at once; 3 unless configured.")] = None,
-    only: Annotated[list[str] | None, Option(metavar="ID", help="Run just this feature; may be repeated.")] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="Run just this feature; may be repeated.", autocompletion=feature_ids),
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the order and why, and change nothing.")] = False,
     show_status: Annotated[bool, Option("--status", help="The same as `ralph status`.")] = False,
     stop_all: Annotated[bool, Option("--stop", help="The same as `ralph stop`.")] = False,

@@ -6,6 +6,7 @@ from typer import Argument
 from feature_loop.errors import ExitCode
 from feature_loop.text import printable
 from orchestrator.cli import options
+from orchestrator.cli.completion import feature_ids
 from orchestrator.cli.running import calling, config_flags, display_for, showing
 from orchestrator.cli.sharing import Flags, with_flags
 
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
 @with_flags(calling, showing)
 def prepare(
     flags: Flags,
-    names: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Without any, all that are pending.")] = None,
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[ID]...", help="Without any, all that are pending.", autocompletion=feature_ids),
+    ] = None,
     allow_red_base: options.AllowRedBase = False,
 ) -> int:
     """Get every question out of the way before you leave. Runs only the interview and the analysis."""

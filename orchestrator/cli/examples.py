@@ -1,0 +1,44 @@
+"""The examples that close a command's --help."""
+
+EXAMPLES = {
+    "ralph": {
+        "demo": "see it work, with no key",
+        "init": "set it up in your repository",
+        "doctor": "check the prerequisites",
+        "orchestrator": "build the backlog",
+    },
+    "init": {"init": "", "init --skill": "with /ralph for Claude Code"},
+    "doctor": {"doctor": "", "doctor --sandbox host": "for a run without containers"},
+    "new": {
+        'new "Export orders as CSV"': "",
+        "new --from requirements.md": "have the agent split it",
+        "new --from specs": "take in spec-kit folders",
+    },
+    "prepare": {"prepare": "all that are pending", "prepare FEAT-001 FEAT-002": ""},
+    "orchestrator": {
+        "orchestrator --dry-run": "the order, and why",
+        "orchestrator 2 --budget 20": "two at once, for $20 at most",
+        "orchestrator --auto-merge": "land what passes, unasked",
+    },
+    "feature": {"feature FEAT-001": "", "feature FEAT-001 10": "with ten agent calls at most"},
+    "status": {"status --watch": "follow a run from another terminal", "status FEAT-001 --json": ""},
+    "stop": {"stop": "everything", "stop FEAT-001": "one feature; the others go on"},
+    "approve": {"approve FEAT-001": "", "approve FEAT-001 --commit 1a2b3c4": "only what you reviewed"},
+    "reject": {'reject FEAT-001 -m "Keep the old column names"': ""},
+    "answer": {"answer FEAT-001": "be asked", 'answer FEAT-001 -m "Use UTC"': ""},
+    "logs": {"logs FEAT-001 -f": "watch the agent work"},
+    "auto": {'auto "Add a --csv flag to the export command"': ""},
+    "loop": {
+        'loop run "Move the tests to pytest"': "",
+        "loop tasks --tasks TODO.md": "",
+        'loop iterate -p "Mend the type errors" --until-command mypy': "",
+    },
+}
+
+
+def epilog(command: str) -> str | None:
+    if not (examples := EXAMPLES.get(command)):
+        return None
+    width = max(map(len, examples))
+    lines = (f"  ralph {line:<{width}}  {f'# {why}' if why else ''}".rstrip() for line, why in examples.items())
+    return "\n".join(["\b", "Examples:", *lines])  # \b keeps the lines from being rewrapped

@@ -1,0 +1,17 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from feature_loop.text import printable
+
+
+def init(
+    skill: Annotated[bool, Option("--skill", help="Also install the /ralph skill for Claude Code.")] = False,
+) -> None:
+    """Set ralph up in this repository. Finds its setup and gates, and overwrites nothing."""
+    from feature_loop.repo import Repo
+    from orchestrator.onboarding.initialise import initialise
+
+    for line in initialise(Repo.discover(Path.cwd()), skill):
+        print(printable(line))

@@ -1,0 +1,1 @@
+"""`ralph init` and `ralph doctor`."""

@@ -1,0 +1,87 @@
+"""Finds gates that check the Markdown in the features folder, which ralph edits without running them."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from feature_loop.config import Config
+from feature_loop.landing.audit.commands import MAX_DEPTH, words_of
+from feature_loop.repo import Repo, literal
+from orchestrator.onboarding.stacks.base import parse, read, table
+from orchestrator.onboarding.stacks.compiled import MAKEFILES
+
+# Each, with the file that says what it leaves out.
+_FORMATTERS = {
+    "prettier": ".prettierignore",
+    "markdownlint": ".markdownlintignore",
+    "markdownlint-cli2": ".markdownlint-cli2.yaml",
+    "mdformat": ".mdformat.toml",
+    "dprint": "dprint.json",
+    "deno": "deno.json",
+    "pre-commit": ".pre-commit-config.yaml",
+}
+_SCRIPT_RUNNERS = {"npm", "pnpm", "yarn", "bun", "run-s", "run-p", "npm-run-all"}
+_TAKES_A_VALUE = {"--config", "--ignore-path", "--ignore", "--exclude", "--log-level", "--wrap", "--plugin"}
+_MARKDOWN_HOOK = re.compile(r"id: *(prettier|markdownlint|mdformat|dprint|trailing-whitespace|end-of-file-fixer)")
+
+
+def formatter_warnings(repo: Repo, config: Config) -> Iterator[str]:
+    for gate, command in config.gates.items():
+        if tool := next((tool for tool, words in _calls(repo, command) if _covers(repo, config, tool, words)), None):
+            yield (
+                f"The gate `{gate}` runs {tool} over {config.features_dir}, which ralph edits without a retest, so "
+                f"the base could turn red. Leave that folder out in {_FORMATTERS[tool]}."
+            )
+
+
+def _calls(repo: Repo, command: str, depth: int = 0) -> Iterator[tuple[str, list[str]]]:
+    """Formatters and their arguments, also behind package scripts and make targets."""
+    for words in words_of(command) if depth <= MAX_DEPTH else ():
+        if words[0] == "cd":
+            return
+        names = [posixpath.basename(word).lstrip("@").partition("@")[0] for word in words]
+        if tool := next((name for name in names if name in _FORMATTERS), None):
+            yield tool, words[names.index(tool) + 1 :]
+        elif _SCRIPT_RUNNERS.intersection(names):
+            scripts = table(parse("package.json", read(repo.root / "package.json")), "scripts")
+            wanted = [prefix + word for word in words for prefix in ("", "pre", "post")]
+            for name in (name for name in scripts if any(fnmatchcase(name, pattern) for pattern in wanted)):
+                yield from _calls(repo, str(scripts[name]), depth + 1)
+        elif "make" in names:
+            makefile = "".join(read(repo.root / name) for name in MAKEFILES)
+            for target, needs, recipe in re.findall(r"^([\w-]+) *:(?!=)(.*)((?:\n\t.*)*)", makefile, re.M):
+                if target in words:
+                    yield from _calls(repo, f"make {needs}{recipe}", depth + 1)
+
+
+def _covers(repo: Repo, config: Config, tool: str, words: list[str]) -> bool:
+    settings, folder = repo.root / _FORMATTERS[tool], config.features_dir
+    if settings.name.endswith("ignore") and settings.is_file():
+        listed = ("--cached", "--others", "--ignored", f"--exclude-from={settings}", "--", literal(config.index_path))
+        if repo.paths("ls-files", *listed):
+            return False
+    elif folder in read(settings):
+        return False
+    if any(folder in word and (word[0] in "!#-" or flag in _TAKES_A_VALUE) for flag, word in _with_flags(words)):
+        return False
+    if tool == "pre-commit":
+        return bool({"-a", "--all-files"}.intersection(words) and _MARKDOWN_HOOK.search(read(settings)))
+    paths = [word for flag, word in _with_flags(words) if word and word[0] != "-" and flag not in _TAKES_A_VALUE]
+    if tool in ("dprint", "deno"):
+        if paths[:1] not in (["fmt"], ["check" if tool == "dprint" else "fmt"]):
+            return False
+        paths = paths[1:] or ["."]
+    return any(_matches(config.index_path, posixpath.normpath(path)) for path in paths)
+
+
+def _with_flags(words: list[str]) -> Iterator[tuple[str, str]]:
+    return zip(["", *words], words, strict=False)
+
+
+def _matches(index: str, pattern: str) -> bool:
+    if choice := re.search(r"\{([^{}]*)\}", pattern):
+        return any(_matches(index, pattern.replace(choice[0], option, 1)) for option in choice[1].split(","))
+    if pattern in (".", "*") or index.startswith(f"{pattern}/"):
+        return True
+    return ("/" in pattern or "**" in pattern) and fnmatchcase(index, pattern.replace("**/", "*"))

@@ -1,0 +1,152 @@
+"""Where a project's package managers download from. Of an address only the host is kept: the rest may be a secret."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from feature_loop.errors import UsageError
+from feature_loop.sandboxes.hosts import DEFAULT_PORTS, Host, parse_host
+from orchestrator.onboarding.stacks import Part
+from orchestrator.onboarding.stacks.base import parse, read, table
+
+PUBLIC = {
+    "Python": ("python.example", "python.example"),
+    "Node": ("npm.example",),
+    "yarn": ("yarn.example",),
+    "Go": ("proxy.go.example", "sum.go.example"),
+    "Rust": ("index.crates.example", "static.crates.example", "static.rust-lang.org"),
+}
+_URL = re.compile(r"""https?://[^\s"',|]+""")
+
+
+@dataclass(frozen=True)
+class _Settings:
+    keys: str  # of the settings that hold a registry's address
+    files: tuple[str, ...]  # in the project, or else starting with `~`, `/` or `$CONFIG`
+    variables: tuple[str, ...]
+
+
+_PIP = _Settings(
+    r"(extra[-_])?index[-_]url|find[-_]links|-[if]",
+    ("~/.pip/pip.conf", "$CONFIG/pip/pip.conf", "~/Library/Application Support/pip/pip.conf", "/etc/pip.conf"),
+    ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"),
+)
+_NPM_VARIABLES = ("NPM_CONFIG_REGISTRY", "npm_config_registry")
+_NPM = _Settings("registry", (".npmrc", "~/.npmrc"), _NPM_VARIABLES)
+_SETTINGS = {
+    "pip": _PIP,
+    "tox": _PIP,
+    "uv": _Settings(
+        "url|index-url|extra-index-url|find-links",
+        ("pyproject.toml", "uv.toml", "$CONFIG/uv/uv.toml", "/etc/uv/uv.toml"),
+        ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
+    ),
+    "poetry": _Settings("url", ("pyproject.toml",), ()),
+    "pdm": _Settings("url", ("pyproject.toml", "pdm.toml", "$CONFIG/pdm/config.toml"), ("PDM_PYPI_URL",)),
+    "npm": _NPM,
+    "pnpm": _NPM,
+    "yarn": _Settings(
+        "registry|npmRegistryServer",
+        (*_NPM.files, ".yarnrc", ".yarnrc.yml", "~/.yarnrc", "~/.yarnrc.yml"),
+        (*_NPM_VARIABLES, "YARN_REGISTRY", "YARN_NPM_REGISTRY_SERVER"),
+    ),
+    "bun": _Settings("registry|url|@?[a-z0-9-]+", (*_NPM.files, "bunfig.toml", "~/.bunfig.toml"), _NPM_VARIABLES),
+    "go": _Settings("GOPROXY", ("$CONFIG/go/env", "~/Library/Application Support/go/env"), ("GOPROXY",)),
+    "cargo": _Settings("registry|index", (".cargo/config.toml", "~/.cargo/config.toml"), ()),
+}
+_CARGO_VARIABLE = re.compile(r"CARGO_REGISTRIES_\w+_INDEX")
+
+
+@dataclass
+class Registries:
+    hosts: list[str] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)  # for `agent.env`
+    notes: list[str] = field(default_factory=list)
+
+
+def find_registries(parts: list[Part]) -> Registries:
+    found = Registries()
+    for part in parts:
+        if settings := _SETTINGS.get(part.recipe.manager):
+            found.hosts += [*PUBLIC[part.recipe.language], *PUBLIC.get(part.recipe.manager, ())]
+            _add_variables(found, part, settings)
+            _add_files(found, part, settings)
+    return Registries(*(list(dict.fromkeys(values)) for values in (found.hosts, found.variables, found.notes)))
+
+
+def _add_variables(found: Registries, part: Part, settings: _Settings) -> None:
+    of_cargo = filter(_CARGO_VARIABLE.fullmatch, os.environ) if part.recipe.manager == "cargo" else ()
+    for name in (*settings.variables, *of_cargo):
+        urls = _URL.findall(value := os.environ.get(name, ""))
+        if not _add_hosts(found, urls, name):
+            continue
+        if re.search("[@?]", value):
+            found.notes.append(
+                f"{name} holds a login. If setup needs it and the agent may see it, add it to `agent.env`."
+            )
+        else:
+            found.variables.append(name)
+
+
+def _add_files(found: Registries, part: Part, settings: _Settings) -> None:
+    files = list(settings.files)
+    if settings is _PIP:
+        files += [name for name in part.folder.contents() if re.fullmatch(r"[\w-]*requirements[\w/.-]*\.txt", name)]
+        files += [str(Path(name).absolute()) for name in [os.environ.get("PIP_CONFIG_FILE")] if name]
+    for name in files:
+        path = Path(name.replace("$CONFIG", os.environ.get("XDG_CONFIG_HOME") or "~/.config")).expanduser()
+        urls = list(_addresses(path.name, read(part.folder.root / part.folder.name / path), settings.keys))
+        shown = str(path).replace(str(Path.home()), "~", 1) if path.is_absolute() else part.folder.path(name)
+        hosts = set(_add_hosts(found, urls, shown)).difference(*PUBLIC.values())
+        if hosts and not part.folder.has(name):
+            cure = f"set {settings.variables[0]} and add it to `agent.env`" if settings.variables else "commit it"
+            found.notes.append(f"Containers do not see {shown}. If setup needs {', '.join(sorted(hosts))}, {cure}.")
+
+
+def _addresses(name: str, text: str, keys: str) -> Iterator[str]:
+    if name.endswith(".toml"):
+        document = parse(name, text)
+        tools = table(document, "tool")
+        sources = [table(tools, "poetry").get("source"), table(tools, "pdm").get("source"), tools.get("uv")]
+        yield from _in_tables(sources if name == "pyproject.toml" else document, keys)
+        return
+    setting = rf"""^[ \t]*(?:--|"?@[\w.-]+:)?(?:{keys})"?(?=[\s=:])(?P<value>.*(?:\n[ \t]+http.*)*)"""
+    for match in re.finditer(setting, text, re.M):
+        yield from _URL.findall(match["value"])
+
+
+def _in_tables(value: object, keys: str, wanted: bool = False) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _in_tables(item, keys, bool(re.fullmatch(keys, key)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _in_tables(item, keys, wanted)
+    elif wanted:
+        yield from _URL.findall(str(value))
+
+
+def _add_hosts(found: Registries, urls: list[str], source: str) -> list[str]:
+    hosts = list(filter(None, map(_host, urls)))
+    if len(hosts) < len(urls):
+        found.notes.append(
+            f"{source} has an address that is unreadable, or on this machine. Add its host to `sandbox.allow_hosts`; "
+            "a container knows this machine as host.docker.internal."
+        )
+    found.hosts += hosts
+    return hosts
+
+
+def _host(url: str) -> str | None:
+    with suppress(ValueError, UsageError):
+        address = urlsplit(url)
+        # A `/` or `#` in a login would make its first half look like the host, and so would a `,` that cut it short.
+        if "@" in re.sub("/@", "", address.path) + address.query + address.fragment or "." not in str(address.hostname):
+            return None
+        port = None if address.port in DEFAULT_PORTS else address.port
+        return str(parse_host(str(Host(address.hostname or "", port))))
+    return None

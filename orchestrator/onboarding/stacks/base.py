@@ -1,0 +1,78 @@
+"""What is read from a project's folder, and what is concluded from it."""
+
+import json
+import posixpath
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+_LARGEST_MANIFEST = 1 << 20
+
+
+@dataclass
+class Recipe:
+    """How one language's part of a project is installed and checked."""
+
+    language: str
+    manager: str
+    setup: list[str] = field(default_factory=list)
+    gates: dict[str, str] = field(default_factory=dict)
+    layers: list[str] = field(default_factory=list)  # Dockerfile lines for what the bundled image lacks
+    image: str | None = None  # a published image that makes those needless, if the project has no other language
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Files that git ignores are left out: a clean checkout would not have them."""
+
+    root: Path
+    name: str  # empty for the root
+    files: Collection[str]
+    tracked: Collection[str]
+
+    def path(self, name: str) -> str:
+        return posixpath.join(self.name, name)
+
+    def has(self, *names: str) -> bool:
+        return any(self.path(name) in self.files for name in names)
+
+    def tracks(self, *names: str) -> bool:
+        return any(self.path(name) in self.tracked for name in names)
+
+    def contents(self) -> list[str]:
+        return sorted(file.removeprefix(self.path("")) for file in self.files if file.startswith(self.path("")))
+
+    def text(self, name: str) -> str:
+        return read(self.root / self.path(name)) if self.has(name) else ""
+
+    def data(self, name: str) -> dict[str, Any]:
+        return parse(name, self.text(name))
+
+    def pin(self, name: str) -> str:
+        """A file such as .nvmrc, from here or else from the root."""
+        return self.text(name) or (read(self.root / name) if name in self.files else "")
+
+
+def read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return file.read(_LARGEST_MANIFEST).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    except OSError:
+        return ""
+
+
+def parse(name: str, text: str) -> dict[str, Any]:
+    """JSON or TOML. A broken file is for its own tool to explain."""
+    try:
+        document = json.loads(text) if name.endswith(".json") else tomllib.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def table(document: object, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document if isinstance(document, dict) else {}

@@ -1,0 +1,44 @@
+"""Go, Rust, and anything with a Makefile."""
+
+import re
+
+from orchestrator.onboarding.stacks.base import Folder, Recipe
+
+MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_FIRST_STRICT_GO = 21  # before 1.21, the `go` line was only advice
+
+
+def go(folder: Folder) -> Recipe | None:
+    if not folder.has("go.mod"):
+        return None
+    minor = max(map(int, re.findall(r"^(?:go |toolchain go)1\.(\d{1,3})", folder.text("go.mod"), re.M)), default=0)
+    image = f"golang:1.{minor}" if minor >= _FIRST_STRICT_GO else "golang:1"
+    layer = f"COPY --from={image} /usr/local/go /usr/local/go\nENV PATH=/usr/local/go/bin:$PATH"
+    setup = [] if folder.has("vendor/modules.txt") else ["go mod download"]
+    return Recipe("Go", "go", setup, {"vet": "go vet ./...", "test": "go test ./..."}, [layer], image)
+
+
+def rust(folder: Folder) -> Recipe | None:
+    if not folder.has("Cargo.toml"):
+        return None
+    pin = folder.pin("rust-toolchain.toml") or folder.pin("rust-toolchain")
+    pinned = re.search(r"""^(?:channel *= *["'])?(1\.\d+(?:\.\d+)?)""", pin, re.M)
+    image = f"rust:{pinned[1] if pinned else 1}"
+    layer = (
+        f"COPY --from={image} /usr/local/cargo /usr/local/cargo\n"
+        f"COPY --from={image} /usr/local/rustup /usr/local/rustup\n"
+        "ENV RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH"
+    )
+    test = "cargo test --workspace" if "workspace" in folder.data("Cargo.toml") else "cargo test"
+    return Recipe("Rust", "cargo", ["cargo fetch"], {"test": test}, [layer], image)
+
+
+def make(folder: Folder) -> Recipe | None:
+    text = next(filter(None, map(folder.text, MAKEFILES)), "")
+    targets = {name for names in re.findall(r"^([\w .-]+):(?![:=]*=)", text, re.M) for name in names.split()}
+    gates = {
+        gate: f"make {target}"
+        for gate, names in {"build": ("build", "all"), "test": ("test", "tests", "check")}.items()
+        if (target := next((name for name in names if name in targets), None))
+    }
+    return Recipe("Make", "make", [], gates) if gates else None

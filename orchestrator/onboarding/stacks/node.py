@@ -1,0 +1,91 @@
+"""JavaScript and TypeScript: npm, pnpm, Yarn and Bun."""
+
+import re
+
+from orchestrator.onboarding.stacks.base import Folder, Recipe, table
+
+BUNDLED_MAJOR = 22
+_LOCKS = {
+    "pnpm": ("pnpm-lock.yaml",),
+    "yarn": ("yarn.lock",),
+    "bun": ("bun.lock", "bun.lockb"),
+    "npm": ("package-lock.json", "npm-shrinkwrap.json"),
+}
+_SCRIPTS = {
+    "lint": ("lint",),
+    "types": ("typecheck", "type-check", "check-types"),
+    "build": ("build",),
+    "test": ("test", "test:ci", "test:unit"),
+}
+# npm's placeholder, others that only print, and those that never end.
+_NO_GATE = re.compile(r"^\s*(echo [^&;|]*(&&|;)?)?\s*(exit \d+|true)?\s*$|--watch(All)?(?![=\w-])")
+_IN_EVERY_PACKAGE = {"npm": "npm test --workspaces --if-present", "pnpm": "pnpm --recursive run test"}
+
+
+def detect(folder: Folder) -> Recipe | None:
+    if not folder.has("package.json"):
+        return None
+    package = folder.data("package.json")
+    pinned = re.match(r"(npm|pnpm|yarn|bun)@(\d+\.\d+\.\d+)", str(package.get("packageManager")))
+    manager = pinned[1] if pinned else next((name for name, locks in _LOCKS.items() if folder.has(*locks)), "npm")
+    version = pinned[2] if pinned else None
+    modern_yarn = manager == "yarn" and (folder.has(".yarnrc.yml") or not (version or "1.").startswith("1."))
+    frozen = (
+        "npm ci" if manager == "npm" else f"{manager} install --{'immutable' if modern_yarn else 'frozen-lockfile'}"
+    )
+    install = frozen if folder.tracks(*_LOCKS[manager]) else f"{manager} install"
+    recipe = Recipe("Node", manager, [install], _gates(folder, manager))
+    if manager == "pnpm":
+        recipe.layers.append(f"RUN npm install --global pnpm@{version or _pnpm_for_lock(folder)}")
+    elif manager == "bun":
+        recipe.layers.append(f"RUN npm install --global bun@{version or 1}")
+    elif modern_yarn and "yarnPath" not in folder.text(".yarnrc.yml"):  # to which the bundled Yarn 1 would hand over
+        recipe.layers.append(
+            "ENV COREPACK_HOME=/opt/corepack\n"
+            f"RUN corepack enable && corepack install --global yarn@{version or 'stable'} "
+            "&& chmod -R a+rwX $COREPACK_HOME"
+        )
+    if (major := _major(folder)) != BUNDLED_MAJOR:
+        recipe.image = None if recipe.layers else f"node:{major}"
+        recipe.layers.insert(0, f"FROM node:{major}-bookworm-slim")
+    return recipe
+
+
+def _gates(folder: Folder, manager: str) -> dict[str, str]:
+    package = folder.data("package.json")
+    usable = {name for name, script in table(package, "scripts").items() if not _NO_GATE.search(str(script))}
+    gates = {
+        gate: f"{manager} run {script}"
+        for gate, names in _SCRIPTS.items()
+        if (script := next((name for name in names if name in usable), None))
+    }
+    if "test" not in gates:
+        has_packages = "workspaces" in package or folder.has("pnpm-workspace.yaml")
+        if has_packages and manager in _IN_EVERY_PACKAGE and _a_package_has_tests(folder):
+            gates["test"] = _IN_EVERY_PACKAGE[manager]
+        elif manager == "bun" and any(re.search(r"[._](test|spec)\.[jt]sx?$", name) for name in folder.contents()):
+            gates["test"] = "bun test"
+    if "test" in gates:  # or some runners would wait for files to change
+        gates["test"] = f"CI=true {gates['test']}"
+    return gates
+
+
+def _a_package_has_tests(folder: Folder) -> bool:
+    packages = (folder.data(name) for name in folder.contents() if name.endswith("/package.json"))
+    return any(not _NO_GATE.search(str(table(package, "scripts").get("test", ""))) for package in packages)
+
+
+def _pnpm_for_lock(folder: Folder) -> str:
+    """A newer pnpm refuses the older formats."""
+    found = re.search(r"lockfileVersion: *'?(\d+)", folder.text("pnpm-lock.yaml"))
+    return {"5": "7", "6": "8"}.get(found[1] if found else "", "10")
+
+
+def _major(folder: Folder) -> int:
+    if pinned := re.match(r"\s*v?(\d{2})\b", folder.pin(".nvmrc") or folder.pin(".node-version")):
+        return int(pinned[1])
+    allowed = str(table(folder.data("package.json"), "engines").get("node"))
+    ranges = [(sign, int(major)) for sign, major in re.findall(r"(?:^|\|\|) *([>=^~]*) *v?(\d+)", allowed)]
+    if any(major == BUNDLED_MAJOR or (">" in sign and major < BUNDLED_MAJOR) for sign, major in ranges):
+        return BUNDLED_MAJOR
+    return max((major for _, major in ranges if major >= 18), default=BUNDLED_MAJOR)

@@ -1,0 +1,89 @@
+"""Looks at a repository, without the network, and proposes its settings."""
+
+import os
+import posixpath
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import feature_loop
+from feature_loop.backlog.index import parse_index
+from feature_loop.config import Config
+from feature_loop.errors import UsageError
+from feature_loop.forges.github.address import find_address
+from feature_loop.repo import Repo, decode
+from orchestrator.onboarding.registries import Registries, find_registries
+from orchestrator.onboarding.stacks import NOT_THE_PRODUCT, Part, find_parts, gates_of, setup_of
+from orchestrator.onboarding.stacks.base import Folder
+
+TEMPLATES = Path(feature_loop.__file__).parent / "templates"
+_INDEX = re.compile(r"(?:.*/)?[^/]*(?:feature|backlog)[^/]*/(?:_?index|readme|features|backlog)\.md", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Survey:
+    parts: list[Part]
+    setup: list[str]
+    gates: dict[str, str]
+    image: str | None
+    dockerfile: str | None  # its text
+    registries: Registries
+    forge: str
+    base: str | None
+    index: str
+
+
+def survey(repo: Repo, root: Folder) -> Survey:
+    parts, forge = find_parts(root), _forge(repo)
+    image, dockerfile = _toolchain(parts)
+    registries, base = find_registries(parts), _base(repo, forge)
+    return Survey(parts, setup_of(parts), gates_of(parts), image, dockerfile, registries, forge, base, _index(root))
+
+
+def _toolchain(parts: list[Part]) -> tuple[str | None, str | None]:
+    """Nothing if the bundled image will do; else a published image if one will; else the bundled one, extended."""
+    recipes = [part.recipe for part in parts if part.recipe.language != "Make"]
+    layers = list(dict.fromkeys(layer for recipe in recipes for layer in recipe.layers))
+    if not layers:
+        return None, None
+    if len({recipe.image for recipe in recipes}) == 1 and recipes[0].image:
+        return recipes[0].image, None
+    bundled = (TEMPLATES / "docker" / "work.Dockerfile").read_text()
+    start = re.findall("^FROM .*", "\n".join([*layers, bundled]), re.M)[0]
+    added = [layer for layer in layers if not layer.startswith("FROM ")]
+    heading = "# ralph's bundled image, with this project's tools. Install them for all users, not into a home folder."
+    body = re.split("^FROM .*", bundled, flags=re.M)[1].strip()
+    return None, "\n\n".join([f"{heading}\n{start}", body, *added]) + "\n"
+
+
+def _forge(repo: Repo) -> str:
+    try:
+        host = find_address(repo).host
+    except UsageError:
+        return "local"
+    return "github" if host in ("github.com", os.environ.get("GH_HOST")) or host.endswith(".ghe.com") else "local"
+
+
+def _base(repo: Repo, forge: str) -> str | None:
+    head = decode(repo.run("symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD").stdout).strip()
+    default = head.removeprefix("origin/")
+    if forge == "github":  # unset, it is asked of GitHub at each run
+        return default or None
+    return default if default and repo.tip(default) else repo.current_branch()
+
+
+def _index(root: Folder) -> str:
+    usual = Config().index_path
+    if not (root.root / usual).exists():
+        for name in sorted(filter(_INDEX.fullmatch, root.files), key=lambda name: (name.count("/"), name)):
+            with suppress(UsageError):
+                if not NOT_THE_PRODUCT.search(name) and parse_index(root.text(name)):
+                    return name
+    return usual
+
+
+def foreign_specs(root: Folder) -> list[str]:
+    """The folders of spec-kit and Kiro."""
+    pattern = re.compile(r"(\.kiro/)?specs/[^/]+/(spec|requirements)\.md")
+    return sorted({posixpath.dirname(posixpath.dirname(name)) for name in root.files if pattern.fullmatch(name)})
