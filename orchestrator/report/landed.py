@@ -58,7 +58,7 @@ def landed_features(project: Project, lines: list[Line], state: State, events: l
             marks.append(("idle", "not wrapped up yet"))
         evidence = _evidence(project, line.record, task_list)
         landed.append(Landed(line, commit, times.get(commit), marks, evidence, proposal, failure, mended))
-    return sorted(reversed(landed), key=lambda item: -(item.time or float("inf")))
+    return sorted(landed, key=lambda item: item.time or float("inf"))[::-1]
 
 
 def marks_for(record: FeatureRecord, task_list: str) -> list[Mark]:
