@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
+from rich.text import Text
 
-from feature_loop.events import Event
 from feature_loop.store.journal import Follower, Journal
 from feature_loop.store.state import FeatureRecord
 from feature_loop.text import clip, one_line
 from orchestrator.overview import Line
 from orchestrator.scheduler import Standing
-from orchestrator.views.live import LiveView
+from orchestrator.views.plain import explain
 from orchestrator.views.table import feature_table
 from tests.support.shop import INDEX
 
@@ -30,9 +30,10 @@ def test_any_text_is_one_harmless_line_in_the_journal_and_the_table(tmp_path_fac
     folder, shown = tmp_path_factory.mktemp("journal"), one_line(text)
     journal = Journal(folder / "events.jsonl", folder / "activity.md")
     follower, console = Follower(journal), Console(file=io.StringIO(), width=400)
+    paused = Line(A, text, Standing("paused", reason=text), FeatureRecord())
 
     journal.emit("info", A, text)
-    console.print(feature_table([Line(A, text, Standing("paused", reason=text), FeatureRecord())], {}))
+    console.print(feature_table([paused]), Text(explain(paused)))
 
     assert not {unicodedata.category(character) for character in shown} & {"Cc", "Cf", "Cs", "Zl"}
     assert [event.message for event in follower.new_events()] == [shown]
@@ -41,21 +42,6 @@ def test_any_text_is_one_harmless_line_in_the_journal_and_the_table(tmp_path_fac
     (inline,) = (token for token in MarkdownIt().parse(line) if token.type == "inline")
     assert "".join(token.content for token in inline.children).endswith(f"{A} {shown}".strip())
     assert {token.type for token in inline.children} == {"text", "strong_open", "strong_close"}
-
-
-def test_the_live_view_shows_markup_as_text_and_counts_down(capsys, monkeypatch):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
-    lines = [Line(A, "", Standing("waiting", "usage_limit", "Used up.", until=5000), FeatureRecord())]
-
-    with LiveView("") as view:
-        view.event(Event(type="failure", feature=A, message="[red]x[/b]"))
-        for moment in (1000, 1001):
-            monkeypatch.setattr("time.time", lambda moment=moment: moment)
-            view.update(lines)
-
-    output = capsys.readouterr().out
-    assert all(text in output for text in ("[red]x[/b]", "Going on in 1:06:40", "Going on in 1:06:39"))
 
 
 def test_a_follower_survives_the_journals_removal(tmp_path):

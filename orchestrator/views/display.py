@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from feature_loop.errors import UsageError
 from feature_loop.project import Project
+from orchestrator.dashboard.view import DashboardView, has_screen
 from orchestrator.views.as_json import JsonView
 from orchestrator.views.base import View
 from orchestrator.views.plain import PlainView, QuietView
@@ -32,11 +33,9 @@ class Display:
             return JsonView()
         if self.quiet:
             return QuietView(self.rerun)
-        if self.verbose or not sys.stdout.isatty():
+        if self.verbose or not names or not has_screen():
             return PlainView(self.rerun, self.verbose)
-        from orchestrator.views.live import LiveView
-
-        return LiveView(self.rerun)
+        return DashboardView(self.rerun, project, names)
 
 
 def choose_display(verbose: bool, quiet: bool, json: bool, output_format: str | None) -> Display:

@@ -1,20 +1,23 @@
 """`ralph status`, in its three forms."""
 
+import os
 import sys
 import time
 from dataclasses import replace
 from typing import Any
 
 import msgspec
+import typer
 from rich.console import Console, Group
-from rich.live import Live
 from rich.text import Text
 
 from feature_loop.backlog.features import find_id
 from feature_loop.project import Project
+from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import dollars, one_line
-from orchestrator.overview import Line, lines_for, look, most_urgent, total_cost
+from orchestrator.dashboard.view import has_screen
+from orchestrator.overview import Line, lines_for, look, total_cost
 from orchestrator.scheduler import Policy
 from orchestrator.views.as_json import show, status_document
 from orchestrator.views.plain import explain, warn
@@ -42,12 +45,33 @@ def show_once(project: Project, name: str | None) -> None:
 
 
 def watch(project: Project, name: str | None) -> None:
-    watcher = Watcher(project)
-    with Live(auto_refresh=False) as live:
-        while True:
-            if watcher.state_or_base_changed() or watcher.checkout_due():
-                live.update(_page(project, *_read(project, name), live.console.height), refresh=True)
-            time.sleep(_WATCH_SECONDS)
+    if has_screen():
+        raise typer.Exit(_show_dashboard(project, name))
+    watcher, shown = Watcher(project), ""
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    while True:
+        if watcher.state_or_base_changed() or watcher.checkout_due():
+            with console.capture() as page:
+                console.print(_page(project, *_read(project, name)))
+            if page.get() != shown:
+                print(shown := page.get(), flush=True)
+        time.sleep(_WATCH_SECONDS)
+
+
+def _show_dashboard(project: Project, name: str | None) -> int:
+    from orchestrator.dashboard.app import Dashboard
+    from orchestrator.dashboard.board import Board
+
+    loops = [loop.loop_id for loop in LoopStore(project.root).all()]
+    if name and name.lower() in loops:
+        names = [name.lower()]
+    elif name or not loops:  # a wrong name, or no backlog, is an error and not an empty screen
+        lines = _read(project, name)[1]
+        names = [lines[0].id] if name else []
+    else:
+        names = []
+    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # textual draws on stderr
+    return Dashboard(project, Board(project, names or None)).show()
 
 
 def _read(project: Project, name: str | None) -> tuple[State, list[Line]]:
@@ -58,7 +82,7 @@ def _read(project: Project, name: str | None) -> tuple[State, list[Line]]:
     return state, lines_for(names, snapshot, state, plan)
 
 
-def _page(project: Project, state: State, lines: list[Line], height: int | None = None) -> Group:
+def _page(project: Project, state: State, lines: list[Line]) -> Group:
     done = sum(line.standing.status == "complete" for line in lines)
     pids = ", ".join(str(runner.process.pid) for runner in state.runners)
     activity = f"ralph is running (pid {pids})" if pids else "ralph is not running"
@@ -66,12 +90,10 @@ def _page(project: Project, state: State, lines: list[Line], height: int | None 
     heading = Text(f"{done} of {len(lines)} complete on {project.base}; {activity}.{cost}\n")
     unknown = project.state.unknown_words()
     lines = [_in_newer_words(line, unknown[line.id]) if line.id in unknown else line for line in lines]
-    shown = most_urgent(lines, max(3, height // 2)) if height else lines
-    notes = [f"… and {len(lines) - len(shown)} more"] if shown is not lines else []
-    notes += [explain(line) for line in shown if line.standing.reason]
+    notes = [explain(line) for line in lines if line.standing.reason]
     if state.schema_version > SCHEMA_VERSION:
         notes.append(f"{project.state.path.name} is from a newer ralph, so this may be incomplete. Upgrade ralph.")
-    return Group(heading, feature_table(shown), *([Text("\n" + "\n".join(notes))] if notes else []))
+    return Group(heading, feature_table(lines), *([Text("\n" + "\n".join(notes))] if notes else []))
 
 
 def _in_newer_words(line: Line, words: dict[str, str]) -> Line:

@@ -1,6 +1,4 @@
-"""The table of features, for `ralph status` and the live view."""
-
-from collections.abc import Mapping
+"""The table of features, for `ralph status`."""
 
 from rich.table import Table
 from rich.text import Text
@@ -22,29 +20,26 @@ _STYLES: dict[Status, str] = {
 }
 
 
-def feature_table(lines: list[Line], doing: Mapping[str, str] | None = None) -> Table:
-    """With `doing`, a last column says what each running agent is at. Cells are `Text`, so nothing is markup."""
-    table = Table(box=None, header_style="bold", pad_edge=False, collapse_padding=True, expand=doing is not None)
+def feature_table(lines: list[Line]) -> Table:
+    """Cells are `Text`, so nothing is markup."""
+    table = Table(box=None, header_style="bold", pad_edge=False, collapse_padding=True)
     costed = total_cost(lines) is not None
     table.add_column("Feature", no_wrap=True, max_width=32)
     table.add_column("Status", no_wrap=True, min_width=len("complete"))
     table.add_column("Phase", no_wrap=True, min_width=len(PHASES) + len(" implement"))
     for heading in ("Tasks", "Cost") if costed else ("Tasks",):
         table.add_column(heading, no_wrap=True, justify="right")
-    table.add_column("Waits for" if doing is None else "Now", no_wrap=True, ratio=1)
+    table.add_column("Waits for", no_wrap=True)
     for line in lines:
         record, standing = line.record, line.standing
         style = "red" if standing.faulty else _STYLES[standing.status]
-        last = (standing.waiting_for or "").replace("_", " ")
-        if doing is not None:
-            last = doing.get(line.id, "") if standing.status == "running" else standing.reason or ""
         table.add_row(
             Text(one_line(line.id)),
             Text(status_word(line), style),
             _progress(line, style),
             Text(f"{record.tasks_done}/{record.tasks_total}" if record.tasks_total else "-"),
             *([Text("-" if record.cost_usd is None else dollars(record.cost_usd))] if costed else []),
-            Text(one_line(last), "dim"),
+            Text((standing.waiting_for or "").replace("_", " "), "dim"),
         )
     return table
 
