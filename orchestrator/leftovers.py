@@ -23,6 +23,7 @@ from feature_loop.sandboxes.base import Spec
 from feature_loop.sandboxes.docker import engine
 from feature_loop.sandboxes.docker.loan import Loan
 from feature_loop.sandboxes.host import HostSandbox
+from feature_loop.store.loop_state import LoopStore
 from orchestrator.overview import look
 from orchestrator.scheduler import Policy
 
@@ -115,6 +116,9 @@ class Sweep:
 
     def _other_worktree(self, path: Path) -> Leftover:
         slot, name = re.search(r"gates-\d+$", path.name), self._short(path)
+        for loop in LoopStore(self._project.root).all():
+            if path == self._project.feature_worktree(loop.loop_id):
+                return Leftover("worktree", name, f"the loop {loop.loop_id} has not finished; see `ralph loop status`")
         if not slot or path != self._project.worktree(slot[0]):
             return Leftover("worktree", name, "no known feature has its worktree there, and it may hold work")
         with _if_free(self._project.lock(slot[0])) as free:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from feature_loop.errors import ExitCode, UsageError
 from feature_loop.project import Project
+from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import FAILED, FeatureRecord, State
 from orchestrator.scheduler import Plan, Policy, Standing, plan
 from orchestrator.snapshot import Snapshot, take_snapshot, with_rowless, with_uncommitted
@@ -57,7 +58,7 @@ def look(project: Project, policy: Policy, warn: Callable[[str], None] | None = 
     try:
         snapshot = with_uncommitted(project, take_snapshot(project, state))
     except UsageError as error:
-        if not (warn and state.features):
+        if not (warn and (state.features or LoopStore(project.root).root.is_dir())):  # loops need no backlog
             raise
         warn(str(error))
         snapshot = Snapshot(project.base_tip(), {})

@@ -12,6 +12,10 @@ _BLOCK = re.compile(
 _FIELD = re.compile(r"^[ \t*-]*([A-Za-z_]+)\**:[ \t*]*(.*)", re.MULTILINE)
 _LATER = re.compile(r"\b(?:will|would|should|shall|must|going to|when|once|until|if|unless|before)\b|'ll\b")
 _NOT_QUITE = re.compile(r"\b(?:not|never|cannot|no|almost|nearly|mostly|partly|partially|half|far from|to be)\b|n't\b")
+_QUOTING = re.compile(
+    r"""(?:\w[:,]? ["'`\u201c\u2018]|^> ?|\b(?:says?|said|print|output|word|reply with|end with):? \W{0,3})\Z""",
+    re.MULTILINE,
+)
 _PHRASES = tuple(
     re.compile(rf"\b(?:{pattern})\b")
     for pattern in (
@@ -44,11 +48,11 @@ def read_report(message: str) -> Report:
     fields = {key.upper(): value.strip("*` \t") for key, value in _FIELD.findall(blocks[-1] if blocks else "")}
     tasks = re.fullmatch("[0-9]{1,4}", fields.get("TASKS_COMPLETED_THIS_LOOP", ""))
     return Report(
-        status=fields.get("STATUS", "").upper(),
+        status=_word(fields.get("STATUS", "")),
         tasks_completed=int(tasks[0]) if tasks else 0,
-        tests_status=fields.get("TESTS_STATUS", "").upper(),
-        work_type=fields.get("WORK_TYPE", "").upper(),
-        exit_signal=fields.get("EXIT_SIGNAL", "").lower() == "true",
+        tests_status=_word(fields.get("TESTS_STATUS", "")),
+        work_type=_word(fields.get("WORK_TYPE", "")),
+        exit_signal=_word(fields.get("EXIT_SIGNAL", "")) == "TRUE",
         recommendation=fields.get("RECOMMENDATION", ""),
     )
 
@@ -74,14 +78,23 @@ def quoted_errors(message: str) -> str | None:
     return "\n".join(_TROUBLE.findall(_tail(message))) or None
 
 
+def _word(value: str) -> str:
+    """`Complete.` and `BLOCKED (no key)` give one; a copy of the form's choices gives none."""
+    match = re.fullmatch(r"\W*+(\w{1,20}(?: PROGRESS| RUN)?)\W*?(?:(?:\(| - ).*)?", value[:200].upper())
+    return match[1].replace(" ", "_") if match else ""
+
+
 def _tail(message: str) -> str:
     return message[-_TAIL:].replace("\r\n", "\n")
 
 
 def _ends_with(text: str, promise: str) -> bool:
-    text, word = _bare(text[-2000:]), _bare(promise) or promise
+    text, word = text[-2000:], _bare(promise)
+    text, word = (_bare(text), word) if word else (text.rstrip().casefold(), promise.strip())  # as for an emoji
     before = text.removesuffix(word)
-    return before != text and not re.search(r"[\w-]$", before.rstrip("_")) and _is_plain_statement(before)
+    if before == text or re.search(r"[\w-]$", before.rstrip("_")) or _QUOTING.search(before[-200:]):
+        return False
+    return _is_plain_statement(before)
 
 
 def _bare(text: str) -> str:

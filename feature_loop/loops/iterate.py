@@ -1,14 +1,15 @@
 """`iterate` and `tasks`: the same prompt in fresh conversations, until a claim of completion holds."""
 
-from dataclasses import replace
+from collections import Counter
 
 from feature_loop.backlog import tasks
 from feature_loop.loops import evidence
 from feature_loop.loops.loop import Loop
-from feature_loop.loops.turns import note_shortfall, stop_for_a_person, take_turn, watch
+from feature_loop.loops.turns import Turn, note_shortfall, stop_for_a_person, take_turn, watch
 from feature_loop.text import one_line
 
 _FALSE_CLAIM = "The agent said that it was done, and it is not. "
+_REMOVED = " (removed)"
 
 
 def run(loop: Loop) -> None:
@@ -22,7 +23,7 @@ def run(loop: Loop) -> None:
     while True:
         turn = take_turn(loop, "loop")
         earlier, listed = listed, _listed(loop)
-        finished = _count(loop, earlier, listed, turn.report.tasks_completed if turn.attempt.changed else 0)
+        finished = _count(loop, earlier, listed, turn)
         shortfall = None
         if turn.claimed or (listed and not tasks.remaining(listed) and not loop.settings.strict_completion):
             if not (shortfall := _shortfall(loop, listed)):
@@ -32,17 +33,16 @@ def run(loop: Loop) -> None:
         watch(loop, turn, shortfall, finished)
 
 
-def mend(loop: Loop) -> bool:
-    """Call the agent until the evidence holds, and say whether that took any call. Each one is a claim."""
-    needed = shortfall = evidence.shortfall(loop)
+def mend(loop: Loop) -> None:
+    """Call the agent until the evidence holds."""
+    shortfall = evidence.shortfall(loop)
     while shortfall:
         note_shortfall(loop, shortfall)
         turn = take_turn(loop, "fix")
         if shortfall := evidence.shortfall(loop):
             loop.state.feedback = shortfall
             stop_for_a_person(turn)
-            watch(loop, replace(turn, claimed=True), shortfall)
-    return bool(needed)
+            watch(loop, turn, shortfall)
 
 
 def _listed(loop: Loop) -> list[tasks.Task]:
@@ -50,17 +50,22 @@ def _listed(loop: Loop) -> list[tasks.Task]:
     return tasks.parse_tasks(loop.read(loop.state.file)) if loop.state.file else []
 
 
-def _count(loop: Loop, earlier: list[tasks.Task], listed: list[tasks.Task], reported: int) -> bool:
+def _count(loop: Loop, earlier: list[tasks.Task], listed: list[tasks.Task], turn: Turn) -> bool:
     """Whether the file shows a task finished."""
-    state, done_before = loop.state, {task.title for task in earlier if task.state == "done"}
-    done = [task.title for task in listed if task.state == "done" and task.title not in done_before]
+    state, reported = loop.state, turn.report.tasks_completed if turn.attempt.changed else 0
+    done = list((_done(listed) - _done(earlier)).elements())
     state.tasks_completed += len(done) if listed else reported
     state.tasks_total = state.tasks_completed + len(tasks.remaining(listed)) if listed else 0
     state.iterations[-1].steps = [one_line(title, 80) for title in done[:5]]
     gone = tasks.vanished([task.title for task in tasks.remaining(earlier)], listed)
-    left_out = [*(task.title for task in listed if task.state == "skipped"), *(f"{title} (removed)" for title in gone)]
-    state.skipped = list(dict.fromkeys([*state.skipped, *(one_line(title, 120) for title in left_out)]))[:50]
-    return bool(done)
+    removed = [title for title in state.skipped if title.endswith(_REMOVED)]
+    removed += [one_line(title, 120) + _REMOVED for title in gone]
+    state.skipped = [*(one_line(task.title, 120) for task in listed if task.state == "skipped"), *removed][:50]
+    return bool(done if listed else reported and state.file in turn.attempt.changed)
+
+
+def _done(listed: list[tasks.Task]) -> Counter[str]:
+    return Counter(task.title for task in listed if task.state == "done")
 
 
 def _shortfall(loop: Loop, listed: list[tasks.Task]) -> str | None:

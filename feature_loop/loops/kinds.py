@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from feature_loop.engine.allowance import presumption
 from feature_loop.engine.review import blocking, for_the_author
-from feature_loop.errors import ExitCode, RalphError, Stopped, UsageError
+from feature_loop.errors import ExitCode, RalphError, Stopped
 from feature_loop.loops import iterate, planned, reflect, review_fix, reviewing
 from feature_loop.loops.loop import Ending, Loop
 from feature_loop.store.loop_state import Kind, Stage
@@ -79,40 +80,41 @@ STAGES: dict[Kind, dict[Stage, Callable[[Loop], None]]] = {
 def run(loop: Loop) -> ExitCode:
     """Work until it ends, record how, and leave no container behind."""
     state = loop.state
+    ended_at = state.current_iteration if state.exit_reason == "steps_skipped" else None
     state.status, state.exit_reason, state.reason, state.process = "running", None, None, Process.current()
     state.ledger.budget_usd, state.ledger.refusal = loop.project.config.limits.budget_usd, None
-    state.ledger.spent_usd += state.ledger.reserved.pop(loop.name, 0)  # a call that died with its process
+    if lost := state.ledger.reserved.pop(loop.name, 0):  # a call that died with its process
+        state.ledger.spent_usd += lost
+        loop.emit("warning", presumption(lost))
     loop.save()
     where = f"on the branch {state.branch}" if state.branch else "in place"
-    loop.emit("started", f"{'Carrying on' if state.calls else 'Started'} {where}: {state.task or state.kind}")
-    ending = _walk(loop)
+    opening = f"{'Carrying on' if state.calls else 'Started'} {where}: {state.task or state.file or state.kind}"
+    loop.emit("started", "Looking back on the last run" if state.kind == "reflect" else opening)
+    ending = _walk(loop, ended_at)
     try:
         loop.place.close(finished=ending.status == "completed")
     except (RalphError, OSError) as error:
         loop.emit("warning", f"Its sandbox could not be removed. {error}")
-    state.status, state.exit_reason, state.reason, state.process = (
-        ending.status,
-        ending.exit_reason,
-        ending.reason,
-        None,
-    )
-    state.completion_detected = ending.status == "completed"
+    state.status, state.exit_reason, state.reason = ending.status, ending.exit_reason, ending.reason
+    state.process, state.completion_detected = None, ending.status == "completed"
     loop.save()
     loop.emit("complete" if ending.status == "completed" else "paused", ending.reason)
     return ending.code
 
 
-def _walk(loop: Loop) -> Ending:
+def _walk(loop: Loop, ended_at: int | None) -> Ending:
+    """`ended_at` is the iteration after which it has been through every stage already."""
     state, stages = loop.state, STAGES[loop.state.kind]
     reached = "review" if state.stage == "fix" else state.stage
     try:
-        if failure := loop.place.open(loop.gates):
-            raise UsageError(f"{failure}\n\nCorrect `setup` in ralph.yaml.")
+        loop.open()
         for stage in list(stages)[list(stages).index(reached) if reached in stages else 0 :]:
             if stage != reached:
                 state.feedback = None
                 loop.enter(stage)
             stages[stage](loop)
+            if state.given_up and state.current_iteration == ended_at:
+                break
     except Ending as ending:
         return ending
     except Stopped:
@@ -121,9 +123,9 @@ def _walk(loop: Loop) -> Ending:
         return Ending("failed", "error", str(error), getattr(error, "exit_code", ExitCode.FAILED))
     if state.given_up:
         state.stage = "execute"  # so that it can carry on once a person has reopened them
-        return Ending(
-            "failed", "steps_skipped", f"The rest is done, but {count(len(state.given_up), 'step')} could not be."
-        )
+        steps = count(len(state.given_up), "step")
+        reason = f"The rest is done, but {steps} could not be. To try again, set the status in {state.file} to ⏳."
+        return Ending("failed", "steps_skipped", reason)
     return Ending("completed", "completed", _what_was_checked(loop), ExitCode.OK)
 
 
@@ -134,4 +136,5 @@ def _what_was_checked(loop: Loop) -> str:
     passed = ["the gates"] * bool(loop.project.config.gates) + conditions
     if not passed:
         return "The agent says that it is done. Nothing checked that: ralph.yaml names no gates."
-    return f"Done, and checked by {' and '.join(passed)}."
+    but = f" but for {count(len(loop.state.skipped), 'task')} left out" if loop.state.skipped else ""
+    return f"Done{but}, and checked by {' and '.join(passed)}."

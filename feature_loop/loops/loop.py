@@ -10,16 +10,17 @@ from feature_loop.config import Step
 from feature_loop.engine import allowance
 from feature_loop.engine.call import Attempt, Call, Reply, call_agent
 from feature_loop.engine.prompts import render
-from feature_loop.errors import ExitCode, Stopped
+from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.events import Kind
 from feature_loop.halt import Halt
 from feature_loop.landing.gates import Gates
 from feature_loop.loops.places import InPlace, OwnWorktree, Place, read_file
 from feature_loop.project import Project
-from feature_loop.sandboxes.base import Cancellation
+from feature_loop.sandboxes.base import Cancellation, CommandFailed
 from feature_loop.store.loop_state import LoopState, LoopStatus, LoopStore, Stage
 from feature_loop.text import clip
 
+_BUDGET_SPENT = "Its budget is spent. Carry on with a higher --budget."
 _RECALLED = 3  # iterations that a prompt tells of
 _LOOKING: tuple[Step, ...] = ("review", "check", "reflect")  # steps that may change nothing
 _TEMPLATES: dict[Step, str] = {"plan": "loop_plan", "fix": "loop", "replan": "loop", "review": "loop_review"}
@@ -48,6 +49,17 @@ class Loop:
         )
         self._hooks = hooks
 
+    def open(self) -> None:
+        if failure := self.place.open(self.gates):
+            raise UsageError(f"{failure}\n\nCorrect `setup` in ralph.yaml.")
+        if (first := self.state.first_snapshot) and not self.state.branch:
+            now = self.place.snapshot("changes between calls")
+            try:
+                self.place.changed(first, now)
+            except CommandFailed:
+                self.state.first_snapshot = now
+                self.emit("warning", "Its first snapshot is gone, so changed files are counted from now")
+
     def save(self) -> None:
         self.store.save(self.state)
 
@@ -69,15 +81,19 @@ class Loop:
         """One call that the provider let through. Its own trouble is waited out, and costs no iteration."""
         prompt = render(self.project.root, _TEMPLATES.get(step, step), {**self._context(step), **context})
         before = self.place.snapshot("changes between calls")
+        self.state.first_snapshot = self.state.first_snapshot or before
         while True:
             call = self._admitted(step, prompt)
             try:
                 reply = self._call(call)
             finally:
-                after = self.place.snapshot(f"{step}, call {call.number}")
+                changed = self._note_changes(before, self.place.snapshot(f"{step}, call {call.number}"))
             if not reply.outcome.fault:
-                return Attempt.of(call, reply, before, self._note_changes(before, after))
+                break
             self._wait_out(allowance.note_fault(self.state.ledger, reply.outcome.fault, time.time()))
+        if (attempt := Attempt.of(call, reply, before, changed)).capped:  # which is no failure of the work
+            raise Ending("paused", "budget", _BUDGET_SPENT)
+        return attempt
 
     def _admitted(self, step: Step, prompt: str) -> Call:
         state, cap = self.state, None
@@ -118,7 +134,7 @@ class Loop:
 
     def _wait_out(self, halt: Halt) -> None:
         if halt.wake_at is None:
-            spent = "Its budget is spent. Carry on with a higher --budget." if halt.out_of_money else None
+            spent = _BUDGET_SPENT if halt.out_of_money else None
             raise Ending("paused", "budget" if spent else "provider_refused", spent or halt.reason)
         self.state.rate_limit_hit, self.state.reason = True, halt.reason
         self.save()
@@ -128,7 +144,7 @@ class Loop:
         self.state.reason = None
 
     def _note_changes(self, before: str, after: str) -> list[str]:
-        first = self.state.first_snapshot = self.state.first_snapshot or before
+        first = self.state.first_snapshot or before
         changed = self.place.changed(before, after)
         if changed:
             self.state.files_modified = len(changed if first == before else self.place.changed(first, after))

@@ -1,5 +1,6 @@
 """Where a loop works: among the user's own files, or in a worktree on a branch of its own."""
 
+import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import resources
@@ -9,7 +10,7 @@ from typing import Protocol
 from feature_loop.branch import Branch
 from feature_loop.landing.gates import Failure, Gates, by_products_dropped
 from feature_loop.project import Project
-from feature_loop.repo import LARGEST_DOCUMENT
+from feature_loop.repo import LARGEST_DOCUMENT, decode
 from feature_loop.sandboxes.base import Command, Sandbox, capture
 from feature_loop.workspace import Workspace
 
@@ -98,13 +99,20 @@ class OwnWorktree:
 
 def read_file(sandbox: Sandbox, path: str, limit: int = LARGEST_DOCUMENT) -> str:
     """Inside the sandbox, so that a link planted there leads nowhere on the host. A missing file is empty."""
-    return capture(sandbox, Command(["sh", "-c", '[ ! -f "$0" ] || cat <"$0"', path]), limit=limit)
+    content = io.BytesIO()
+    capture(sandbox, Command(["sh", "-c", '[ ! -f "$0" ] || cat <"$0"', path]), content, limit)
+    return decode(content.getvalue()).rstrip()  # the first line keeps its indentation, which nests a list
 
 
 def write_file(sandbox: Sandbox, path: str, text: str) -> None:
-    capture(sandbox, Command(["sh", "-c", 'cat >"$0"', path], stdin=f"{text}\n".encode(errors="replace")))
+    ending = "\r\n" if "\r\n" in text else "\n"
+    capture(sandbox, Command(["sh", "-c", 'cat >"$0"', path], stdin=(text + ending).encode(errors="replace")))
+
+
+def remove_file(sandbox: Sandbox, path: str) -> None:
+    capture(sandbox, Command(["rm", "-f", "--", path]))
 
 
 def modified_at(sandbox: Sandbox, path: str) -> float:
-    seconds = capture(sandbox, Command(["sh", "-c", '[ ! -f "$0" ] || date -r "$0" +%s', f"./{path}"]))
+    seconds = capture(sandbox, Command(["sh", "-c", '[ ! -f "$0" ] || date -r "$0" +%s', path]))
     return int(seconds) if seconds.isdecimal() else 0

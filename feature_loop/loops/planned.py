@@ -3,6 +3,7 @@
 from feature_loop.backlog import tasks
 from feature_loop.backlog.task_plan import PlanStep, mark, next_step, parse_plan, plan_fault
 from feature_loop.engine.recovery import PLAN_LADDER
+from feature_loop.errors import UsageError
 from feature_loop.landing.gates import gist
 from feature_loop.loops.loop import Ending, Loop
 from feature_loop.loops.places import write_file
@@ -35,15 +36,22 @@ def _adopt_or_set_aside(loop: Loop) -> bool:
     text = loop.read(file)
     steps = parse_plan(text)
     titles = [step.title for step in steps]
-    others = (other for other in loop.store.all() if other.task != state.task)
-    adopted = any(step.is_open for step in steps) and not any(set(other.planned) & set(titles) for other in others)
+    others = [other for other in loop.store.all() if other.file == file and other.loop_id != loop.name]
+    if not state.branch and (busy := [other.loop_id for other in others if other.alive and not other.branch]):
+        raise UsageError(f"{busy[0]} is working through {file}. Wait for it, or start this loop with --worktree.")
+    if text and not steps and all(other.planned for other in others):  # so it is no failed try of a loop's
+        raise UsageError(f"{file} is in the way. {plan_fault(steps)} Give it that form, or move it.")
+    left_over = any(other.task != state.task and set(other.planned) & set(titles) for other in others)
+    adopted = any(step.is_open for step in steps) and not left_over
     if adopted:
         state.planned = titles
         loop.emit("info", f"Using the plan in {file}")
     elif text:
-        loop.store.write(loop.name, "earlier_task_plan.md", text)
+        kept = loop.project.root / ".ralph" / "plans" / f"before-{loop.name}.md"  # where no reset removes it
+        kept.parent.mkdir(exist_ok=True)
+        kept.write_bytes(f"{text}\n".encode())
         write_file(loop.place.sandbox, file, "")
-        loop.emit("info", f"{file} was for other work. It is kept as .ralph/loops/{loop.name}/earlier_task_plan.md")
+        loop.emit("info", f"{file} was for other work. It is kept as {kept.relative_to(loop.project.root)}")
     state.file = file
     loop.save()
     return adopted
@@ -83,9 +91,10 @@ def _work_on(loop: Loop, step: PlanStep, steps: list[PlanStep]) -> list[PlanStep
     state.iterations[-1].steps, state.claimed = [one_line(title, 80) for title in finished[:5]], False
     for title in finished:
         loop.emit("signal", f"Step done: {title}")
-    failure = _failure(
-        loop, turn, next((other for other in after if other.number == step.number), None), bool(finished)
-    )
+    same = next((other for other in after if other.number == step.number), None)
+    if after and (same is None or same.state == "skipped") and {s.title for s in after} <= {s.title for s in steps}:
+        state.given_up.append(step.number)  # the agent dropped it, and put nothing in its place
+    failure = _failure(loop, turn, same, bool(finished))
     if not failure or turn.report.status == "BLOCKED":
         early = (
             f"Completion was claimed, but {state.file} has open steps." if turn.claimed and next_step(after) else None
@@ -141,7 +150,8 @@ def _tally(loop: Loop, steps: list[PlanStep]) -> None:
     skipped = [step for step in steps if step.state == "skipped"]
     state.tasks_completed, state.tasks_total = sum(step.state == "done" for step in steps), len(steps) + len(gone)
     state.skipped = [one_line(text, 300) for text in (*(f"{step}: {step.notes}" for step in skipped), *gone)]
-    state.given_up = [step.number for step in skipped if step.number in state.given_up]
+    taken_up = {step.number for step in steps if step.state != "skipped"}
+    state.given_up = [number for number in state.given_up if number not in taken_up]
     loop.save()
 
 

@@ -10,22 +10,27 @@ from feature_loop.text import count, one_line
 def run(loop: Loop, most_reviews: int) -> None:
     state = loop.state
     while True:
+        if _is_reviewed(loop):
+            iterations = state.current_iteration
+            iterate.mend(loop)
+            if state.current_iteration == iterations:  # code that changes for the gates' sake is reviewed too
+                return
+        if state.review.rounds >= most_reviews:
+            raise _at_limit(loop)
         if state.stage == "fix":
             fix(loop)
         loop.enter("review")
-        if state.review.rounds >= most_reviews:
-            raise _at_limit(loop)
         earlier = state.review.blocking if state.review.rounds else None
-        if not (serious := find(loop)):
-            if iterate.mend(loop):  # code that changes for the gates' sake is reviewed too
-                continue
-            return
-        if identities(serious) == earlier:
+        if (serious := find(loop)) and identities(serious) == earlier:
             raise Ending(
-                "failed", "unfixable", f"These findings came twice running, so they look unfixable: {_listed(loop)}"
+                "failed", "unfixable", f"These findings came twice running, so they look unfixable:{_listed(loop)}"
             )
-        if state.review.rounds >= most_reviews:
-            raise _at_limit(loop)
+
+
+def _is_reviewed(loop: Loop) -> bool:
+    """Whether the files are as the last review passed them."""
+    passed = loop.state.review.passed_code
+    return passed is not None and passed == loop.place.snapshot("changes between calls")
 
 
 def find(loop: Loop) -> list[Detail]:
@@ -35,11 +40,13 @@ def find(loop: Loop) -> list[Detail]:
     serious = blocking(findings, threshold)
     state.review.rounds += 1
     state.review.blocking, state.review.findings = identities(serious), [one_line(str(d), 300) for d in serious[:20]]
+    state.review.passed_code = None if serious else loop.place.snapshot("changes between calls")
     if serious:
         state.feedback = for_the_author(serious)
         loop.enter("fix")
         loop.emit("failure", f"The review has {count(len(serious), 'finding')} to mend. The first: {serious[0]}")
     else:
+        loop.save()
         loop.emit("signal", f"The review is clean at `{threshold}`, with {count(len(findings), 'lesser finding')}")
     return serious
 
@@ -55,7 +62,9 @@ def fix(loop: Loop) -> None:
 
 
 def _at_limit(loop: Loop) -> Ending:
-    reason = f"The review is not clean after {count(loop.state.review.rounds, 'round')}: {_listed(loop)}"
+    flag = "--max-review-iterations" if loop.state.kind == "auto" else "--max-iterations"
+    rounds = count(loop.state.review.rounds, "review")
+    reason = f"The change has not passed after {rounds}. Carry on with a higher {flag}.{_listed(loop)}"
     return Ending("max_iterations_reached", "max_iterations", reason)
 
 

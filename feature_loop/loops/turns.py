@@ -101,7 +101,7 @@ def watch(
     seen = Observation(
         progress=bool(attempt.changed) and not strike,
         output_size=len(attempt.outcome.final_message),
-        error=shortfall or turn.error or quoted_errors(attempt.outcome.final_message),
+        error=None if finished_work else shortfall or turn.error or quoted_errors(attempt.outcome.final_message),
         test_only=not tests_were_due and only_tests([path for path in attempt.changed if path != state.file]),
         false_claim=turn.claimed and bool(shortfall) and not finished_work,
         blocked=turn.report.status == "BLOCKED",

@@ -89,7 +89,7 @@ def _term(text: str) -> Comparison:
 
 def coverage_percent(report: str) -> float | None:
     """Of lines, from a Cobertura or an LCOV report."""
-    if rate := re.search(r"""<coverage\b[^>]*\bline-rate=["']([0-9]+(?:\.[0-9]+)?)["']""", report):
+    if rate := re.search(r"""<coverage\b[^<>]*\bline-rate=["']([0-9]+(?:\.[0-9]+)?)["']""", report):
         return round(float(rate[1]) * 100, 4)
     found, hit = (sum(map(int, re.findall(rf"^{key}:([0-9]{{1,9}})", report, re.MULTILINE))) for key in ("LF", "LH"))
     if not found:  # the totals are optional

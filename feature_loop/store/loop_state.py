@@ -1,7 +1,9 @@
 """The shape of a free-standing loop's loop_state.json, and the folder under .ralph/loops that holds it."""
 
 import json
+import math
 import random
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -79,7 +81,7 @@ class LoopState(msgspec.Struct, kw_only=True):
     first_snapshot: str | None = None
     tasks_total: int = 0
     planned: list[str] = []
-    given_up: list[str] = []  # steps that the ladder skipped
+    given_up: list[str] = []  # steps that the ladder skipped, or the agent dropped
     climbing: str | None = None  # the step on the ladder
     rung: int = 0  # its failures
     claimed: bool = False  # and not yet checked
@@ -89,7 +91,7 @@ class LoopState(msgspec.Struct, kw_only=True):
     review: ReviewRecord = field(default_factory=ReviewRecord)
     ledger: Ledger = field(default_factory=Ledger)
     calls: int = 0
-    recent_calls: list[float] = []
+    calls_by_minute: dict[int, int] = {}  # of the last hour: 60 entries, however many the calls
     charged_usd: float = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -97,6 +99,14 @@ class LoopState(msgspec.Struct, kw_only=True):
     @property
     def alive(self) -> bool:
         return self.process is not None and self.process.find() is not None
+
+    @property
+    def recent_calls(self) -> list[float]:
+        return [minute * 60.0 for minute in Counter(self.calls_by_minute).elements()]
+
+    @recent_calls.setter
+    def recent_calls(self, moments: list[float]) -> None:
+        self.calls_by_minute = dict(Counter(math.ceil(moment / 60) for moment in moments))
 
     def add_iteration(self, iteration: Iteration) -> None:
         self.iterations.append(iteration)

@@ -26,7 +26,8 @@ def show(json: bool) -> None:
         print("No loop has run here. Start one: ralph loop iterate -p 'what to do'")
     else:
         older = [f"… and {len(loops) - _SHOWN} older; --json lists all."] if loops[_SHOWN:] else []
-        print("\n\n".join([*map(_describe, loops[:_SHOWN]), *older]))
+        next_up = {state.kind: state for state in reversed(loops) if state.status not in ("completed", "running")}
+        print("\n\n".join([*(_describe(state, next_up.get(state.kind) is state) for state in loops[:_SHOWN]), *older]))
 
 
 def finish(state: LoopState, code: ExitCode, display: Display) -> None:
@@ -77,18 +78,31 @@ def _store() -> LoopStore:
     return LoopStore(Repo.discover(Path.cwd()).root)
 
 
-def _describe(state: LoopState) -> str:
-    where = f" in {state.stage}" if state.status != "completed" else ""
+def _describe(state: LoopState, is_next: bool = True) -> str:
+    """`is_next`: it is the one that a bare `--continue` means."""
+    where = f" in {state.stage}" if state.status != "completed" and state.kind in ("run", "auto") else ""
     figures = [count(state.current_iteration, "iteration"), f"{count(state.files_modified, 'file')} changed"]
     figures += [f"{state.tasks_completed} of {count(state.tasks_total, 'task')} done"] if state.tasks_total else []
     lines = [
         f"{state.loop_id} ({state.kind})  {state.status.replace('_', ' ')}{where}",
         one_line(state.task or state.file or "", 100),
-        f"{', '.join(figures)}; cost {dollars(state.cost_usd)}.",
+        f"{'Cost' if state.kind == 'reflect' else ', '.join(figures) + '; cost'} {dollars(state.cost_usd)}.",
         *printable(state.reason or "").splitlines(),
         *(f"Not done: {title}" for title in state.skipped),
         f"The work is on the branch {state.branch}." if state.branch else "",
     ]
-    if state.status not in ("completed", "running") and state.kind != "reflect":
-        lines.append(f"To carry on: {command_for(state.kind)} --continue{' --reset-circuit' if state.tripped else ''}")
+    if is_next and state.status not in ("completed", "running") and state.kind != "reflect":
+        lines.append(f"To carry on: {command_for(state.kind)} --continue{_what_it_needs(state)}")
     return "\n  ".join(filter(None, lines))
+
+
+def _what_it_needs(state: LoopState) -> str:
+    """Without this, `--continue` would stop again at once."""
+    if state.tripped:
+        return " --reset-circuit"
+    if state.exit_reason == "budget":
+        return " --budget USD"
+    if state.exit_reason == "max_iterations":
+        used_up = state.kind != "auto" or state.current_iteration >= (state.config.max_iterations or 0)
+        return " --max-iterations N" if used_up else " --max-review-iterations N"
+    return ""

@@ -35,9 +35,11 @@ def launch(kind: Kind, flags: dict[str, Any], task: str | None = None, file: Pat
     repo = Repo.discover(Path.cwd())
     config, store = load_config(repo.root), LoopStore(repo.root)
     loops, carry_on, output_format = store.all(warn), flags.pop("carry_on", False), flags.pop("output_format")
-    state = (
-        requests.unfinished(kind, loops, task) if carry_on else requests.fresh(kind, store.new_name(), repo, task, file)
-    )
+    if carry_on:
+        state = requests.unfinished(kind, loops, repo, task, file)
+        requests.refuse_to_move(state, flags)
+    else:
+        state = requests.fresh(kind, store.new_name(), repo, task, file)
     state.config = settings = requests.settings_for(kind, config, flags, state.config if carry_on else None)
     display = choose_display(settings.verbose, settings.quiet, settings.json, output_format)
     config = requests.config_for(config, settings)
@@ -65,7 +67,7 @@ def launch(kind: Kind, flags: dict[str, Any], task: str | None = None, file: Pat
         raise UsageError(f"{state.loop_id} is running already. See `ralph loop status`.") from error
     with claim:
         if settings.reset_circuit:
-            history.close_breakers(store, [state] if carry_on else loops)
+            history.close_breakers(store, requests.same_work(state, loops))
         code = _run(Loop(_on_its_branch(project, state), state, hooks, Cancellation()), view)
     history.finish(state, code, display)
     return code

@@ -1,12 +1,13 @@
 """Turns a loop's command line into its state and its project. All bad input is refused here, before any call."""
 
+import math
 import os
 from datetime import timedelta
 from pathlib import Path
 
 import msgspec
-from feature_loop.agents.claude_hooks import default_hooks, read_hooks_file
 
+from feature_loop.agents.claude_hooks import default_hooks, read_hooks_file
 from feature_loop.config import CONFIG_FILE, Config, LoopConfig, minutes_in, override
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.events import now
@@ -61,6 +62,8 @@ def _check(settings: LoopConfig, config: Config) -> None:
         raise UsageError(
             f"--until asks for coverage. Name the report that a gate writes, as `loop.coverage_file` in {CONFIG_FILE}."
         )
+    if not math.isfinite(settings.loop_delay + settings.session_expiration_hours):
+        raise UsageError("--loop-delay and `loop.session_expiration_hours` must be finite numbers.")
     if len(os.fsencode(settings.append_system_prompt or "")) > _LARGEST_SYSTEM_PROMPT:
         raise UsageError(
             f"--append-system-prompt is over the limit of {_LARGEST_SYSTEM_PROMPT:,} bytes. Put it in the prompt."
@@ -96,9 +99,11 @@ def hooks_for(root: Path, state: LoopState, agent: str) -> str | None:
     return default_hooks(state.task or f"Work through {state.file or 'the findings'}.") if agent == "claude" else None
 
 
-def unfinished(kind: Kind, loops: list[LoopState], task: str | None) -> LoopState:
-    """The loop that `--continue` means."""
-    found = [s for s in loops if s.kind == kind and s.status != "completed" and task in (None, s.task)]
+def unfinished(kind: Kind, loops: list[LoopState], repo: Repo, task: str | None, file: Path | None) -> LoopState:
+    """The loop that `--continue` means: the last of its kind, with this task or file if one is given."""
+    found = [s for s in loops if s.kind == kind and s.status != "completed"]
+    found = [s for s in found if task is None or s.task == task.strip()]
+    found = [s for s in found if file is None or s.file == _from_root(repo, file)]
     idle = [state for state in found if not state.alive]
     if not idle:
         cause = f"{found[-1].loop_id} is still running" if found else f"No such `{command_for(kind)}` is unfinished"
@@ -106,6 +111,19 @@ def unfinished(kind: Kind, loops: list[LoopState], task: str | None) -> LoopStat
     if now() - idle[-1].updated_at > timedelta(hours=min(idle[-1].config.session_expiration_hours, 1e6)):
         idle[-1].clear_counters()
     return idle[-1]
+
+
+def refuse_to_move(state: LoopState, flags: dict[str, object]) -> None:
+    """A flag that `--continue` cannot honour is not passed over in silence."""
+    fixed = {"worktree": bool(state.branch), "branch": state.branch, "base": state.config.base}
+    for key, value in fixed.items():
+        if flags.get(key) not in (None, value):
+            where = f"on the branch {state.branch}" if state.branch else "in place"
+            raise UsageError(f"{state.loop_id} began {where}, and cannot change its --{key}. Start a new loop.")
+
+
+def _from_root(repo: Repo, file: Path) -> str:
+    return str(path.relative_to(repo.root) if (path := file.resolve()).is_relative_to(repo.root) else path)
 
 
 def fresh(kind: Kind, name: str, repo: Repo, task: str | None, file: Path | None) -> LoopState:
@@ -123,17 +141,19 @@ def fresh(kind: Kind, name: str, repo: Repo, task: str | None, file: Path | None
         if file is None:
             raise UsageError("Name the file of tasks with --tasks.")
         read_text(file, LARGEST_PROMPT)
-        state.file = str(path.relative_to(repo.root) if (path := file.resolve()).is_relative_to(repo.root) else path)
+        state.file = _from_root(repo, file)
     return state
 
 
-def refuse_while_tripped(state: LoopState, loops: list[LoopState]) -> None:
+def same_work(state: LoopState, loops: list[LoopState]) -> list[LoopState]:
     """A trip holds for the same work under a new name too, or a scheduled loop would pay for it again every night."""
-    for other in loops:
-        same_work = (other.kind, other.task) == (state.kind, state.task) and (
-            state.kind != "tasks" or other.file == state.file
-        )
-        if other.tripped and same_work:
+    alike = [other for other in loops if (other.kind, other.task) == (state.kind, state.task)]
+    return [other for other in alike if state.kind != "tasks" or other.file == state.file]
+
+
+def refuse_while_tripped(state: LoopState, loops: list[LoopState]) -> None:
+    for other in same_work(state, loops):
+        if other.tripped:
             raise RalphError(
                 f"The circuit breaker is open since {other.loop_id} did this work: {one_line(other.tripped)} "
                 "No agent was called. Mend the cause, then run `ralph loop reset` or pass --reset-circuit."
@@ -164,6 +184,9 @@ def choose_start(repo: Repo, config: Config, state: LoopState) -> None:
 def _free_branch(repo: Repo, name: str) -> str:
     if name.startswith("-") or repo.run("check-ref-format", f"refs/heads/{name}").returncode:
         raise UsageError(f"`{one_line(name, 80)}` cannot be the name of a branch. Give another with --branch.")
+    for other in repo.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/").splitlines():
+        if name.startswith(f"{other}/") or other.startswith(f"{name}/"):
+            raise UsageError(f"git cannot have a branch {name} beside {other}. Give another with --branch.")
     if held := holder(repo, name):
         raise UsageError(f"{name} is checked out in {held[0]}. Give another branch with --branch.")
     return name
