@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from feature_loop.config import Config
+from feature_loop.store.loop_state import LoopState
 from feature_loop.store.state import State
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -22,6 +23,7 @@ def schemas() -> dict[str, str]:
             default = {"default": rule.pop("default")} if "default" in rule else {}
             config["properties"][key] = {"anyOf": [rule, {"type": "null"}], **default}
     documents = {"ralph.schema.json": config, "state.schema.json": _schema(State, "feature-loop-state.json")}
+    documents["loop-state.schema.json"] = _schema(LoopState, "loop_state.json")
     return {name: json.dumps(document, indent=2) + "\n" for name, document in documents.items()}
 
 

@@ -1,0 +1,88 @@
+"""A claim is only a reason to check: gates, `--until`, and files of tasks."""
+
+import os
+
+import pytest
+
+COBERTURA = """echo '<coverage line-rate="0.%s">' >report"""
+LCOV = "printf 'LF:100\\nLH:%s\\n' >report"
+
+
+def test_a_false_claim_opens_the_next_prompt_with_the_output(bench):
+    bench.agent(loop=["echo 'FAILED {{ x }} $(y)' >broken; echo DONE", "rm broken; echo DONE", "build; echo DONE"])
+    result = bench.iterate("--until-command", "cat built.txt")
+    assert result["loops_completed"] == 3
+    assert bench.prompt("loop", 1).startswith("Mend it")
+    assert "FAILED {{ x }} $(y)" in bench.prompt("loop", 2).partition("Mend it")[0]
+    assert "No such file" in bench.prompt("loop", 3).partition("Mend it")[0]
+
+
+def test_strict_completion_and_another_promise(bench):
+    bench.agent(loop=["build; echo DONE", "build; echo Shipped."])
+    assert bench.iterate("--completion-promise", "SHIPPED")["loops_completed"] == 2
+    signal = "printf -- '---RALPH_STATUS---\\nEXIT_SIGNAL: true\\n---END_RALPH_STATUS---'"
+    bench.agent(loop=[f"build; {signal}", f"echo All tests pass. Ready for review.; {signal}"])
+    assert bench.iterate("--strict-completion", "--append-system-prompt", "Be brief")["loops_completed"] == 2
+    assert all(words in (bench.out / "argv.loop").read_text() for words in ("2 different statements", "Be brief"))
+
+
+@pytest.mark.parametrize(("report", "place"), [(COBERTURA, []), (LCOV, ["--worktree"])], ids=["cobertura", "lcov"])
+def test_coverage_counts_only_from_a_fresh_report(bench, report, place):
+    bench.configure(loop={"coverage_file": "report"}, gates={"test": "[ ! -e measure ] || . ./measure"})
+    bench.commit({"report": "LF:1\nLH:1\n"})
+    os.utime(bench.root / "report", (0, 0))
+    measure = "cat >measure <<'END'\n{}\nEND\necho DONE".format
+    bench.agent(loop=["build; echo DONE", measure(report % 79), measure(report % 80)])
+    assert bench.iterate("--until", "coverage >= 80%", *place)["loops_completed"] == 3
+    assert "written since this loop began" in bench.prompt("loop", 2)
+    assert "must be >= 80, and is 79" in bench.prompt("loop", 3)
+
+
+def test_until_may_ask_for_a_review(bench):
+    bench.agent(review=["finds high 'It leaks'", "finds low 'A name'"])
+    bench.iterate("--until", "gates && review.issues.high == 0 && review.issues.total < 2")
+    assert bench.calls == ["loop", "review", "loop", "review"]
+    assert "It leaks" in bench.prompt("loop", 2)
+
+
+def replace(old, new):
+    return f"""edit todo '!done && sub(/{old}/, "{new}") {{ done = 1 }} 1'"""
+
+
+FORMATS = {
+    "windows": ("\ufeff- [ ] One\r\n- [ ] Two\r\n", "tick todo", "COMPLETE"),
+    "indented": ("  - [ ] One\n  - [ ] Two\n", "tick todo", "IN_PROGRESS"),
+    "table": ("| Task | Status |\n|---|---|\n| One | todo |\n| Two | todo |\n", replace("todo", "done"), "IN_PROGRESS"),
+    "json": ('[{"one": false},\n{"two": false}]', replace("false", "true"), None),
+    "plain": ("TODO one\nTODO two\n", replace("TODO", "ok"), None),
+}
+
+
+@pytest.mark.parametrize(("text", "marking", "status"), FORMATS.values(), ids=FORMATS)
+def test_tasks_of_any_format(bench, text, marking, status):
+    """Where ralph can read the file, that outranks what the agent says."""
+    bench.write({"todo": text, "how.md": "\ufeffUse tabs\r\n"})
+    bench.agent(loop=[f"build; {marking}; status {said}" for said in (status or "IN_PROGRESS", status or "COMPLETE")])
+    result = bench.result("loop", "tasks", "--tasks", "todo", "--task-prompt-file", "how.md")
+    assert (result["loops_completed"], result["total_tasks_completed"]) == (2, 2)
+    assert bench.prompt("loop").startswith("Use tabs\n\nThe tasks are in `todo`")
+
+
+def test_the_file_is_read_afresh_and_a_removed_task_is_not_done(bench):
+    bench.write({"todo.md": "- [ ] One\n- [ ] Two\n"})
+    bench.agent(loop=["build; printf -- '- [x] One\\n- [ ] Three\\n' >todo.md; echo DONE", "build; tick todo.md"])
+    output = bench.cli("loop", "tasks", "--tasks", "todo.md")
+    assert "are open: Three" in bench.prompt("loop", 2)
+    assert "Done but for 1 task left out" in output and "Not done: Two (removed)" in output
+    assert bench.result("loop", "tasks", "--tasks", "todo.md")["loops_completed"] == 0
+
+
+def test_marks_with_nothing_built_are_not_done(bench):
+    bench.write({"todo.md": "- [ ] One\n"})
+    bench.agent(loop=["tick todo.md; echo DONE", "build; echo DONE"])
+    bench.result("loop", "tasks", "--tasks", "todo.md")
+    assert "Nothing was built" in bench.prompt("loop", 2)
+    bench.plans("1.1")
+    bench.agent(loop="mark ✅", fix="echo DONE")
+    assert bench.result("loop", "run", "Build it", code=1)["exit_reason"] == "circuit_breaker"
+    assert "Nothing was built" in bench.prompt("fix")
