@@ -83,7 +83,9 @@ class Actions:
         await self._app.push_screen_wait(Interview(f"{one_line(line.id)} asks", asked, submit))
 
     async def _log(self, row: Row) -> None:
-        with (self._project.root / LOGS / row.id / TRANSCRIPT).open("rb") as file:
+        if not (path := self._project.root / LOGS / row.id / TRANSCRIPT).exists():
+            raise RalphError(f"The agent of {row.id} has said nothing yet.")
+        with path.open("rb") as file:
             start = file.seek(max(0, file.seek(0, 2) - _TRANSCRIPT_BYTES))
             text = file.read(_TRANSCRIPT_BYTES).decode(errors="replace")
         text = f"! This is only the end. For all of it: ralph logs {row.id}\n{text}" if start else text

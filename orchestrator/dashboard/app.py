@@ -69,6 +69,7 @@ class Dashboard(App[int]):
         super().__init__()
         self.theme = "ansi-dark"  # the terminal's own colours, be they dark or light
         self.listing = panes.Listing()
+        self.listing.picture = board.read() or self.listing.picture  # so that the first frame is not empty
         self._project, self._board, self._lifeline = project, board, lifeline
         self._feed, self._actions = Feed(project), Actions(self, project, self._say)
         self._canvas = panes.Canvas(self._draw)
