@@ -15,7 +15,7 @@ _HOME = "CODEX_HOME"
 class CodexAgent:
     program = "codex"
     install_hint = "Install Codex with `npm install -g @openai/codex`."
-    package: str | None = None
+    package: str | None = "npm:@openai/codex"
     reports_cost = False
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:

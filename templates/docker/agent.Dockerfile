@@ -6,10 +6,14 @@ ARG NODE=node:22-bookworm-slim
 FROM $NODE AS download
 ARG PACKAGE
 ARG PROGRAM
+# Codex's command is a Node script. Its native program is under vendor/, and needs the helpers that lie beside it.
 RUN npm install --global --prefix /tmp/npm --no-audit --no-fund "$PACKAGE" \
-    && mkdir /agent \
-    && cp -L "/tmp/npm/bin/$PROGRAM" /agent/ \
+    && mkdir -p /agent/bin /agent/lib \
+    && native=$(find /tmp/npm -path "*/vendor/*/bin/$PROGRAM") \
+    && if [ -n "$native" ]; then \
+        mv "${native%/bin/*}" "/agent/lib/$PROGRAM" && ln -s "/usr/local/lib/$PROGRAM/bin/$PROGRAM" /agent/bin/; \
+    else cp -L "/tmp/npm/bin/$PROGRAM" /agent/bin/; fi \
     && rm -rf /tmp/npm /root/.npm
 
 FROM $BASE
-COPY --from=download /agent/ /usr/local/bin/
+COPY --from=download /agent/ /usr/local/
