@@ -15,34 +15,39 @@ from orchestrator.cli import (
     approve,
     clean,
     demo,
+    doctor,
     feature,
+    init,
     logs,
     loop,
     new,
     orchestrator,
     prepare,
     reject,
+    report,
     resume,
     show,
     status,
     stop,
 )
+from orchestrator.cli.examples import epilog
 
 app = typer.Typer(
     help="Builds a backlog of features unattended, and lands only what it has tested. Start with `ralph demo`.",
-    add_completion=False,
+    epilog=epilog("ralph"),
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "color": False if os.environ.get("NO_COLOR") else None},
 )
 for command in (
+    *(init.init, doctor.doctor),
     *(orchestrator.orchestrator, feature.feature, status.status, stop.stop),
     *(approve.approve, reject.reject, answer.answer, resume.resume),
     *(loop.auto, loop.reflect),
-    *(new.new, prepare.prepare, show.show, logs.logs, clean.clean, demo.demo),
+    *(new.new, prepare.prepare, show.show, report.report, logs.logs, clean.clean, demo.demo),
 ):
-    app.command()(command)
-app.add_typer(loop.app, name="loop")
+    app.command(epilog=epilog(command.__name__))(command)
+app.add_typer(loop.app, name="loop", epilog=epilog("loop"))
 
 
 @app.callback(invoke_without_command=True)
@@ -73,7 +78,9 @@ def main() -> int:
     except typer.TyperException as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "ralph")
         return _complain(f"{error.format_message()}\nSee `{command} --help`.", ExitCode.USAGE)
-    except (BrokenPipeError, SystemExit):  # as in `ralph logs ID | head`; typer turns the one into the other
+    except (BrokenPipeError, SystemExit) as error:  # as in `ralph logs ID | head`; typer turns the one into the other
+        if isinstance(error, SystemExit) and not error.code:  # how shell completion ends
+            return ExitCode.OK
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ExitCode.INTERRUPTED
     except OSError as error:

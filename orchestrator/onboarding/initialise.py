@@ -92,6 +92,7 @@ def _findings(found: Survey) -> Iterator[str]:
         "gates": list(found.gates.values()),
         "image": [found.image or (DOCKERFILE if found.dockerfile else "the bundled one")],
         "hosts": [", ".join(found.registries.hosts)],
+        "env": [", ".join(found.registries.variables)],
         "forge": [found.forge],
         "base": [found.base or ""],
         "index": [found.index],

@@ -20,7 +20,7 @@ PUBLIC = {
     "Go": ("proxy.go.example", "sum.go.example"),
     "Rust": ("index.crates.example", "static.crates.example", "static.rust-lang.org"),
 }
-_URL = re.compile(r"""https?://[^\s"',|]+""")
+_URL = re.compile(r"""https?://(?:[^\s/]*@)?[^\s"',|]+""")
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _add_hosts(found: Registries, urls: list[str], source: str) -> list[str]:
 def _host(url: str) -> str | None:
     with suppress(ValueError, UsageError):
         address = urlsplit(url)
-        # A `/` or `#` in a login would make its first half look like the host, and so would a `,` that cut it short.
+        # A `/` or `#` in a login would make its first half look like the host.
         if "@" in re.sub("/@", "", address.path) + address.query + address.fragment or "." not in str(address.hostname):
             return None
         port = None if address.port in DEFAULT_PORTS else address.port

@@ -86,6 +86,22 @@ PROJECTS = {
     ),
     "rust": ({"Cargo.toml": "[workspace]", "a/Cargo.toml": ""}, ["cargo fetch"], {"test": "cargo test --workspace"}),
     "make": ({"Makefile": "test := 1\nall check: a\n"}, [], {"build": "make all", "test": "make check"}),
+    "only tools at the root": (
+        {
+            **package(),
+            "pyproject.toml": "[tool.ruff]",
+            "api/setup.py": "",
+            "api/test_a.py": "",
+            "web/package.json": "{}",
+        },
+        [
+            f"(cd api && {VENV})",
+            "(cd api && .venv/bin/pip install -e . pytest)",
+            "npm install",
+            "(cd web && npm install)",
+        ],
+        {"test": f"(cd api && {PYTEST})"},
+    ),
     "mixed": (
         {"go.mod": "", "my web/package.json": '{"scripts":{"test":"t"}}', "examples/a/Cargo.toml": ""},
         ["(cd 'my web' && npm install)", "go mod download"],
@@ -121,7 +137,7 @@ def test_the_image_follows_the_versions_that_the_project_asks_for(tmp_path, file
 
 def test_hosts_come_from_each_managers_settings_and_secrets_do_not(tmp_path, private_home, monkeypatch):
     home = {
-        ".config/pip/pip.conf": "[global]\nextra-index-url =\n  https://me:SECRET@pip.example.com/simple\n"
+        ".config/pip/pip.conf": "[global]\nextra-index-url =\n  https://SECRET.a:1,SECRET@pip.example.com/simple\n"
         "  http://localhost:3141\n  https://SECRET.x/SECRET:1@odd.example.com\nproxy = https://no.example.com",
         ".npmrc": "@a:registry=https://scope.example.com/SECRET/\n//scope.example.com/:_authToken=SECRET",
     }

@@ -53,7 +53,7 @@ def find_parts(root: Folder) -> list[Part]:
             folder = Folder(root.root, name, root.files, root.tracked)
             if not name.startswith(tuple(taken)) and (recipe := detect(folder)):
                 parts.append(Part(folder, recipe))
-                taken.append(folder.path(""))
+                taken += [folder.path("")] if recipe.covers_below else []
     # A Makefile comes last: its `test` may use whatever is installed on the host, and so another checkout's code.
     if not any("test" in part.recipe.gates for part in parts) and (recipe := compiled.make(root)):
         parts.append(Part(root, recipe))

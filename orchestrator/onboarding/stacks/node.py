@@ -35,6 +35,7 @@ def detect(folder: Folder) -> Recipe | None:
     )
     install = frozen if folder.tracks(*_LOCKS[manager]) else f"{manager} install"
     recipe = Recipe("Node", manager, [install], _gates(folder, manager))
+    recipe.covers_below = "test" in recipe.gates or _is_workspace(folder)
     if manager == "pnpm":
         recipe.layers.append(f"RUN npm install --global pnpm@{version or _pnpm_for_lock(folder)}")
     elif manager == "bun":
@@ -60,14 +61,17 @@ def _gates(folder: Folder, manager: str) -> dict[str, str]:
         if (script := next((name for name in names if name in usable), None))
     }
     if "test" not in gates:
-        has_packages = "workspaces" in package or folder.has("pnpm-workspace.yaml")
-        if has_packages and manager in _IN_EVERY_PACKAGE and _a_package_has_tests(folder):
+        if _is_workspace(folder) and manager in _IN_EVERY_PACKAGE and _a_package_has_tests(folder):
             gates["test"] = _IN_EVERY_PACKAGE[manager]
         elif manager == "bun" and any(re.search(r"[._](test|spec)\.[jt]sx?$", name) for name in folder.contents()):
             gates["test"] = "bun test"
     if "test" in gates:  # or some runners would wait for files to change
         gates["test"] = f"CI=true {gates['test']}"
     return gates
+
+
+def _is_workspace(folder: Folder) -> bool:
+    return "workspaces" in folder.data("package.json") or folder.has("pnpm-workspace.yaml")
 
 
 def _a_package_has_tests(folder: Folder) -> bool:

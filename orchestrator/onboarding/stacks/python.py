@@ -28,7 +28,7 @@ def detect(folder: Folder) -> Recipe | None:
     elif re.search(r"^\[(testenv|tool\.tox)[\].]", folder.text("tox.ini") + "\n" + folder.text("pyproject.toml"), re.M):
         recipe = Recipe("Python", "tox", ["python3 -m venv .venv", ".venv/bin/pip install tox"])
         recipe.gates["test"] = ".venv/bin/tox -e py"
-    elif _is_package(folder) or _requirements(folder) or _has_tests(folder):
+    elif _is_package(folder) or _requirements(folder) or (_has_tests(folder) and not _has_projects_below(folder)):
         recipe = _pip(folder)
     else:  # a pyproject.toml with only a tool's settings
         return None
@@ -102,6 +102,10 @@ def _tool(name: str) -> str:
 
 def _has_tests(folder: Folder) -> bool:
     return any(map(_TEST_FILE.search, folder.contents()))
+
+
+def _has_projects_below(folder: Folder) -> bool:
+    return any(name.endswith(("/pyproject.toml", "/setup.py", "/requirements.txt")) for name in folder.contents())
 
 
 def _is_package(folder: Folder) -> bool:
