@@ -42,6 +42,7 @@ def shops(sandbox: str) -> Iterator[Callable[[], Shop]]:
 def descendants(word: str) -> list[psutil.Process]:
     """Those of this process with an argument that ends in the word. The private engine's containers are among them.
 
+    For `feature_loop`, these are the loops, and not the process that they are forked from.
     psutil compares the start time before it sends a signal, so a pid that was given out again is safe.
     """
     found = []
@@ -50,7 +51,8 @@ def descendants(word: str) -> list[psutil.Process]:
             if any(argument.endswith(word) for argument in process.cmdline()):
                 found.append(process)
     # A child that has forked and not yet started its program still looks like its parent.
-    return [process for process in found if _parent(process) not in found]
+    first = [process for process in found if _parent(process) not in found]
+    return [process for process in found if _parent(process) in first] if word == "feature_loop" else first
 
 
 def _parent(process: psutil.Process) -> psutil.Process | None:

@@ -1,130 +1,105 @@
-"""The feature-loop subprocess: an assignment on stdin, `<phase>` signals on stdout, events to the journal."""
+"""The process that feature loops are forked from, so that the imports are paid for once a run and shared in memory.
 
+Its stdin is a socket. Each byte on it comes with two descriptors: a new socket, and the loop's log. The new socket
+brings an assignment, and takes back two lines: the loop's pid, and in the end its exit code.
+"""
+
+import contextlib
+import gc
 import os
+import select
 import signal
+import socket
 import sys
-import threading
-import time
+import traceback
+from dataclasses import replace
+from typing import NoReturn
 
 import msgspec
-from filelock import Timeout
 
-from feature_loop import cycle
-from feature_loop.engine.signals import Signal
-from feature_loop.errors import RalphError, Stopped
-from feature_loop.events import now
-from feature_loop.forges.base import Unreachable
-from feature_loop.halt import Halt, pause, wait
-from feature_loop.job import Assignment, Job
-from feature_loop.landing.landed import landings
-from feature_loop.sandboxes.base import Cancellation
-from feature_loop.store.state import STOPPED, FeatureRecord, Process, QueueEntry
-from feature_loop.text import dollars
-from feature_loop.worktrees import CheckoutInTheWay, git_lock
-
-_CHECKOUT_RETRY_SECONDS = 60  # the orchestrator also wakes it when the checkout changes
-_PAUSE_SIGNALS = {"analysis": Signal.ANALYSIS_NEEDS_REVIEW, "interview": Signal.INTERVIEW_NEEDS_INPUT}
+from feature_loop import process
+from feature_loop.assignment import Assignment
+from feature_loop.engine import prompts
+from feature_loop.errors import RalphError
+from feature_loop.landing.landed import trailers
+from feature_loop.project import Project
 
 
-def main() -> int:
-    cancel = Cancellation()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: cancel.request())
-    if not (assignment := sys.stdin.buffer.readline()).endswith(b"\n"):
-        return 0  # the orchestrator died while starting this process
-    job, orphaned = Job(msgspec.json.decode(assignment, type=Assignment), cancel), threading.Event()
-    threading.Thread(target=_stop_with_parent, args=[cancel, orphaned], daemon=True).start()
-    try:
-        claim = git_lock(job.repo, job.id).acquire(timeout=1)
-    except Timeout:
-        return 0  # another process has this feature
-    with claim:
+class Nursery:
+    def __init__(self) -> None:
+        self._control = socket.socket(fileno=0)
+        self._alarm, self._bell = socket.socketpair()
+        self._children: dict[int, socket.socket] = {}
+        self._project: Project | None = None
+
+    def serve(self) -> None:
+        self._bell.setblocking(False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        while True:
+            if self._alarm in select.select([self._control, self._alarm], [], [])[0]:
+                self._alarm.recv(4096)
+                self._report_exits()
+                continue
+            request, descriptors, _, _ = socket.recv_fds(self._control, 1, 2)
+            if not request:
+                return
+            self._start(socket.socket(fileno=descriptors[0]), log=descriptors[1])
+            os.close(descriptors[1])
+
+    def _start(self, line: socket.socket, log: int) -> None:
+        with line.makefile("rb") as reader:
+            assignment = reader.readline()
+        if not assignment.endswith(b"\n"):  # the orchestrator died while asking
+            line.close()
+            return
+        job = self._with_warm_project(msgspec.json.decode(assignment, type=Assignment))
+        if (pid := os.fork()) == 0:
+            self._become_loop(job, line, log)
+        self._children[pid] = line
+        _tell(line, pid)
+
+    def _with_warm_project(self, assignment: Assignment) -> Assignment:
+        if assignment.project != self._project:
+            self._project = project = assignment.project
+            with contextlib.suppress(RalphError, OSError):  # a loop that meets it again can report it
+                _ = project.journal, project.repo.identity, project.repo.global_ignore_file
+                trailers(project.repo, project.base_tip())
+                prompts.compile_ahead(project.root)
+            project.repo.close()
+            gc.freeze()  # or each child's collector would copy every page
+        return replace(assignment, project=self._project)
+
+    def _become_loop(self, assignment: Assignment, line: socket.socket, log: int) -> NoReturn:
+        code = 1
         try:
-            if _begin(job):
-                _record_ending(job, _work(job), orphaned.is_set())
-        except (RalphError, OSError) as error:  # the state cannot be written, so only the log can say it
-            print(error, file=sys.stderr)
-            return 1
-    return 0
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for source, target in ((line.fileno(), 0), (log, 1), (log, 2)):
+                os.dup2(source, target)
+            for other in (self._alarm, self._bell, *self._children.values()):
+                other.close()
+            os.chdir(assignment.project.root)
+            code = process.main(assignment)
+            sys.stdout.flush()
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(code)
+
+    def _report_exits(self) -> None:
+        for pid in list(self._children):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                with self._children.pop(pid) as line:
+                    _tell(line, os.waitstatus_to_exitcode(status))
 
 
-def _stop_with_parent(cancel: Cancellation, orphaned: threading.Event) -> None:
-    """Stdin ends when the orchestrator does, however it dies."""
-    while os.read(0, 1024):
-        pass
-    orphaned.set()
-    cancel.request()
-
-
-def _begin(job: Job) -> bool:
-    """False if another process has finished, paused or stopped the feature since it was chosen."""
-    landed = job.record.status == "complete" and job.id in landings(job.project)
-    with job.project.state.edit() as state:
-        record = state.record(job.id)
-        if record.status in ("paused", "stopped") or (record.status == "complete" and landed):
-            return False
-        if record.status == "complete":  # the base was reset to before it
-            record = state.features[job.id] = FeatureRecord(
-                cost_usd=record.cost_usd, charged_usd=record.charged_usd, calls=record.calls
-            )
-        first = record.started_at is None
-        record.settle("running")
-        record.pid, record.process, record.started_at = os.getpid(), Process.current(), record.started_at or now()
-        state.dequeue(job.id)
-        forfeited = state.forfeit(job.id)
-    if forfeited:
-        job.emit(
-            "warning", f"A call was cut off at an unknown cost, so the budget is charged its cap, {dollars(forfeited)}"
-        )
-    if first:
-        job.emit("started", f"Started: {job.title}")
-    return True
-
-
-def _work(job: Job) -> Halt | None:
-    try:
-        cycle.run(job)
-    except Halt as halt:
-        return halt
-    except Stopped:
-        return Halt("stopped", STOPPED)
-    except CheckoutInTheWay as obstacle:
-        return wait("checkout", str(obstacle), time.time() + _CHECKOUT_RETRY_SECONDS)
-    except Unreachable as outage:
-        retry_at = outage.retry_at or time.time() + job.config.merge.poll_seconds
-        return wait("checks", f"{outage} It will be tried again; no work is lost.", retry_at)
-    except (RalphError, OSError) as error:
-        return pause(str(error))
-    finally:
-        job.workspace.close()
-    return None
-
-
-def _record_ending(job: Job, halt: Halt | None, orphaned: bool) -> None:
-    journal = job.project.journal  # finding it runs git, which must not happen under the lock
-    with job.project.state.edit() as state:
-        record = state.record(job.id)
-        if halt is None:
-            record.settle("complete")
-            record.worktree = record.feedback = None
-        elif orphaned and halt.status == "stopped":  # the next run may have begun already
-            state.interrupt(job.id, halt.reason)
-        else:
-            record.settle(halt.status, halt.waiting_for, halt.reason or None)
-            record.wake_at, record.out_of_money = halt.wake_at, halt.out_of_money
-            if halt.waiting_for == "queue" and record.proposed:
-                state.enqueue(QueueEntry(job.id, record.proposed, job.title))
-        # Written before the lock is released, so that whoever sees the new state has these lines too.
-        if halt is None:
-            print(f"<phase>{Signal.FEATURE_COMPLETE}</phase>", flush=True)
-            journal.emit("complete", job.id, "Feature complete", Signal.FEATURE_COMPLETE)
-        elif halt.status == "needs_input":
-            name = _PAUSE_SIGNALS.get(record.phase, Signal.NEEDS_INPUT)
-            print(f"<phase>{name}</phase>", flush=True)
-            journal.emit("waiting", job.id, halt.reason, name)
-        elif halt.waiting_for != "queue" and record.status != "pending":
-            job.emit("waiting" if halt.status == "waiting" else "paused", halt.reason)
+def _tell(line: socket.socket, number: int) -> None:
+    with contextlib.suppress(OSError):
+        line.sendall(b"%d\n" % number)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    Nursery().serve()

@@ -2,7 +2,7 @@
 
 from feature_loop.backlog.rows import carry_rows
 from feature_loop.project import Project
-from feature_loop.repo import Entry, literal
+from feature_loop.trees import Entry
 
 
 def _span(project: Project) -> tuple[str, str] | None:
@@ -20,9 +20,9 @@ def unpushed_files(project: Project, folder: str) -> dict[str, Entry | None]:
     if not (span := _span(project)):
         return {}
     repo = project.repo
-    overtaken = set(repo.changed(span[0], project.base_tip(), literal(folder)))
+    overtaken = set(repo.changed(span[0], project.base_tip(), folder))
     files = repo.files(span[1], folder)
-    return {path: files.get(path) for path in repo.changed(*span, literal(folder)) if path not in overtaken}
+    return {path: files.get(path) for path in repo.changed(*span, folder) if path not in overtaken}
 
 
 def index_with_unpushed(project: Project, index: str, only: str | None = None) -> str:
@@ -60,7 +60,7 @@ def documents_version(project: Project, feature: str) -> str | None:
     return project.repo.resolve(place) or project.repo.resolve(f"{place}.md")
 
 
-def users_spec(project: Project, feature: str) -> str:
+def spec_in(project: Project, tree: str, feature: str) -> str:
     paths = (f"{project.folder(feature)}/spec.md", f"{project.folder(feature)}.md")
-    texts = project.repo.documents(backlog_tree(project), *paths)
+    texts = project.repo.documents(tree, *paths)
     return next((texts[path] for path in paths if path in texts), "")

@@ -7,7 +7,6 @@ from feature_loop.authored import documents_off_base
 from feature_loop.backlog.features import branch_name
 from feature_loop.errors import RalphError
 from feature_loop.project import Project
-from feature_loop.repo import literal
 
 
 class Conflict(RalphError):
@@ -89,7 +88,7 @@ class Branch:
     def restore_shared_files(self) -> list[str]:
         """Undo changes to the files that every feature would conflict on, and name them."""
         config, fork, tip = self._project.config, self.fork_point(), self.tip()
-        changed = self._repo.changed(fork, tip, literal(config.index_path), literal(config.learnings_path))
+        changed = self._repo.changed(fork, tip, config.index_path, config.learnings_path)
         if changed:
             originals = self._repo.files(fork, *changed)
             tree = self._repo.edit_tree(tip, {path: originals.get(path) for path in changed})

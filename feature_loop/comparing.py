@@ -5,7 +5,8 @@ import os
 import stat
 from pathlib import Path
 
-from feature_loop.repo import Entry, Repo
+from feature_loop.repo import Repo
+from feature_loop.trees import Entry
 
 
 def differences(repo: Repo, top: Path, commit: str) -> list[str]:

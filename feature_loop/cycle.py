@@ -10,7 +10,7 @@ from feature_loop.errors import Stopped
 from feature_loop.forges.base import Unreachable
 from feature_loop.halt import Halt
 from feature_loop.job import Job
-from feature_loop.landing.landed import landings
+from feature_loop.landing.landed import landing_of
 from feature_loop.phases import analysis, branch, implement, interview, merge, plan, pr, repair, wrapup
 from feature_loop.phases.asking import needs_person
 from feature_loop.store.state import PHASES, PREPARING, Phase
@@ -55,13 +55,13 @@ def run(job: Job) -> None:
 
 def _reconcile(job: Job) -> Phase:
     """Find where to go on from. Git is the truth; the record only saves looking at evidence twice."""
-    if job.forge.remote and job.id not in landings(job.project):
+    if job.forge.remote and not landing_of(job.project, job.id):
         try:
             job.forge.recall(job.id)
         except Unreachable:
             if not job.branch.exists():  # the forge may have it built already; one that is begun need not wait
                 raise
-    base, landed, begun = job.project.base_tip(), job.id in landings(job.project), job.branch.exists()
+    base, landed, begun = job.project.base_tip(), landing_of(job.project, job.id), job.branch.exists()
     if not landed and not begun:
         job.branch.create()
     if job.branch.exists():

@@ -1,10 +1,10 @@
 """One feature at work: what every phase needs at hand."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
+from feature_loop.assignment import Assignment
 from feature_loop.backlog import tasks
 from feature_loop.backlog.documents import is_blank
 from feature_loop.backlog.status import update_status
@@ -13,22 +13,9 @@ from feature_loop.engine.signals import Signal
 from feature_loop.events import Kind
 from feature_loop.forges import FORGES
 from feature_loop.landing.gates import Gates
-from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.state import PHASES, FeatureRecord, Phase
 from feature_loop.workspace import Workspace
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """What the orchestrator hands a feature loop, as JSON on its stdin."""
-
-    project: Project
-    feature: str
-    title: str
-    row: str  # the feature's id as the index writes it
-    peers: int = 1  # how many features may be calling the agent at once
-    prepare: bool = False  # stop after the analysis
 
 
 class Job:
@@ -45,7 +32,7 @@ class Job:
 
     @property
     def record(self) -> FeatureRecord:
-        return self.project.state.read().record(self.id)
+        return self.project.state.read_feature(self.id)
 
     def edit(self) -> AbstractContextManager[FeatureRecord]:
         return self.project.state.edit_feature(self.id)

@@ -1,19 +1,22 @@
-"""Looks up names and reads objects through one long-lived `git cat-file`, since a feature does so hundreds of times."""
+"""Git's objects with no process for each: read through one long-lived `git cat-file`, and written as loose files."""
 
+import hashlib
 import os
 import subprocess
 import threading
+import uuid
 import weakref
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from feature_loop.errors import GitError
 
 
-class ObjectReader:
+class Objects:
     """Refs are read afresh at each question. git exits when its stdin closes, however this process ends."""
 
-    def __init__(self, git: Sequence[str], root: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, git: Sequence[str], root: Path, env: Mapping[str, str], folder: Path, algorithm: str) -> None:
         process = subprocess.Popen(
             [*git, "cat-file", "--batch-command"],
             cwd=root,
@@ -25,8 +28,9 @@ class ObjectReader:
         )
         assert process.stdin and process.stdout
         self._questions, self._answers = process.stdin, process.stdout
+        self._folder, self._algorithm = folder, algorithm
         self._lock = threading.Lock()
-        weakref.finalize(self, process.communicate)
+        self.close = weakref.finalize(self, process.communicate)
 
     def resolve(self, name: str) -> str | None:
         if "\n" in name:
@@ -35,12 +39,31 @@ class ObjectReader:
             answer = self._ask(f"info {name}")
         return answer[0].decode() if answer[-1].isdigit() else None
 
+    def size(self, oid: str) -> int:
+        """0 for one that is not here, such as a submodule's commit."""
+        with self._lock:
+            size = self._ask(f"info {oid}")[-1]
+        return int(size) if size.isdigit() else 0
+
     def read(self, oid: str) -> bytes:
         with self._lock:
             size = self._ask(f"contents {oid}")[-1]
             if not size.isdigit():
                 raise GitError(f"The object {oid} is missing. Check the repository with `git fsck`.")
             return self._answers.read(int(size) + 1)[:-1]
+
+    def write(self, kind: str, content: bytes) -> str:
+        """Also one that is there already, which keeps `git prune` off it. The modes follow a shared repository's."""
+        whole = b"%s %d\0%s" % (kind.encode(), len(content), content)
+        oid, mode = hashlib.new(self._algorithm, whole).hexdigest(), self._folder.stat().st_mode
+        draft = self._folder / oid[:2] / f"tmp_obj_{uuid.uuid4().hex}"  # a name that `git gc` clears away
+        if not draft.parent.is_dir():
+            draft.parent.mkdir(exist_ok=True)
+            draft.parent.chmod(mode & 0o7777)
+        draft.write_bytes(zlib.compress(whole, 1))
+        draft.chmod(mode & 0o444)
+        draft.replace(draft.with_name(oid[2:]))
+        return oid
 
     def _ask(self, question: str) -> list[bytes]:
         """The words of `OID TYPE SIZE`, or of `NAME missing`."""

@@ -4,29 +4,23 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from feature_loop.errors import GitError, UsageError
-from feature_loop.objects import ObjectReader
+from feature_loop.objects import Objects
+from feature_loop.trees import FOLDER, Entry, Trees
 
 MINIMUM_GIT = (2, 38)  # for `merge-tree --write-tree`
 LARGEST_DOCUMENT = 4 << 20  # bytes, of the index or a feature's document
 OWNER_FILE = "ralph-owner"  # in a worktree's git directory: the checkout that made it
+_SHORT_WALK = 12  # commits; further back, git is quicker
 
 # With husky, a hook written on a feature branch would otherwise run here.
 SAFE_OPTIONS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "maintenance.auto=false")
 _KEPT_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
-
-
-@dataclass(frozen=True)
-class Entry:
-    mode: str
-    oid: str
-    size: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -86,8 +80,19 @@ class Repo:
         return self.git(command, "-z", *args).split("\0")[:-1]
 
     @cached_property
+    def _layout(self) -> list[str]:
+        return self.git("rev-parse", "--show-object-format", "--path-format=absolute", "--git-common-dir").split(
+            "\n", 1
+        )
+
+    @property
     def common_dir(self) -> Path:
-        return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+        return Path(self._layout[1])
+
+    @cached_property
+    def global_ignore_file(self) -> Path:
+        default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
+        return self.root / self.git("config", "--type=path", "--default", str(default), "core.excludesFile")
 
     @cached_property
     def identity(self) -> dict[str, str]:
@@ -98,8 +103,18 @@ class Repo:
         return {f"GIT_{role}_NAME": name for role in roles} | {f"GIT_{role}_EMAIL": email for role in roles}
 
     @cached_property
-    def _objects(self) -> ObjectReader:
-        return ObjectReader(["git", *SAFE_OPTIONS], self.root, self._env)
+    def _objects(self) -> Objects:
+        return Objects(["git", *SAFE_OPTIONS], self.root, self._env, self.common_dir / "objects", self._layout[0])
+
+    @cached_property
+    def trees(self) -> Trees:
+        return Trees(self._objects)
+
+    def close(self) -> None:
+        """Before a fork, which must not share the reader. Any later use starts another."""
+        vars(self).pop("trees", None)
+        if objects := vars(self).pop("_objects", None):
+            objects.close()
 
     def resolve(self, name: str) -> str | None:
         return self._objects.resolve(name)
@@ -114,21 +129,41 @@ class Repo:
         return self.git("branch", "--show-current") or None
 
     def is_ancestor(self, ancestor: str, commit: str) -> bool:
-        return ancestor == commit or self.run("merge-base", "--is-ancestor", ancestor, commit).returncode == 0
+        return (
+            self._just_behind(ancestor, commit)
+            or not self.run("merge-base", "--is-ancestor", ancestor, commit).returncode
+        )
 
     def merge_base(self, one: str, other: str) -> str:
-        return self._known("merge-base", self._id(one), self._id(other))
+        one, other = self._id(one), self._id(other)
+        return one if self._just_behind(one, other) else self._known("merge-base", one, other)
 
-    def changed(self, old: str, new: str, *pathspecs: str) -> list[str]:
-        flags = ("-z", "-r", "--name-only", "--no-renames")
-        return self._known("diff-tree", *flags, self._id(old), self._id(new), "--", *pathspecs).split("\0")[:-1]
+    def _just_behind(self, ancestor: str, commit: str) -> bool:
+        """Nearly every ancestor that ralph asks about is a few commits back. False means only that it was not found."""
+        walk = [commit]
+        for step, current in enumerate(walk):
+            if current == ancestor or step == _SHORT_WALK:
+                return current == ancestor
+            if oid := self.resolve(f"{current}^{{commit}}"):
+                header = self._objects.read(oid).partition(b"\nauthor ")[0]
+                walk += [parent.decode() for parent in re.findall(rb"\nparent (\w+)", header)]
+        return False
+
+    def changed(self, old: str, new: str, *within: str, without: Sequence[str] = ()) -> list[str]:
+        """The files that differ: all, or those at or under `within`; but none at or under `without`."""
+        paths = sorted(self.trees.differences(self.trees.root(old), self.trees.root(new)))
+        return [path for path in paths if (not within or _under(path, within)) and not _under(path, without)]
 
     def code_changes(self, old: str, new: str, features_dir: str) -> list[str]:
-        return self.changed(old, new, outside(features_dir))
+        return self.changed(old, new, without=[features_dir])
 
     def files(self, commit: str, *paths: str) -> dict[str, Entry]:
         """Everything at or under the paths."""
-        listing = self._known("ls-tree", "-z", "-r", "-l", self._id(commit), "--", *map(literal, paths))
+        tree = self.trees.root(commit)
+        found = {str(PurePosixPath(path)): entry for path in paths if (entry := self.trees.find(tree, path))}
+        if paths and all(entry.mode != FOLDER for entry in found.values()):
+            return {path: replace(entry, size=self._objects.size(entry.oid)) for path, entry in found.items()}
+        listing = self._known("ls-tree", "-z", "-r", "-l", tree, "--", *map(literal, paths))
         lines = (line.split("\t", 1) for line in listing.split("\0")[:-1])
         fields = ((path, *info.split()) for info, path in lines)
         return {path: Entry(mode, oid, int(size) if size.isdigit() else 0) for path, mode, _, oid, size in fields}
@@ -150,17 +185,11 @@ class Repo:
         return self.texts(entries)
 
     def store(self, text: str) -> Entry:
-        return Entry("100644", self.git("hash-object", "-w", "--stdin", stdin=text.encode(errors="surrogateescape")))
+        return Entry("100644", self._objects.write("blob", text.encode(errors="surrogateescape")))
 
     def edit_tree(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
         """The tree with these files replaced, or with None removed."""
-        removed = Entry("0", "0" * len(tree))
-        lines = "".join(f"{(e or removed).mode} {(e or removed).oid}\t{path}\0" for path, e in edits.items())
-        with tempfile.TemporaryDirectory(prefix="ralph-") as folder:
-            index = {"GIT_INDEX_FILE": f"{folder}/index"}
-            self.git("read-tree", tree, env=index)
-            self.git("update-index", "-z", "--replace", "--index-info", stdin=os.fsencode(lines), env=index)
-            return self.git("write-tree", env=index)
+        return self.trees.edited(self.trees.root(tree), edits)
 
     def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
         flags = [flag for parent in parents for flag in ("-p", parent)]
@@ -196,6 +225,10 @@ class Repo:
         if missing := [pattern for pattern in patterns if pattern not in present]:
             with path.open("a", encoding="utf-8") as file:
                 file.write("\n".join(["", "# ralph", *missing, ""]))
+
+
+def _under(path: str, places: Sequence[str]) -> bool:
+    return any(path == place or path.startswith(f"{place}/") for place in places)
 
 
 def decode(output: bytes) -> str:

@@ -1,6 +1,7 @@
 """A feature's worktree, kept in step with its branch so that nothing written there is lost."""
 
 from feature_loop.branch import Branch
+from feature_loop.errors import RalphError
 from feature_loop.project import Project
 from feature_loop.sandboxes.checkout import Checkout
 
@@ -11,7 +12,7 @@ class Workspace:
         self._repo = project.repo
         self._project = project
         self._feature = feature
-        self._copied = False
+        self._copied = self._just_saved = False
         self._branch = branch
         # What last crossed between the two, to tell new work from a branch that a person has reset.
         self._exchanged_ref = f"refs/ralph/{branch.name}/exchanged"
@@ -36,7 +37,7 @@ class Workspace:
     def load(self) -> str:
         """Bring the worktree to the branch's tip, which a person may have moved."""
         self._branch.require_free()
-        tip = self._branch.tip()
+        tip, self._just_saved = self._branch.tip(), False
         if tip != self.checkout.commit:
             self.checkout.load(tip)
             self._repo.git("update-ref", self._exchanged_ref, tip)
@@ -56,15 +57,20 @@ class Workspace:
         if commit and self.checkout.merging:
             self._repo.git("update-ref", "--create-reflog", self._merging_ref, commit, env=self._repo.identity)
         elif commit and commit != self._repo.resolve(self._exchanged_ref):
-            self._repo.git("update-ref", self._waiting_ref, commit)
-            self._publish(commit)
+            try:
+                self._publish(commit)
+            except RalphError:
+                self._repo.git("update-ref", self._waiting_ref, commit)
+                raise
+        self._just_saved = True
 
     def close(self) -> None:
         self.checkout.sandbox.close()
 
     def destroy(self) -> None:
         """Remove the worktree, but only once all that is in it is on the branch."""
-        self.recover()
+        if not self._just_saved:
+            self.recover()
         self._remove()
 
     def _remove(self) -> None:

@@ -1,5 +1,6 @@
 """Git's worktrees: ralph's own, which it makes and removes, and the user's, which it only ever fast-forwards."""
 
+import os
 import shutil
 import stat
 import uuid
@@ -94,10 +95,16 @@ def holder(repo: Repo, branch: str) -> tuple[Path, Path] | None:
     for path, git_dir in places.items():
         # During a rebase HEAD is detached, though the branch is still in use.
         rebased = [file.read_text().strip() for file in git_dir.glob("rebase-*/head-name")]
-        head = decode(repo.run(f"--git-dir={git_dir}", "symbolic-ref", "--quiet", "HEAD").stdout).strip()
-        if f"refs/heads/{branch}" in (head, *rebased) and path.is_dir():
+        if f"refs/heads/{branch}" in (_head(repo, git_dir), *rebased) and path.is_dir():
             return path, git_dir
     return None
+
+
+def _head(repo: Repo, git_dir: Path) -> str:
+    file = git_dir / "HEAD"
+    if file.is_symlink() or not file.exists() or (git_dir / "reftable").exists():
+        return decode(repo.run(f"--git-dir={git_dir}", "symbolic-ref", "--quiet", "HEAD").stdout).strip()
+    return decode(file.read_bytes()).removeprefix("ref:").strip()
 
 
 def advance(repo: Repo, branch: str, old: str, new: str) -> bool:
@@ -112,7 +119,9 @@ def advance(repo: Repo, branch: str, old: str, new: str) -> bool:
             return False
         checkout = Repo(path)
         # git would quietly bring back a file that the user has deleted.
-        deleted = set(checkout.paths("ls-files", "--deleted")) & set(repo.changed(old, new))
+        missing = {name for name in repo.changed(old, new) if not os.path.lexists(path / name)}
+        lost = missing.intersection(repo.files(old, *missing)) if missing else missing
+        deleted = lost and lost.intersection(checkout.paths("ls-files", "--deleted"))  # not so in a sparse checkout
         unmerged = {line.split("\t", 1)[1] for line in checkout.paths("ls-files", "--unmerged")}
         files = sorted(deleted | unmerged)
         if not files:

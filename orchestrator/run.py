@@ -6,8 +6,8 @@ import queue
 import time
 from dataclasses import dataclass
 
+from feature_loop.assignment import Assignment
 from feature_loop.errors import ExitCode, Stopped, UsageError
-from feature_loop.job import Assignment
 from feature_loop.landing.lander import Lander
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation
@@ -114,12 +114,17 @@ class Run:
         self._crashes.attend_to(self._supervisor.exited())
         self._lander.courier.collect()  # before the look, which then has all of its news
         current, lines = self._decide()
+        current, lines = self._dispatch(current, lines)  # first, so that no slot stands empty while the queue moves
         state = self._project.state.read()
         self._lander.courier.poll(state, [name for name in current.taken if name not in self._reserved])
         if state.queue or self._lander.holds_lock:
             going = (name for name, f in self._snapshot.features.items() if f.row.status in ("pending", "in_progress"))
             self._lander.step({*current.taken, *filter(self._others_have, going)})
-            current, lines = self._decide()
+            current, lines = self._dispatch(*self._decide())
+        self._report_holds(lines)
+        return current, lines
+
+    def _dispatch(self, current: Plan, lines: list[Line]) -> tuple[Plan, list[Line]]:
         if not self._snapshot.branched.issuperset(current.start):  # the user may have begun to edit one since
             self._snapshot = with_uncommitted(self._project, self._committed)
             current, lines = self._decide()
@@ -130,7 +135,6 @@ class Run:
             self._supervisor.start(
                 Assignment(self._project, name, feature.title, feature.row.id, peers, self._options.policy.prepare)
             )
-        self._report_holds(lines)
         return current, lines
 
     def _decide(self) -> tuple[Plan, list[Line]]:

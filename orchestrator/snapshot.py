@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from feature_loop.authored import backlog_tree
+from feature_loop.authored import backlog_tree, spec_in
 from feature_loop.backlog.features import Feature, branch_name, build_backlog
 from feature_loop.backlog.index import NO_PRIORITY, Row, parse_index
 from feature_loop.errors import UsageError
@@ -13,6 +13,7 @@ from feature_loop.landing.landed import trailers
 from feature_loop.project import Project
 from feature_loop.repo import LARGEST_DOCUMENT, literal
 from feature_loop.store.state import FeatureRecord, State
+from feature_loop.trees import FOLDER
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Snapshot:
     folders: dict[str, str] = field(default_factory=dict)  # each folder's tree, or single file's blob
     uncommitted: dict[str, list[str]] = field(default_factory=dict)  # the paths, by feature
     own: str | None = None  # the tip of the user's branch, which differs from a remote base
+    specs: dict[str, str] = field(default_factory=dict)
 
 
 def take_snapshot(project: Project, state: State, earlier: Snapshot | None = None) -> Snapshot:
@@ -34,24 +36,27 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
     index = repo.read(tree, config.index_path)
     if index is None:
         raise _no_index(project)
-    listing = (line.split("\t", 1) for line in repo.paths("ls-tree", "-d", tree, literal(f"{config.features_dir}/")))
-    folders = {PurePosixPath(path).name: info.split()[2] for info, path in listing}
-    files = repo.files(tree, config.features_dir)
-    singles = _single_files(project, files)
-    paths = {name: f"{project.folder(name)}.md" for name in singles}
-    paths |= {name: path for name in folders if (path := f"{project.folder(name)}/spec.md") in files}
-    # A spec past the limit holds back only its own feature, whose loop refuses it.
-    texts = repo.texts({p: files[p] for p in paths.values() if p in files and files[p].size <= LARGEST_DOCUMENT})
-    specs = {name: texts[path] for name, path in paths.items() if path in texts}
+    place = repo.trees.find(repo.trees.root(tree), config.features_dir)
+    children = repo.trees.children(place.oid) if place else {}
+    folders = {name: entry.oid for name, entry in children.items() if entry.mode == FOLDER}
+    singles = _single_files(project, [project.folder(name) for name in children.keys() - folders.keys()])
+    versions = {name: children[f"{name}.md"].oid for name in singles} | folders
+    unchanged = {name for name, oid in earlier.folders.items() if versions.get(name) == oid} if earlier else set()
+    specs = {
+        name: earlier.specs[name] if earlier and name in unchanged else _spec(project, tree, name) for name in versions
+    }
     features = _backlog(project, index, set(folders), singles, specs)
-    if earlier and repo.is_ancestor(earlier.base, base):
-        landed = earlier.landed.union(trailers(repo, base, since=earlier.base), state.merged)
-    else:
-        landed = frozenset([*trailers(repo, base), *state.merged])
-    versions = {name: files[f"{project.folder(name)}.md"].oid for name in singles} | folders
+    landed = frozenset([*trailers(repo, base), *state.merged])
     branches = set(repo.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/feature/").splitlines())
     branched = frozenset(name for name in features if branch_name(name) in branches)
-    return Snapshot(base, features, landed, branched, versions, own=own)
+    return Snapshot(base, features, landed, branched, versions, own=own, specs=specs)
+
+
+def _spec(project: Project, tree: str, name: str) -> str:
+    try:
+        return spec_in(project, tree, name)
+    except UsageError:  # one past the limit holds back only its own feature, whose loop refuses it
+        return ""
 
 
 def with_uncommitted(project: Project, snapshot: Snapshot) -> Snapshot:

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -111,7 +112,12 @@ def test_a_rerun_takes_over_from_a_loop_that_is_still_winding_down(shop):
 
 
 def test_a_loop_whose_orchestrator_died_while_starting_it_ends_quietly(shop):
-    done = subprocess.run([sys.executable, "-m", "feature_loop", A], input=b'{"pro', capture_output=True, cwd=shop.root)
+    (control, its_control), (line, its_line) = socket.socketpair(), socket.socketpair()
+    with control, line, its_line:
+        socket.send_fds(control, [b"+"], [its_line.fileno(), 1])
+        line.sendall(b'{"pro')
+    with its_control:
+        done = subprocess.run([sys.executable, "-m", "feature_loop"], stdin=its_control, capture_output=True)
 
     assert (done.returncode, done.stderr) == (0, b"")
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
@@ -98,7 +99,9 @@ _BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100}).enable("table").disable(
 _BLOCKS.block.ruler.at("html_block", _comment_block, {"alt": ["paragraph", "reference", "blockquote"]})
 
 
+@lru_cache(maxsize=16)
 def parse(text: str) -> Document:
+    """The result is shared, so do not change it."""
     lines = [line.rstrip("\r\n") for line in split_lines(text.removeprefix("\ufeff"))]
     hidden = front_matter_length(lines)
     lines[:hidden] = [""] * hidden

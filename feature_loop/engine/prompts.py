@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -33,6 +35,14 @@ def check_overrides(root: Path) -> None:
             raise UsageError(f".ralph/templates/{path.name} is not UTF-8. Save it in that encoding.") from error
 
 
+def compile_ahead(root: Path) -> None:
+    """Those that every feature uses. One that is faulty is reported when it is rendered."""
+    for name in ("_parts", "implement", "wrapup"):
+        with suppress(Exception):
+            _environment(root).get_template(f"{name}.md")
+
+
+@cache
 def _environment(root: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([root / ".ralph" / "templates", BUNDLED], encoding="utf-8-sig"),

@@ -33,8 +33,9 @@ class LocalForge:
         return self._advance(merge.base, merge.candidate)
 
     def publish(self, write: Writer) -> None:
-        while (commit := write(base := self._project.base_tip())) != base and not self._advance(base, commit):
-            pass  # the base moved; build on the new one
+        with self._project.lock("publish"):  # or each would spoil the others' work, and all would start again
+            while (commit := write(base := self._project.base_tip())) != base and not self._advance(base, commit):
+                pass  # the base moved; build on the new one
 
     def retire(self, feature: str) -> None:
         """The proposal stays, for `ralph show`."""

@@ -4,7 +4,6 @@ from feature_loop import worktrees
 from feature_loop.branch import Branch
 from feature_loop.landing.landed import Landing
 from feature_loop.project import Project
-from feature_loop.repo import outside
 
 WRAP_UP = "context/wrap_up.md"
 
@@ -15,9 +14,9 @@ def unlanded(project: Project, feature: str, landing: Landing, commit: str) -> l
     source = landing.source and repo.resolve(f"{landing.source}^{{commit}}")
     if source and repo.is_ancestor(commit, source):
         return []
-    own_pages = [outside(f"{project.folder(feature)}/{name}") for name in (WRAP_UP, "status.md")]
+    own_pages = [f"{project.folder(feature)}/{name}" for name in (WRAP_UP, "status.md")]
     # From where the two parted: what someone added to a PR before merging it is not this commit's work.
-    return repo.changed(repo.merge_base(source or project.base_tip(), commit), commit, *own_pages)
+    return repo.changed(repo.merge_base(source or project.base_tip(), commit), commit, without=own_pages)
 
 
 def retire_branch(project: Project, feature: str, landing: Landing, dry_run: bool = False) -> str | None:

@@ -16,12 +16,12 @@ from filelock import Timeout
 from feature_loop.errors import Stopped
 from feature_loop.landing.audit import TestCounter
 from feature_loop.project import Project
-from feature_loop.repo import literal
 from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox
 from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.state import GateResult, State
 from feature_loop.text import clip, one_line, printable
+from feature_loop.trees import FOLDER
 
 GATES_LOG = "gates.log"
 _REMEMBERED_PASSES = 200
@@ -158,10 +158,15 @@ def gist(report: str) -> str:
 def code_key(project: Project, commit: str) -> str:
     """A digest of all that the gates' verdict on a commit depends on. The features folder is left out."""
     config = project.config
-    features = PurePosixPath(config.features_dir)
-    ancestors = [literal(f"{folder}/") for folder in features.parents[:-1]]
-    listing = project.repo.paths("ls-tree", commit, "--", ".", *ancestors)
-    tree = [line for line in listing if line.split("\t", 1)[1] != config.features_dir]
+    trees, features = project.repo.trees, PurePosixPath(config.features_dir)
+    root, on_the_way = trees.root(commit), {features, *features.parents}
+    tree = [
+        (str(folder), name, entry.mode, entry.oid)
+        for folder in features.parents
+        if (found := trees.find(root, str(folder))) and found.mode == FOLDER
+        for name, entry in trees.children(found.oid).items()
+        if entry.mode != FOLDER or name not in features.parts or folder / name not in on_the_way
+    ]
     copied = [(str(file), _digest(file.read_bytes())) for name in config.copy for file in _files(project.root / name)]
     return _digest([tree, config.gates, config.setup, config.sandbox, project.images, copied])
 

@@ -25,7 +25,7 @@ def ask(job: Job, step: Step) -> Attempt:
     """One call. Whatever the agent wrote is on the branch when this returns or raises."""
     if job.record.iterations >= (limit := iteration_limit(job)):
         raise Halt("max_iterations", f"It has used all of its {count(limit, 'agent call')}.{remaining_work(job)}")
-    if step != "resolve":  # a new commit would discard the merge in the worktree
+    if step not in ("resolve", "wrapup"):  # a commit would discard the open merge; the wrap-up writes its own page
         job.keep_status_true(job.record.phase)
     before = job.workspace.load()
     call = _admitted(job, step, write_prompt(job, step))

@@ -3,13 +3,13 @@
 from feature_loop.engine.signals import Signal
 from feature_loop.job import Job
 from feature_loop.landing.gates import code_key, gist, remember_pass
-from feature_loop.landing.landed import landings
+from feature_loop.landing.landed import landing_of
 from feature_loop.phases import repair
 from feature_loop.store.state import Phase
 
 
 def run(job: Job) -> Phase | None:
-    if landing := landings(job.project).get(job.id):
+    if landing := landing_of(job.project, job.id):
         _test_if_untested(job, landing.commit)
         return None
     if job.record.sent_back:

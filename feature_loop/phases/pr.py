@@ -1,6 +1,6 @@
 """Phase 6: propose the change, with its evidence."""
 
-from feature_loop.authored import users_spec
+from feature_loop.authored import backlog_tree, spec_in
 from feature_loop.backlog.spec import closed_issue
 from feature_loop.forges.base import Proposal
 from feature_loop.job import Job
@@ -27,4 +27,4 @@ def run(job: Job) -> Phase | None:
 
 def _issue(job: Job) -> int | None:
     """From the user's spec and not the branch's, so that an agent cannot choose what gets closed."""
-    return closed_issue(users_spec(job.project, job.id))
+    return closed_issue(spec_in(job.project, backlog_tree(job.project), job.id))

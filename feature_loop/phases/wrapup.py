@@ -10,7 +10,7 @@ from feature_loop.errors import RalphError
 from feature_loop.halt import Halt
 from feature_loop.job import Job
 from feature_loop.landing.cleanup import WRAP_UP, retire_branch
-from feature_loop.landing.landed import Landing, landings
+from feature_loop.landing.landed import Landing, landing_of
 from feature_loop.landing.proposal import cost_report, gate_report, task_report
 from feature_loop.phases.asking import ask
 from feature_loop.repo import outside
@@ -20,7 +20,7 @@ FIGURES = "## Measured by ralph"
 
 
 def run(job: Job) -> None:
-    landing = landings(job.project).get(job.id)
+    landing = landing_of(job.project, job.id)
     if landing is None:
         raise RalphError(f"Its landing commit is no longer on {job.project.base}. The work is on {job.branch.name}.")
     if not _wrapped_up(job, landing, job.project.base_tip()):

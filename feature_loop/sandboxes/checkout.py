@@ -13,9 +13,7 @@ from feature_loop.sandboxes.base import Command, CommandFailed, Sandbox, capture
 
 def ignore_rules(repo: Repo, paths: Sequence[str]) -> bytes:
     """The user's rules that are in no .gitignore, and one for each of these paths."""
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
-    chosen = repo.git("config", "--type=path", "--default", str(default), "core.excludesFile")
-    files = [repo.root / chosen, repo.common_dir / "info" / "exclude"]
+    files = [repo.global_ignore_file, repo.common_dir / "info" / "exclude"]
     rules = [file.read_bytes() for file in files if file.is_file()]
     return b"\n".join([*rules, *(os.fsencode(ignore_pattern(str(Path(name)))) for name in paths), b""])
 

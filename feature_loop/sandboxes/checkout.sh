@@ -19,11 +19,21 @@ git() {
         -c core.safecrlf=false -c core.excludesFile="$GIT_DIR/ralph-ignored" "$@"
 }
 
-prepare() {
-    rm -f "$GIT_INDEX_FILE.lock" "$GIT_DIR/index.lock" "$GIT_DIR/HEAD.lock"
-    touch "$GIT_DIR/ralph-exclude" "$GIT_DIR/ralph-built"
+# This runs between any two agent calls, so it starts a program only where there is work for it.
+discard() {
+    for path; do
+        if [ -e "$path" ] || [ -L "$path" ]; then rm -rf "$path"; fi
+    done
+}
+
+join_ignore_rules() {
+    : >>"$GIT_DIR/ralph-built"
     cat "$GIT_DIR/ralph-exclude" "$GIT_DIR/ralph-built" >"$GIT_DIR/ralph-ignored"
-    if [ -L .git ] || [ ! -f .git ] || [ "$(cat .git)" != "gitdir: $GIT_DIR" ]; then
+}
+
+prepare() {
+    discard "$GIT_INDEX_FILE.lock" "$GIT_DIR/index.lock" "$GIT_DIR/HEAD.lock"
+    if [ -L .git ] || [ ! -f .git ] || ! IFS= read -r pointer <.git || [ "$pointer" != "gitdir: $GIT_DIR" ]; then
         [ ! -d .git ] || mv .git "$(mktemp -d "$GIT_DIR/ralph-nested.XXXXXX")"
         rm -f .git
         printf 'gitdir: %s\n' "$GIT_DIR" >.git
@@ -32,9 +42,10 @@ prepare() {
 
 # Leave the agent a clean, detached HEAD at commit $1.
 settle() {
-    git update-ref --no-deref HEAD "$1"
+    { read -r at <"$GIT_DIR/HEAD" && [ "$at" = "$1" ]; } 2>/dev/null || git update-ref --no-deref HEAD "$1"
     cp -p "$GIT_INDEX_FILE" "$GIT_DIR/index"
-    (cd "$GIT_DIR" && rm -rf rebase-merge rebase-apply sequencer MERGE_* CHERRY_PICK_HEAD REVERT_HEAD ralph-merging)
+    discard "$GIT_DIR"/rebase-* "$GIT_DIR/sequencer" "$GIT_DIR"/MERGE_* "$GIT_DIR/CHERRY_PICK_HEAD" \
+        "$GIT_DIR/REVERT_HEAD" "$GIT_DIR/ralph-merging"
     echo "$1" >"$GIT_DIR/ralph-at.new"
     mv "$GIT_DIR/ralph-at.new" "$GIT_DIR/ralph-at"
 }
@@ -42,14 +53,15 @@ settle() {
 # Take the ignore rules from stdin, and print what setup last ran for.
 begin() {
     cat >"$GIT_DIR/ralph-exclude"
-    rm -f "$GIT_DIR/ralph-config.lock"
+    join_ignore_rules
+    discard "$GIT_DIR/ralph-config.lock"
     git config --file "$GIT_DIR/ralph-config" core.excludesFile "$GIT_DIR/ralph-ignored"
-    cat "$GIT_DIR/ralph-setup" 2>/dev/null || true
+    [ ! -f "$GIT_DIR/ralph-setup" ] || cat "$GIT_DIR/ralph-setup"
 }
 
 # Setup or a gate is about to run: what it writes is nobody's work.
 distrust() {
-    rm -f "$GIT_DIR/ralph-at"
+    discard "$GIT_DIR/ralph-at"
     : >"$GIT_DIR/ralph-since"
 }
 
@@ -73,7 +85,7 @@ merge() {
 # Make the files those of commit $1. Ignored files stay.
 load() {
     distrust
-    touch "$GIT_DIR/ralph-loaded"
+    : >"$GIT_DIR/ralph-loaded"
     git read-tree --reset -u "$1"
     git clean -ffdq
     settle "$1"
@@ -108,6 +120,7 @@ place() {
 built() {
     git -c core.quotePath=false ls-files --others --directory --exclude-standard |
         sed 's/[][*? \\]/\\&/g; s,^,/,' >>"$GIT_DIR/ralph-built"
+    join_ignore_rules
     echo "$1" >"$GIT_DIR/ralph-setup"
 }
 
@@ -116,8 +129,9 @@ forget_setup() {
 }
 
 # git records a repository inside the checkout as a bare pointer, or fails on it. Its files are work too.
+# $1 is the commit that the files began from, and $2 equals it if the index holds nothing new.
 unnest() {
-    git diff-index --cached --raw --no-renames --diff-filter=A "$1" | grep -q '^:000000 160000' &&
+    [ "$1" != "$2" ] && git diff-index --cached --raw --no-renames --diff-filter=A "$1" | grep -q '^:000000 160000' &&
         git diff-index --cached --name-only --no-renames --diff-filter=A -z "$1" | xargs -0 sh -c '
             for path; do
                 if [ -d "$path" ] && ! grep -qsF "path = $path" .gitmodules; then
@@ -137,9 +151,11 @@ unnest() {
 # A merge with unstaged conflicts is left as it is, and $2 is printed after the commit: adding all files would
 # "resolve" a modify/delete conflict, which has no markers.
 checkpoint() {
-    message=$1 start=${2:-$(cat "$GIT_DIR/ralph-at" 2>/dev/null || true)}
+    message=$1 start=$2
+    [ -n "$start" ] || [ ! -f "$GIT_DIR/ralph-at" ] || read -r start <"$GIT_DIR/ralph-at" || true
     shift 2
     [ -n "$start" ] || return 0
+    join_ignore_rules # again, in case the agent has been at them
     head=$(git rev-parse --quiet --verify 'HEAD^{commit}') || head=$start
     theirs= unfinished=
     if [ -e "$GIT_DIR/ralph-merging" ] && cmp -s "$GIT_DIR/ralph-merging" "$GIT_DIR/MERGE_HEAD"; then
@@ -150,12 +166,12 @@ checkpoint() {
         git read-tree --reset "$head"
     fi
     # An ignored file is work if the agent staged it on purpose. A broken index of its own must not stop the rest.
-    (GIT_INDEX_FILE="$GIT_DIR/index" && git ls-files -z --cached --ignored --exclude-standard) |
-        git update-index -z --add --remove --replace --stdin || true
-    unnest "$start"
+    staged=$(GIT_INDEX_FILE="$GIT_DIR/index" && git ls-files --cached --ignored --exclude-standard) || true
+    [ -z "$staged" ] || printf '%s\n' "$staged" | git update-index --add --remove --replace --stdin || true
+    unnest "$start" "$theirs$head$staged"
     git add --all
     parent=$head
-    git merge-base --is-ancestor "$start" "$head" || parent=$start
+    [ "$start" = "$head" ] || git merge-base --is-ancestor "$start" "$head" || parent=$start
     if [ $# -gt 0 ]; then
         git --literal-pathspecs rm -rfq --cached --ignore-unmatch -- "$@"
         [ -z "$(git --literal-pathspecs rev-list --full-history "$start..$head" -- "$@")" ] || parent=$start

@@ -69,13 +69,15 @@ class HostSandbox:
             assert process.stdout and process.stderr
             pipes.register(process.stdout, selectors.EVENT_READ, "stdout")
             pipes.register(process.stderr, selectors.EVENT_READ, "stderr")
+            ending: Ending = "cancelled"
             try:
                 ending = _watch(process, pipes, deadline, output)
                 if ending != "exited" and command.interrupt_first:
                     process.send_signal(signal.SIGINT)
                     _watch(process, pipes, Deadline(LAST_WORDS_SECONDS), output)
             finally:
-                reap(self._mark)
+                if not (command.own and ending == "exited"):  # ralph's scripts detach nothing, and the search is slow
+                    reap(self._mark)
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
             leftovers = Deadline(1)

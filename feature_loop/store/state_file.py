@@ -24,6 +24,10 @@ class _Version(msgspec.Struct):
     schema_version: int | None = None
 
 
+class _Skimmed(_Version):
+    features: dict[str, msgspec.Raw] = {}
+
+
 class StateFile:
     def __init__(self, root: Path, warn: Callable[[str], None] = logging.warning) -> None:
         self.path = root / STATE_FILE
@@ -36,6 +40,14 @@ class StateFile:
             return self._decode()
         except msgspec.DecodeError:
             return State()
+
+    def read_feature(self, feature: str) -> FeatureRecord:
+        """Without decoding the others, of which there may be hundreds."""
+        with suppress(OSError, msgspec.DecodeError, RecursionError, ValueError):
+            skimmed = msgspec.json.decode(self.path.read_bytes(), type=_Skimmed)
+            if skimmed.schema_version == SCHEMA_VERSION and feature in skimmed.features:
+                return msgspec.json.decode(skimmed.features[feature], type=FeatureRecord)
+        return self.read().record(feature)
 
     def damage(self) -> str | None:
         try:
@@ -105,8 +117,10 @@ class StateFile:
         return self.path.replace(next(place for place in places if not place.exists()))
 
     def _write(self, state: State) -> None:
-        # msgspec would refuse a file's name that is not UTF-8, and one can turn up in any message.
-        content = json.dumps(msgspec.to_builtins(state), ensure_ascii=False).encode(errors="replace")
+        try:
+            content = msgspec.json.encode(state)
+        except UnicodeEncodeError:  # a file's name that is not UTF-8 can turn up in any message
+            content = json.dumps(msgspec.to_builtins(state), ensure_ascii=False).encode(errors="replace")
         replace_file(self.path, msgspec.json.format(content, indent=1) + b"\n", draft=self._private / "state.tmp")
 
 

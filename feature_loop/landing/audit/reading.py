@@ -6,7 +6,8 @@ from feature_loop.landing.audit.changes import Change
 from feature_loop.landing.audit.findings import Audit, finding
 from feature_loop.landing.audit.markers import OPENING
 from feature_loop.landing.audit.rules import ROOT_FILES, Rules
-from feature_loop.repo import Entry, Repo
+from feature_loop.repo import Repo
+from feature_loop.trees import Entry
 
 MAX_FILE_BYTES = 2 * 1024 * 1024
 
