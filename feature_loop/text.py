@@ -7,9 +7,13 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NOT_UNICODE = re.compile("[\ud800-\udfff]")  # stands for a byte that was not UTF-8, and cannot be encoded
 
 
+def without_colours(text: str) -> str:
+    return _ESCAPE_SEQUENCE.sub("", text)
+
+
 def printable(text: str) -> str:
     """Without anything that a terminal would act on."""
-    return _NOT_UNICODE.sub("\ufffd", _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text)))
+    return _NOT_UNICODE.sub("\ufffd", _CONTROL.sub("", without_colours(text)))
 
 
 def one_line(text: str, limit: int = 400) -> str:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from feature_loop.text import without_colours
+
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _PIPE = re.compile(r"(?<!\\)\|")
 
@@ -46,8 +48,8 @@ def append_block(text: str, new_lines: Sequence[str]) -> str:
 def _pieces(line: str) -> tuple[list[str], range]:
     """The line cut at its pipes, and which of the pieces are cells: the outer pipes are optional."""
     pieces = _PIPE.split(line)
-    first = 0 if pieces[0].strip() else 1
-    return pieces, range(first, len(pieces) if pieces[-1].strip() else len(pieces) - 1)
+    first = 0 if without_colours(pieces[0]).strip() else 1
+    return pieces, range(first, len(pieces) if without_colours(pieces[-1]).strip() else len(pieces) - 1)
 
 
 def _refill(cell: str, value: str) -> str:

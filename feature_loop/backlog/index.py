@@ -15,7 +15,7 @@ from feature_loop.backlog.inline import first_link, fold, plain, says_nothing, w
 from feature_loop.backlog.legend import Entry, read_legend, vocabulary_of
 from feature_loop.backlog.markdown import TableRow
 from feature_loop.backlog.status import phase_number
-from feature_loop.backlog.vocabulary import Vocabulary, complete_word_like, emoji_in, split_note
+from feature_loop.backlog.vocabulary import Vocabulary, emoji_in, split_note, word_like
 from feature_loop.errors import UsageError
 
 RowStatus = Literal["pending", "in_progress", "in_review", "complete", "blocked"]
@@ -102,8 +102,11 @@ class Index:
     def pending_status(self) -> str:
         precedents = (cells.cell(columns.status) for row, cells, columns in self.rows if row.status == "pending")
         reusable = (cell for cell in precedents if not split_note(plain(cell))[1] and not first_link(cell))
-        entry = next((f"{e.emoji} {e.word}".strip() for e in self.legend if e.progress == "pending"), "⚪ Pending")
-        return _most_common(reusable) or entry
+        entry = next((f"{e.emoji} {e.word}".strip() for e in self.legend if e.progress == "pending"), "")
+        done = _most_common(plain(cells.cell(columns.status)) for cells, columns in self.finished)
+        word = word_like(done, "pending")
+        styled = word if done.islower() else word.capitalize()
+        return _most_common(reusable) or entry or (styled if done and not emoji_in(done) else f"⚪ {styled}")
 
     def complete_phase(self) -> str:
         precedents = (cells.cell(columns.phase) for cells, columns in self.finished)
@@ -182,7 +185,7 @@ def _restyle(current: str, entry: Entry | None) -> str:
     if emoji:
         parts.append(entry.emoji if entry and entry.emoji else "🟢" if emoji[0] in "⚪🟡🔵🔴" else "✅")
     if fold(words) or not emoji:
-        word = entry.word if entry and entry.word else complete_word_like(words).capitalize()
+        word = entry.word if entry and entry.word else word_like(words, "complete").capitalize()
         is_shouted = words.isupper() and fold(words) not in ("wip", "qa")
         parts.append(word.upper() if is_shouted else word.lower() if words.islower() else word)
     emphasis = next((mark for mark in ("**", "`") if current.startswith(mark) and current.endswith(mark)), "")

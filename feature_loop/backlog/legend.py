@@ -44,6 +44,8 @@ def _entry(parts: list[str]) -> Entry:
     emoji = next(iter(emoji_in(parts[0])), "")
     phrases = [phrase for part in parts if fold(phrase := split_note(part)[0])]
     word = phrases[0].strip(f"{emoji}\ufe0f =-\u2013\u2014") if phrases else ""
+    if redefined := _redefinition(fold(word), [part for part in parts if fold(split_note(part)[0])][1:]):
+        return Entry(emoji, word, redefined)
     # The first phrase that is understood decides, so "In review: done, awaiting approval" is not complete.
     meanings = (known_word(fold(phrase)) for phrase in phrases)
     if progress := next(filter(None, meanings), None):
@@ -51,6 +53,21 @@ def _entry(parts: list[str]) -> Entry:
     # "🟢 Merged to main" has no exact meaning, but it agrees with the default.
     default = Vocabulary().read(f"{emoji} {word}")
     return Entry(emoji, word, default if default in map(known_word, fold(word).split()) else None)
+
+
+def _redefinition(word: str, definitions: list[str]) -> Progress | None:
+    """What "Implemented: awaiting review" makes of a known word. A status's own name keeps its meaning."""
+    usual = known_word(word)
+    if usual is None or word == usual.replace("_", " "):
+        return None
+    clauses = [fold(clause) for definition in definitions for clause in re.split("[,;]", definition)]
+    for clause in reversed(clauses):  # "done, awaiting review" ends on where it stands
+        meaning = None if clause == "waiting" else known_word(clause)  # which legends say of any status
+        if meaning == "complete":  # "Ready: done" means it, and "Testing: implemented" does not
+            return meaning if usual == "pending" and len(clauses) == 1 else None
+        if meaning and meaning != "skipped":
+            return meaning
+    return None
 
 
 def _table_entries(document: Document) -> Iterator[list[str]]:

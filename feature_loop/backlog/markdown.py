@@ -13,6 +13,7 @@ from feature_loop.backlog.front_matter import front_matter_length
 from feature_loop.backlog.ids import ID
 from feature_loop.backlog.inline import fold, plain
 from feature_loop.backlog.vocabulary import STATUS_COLUMN, Vocabulary
+from feature_loop.text import without_colours
 
 _BULLET = re.compile(r"\s*(?:[-*+]|\d{1,9}[.)])\s+(\S.*)")
 
@@ -102,7 +103,7 @@ _BLOCKS.block.ruler.at("html_block", _comment_block, {"alt": ["paragraph", "refe
 @lru_cache(maxsize=16)
 def parse(text: str) -> Document:
     """The result is shared, so do not change it."""
-    lines = [line.rstrip("\r\n") for line in split_lines(text.removeprefix("\ufeff"))]
+    lines = [line.rstrip("\r\n") for line in split_lines(without_colours(text.removeprefix("\ufeff")))]
     hidden = front_matter_length(lines)
     lines[:hidden] = [""] * hidden
     return _Reader(lines).read()

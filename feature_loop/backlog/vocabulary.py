@@ -15,7 +15,7 @@ STATUS_COLUMN = (
     r"|\w+ status|status \w+"
 )
 
-# One entry a language. Its first word for "complete" is the one that ralph writes.
+# One entry a language. Its first words for "pending" and "complete" are those that ralph writes.
 _LANGUAGES: tuple[dict[Progress, str], ...] = (
     {
         "pending": "pending, planned, todo, to do, open, new, backlog, queued, ready, not started, not yet started,"
@@ -163,10 +163,10 @@ def known_word(words: str) -> Progress | None:
     return _WORDS[words][0] if words in _WORDS else None
 
 
-def complete_word_like(words: str) -> str:
-    """The word for "complete" in the language of these words."""
+def word_like(words: str, progress: Literal["pending", "complete"]) -> str:
+    """The word for it in the language of these words."""
     _, language = _WORDS.get(fold(words), ("", 0))
-    return _LANGUAGES[language]["complete"].partition(",")[0]
+    return _LANGUAGES[language][progress].partition(",")[0]
 
 
 def emoji_in(text: str) -> list[str]:

@@ -113,6 +113,11 @@ def test_status(cell: str, status: str | None) -> None:
         ("🟢", "## Legend\n- 🟢 Merged to main\n- ⚪ Pending", "complete"),
         ("Parked", "## Status Legend\n- **Parked** - on hold", "blocked"),
         ("In Review", "## Status Legend\n- **In Review** - done, awaiting approval", "in_review"),
+        ("Implemented", "## Legend\n- **Implemented** - done, awaiting review", "in_review"),
+        ("Ready", "| Status | Meaning |\n|---|---|\n| Ready | Done |", "complete"),
+        ("Testing", "## Legend\n- Testing: implemented", "in_review"),
+        ("Todo", "## Legend\n- Todo: waiting", "pending"),
+        ("Pending", "## Legend\n- Pending: on hold", "pending"),
     ],
 )
 def test_legend(cell: str, legend: str, status: str | None) -> None:
@@ -221,3 +226,9 @@ def test_a_stray_row_above_dashes_is_still_a_row(gap, dashes, name):
     text = f"{table}{gap}\n| {name} | Cart | Pending |\n{dashes}\n| FEAT-003 | Pay | Pending |\n\n{tally}"
 
     assert [(row.id, row.line) for row in parse_index(text)] == [("FEAT-001", 3), (name, 5), ("FEAT-003", 7)]
+
+
+def test_a_row_pasted_with_its_colours_is_read_and_edited_in_the_right_cell() -> None:
+    index = "| ID | Status |\n|---|---|\n\x1b[32m| FEAT-001 | Pending |\x1b[0m\n"
+
+    assert mark_complete(index, "FEAT-001", TODAY) == index.replace("Pending", "Complete")

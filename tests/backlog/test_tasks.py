@@ -125,3 +125,9 @@ def test_a_template_has_no_tasks() -> None:
 )
 def test_vanished(planned: list[str], now: list[str], gone: list[str]) -> None:
     assert vanished(planned, [Task(title, "done", False, 1) for title in now]) == gone
+
+
+def test_colour_codes_hide_no_task() -> None:
+    tasks = parse_tasks("- [x] One\n\x1b[31m- [ ] Two\x1b[0m\n- \x1b[1m[ ]\x1b[0m Three\n")
+
+    assert [(task.title, task.state) for task in tasks] == [("One", "done"), ("Two", "open"), ("Three", "open")]
