@@ -9,7 +9,6 @@ from typing import Literal
 
 from feature_loop.config import CONFIG_FILE, SandboxKind
 from feature_loop.engine.prompts import check_overrides
-from feature_loop.errors import UsageError
 from feature_loop.landing.audit.commands import words_of
 from feature_loop.project import Project
 from feature_loop.store.state_file import STATE_FILE
@@ -112,6 +111,7 @@ def _engine(_: Project) -> Findings:
 def _image(project: Project) -> Findings:
     from feature_loop.sandboxes.docker import engine
     from feature_loop.sandboxes.docker.builder import Builder
+    from feature_loop.sandboxes.docker.images import find_dockerfile
 
     settings = project.config.sandbox
     if settings.image:
@@ -119,8 +119,7 @@ def _image(project: Project) -> Findings:
             present = Builder(engine.connect(), print, lambda: False).find(settings.image)
         yield "ok", f"{settings.image} {'is on the engine' if present else 'will be pulled by the first run'}"
     elif settings.dockerfile:
-        if not (project.root / settings.dockerfile).is_file():
-            raise UsageError(f"There is no file {settings.dockerfile}. Correct `sandbox.dockerfile` in {CONFIG_FILE}.")
+        find_dockerfile(project.root, settings.dockerfile)
         yield "ok", f"{settings.dockerfile} is built at the start of each run"
     elif lacking := ", ".join(sorted(_programs(project) & _NOT_BUNDLED)):
         yield "warn", f"The bundled image has no {lacking}. Set `sandbox.image` or `sandbox.dockerfile`."

@@ -1,6 +1,5 @@
 """Looks at a repository, without the network, and proposes its settings."""
 
-import os
 import posixpath
 import re
 from contextlib import suppress
@@ -59,10 +58,9 @@ def _toolchain(parts: list[Part]) -> tuple[str | None, str | None]:
 
 def _forge(repo: Repo) -> str:
     try:
-        host = find_address(repo).host
+        return "github" if find_address(repo).is_plainly_github else "local"
     except UsageError:
         return "local"
-    return "github" if host in ("github.com", os.environ.get("GH_HOST")) or host.endswith(".ghe.com") else "local"
 
 
 def _base(repo: Repo, forge: str) -> str | None:
@@ -76,11 +74,16 @@ def _base(repo: Repo, forge: str) -> str | None:
 def _index(root: Folder) -> str:
     usual = Config().index_path
     if not (root.root / usual).exists():
-        for name in sorted(filter(_INDEX.fullmatch, root.files), key=lambda name: (name.count("/"), name)):
+        for name in possible_indexes(root):
             with suppress(UsageError):
-                if not NOT_THE_PRODUCT.search(name) and parse_index(root.text(name)):
-                    return name
+                parse_index(root.text(name))  # a table with no rows yet is an index too
+                return name
     return usual
+
+
+def possible_indexes(root: Folder) -> list[str]:
+    names = (name for name in root.files if _INDEX.fullmatch(name) and not NOT_THE_PRODUCT.search(name))
+    return sorted(names, key=lambda name: (name.count("/"), name))
 
 
 def foreign_specs(root: Folder) -> list[str]:

@@ -56,6 +56,18 @@ def test_it_takes_the_index_that_is_there_and_points_at_other_specs(checkout):
         assert words in checkout.said
 
 
+def test_the_host_can_be_chosen_and_an_index_that_is_empty_or_unusable_is_not_passed_over(checkout):
+    checkout.write({"features/INDEX.md": "| ID | Status |\n|---|---|\n", "backlog/index.md": "- One\n"})
+    assert "docker, host" in checkout.ralph("init", "--sandbox", "hots", code=64)
+
+    said = checkout.ralph("init", "--sandbox", "host")
+
+    config = yaml.safe_load((checkout.root / "ralph.yaml").read_text())
+    assert (config["sandbox"]["kind"], config["features"]) == ("host", "features/INDEX.md")
+    assert re.findall("cannot use (.*?md)", said) == ["backlog/index.md"]
+    assert "--sandbox changed nothing" in checkout.ralph("init", "--sandbox", "docker")
+
+
 def test_several_toolchains_get_a_dockerfile_and_odd_names_stay_text(checkout):
     checkout.git("switch", "-qc", "1.0")
     web = "a: #$(b)"

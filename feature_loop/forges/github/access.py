@@ -1,7 +1,5 @@
 """What must hold before a run relies on GitHub."""
 
-import os
-
 from feature_loop.errors import UsageError
 from feature_loop.forges.base import Unreachable
 from feature_loop.forges.github.address import find_address
@@ -14,7 +12,7 @@ FIELDS = "viewerPermission isArchived defaultBranchRef { name } mergeCommitAllow
 def connect(repo: Repo) -> Client:
     address = find_address(repo)
     host = address.host
-    if host not in ("github.com", os.environ.get("GH_HOST")) and not host.endswith(".ghe.com"):
+    if not address.is_plainly_github:
         # gh would send either of these to any host at all, so they do not show that this one is GitHub's.
         stored = gh("auth", "token", "--hostname", host, without=("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"))
         if stored.returncode:

@@ -1,5 +1,6 @@
 """Which repository on which host `origin` is."""
 
+import os
 import re
 import subprocess
 from dataclasses import dataclass
@@ -21,6 +22,11 @@ class Address:
 
     def __str__(self) -> str:
         return f"{self.host}/{self.owner}/{self.name}"
+
+    @property
+    def is_plainly_github(self) -> bool:
+        """Any other host may still be GitHub Enterprise, which only gh can tell."""
+        return self.host in ("github.com", os.environ.get("GH_HOST")) or self.host.endswith(".ghe.com")
 
 
 def find_address(repo: Repo) -> Address:

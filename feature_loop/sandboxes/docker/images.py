@@ -61,11 +61,16 @@ def _named(builder: Builder, image: str) -> str:
         ) from error
 
 
-def _from_dockerfile(builder: Builder, root: Path, dockerfile: str) -> str:
-    """Built every time: only the engine's layer cache knows whether a file that it copies has changed."""
+def find_dockerfile(root: Path, dockerfile: str) -> Path:
     path = (root / dockerfile).absolute()
     if not path.is_file():
         raise UsageError(f"There is no file {path}. Correct `sandbox.dockerfile`, which is relative to {root}.")
+    return path
+
+
+def _from_dockerfile(builder: Builder, root: Path, dockerfile: str) -> str:
+    """Built every time: only the engine's layer cache knows whether a file that it copies has changed."""
+    path = find_dockerfile(root, dockerfile)
     builder.report(f"Building {dockerfile}")
     try:
         return builder.build(path, {}, f"ralph-project:{_digest(str(path))}")
