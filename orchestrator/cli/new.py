@@ -39,9 +39,9 @@ def new(
     elif source:
         from orchestrator.drafting.splitting import split
 
-        drafts, advice = split(project, source, print), "Read the specs, and the dependencies in the index."
+        drafts, advice = split(project, source, print), "Read the specs, and check their order."
     else:
-        drafts, advice = [sources.from_title(project, words)], "Say there what you want; a few sentences will do."
+        drafts, advice = [sources.from_title(project, words)], "Write in it what you want; a few sentences will do."
     if not drafts:
         print("Nothing was added.")
         return
@@ -49,5 +49,6 @@ def new(
     for feature, draft in zip(ids, drafts, strict=True):
         needs = f" (after {', '.join(ids[number] for number in draft.needs)})" if draft.needs else ""
         print(f"Added {project.folder(feature)}/spec.md{needs}")
-    paths = [project.config.index_path, *map(project.folder, ids)] if len(ids) == 1 else [project.config.features_dir]
-    print(f"{advice} Then:\n\n  {commit_command(paths)}\n  ralph prepare")
+    print(f"{advice} Then:\n\n  {commit_command([project.config.features_dir])}\n  ralph prepare")
+    if project.repo.current_branch() != project.base:
+        print(f"\nNote: the backlog is read from {project.base}, which is not checked out. Get this commit onto it.")

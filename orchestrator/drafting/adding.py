@@ -46,10 +46,13 @@ def add_features(project: Project, drafts: Sequence[Draft]) -> list[str]:
         index = add_row(
             index, feature, one_line(draft.title, 200), [ids[n] for n in draft.needs], date.today(), statuses
         )
+    listed = {row.id: row.depends_on for row in parse_index(index, statuses)}
     for feature, draft in zip(ids, drafts, strict=True):
-        for name, text in draft.files.items():
+        spec = draft.files["spec.md"].replace(ID_SLOT, feature)
+        if draft.needs and not listed.get(feature):  # the index has no column for them
+            spec += "\n## Requires\n\n" + "".join(f"- {ids[n]}\n" for n in draft.needs)
+        for name, text in {**draft.files, "spec.md": spec}.items():
             (file := path.parent / feature / name).parent.mkdir(parents=True, exist_ok=True)
-            text = text.replace(ID_SLOT, feature, 1) if name == "spec.md" else text
             file.write_bytes(text.encode(errors="surrogateescape"))
     path.write_bytes(index.encode(errors="surrogateescape"))
     return ids

@@ -18,7 +18,7 @@ from orchestrator.reading import read_text
 
 _RENAMED = {"requirements.md": "spec.md", "plan.md": "design.md"}  # Kiro's, and spec-kit's
 _TITLE_SLOT = re.compile(r"[\[{<]+ ?(?:feature(?:[ _]name)?|title|name) ?[\]}>]+", re.IGNORECASE)
-_GENERIC_TITLE = re.compile(r"(?i)^(?:feature specification|requirements(?: document)?|specification|spec)\b[\s:-]*")
+_GENERIC_TITLE = re.compile(r"(?i)^(?:(?:feature )?spec(?:ification)?|requirements(?: document)?)(?:$|: *| - )")
 
 
 def from_title(project: Project, title: str) -> Draft:

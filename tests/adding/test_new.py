@@ -4,6 +4,7 @@ import pytest
 
 from feature_loop.backlog.documents import is_blank
 from feature_loop.backlog.index import parse_index
+from feature_loop.backlog.requires import required_ids
 from tests.support.shop import INDEX
 
 FEATURES = "docs/features"
@@ -16,6 +17,7 @@ def rows(shop):
 def test_a_title_becomes_a_row_in_the_files_own_style_and_a_blank_spec(shop):
     old = "\ufeff| ID | Name | Estado |\r\n|---|---|---|\r\n| PROJ-9 | Uno | Pendiente |\r\n\r\nNotes\r\n".encode()
     (shop.root / INDEX).write_bytes(old)
+    shop.write({f"{FEATURES}/_template/spec.md": "# FEAT-XXX: [Title]\n\n_[What FEAT-XXX is for]_\n"})
     title = "Café | ../$(touch x) [red] {{ 1 }}"
 
     output = shop.ralph("new", title)
@@ -26,7 +28,7 @@ def test_a_title_becomes_a_row_in_the_files_own_style_and_a_blank_spec(shop):
     assert lines[3].endswith(b"| Pendiente |\r\n")
     assert rows(shop)[1] == (feature, title, "pending", ())
     spec = (shop.root / FEATURES / feature / "spec.md").read_text()
-    assert spec.startswith(f"# {feature}: {title}\n")
+    assert spec == f"# {feature}: {title}\n\n_[What {feature} is for]_\n"
     assert is_blank(spec)
     assert "git commit" in output
 
@@ -114,3 +116,15 @@ def test_a_feature_may_be_one_file_with_a_status_in_the_teams_own_words(shop):
     assert (shop.root / INDEX).read_bytes() == index.replace("Cooking", "Eaten").encode()
     assert (shop.root / FEATURES / "dark-mode.md").read_text() == "# Dark mode\n\nMake it very dark.\n"
     assert shop.git("for-each-ref", "refs/ralph") == ""
+
+
+def test_an_index_with_no_column_for_dependencies_loses_none(shop):
+    shop.commit({INDEX: "| ID | Status |\n|---|---|\n| PROJ-1 | Abgeschlossen |\n"})
+    features = [{"title": "In", "spec": "In."}, {"title": "Out", "spec": "Out.", "depends_on": [1]}]
+    reply = f"<features>{json.dumps({'features': features})}</features>"
+    shop.configure(agent={"name": "command", "command": ["echo", reply]})
+
+    shop.ralph("new", "--from", "app.txt")
+
+    assert (shop.root / INDEX).read_text().endswith("(./PROJ-3-out/) | Offen |\n")
+    assert required_ids((shop.root / FEATURES / "PROJ-3-out/spec.md").read_text()) == ("PROJ-2-in",)
