@@ -1,4 +1,4 @@
-"""Where every feature stands, in the one form that status, the live view and the summary all show."""
+"""Where every feature stands, in the one form that status, the dashboard and the summary all show."""
 
 import time
 from collections.abc import Callable
@@ -11,8 +11,6 @@ from feature_loop.store.state import FAILED, FeatureRecord, State
 from orchestrator.scheduler import Plan, Policy, Standing, plan
 from orchestrator.snapshot import Snapshot, take_snapshot, with_rowless, with_uncommitted
 
-_URGENCY = ("running", "needs_input", "paused", "max_iterations", "waiting", "stopped", "pending", "complete")
-
 
 @dataclass(frozen=True)
 class Line:
@@ -20,6 +18,13 @@ class Line:
     title: str
     standing: Standing
     record: FeatureRecord
+
+    @property
+    def failed_on_base(self) -> bool:
+        """Its PR was merged as a tree that ralph had not tested, and that tree then failed."""
+        merged = self.record.merged
+        results = [gate for gate in self.record.gates if merged and gate.commit == merged.commit]
+        return bool(results) and not results[-1].passed
 
     @property
     def next_command(self) -> str | None:
@@ -64,12 +69,6 @@ def look(project: Project, policy: Policy, warn: Callable[[str], None] | None = 
         snapshot = Snapshot(project.base_tip(), {})
     snapshot = with_rowless(snapshot, state.features)
     return snapshot, state, plan(snapshot, state.features, policy, time.time(), hold=state.ledger.hold)
-
-
-def most_urgent(lines: list[Line], room: int) -> list[Line]:
-    if len(lines) <= room:
-        return lines
-    return sorted(lines, key=lambda line: _URGENCY.index(line.standing.status))[:room]
 
 
 def total_cost(lines: list[Line]) -> float | None:

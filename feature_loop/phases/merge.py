@@ -5,7 +5,7 @@ from feature_loop.job import Job
 from feature_loop.landing.gates import code_key, gist, remember_pass
 from feature_loop.landing.landed import landing_of
 from feature_loop.phases import repair
-from feature_loop.store.state import Phase
+from feature_loop.store.state import GateResult, Phase
 
 
 def run(job: Job) -> Phase | None:
@@ -31,8 +31,10 @@ def _test_if_untested(job: Job, commit: str) -> None:
     if (key := code_key(job.project, commit)) in job.project.state.read().passes:
         return
     verdict = job.gates.trial(commit)
+    # A failed setup runs no gate, and would leave the summary nothing to go by.
+    results = verdict.results or [GateResult("setup", False, 0, commit, "clean checkout")]
     with job.project.state.edit() as state:
-        state.record(job.id).add_gate_results(verdict.results)
+        state.record(job.id).add_gate_results(results)
         if not verdict.failure:
             remember_pass(state, key, verdict)
     lead = f"It was merged as a tree that ralph had not tested, and {job.project.base}"

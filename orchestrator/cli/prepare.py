@@ -1,10 +1,9 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument
 
 from feature_loop.errors import ExitCode
-from feature_loop.text import printable
 from orchestrator.cli import options
 from orchestrator.cli.completion import feature_ids
 from orchestrator.cli.running import calling, config_flags, display_for, showing
@@ -13,6 +12,7 @@ from orchestrator.nursery import nursery
 
 if TYPE_CHECKING:
     from feature_loop.project import Project
+    from orchestrator.overview import Line
     from orchestrator.scheduler import Policy
 
 
@@ -31,35 +31,42 @@ def prepare(
     from orchestrator.preflight import open_project
     from orchestrator.run import RunOptions
     from orchestrator.scheduler import Policy
+    from orchestrator.views.plain import summary
 
-    display, new_run = display_for(flags), flags["new_run"]
+    display, new_run = replace(display_for(flags), sums_up=False), flags["new_run"]
     project = open_project(config_flags(flags) | {"merge.auto": False}, online=True)
-    policy = Policy(project.config.max_parallel, names or None, prepare=True)
+    policy, put_off = Policy(project.config.max_parallel, names or None, prepare=True), set[str]()
     while True:
         code = launch(project, RunOptions(policy, False, allow_red_base, new_run), display)
-        if (
-            code == ExitCode.INTERRUPTED
-            or not display.interactive
-            or not _settle(project, with_full_ids(project, policy))
-        ):
+        if display.json:
+            return code
+        lines = _lines(project, with_full_ids(project, policy))
+        if code == ExitCode.INTERRUPTED or not display.interactive or not _settle(project, lines, put_off):
+            print(summary(lines, display.rerun, preparing=True))
             return code
         new_run = False
 
 
-def _settle(project: "Project", policy: "Policy") -> bool:
-    """Put what is open to the person now. Whether they dealt with any of it."""
-    from orchestrator import decisions
+def _lines(project: "Project", policy: "Policy") -> list["Line"]:
     from orchestrator.overview import lines_for, look
-    from orchestrator.views.interview import interview
 
     snapshot, state, plan = look(project, policy)
-    said = []
-    for line in lines_for(plan.taken, snapshot, state, plan):
-        if line.standing.waiting_for == "answer" and (text := interview(project, line)):
-            said.append(decisions.answer(project, line, text))
-            print(said[-1])
-        elif line.standing.waiting_for == "analysis":
-            print(f"\nThe analysis of {line.id} raises this:\n{printable(decisions.open_question(line))}")
-            if typer.confirm("Go on all the same?", default=False):
-                said.append(decisions.approve(project, line, None))
-    return bool(said)
+    lines = lines_for(list(policy.only or snapshot.features), snapshot, state, plan)
+    return [line for line in lines if policy.only or line.id in plan.taken or line.standing.prepared]
+
+
+def _settle(project: "Project", lines: list["Line"], put_off: set[str]) -> bool:
+    """Put what is open to the person now, but not again what they have put off. Whether they dealt with any of it."""
+    from orchestrator import decisions
+    from orchestrator.views.interview import ACCEPTED, interview, review_analysis
+
+    asking = [line for line in lines if line.standing.waiting_for in ("answer", "analysis") and line.id not in put_off]
+    for line in asking:
+        text = interview(project, line) if line.standing.waiting_for == "answer" else review_analysis(line)
+        if text is None:
+            put_off.add(line.id)
+        elif text == ACCEPTED:
+            print(decisions.approve(project, line, None))
+        else:
+            print(decisions.answer(project, line, text))
+    return any(line.id not in put_off for line in asking)

@@ -9,7 +9,7 @@ from orchestrator.cli import options
 def status(
     name: options.AnyFeatureId = None,
     json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    watch: Annotated[bool, Option("--watch", help="Keep it current until Ctrl-C.")] = False,
+    watch: Annotated[bool, Option("--watch", help="Open the dashboard; in a pipe, print each change.")] = False,
 ) -> int:
     """Show each feature's status, and what it waits for."""
     from orchestrator.preflight import open_project

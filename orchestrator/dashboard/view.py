@@ -18,11 +18,13 @@ import msgspec
 from feature_loop.errors import ExitCode
 from feature_loop.events import Event
 from feature_loop.project import Project
+from feature_loop.text import one_line
 from orchestrator.overview import Line
 from orchestrator.views.plain import PlainView
 
 _ROUTINE = ("agent", "call", "signal", "started", "gate")
 _RETOLD_EVENTS = 40
+_RETOLD_QUESTION = 100  # characters
 _CLOSING_SECONDS = 5
 # Undoes the keyboard protocol, the other screen, the hidden cursor, focus, paste and size reports, and no wrapping.
 _RESET = "\x1b[<u\x1b[?1049l\x1b[?25h\x1b[?1004l\x1b[?2004l\x1b[?2048l\x1b[?7h\x1b[0m"
@@ -95,6 +97,8 @@ class DashboardView(PlainView):
                 super().event(event)
             elif is_notable(event):
                 self._left_out += len(self._held) == _RETOLD_EVENTS
+                if event.type == "waiting" and event.signal:  # a question, which is put in full afterwards
+                    event = msgspec.structs.replace(event, message=one_line(event.message, _RETOLD_QUESTION))
                 self._held.append(event)
 
     def update(self, lines: list[Line]) -> None:

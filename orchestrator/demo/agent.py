@@ -12,7 +12,7 @@ import tomllib
 from pathlib import Path
 
 SCRIPTS = Path(__file__).parent / "data" / "script"
-PAUSE_SECONDS = 0.15  # after each remark, so that a person can follow the live view
+PAUSE_SECONDS = 0.15  # after each remark, so that a person can follow the dashboard
 PATIENCE_SECONDS = 60  # for another feature, which a person may have stopped
 NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 

@@ -32,10 +32,10 @@ The repository is kept, for a look around:
   git log --oneline --first-parent
   cat activity.md
   {ralph} show FEAT-002
+  {ralph} report --open
 
-For your own repository, commit a backlog and a ralph.yaml like the ones there
-(docs/features/_index.md; your own gates; no `agent`, for Claude Code). Then:
-  {ralph} orchestrator --dry-run"""
+To start in your own repository, run this there:
+  {ralph} init"""
 
 
 def unfinished(root: Path) -> str:

@@ -96,7 +96,7 @@ def _evidence(project: Project, record: FeatureRecord, task_list: str) -> dict[s
 
 
 def _failure_on_base(record: FeatureRecord, commit: str, last_failure: str) -> str | None:
-    """A failed `setup` leaves no gate result, and the journal may be gone: so either is enough."""
+    """The journal says more, but it or the state file may be gone: so either is enough."""
     results = [gate for gate in record.gates if gate.commit == commit]
     if f"FAILS the gates at {commit[:8]}" in last_failure:
         return last_failure

@@ -8,7 +8,7 @@ from itertools import pairwise
 from feature_loop.events import Event
 from feature_loop.store.state import PHASES
 
-_RUN_BEGINS = re.compile(r"\d+ features? to build on ")
+_RUN_BEGINS = re.compile(r"\d+ features? to (?:build|prepare) on ")
 _APPROVAL = re.compile("your approval|approving review")
 _SILENCE = 300  # seconds without a word, across the start of a run, that mean that the loop had died
 _AFTER_SIGNAL: dict[str | None, str] = {

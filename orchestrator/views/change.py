@@ -9,9 +9,8 @@ from rich.text import Text
 from feature_loop.branch import Branch
 from feature_loop.forges.base import proposal_file
 from feature_loop.landing.landed import landings
-from feature_loop.landing.proposal import cost_report, describe, gate_line
+from feature_loop.landing.proposal import code_diff, cost_report, describe, gate_line
 from feature_loop.project import Project
-from feature_loop.repo import outside
 from feature_loop.text import printable
 from orchestrator.overview import Line
 from orchestrator.views.plain import explain
@@ -78,9 +77,7 @@ def show_change(project: Project, line: Line) -> None:
 
 
 def _diff(project: Project, old: str, new: str) -> Passage:
-    """Of the code. The feature's documents are summed up above it."""
-    flags = ("--no-color", "--no-ext-diff", "--no-textconv")
-    diff = project.repo.git("diff", *flags, old, new, "--", outside(project.config.features_dir))
+    diff = code_diff(project, old, new)
     return Passage(f"{diff}\n" if diff else "", _DIFF_STYLES)
 
 

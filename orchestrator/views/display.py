@@ -19,6 +19,7 @@ class Display:
     quiet: bool = False
     json: bool = False
     rerun_carries_on: bool = True
+    sums_up: bool = True  # False where the command has more to do, and prints the summary itself
 
     @property
     def interactive(self) -> bool:
@@ -32,10 +33,13 @@ class Display:
         if self.json:
             return JsonView()
         if self.quiet:
-            return QuietView(self.rerun)
-        if self.verbose or not names or not has_screen():
-            return PlainView(self.rerun, self.verbose)
-        return DashboardView(self.rerun, project, names)
+            view = QuietView(self.rerun)
+        elif self.verbose or not names or not has_screen():
+            view = PlainView(self.rerun, self.verbose)
+        else:
+            view = DashboardView(self.rerun, project, names)
+        view.sums_up = self.sums_up
+        return view
 
 
 def choose_display(verbose: bool, quiet: bool, json: bool, output_format: str | None) -> Display:

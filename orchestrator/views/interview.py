@@ -8,9 +8,12 @@ from rich.padding import Padding
 from rich.text import Text
 
 from feature_loop.project import Project
-from feature_loop.text import one_line
+from feature_loop.text import one_line, printable
+from orchestrator.decisions import open_question
 from orchestrator.overview import Line
 from orchestrator.questions import Asked, compose, open_questions
+
+ACCEPTED = ""  # no answer is empty
 
 
 def interview(project: Project, line: Line) -> str | None:
@@ -21,9 +24,31 @@ def interview(project: Project, line: Line) -> str | None:
     try:
         answers = [_put(console, question, f"{n} of {len(asked)}") for n, question in enumerate(asked, 1)]
     except EOFError:
-        print()
         return None
     return compose(asked, answers)
+
+
+def review_analysis(line: Line) -> str | None:
+    """ACCEPTED, or a correction for the agent. None if they would rather not decide now."""
+    console = Console(highlight=False)
+    console.print(Text(f"\n{line.id}: {one_line(line.title, 80)}", "bold"))
+    console.print(Text(f"Its analysis raises this:\n{printable(open_question(line))}"))
+    console.print(Text("Type y to go on all the same, or a correction. Enter leaves it for later.", "dim"))
+    try:
+        typed = _read("Answer: ")
+    except EOFError:
+        return None
+    if typed.lower() in ("y", "yes"):
+        return ACCEPTED
+    return typed if len(typed) > 1 and typed.lower() != "no" else None
+
+
+def _read(prompt: str) -> str:
+    try:
+        return input(prompt).strip()
+    except (EOFError, KeyboardInterrupt):
+        print()  # neither key ends the line
+        raise
 
 
 def _put(console: Console, question: Asked, place: str) -> str:
@@ -36,8 +61,9 @@ def _put(console: Console, question: Asked, place: str) -> str:
     if question.advice:
         console.print(Padding(Text(question.advice, "dim"), (0, 2), expand=False))
     while True:
-        typed = input(f"Answer{f' [{default}]' if default else ''}: ").strip() or default
+        typed = _read(f"Answer{f' [{default}]' if default else ''}: ") or default
         if chosen := options.get(typed.lower().strip("().")):
             return chosen
         if len(typed) > 1 or (typed and not options):  # a stray letter is a slip, not an answer
             return typed
+        console.print(Text(f"Type {', '.join(options)}, or your own words." if options else "Type an answer.", "dim"))

@@ -10,11 +10,14 @@ from orchestrator.views.base import View
 
 
 class QuietView(View):
+    sums_up = True
+
     def __init__(self, rerun: str) -> None:
         self._rerun = rerun
 
     def finish(self, lines: list[Line], code: ExitCode) -> None:
-        print(summary(lines, self._rerun), flush=True)
+        if self.sums_up:
+            print(summary(lines, self._rerun), flush=True)
 
 
 class PlainView(QuietView):
@@ -43,15 +46,17 @@ def warn(message: str) -> None:
     print(f"ralph: {printable(message)}", file=sys.stderr)
 
 
-def summary(lines: list[Line], rerun: str) -> str:
+def summary(lines: list[Line], rerun: str, preparing: bool = False) -> str:
     if not lines:
         return "Nothing to do: no feature is pending. `ralph status` shows them all."
     done = [line for line in lines if line.standing.status == "complete" and not line.standing.reason]
     rest = [line for line in lines if not line.standing.at_goal or line.standing.reason]
     cost = f" Cost: {dollars(total_cost(lines))}." if any(line.record.calls for line in lines) else ""
     text = ["", f"{len(done)} of {count(len(lines), 'feature')} complete.{cost}"]
-    if prepared := [one_line(line.id) for line in lines if line.standing.prepared]:
-        text[1] = f"{len(prepared)} of {count(len(lines), 'feature')} prepared: {', '.join(prepared)}.{cost}"
+    if preparing:
+        prepared = [one_line(line.id) for line in lines if line.standing.prepared]
+        names = f": {', '.join(prepared)}" if prepared else ""
+        text[1] = f"{len(prepared)} of {count(len(lines), 'feature')} prepared{names}.{cost}"
         text += [] if rest else ["No question is open. To build: ralph orchestrator"]
     if done:
         text += ["", "Landed:"]
@@ -61,9 +66,15 @@ def summary(lines: list[Line], rerun: str) -> str:
             figures = [f"{record.tasks_done}/{record.tasks_total} tasks", count(record.calls, "call")]
             figures += [] if record.cost_usd is None else [dollars(record.cost_usd)]
             text.append(f"  {one_line(line.id):{width}}  {one_line(line.title, 60)} ({', '.join(figures)})")
+    if broke := [line for line in lines if line.failed_on_base]:
+        text += ["", "Merged untested, and the base then FAILED the gates:"]
+        for line in broke:
+            text.append(f"  {one_line(line.id)}  See .ralph/logs/{one_line(line.id)}/gates.log, and commit a fix.")
     if rest:
         text += ["", "Not finished:", *(explain(line) for line in rest)]
         text += ["", f"To carry on: {rerun}"] if rerun else []
+    if not preparing and any(line.record.calls for line in lines) and rerun:
+        text += ["", "The evidence, on one page: ralph report --open"]
     return "\n".join(text)
 
 

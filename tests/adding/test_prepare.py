@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.questions import Asked, read_questions
+from tests.support.shop import DECIDED
 
 A, B = "FEAT-001-auth", "FEAT-002-cart"
 QUESTIONS = """printf '1. Which store?\\n   (a) Redis\\n   (b) Postgres\\n   I recommend (b).\\n2. For how long?\\n\\n'
@@ -17,7 +18,8 @@ def test_every_question_comes_up_first_and_a_prepared_feature_is_planned_on_its_
     shop.add(B, spec="# Cart\n\nHold things.\n", needs=A)
     shop.script(B, interview=[QUESTIONS, "honest"], plan=f"test -e {A}.txt; honest")
 
-    assert f"ralph answer {B}" in shop.ralph("prepare", code=3)
+    output = shop.ralph("prepare", code=3)
+    assert f"ralph answer {B}" in output and "1 of 2 features prepared" in output
     assert (shop.steps(A), shop.steps(B)) == ([], ["interview"])
 
     keyboard, terminal = os.openpty()
@@ -35,6 +37,25 @@ def test_every_question_comes_up_first_and_a_prepared_feature_is_planned_on_its_
 
     shop.run()
     assert shop.steps(B) == ["interview", "interview", "analysis", "plan", "implement", "wrapup"]
+
+
+def test_at_a_terminal_it_asks_before_it_sums_up_and_not_again_what_was_put_off(shop):
+    risky = "honest; sed -i.bak 's/assumptions: ../assumptions: [Few users]/' $DIR/analysis.md; rm $DIR/*.bak"
+    for feature in (A, B):
+        shop.add(feature, spec=f"# A thing\n\nDo a thing.\n\n{DECIDED}")
+        shop.script(feature, analysis=[risky, "honest"])
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"\nThere are millions\n")
+
+    command = ["ralph", "prepare", "--quiet", "--allow-red-base"]
+    done = subprocess.run(command, cwd=shop.root, env=shop.env, stdin=terminal, stdout=terminal, timeout=120)
+    os.set_blocking(keyboard, False)
+    with os.fdopen(keyboard, "rb") as screen, os.fdopen(terminal):
+        asked, _, summed_up = screen.read().decode().partition("features prepared")
+
+    assert (done.returncode, asked.count("Few users")) == (3, 2)
+    assert "To carry on" not in asked and f"ralph approve {A}" in summed_up
+    assert "There are millions" in shop.prompts(B)[1]
 
 
 @pytest.mark.parametrize(

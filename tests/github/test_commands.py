@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.report.pages import last_span, report, sections
 from tests.support.github.desk import A, B
 from tests.support.shop import INDEX, until
 
@@ -60,6 +61,7 @@ def test_a_blocked_pull_names_its_rule_and_costs_only_polls(team, hub):
     run.terminate()
     team.finish(run, code=130)
     assert "The protection of main requires an approving review" in team.ralph("status")
+    assert last_span(team, A) == "you"
 
 
 def test_a_red_tree_merged_by_hand_is_reported_even_after_the_state_is_lost(team, hub):
@@ -73,6 +75,8 @@ def test_a_red_tree_merged_by_hand_is_reported_even_after_the_state_is_lost(team
     output = team.ralph("orchestrator", "--no-wait", "--allow-red-base")
 
     assert "had not tested, and main FAILS the gates" in output
+    assert f"FAILED the gates:\n  {A}" in output.partition("1 of 1 feature complete")[2]
+    assert "had not tested" in sections(report(team))["needs"]  # which it finds by the journal's words
     assert (len(hub.pulls), team.steps(A)) == (1, ["implement", "wrapup"])
     assert team.git("branch", "--list", "feature/*") == ""
 

@@ -3,9 +3,12 @@
 import html
 import re
 
-from feature_loop.events import now
+import msgspec
+
+from feature_loop.events import Event, now
 from feature_loop.store.state import FeatureRecord
 from feature_loop.store.state_file import StateFile
+from orchestrator.report.spans import run_starts, spans_of
 
 
 def report(shop):
@@ -35,3 +38,12 @@ def commit_on(shop, branch, files):
     shop.commit(files)
     shop.git("switch", "-q", "main")
     return shop.git("rev-parse", branch)
+
+
+def last_span(shop, feature):
+    """After one real run. The timeline goes by the journal's wording, so a rewording must fail here."""
+    lines = (shop.root / ".ralph/events.jsonl").read_bytes().splitlines()
+    events = [msgspec.json.decode(line, type=Event) for line in lines]
+    assert len(run_starts(events)) == 1
+    own = [event for event in events if event.feature == feature]
+    return spans_of(own, [], events[-1].time.timestamp() + 1, running=False)[-1].doing

@@ -5,7 +5,7 @@ import shlex
 from feature_loop.store.journal import Journal
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.store.state import AuditRecord, GateResult, MergedPull, PullRecord, Question
-from tests.report.pages import commands, commit_on, report, sections, store, words
+from tests.report.pages import commands, commit_on, last_span, report, sections, store, words
 from tests.support.shop import HEADER, INDEX
 
 
@@ -14,6 +14,7 @@ def test_the_command_on_the_page_lands_the_feature_that_it_shows(shop):
     shop.add("FEAT-002-pay", needs="FEAT-001", status="Blocked")
     shop.ralph("orchestrator", "--no-wait", "--allow-red-base", code=2)
     tip = shop.git("rev-parse", "feature/001-cart")
+    assert last_span(shop, "FEAT-001-cart") == "you"
 
     needs = sections(report(shop))["needs"]
     assert commands(needs)[0] == f"ralph approve FEAT-001-cart --commit {tip[:12]}"
