@@ -190,7 +190,7 @@ def load_config(root: Path) -> Config:
             f"{CONFIG_FILE} is over the limit of {_LARGEST_CONFIG >> 10} KB. Move long scripts into files."
         )
     try:
-        document = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+        document = yaml.load(path.read_bytes().replace("\N{NO-BREAK SPACE}".encode(), b" "), _UniqueKeyLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{CONFIG_FILE}{line}: {error.problem}. Correct the YAML and run again.") from error

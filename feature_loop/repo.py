@@ -182,7 +182,13 @@ class Repo:
         for path, entry in entries.items():
             if entry.size > LARGEST_DOCUMENT:
                 raise UsageError(f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MB for a document. Shorten it.")
-        return self.texts(entries)
+        texts = self.texts(entries)
+        for path, text in texts.items():
+            if text.startswith(
+                ("\udcff\udcfe", "\udcfe\udcff")
+            ):  # as Windows PowerShell writes; it would read as blank
+                raise UsageError(f"{path} is UTF-16. Save it as UTF-8, and commit it.")
+        return texts
 
     def store(self, text: str) -> Entry:
         return Entry("100644", self._objects.write("blob", text.encode(errors="surrogateescape")))

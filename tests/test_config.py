@@ -17,7 +17,14 @@ def test_an_empty_file_or_section_means_the_defaults(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    "content", [CLEAN.replace("\n", "\r\n"), CLEAN.encode("utf-8-sig"), CLEAN.encode("utf-16"), f"---\n{CLEAN}\n\n"]
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace(" ", "\xa0"),
+        f"---\n{CLEAN}\n\n",
+    ],
 )
 def test_a_file_as_editors_save_it_reads_like_a_clean_one(tmp_path, content):
     config = load(tmp_path, content)

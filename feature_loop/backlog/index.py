@@ -115,6 +115,10 @@ class Index:
 
 def _why_no_table(document: markdown.Document) -> str:
     cause = "The index has no Markdown table"
+    if document.lines and "\0" in document.lines[0]:
+        return "The index is not UTF-8 text. Save it in that encoding."
+    if sum(line.startswith("|") for line in document.lines) > 1:
+        cause += " whose header has as many cells as the row of dashes below it"
     if document.tables:
         first = document.tables[0]
         cause = (

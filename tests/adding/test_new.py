@@ -128,3 +128,16 @@ def test_an_index_with_no_column_for_dependencies_loses_none(shop):
 
     assert (shop.root / INDEX).read_text().endswith("(./PROJ-3-out/) | Offen |\n")
     assert required_ids((shop.root / FEATURES / "PROJ-3-out/spec.md").read_text()) == ("PROJ-2-in",)
+
+
+def test_a_document_saved_as_utf16_is_named_and_not_taken_for_blank(shop):
+    shop.add("FEAT-001-cart")
+    tasks, index = shop.root / FEATURES / "FEAT-001-cart/tasks.md", shop.root / INDEX
+    tasks.write_bytes(tasks.read_text().encode("utf-16"))
+    shop.git("commit", "-qam", "Saved on Windows")
+
+    assert "tasks.md is UTF-16" in shop.run("--allow-red-base", code=1)
+    assert shop.steps("FEAT-001-cart") == []
+
+    index.write_bytes(index.read_text().encode("utf-16"))
+    assert "is not UTF-8" in shop.ralph("new", "Pay", code=64)
