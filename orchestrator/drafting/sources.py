@@ -54,7 +54,7 @@ def from_folders(project: Project, path: Path, say: Callable[[str], None]) -> li
         files = _documents(folder)
         listed = tasks.parse_tasks(files.get("tasks.md", ""))
         if listed and not tasks.remaining(listed):
-            say(f"Left out {shown}: all its tasks are done.")
+            say(f"Left out {shown}: all its required tasks are done.")
             continue
         drafts.append(
             Draft(_title(folder, files["spec.md"]), files | {"spec.md": f"{files['spec.md'].rstrip()}\n\n{note}\n"})
