@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.shop import Shop
 
-pytest_plugins = ["tests.support.engine"]
+pytest_plugins = ["tests.support.engine", "tests.support.cluster_fixture"]
 
 KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER")
 REAL_ENVIRONMENT = dict(os.environ)
@@ -39,6 +39,7 @@ def private_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{home}/no-engine.sock")  # never the machine's own
+    monkeypatch.setenv("KUBECONFIG", str(home / "no-cluster.yaml"))  # nor the user's own
     return home
 
 

@@ -1,0 +1,18 @@
+# All that ralph needs for `sandbox.kind: kubernetes`. The tests run with these rights and no others.
+#
+#   kubectl --namespace NAMESPACE apply --filename kubernetes-role.yaml
+#   kubectl --namespace NAMESPACE create rolebinding ralph --role ralph --user USER
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ralph
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, delete]
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create] # a WebSocket opens with a GET
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [create, get]
