@@ -19,6 +19,7 @@ import msgspec
 
 from feature_loop import process
 from feature_loop.assignment import Assignment
+from feature_loop.backlog.index import parse_index
 from feature_loop.engine import prompts
 from feature_loop.errors import RalphError
 from feature_loop.landing.landed import trailers
@@ -62,10 +63,12 @@ class Nursery:
     def _with_warm_project(self, assignment: Assignment) -> Assignment:
         if assignment.project != self._project:
             self._project = project = assignment.project
+            prompts.compile_ahead(project.root)
             with contextlib.suppress(RalphError, OSError):  # a loop that meets it again can report it
                 _ = project.journal, project.repo.identity, project.repo.global_ignore_file
                 trailers(project.repo, project.base_tip())
-                prompts.compile_ahead(project.root)
+                # Every wrap-up reads the index again, and all rows but one will be as they are now.
+                parse_index(project.repo.read(project.base_tip(), project.config.index_path) or "")
             project.repo.close()
             gc.freeze()  # or each child's collector would copy every page
         return replace(assignment, project=self._project)

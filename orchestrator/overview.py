@@ -50,7 +50,7 @@ class Line:
 
 def lines_for(names: list[str], snapshot: Snapshot, state: State, current: Plan) -> list[Line]:
     return [
-        Line(name, snapshot.features[name].title, current.standings[name], state.features.get(name, FeatureRecord()))
+        Line(name, snapshot.features[name].title, current.standings[name], state.features.get(name) or FeatureRecord())
         for name in names
         if name in current.standings
     ]

@@ -12,7 +12,7 @@ from feature_loop.landing.lander import Lander
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.journal import Follower
-from feature_loop.store.state import Ledger, Runner
+from feature_loop.store.state import Runner, State
 from feature_loop.text import count, dollars
 from orchestrator.overview import Line, exit_code, lines_for
 from orchestrator.preflight import base_is_known_green, check_base
@@ -49,7 +49,7 @@ class Run:
         self._names: set[str] = set()  # every feature that has been part of this run
         self._others: list[Runner] = []  # the other live runs
         self._reserved: list[str] = []  # the features that those are to start
-        self._ledger = Ledger()
+        self._state = State()  # as of the last look
         self._crashes = Crashes(project)
         self._reported: dict[str, str | None] = {}
 
@@ -71,7 +71,7 @@ class Run:
                 self._show_events()
             _, lines = self._decide()
         code = ExitCode.INTERRUPTED if self._cancel.requested else exit_code(lines)
-        code = ExitCode.FAILED if self._ledger.refusal else code
+        code = ExitCode.FAILED if self._state.ledger.refusal else code
         self._view.finish(lines, code)
         return code
 
@@ -81,9 +81,11 @@ class Run:
         journal.emit(
             "info", None, f"{count(len(lines), 'feature')} to {'prepare' if preparing else 'build'} on {project.base}"
         )
-        if budget := self._ledger.budget_usd:
+        if budget := self._state.ledger.budget_usd:
             journal.emit(
-                "info", None, f"The run's budget is {dollars(budget)}, with {dollars(self._ledger.spent_usd)} spent"
+                "info",
+                None,
+                f"The run's budget is {dollars(budget)}, with {dollars(self._state.ledger.spent_usd)} spent",
             )
         if not project.config.merge.auto and not preparing:
             names = ", ".join(current.taken[:8]) + (" and the rest" if len(current.taken) > 8 else "")
@@ -105,7 +107,7 @@ class Run:
             checkout_news = self._look_at_checkout(lines)
             if self._watcher.state_or_base_changed() or woken or checkout_news or self._overdue(lines):
                 current, lines = self._step()
-                if self._ledger.refusal or not self._worth_staying(current):
+                if self._state.ledger.refusal or not self._worth_staying(current):
                     return
             self._show(lines)
             woken = self._sleep()
@@ -113,14 +115,14 @@ class Run:
     def _step(self) -> tuple[Plan, list[Line]]:
         self._crashes.attend_to(self._supervisor.exited())
         self._lander.courier.collect()  # before the look, which then has all of its news
-        current, lines = self._decide()
-        current, lines = self._dispatch(current, lines)  # first, so that no slot stands empty while the queue moves
-        state = self._project.state.read()
+        current, lines = self._dispatch(*self._decide())  # first, so that no slot stands empty while the queue moves
+        state = self._state
         self._lander.courier.poll(state, [name for name in current.taken if name not in self._reserved])
         if state.queue or self._lander.holds_lock:
             going = (name for name, f in self._snapshot.features.items() if f.row.status in ("pending", "in_progress"))
             self._lander.step({*current.taken, *filter(self._others_have, going)})
-            current, lines = self._dispatch(*self._decide())
+            if self._project.state.read() != state:
+                current, lines = self._dispatch(*self._decide())
         self._report_holds(lines)
         return current, lines
 
@@ -130,7 +132,7 @@ class Run:
             current, lines = self._decide()
         self._supervisor.ask_to_stop(self._supervisor.children.keys() - current.taken)
         peers = min(self._options.policy.slots, len(current.taken)) + len(self._others)
-        for name in () if self._ledger.refusal else current.start:
+        for name in () if self._state.ledger.refusal else current.start:
             feature = self._snapshot.features[name]
             self._supervisor.start(
                 Assignment(self._project, name, feature.title, feature.row.id, peers, self._options.policy.prepare)
@@ -139,7 +141,7 @@ class Run:
 
     def _decide(self) -> tuple[Plan, list[Line]]:
         # The state is read before git, so a feature that it calls complete is complete in the snapshot too.
-        state = self._project.state.read()
+        self._state = state = self._project.state.read()
         try:
             committed = take_snapshot(self._project, state, self._committed)
         except UsageError as error:  # someone committed a broken index; go on with the last good one
@@ -153,7 +155,7 @@ class Run:
         self._others = [r for r in state.runners if r.process.pid != os.getpid() and r.process.find()]
         self._snapshot, policy = with_rowless(self._snapshot, state.features), self._options.policy
         self._reserved = [name for r in self._others if r.single and not policy.single for name in r.features or ()]
-        self._ledger, ours = state.ledger, self._supervisor.children
+        ours = self._supervisor.children
         current = plan(self._snapshot, state.features, policy, time.time(), ours, self._reserved, state.ledger.hold)
         self._names.update(current.taken)
         in_file_order = [name for name in self._snapshot.features if name in self._names]

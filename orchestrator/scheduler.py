@@ -1,6 +1,5 @@
 """Decides what to start. Pure: the same backlog, state and time always give the same plan."""
 
-import heapq
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -51,16 +50,15 @@ def plan(
 ) -> Plan:
     """`ours` are the feature loops that this run has going; only they fill its slots. Another run starts `reserved`."""
     result = Plan()
-    merged = snapshot.landed | {name for name, f in snapshot.features.items() if f.row.status == "complete"}
-    for name in order(snapshot.features, merged):
+    for name in snapshot.order:
         feature, record = snapshot.features[name], records.get(name)
-        standing = Standing("running") if name in ours else _standing(snapshot, feature, record, merged, policy, now)
+        standing = Standing("running") if name in ours else _standing(snapshot, feature, record, policy, now)
         if standing.ready and hold and hold.until > now:
             standing = Standing("waiting", "usage_limit", hold.reason, until=hold.until)
         if policy.prepare and record and record.phase not in PREPARING and name not in ours and not standing.at_goal:
             standing = Standing(record.status, prepared=True)
         elif excuse := _left_alone(snapshot, feature, record, policy):
-            standing = replace(standing if record else Standing("pending"), reason=excuse, ready=False)
+            standing = replace(standing, reason=excuse, ready=False) if record else Standing("pending", reason=excuse)
         elif standing.status != "complete" and (policy.only is None or name in policy.only):
             result.taken.append(name)
         result.standings[name] = standing
@@ -69,42 +67,6 @@ def plan(
     ready.sort(key=lambda name: not _begun(snapshot, name, records.get(name)))
     result.start = ready[: max(0, policy.slots - len(ours))]
     return result
-
-
-def order(features: Mapping[str, Feature], merged: Collection[str] = ()) -> list[str]:
-    """Dependencies, then priority, then the longest chain of dependants, then the file."""
-    chains = chain_lengths(features)
-    rank = {name: (f.row.priority, -chains[name], place) for place, (name, f) in enumerate(features.items())}
-    return _topological(features, rank, merged)
-
-
-def chain_lengths(features: Mapping[str, Feature]) -> dict[str, int]:
-    """For each feature, the longest line of features that wait on it."""
-    chains = dict.fromkeys(features, 0)
-    for name in reversed(_topological(features, dict.fromkeys(features, ()), merged=())):
-        for required in features[name].requires:
-            chains[required] = max(chains[required], chains[name] + 1)
-    return chains
-
-
-def _topological(
-    features: Mapping[str, Feature], rank: Mapping[str, tuple[int, ...]], merged: Collection[str]
-) -> list[str]:
-    """Lowest rank first among those that are free to go. Whatever a cycle holds back comes last."""
-    unmet = {name: {r for r in feature.requires if r not in merged} for name, feature in features.items()}
-    dependants: dict[str, list[str]] = {name: [] for name in features}
-    for name, requirements in unmet.items():
-        for required in requirements:
-            dependants[required].append(name)
-    free = sorted((rank[name], name) for name in features if not unmet[name])
-    ordered = []
-    while free:
-        ordered.append(name := heapq.heappop(free)[1])
-        for dependant in dependants[name]:
-            unmet[dependant].remove(name)
-            if not unmet[dependant]:
-                heapq.heappush(free, (rank[dependant], dependant))
-    return ordered + [name for name in features if unmet[name]]
 
 
 def _begun(snapshot: Snapshot, name: str, record: FeatureRecord | None) -> bool:
@@ -124,11 +86,10 @@ def _standing(
     snapshot: Snapshot,
     feature: Feature,
     record: FeatureRecord | None,
-    merged: Collection[str],
     policy: Policy,
     now: float,
 ) -> Standing:
-    name = feature.id
+    name, merged = feature.id, snapshot.merged
     if record and record.status in ("running", "complete") and (record.status == "running" or name in merged):
         return Standing(record.status)
     # A landed feature whose row is complete may still have been killed before its cleanup.

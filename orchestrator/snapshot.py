@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from feature_loop.authored import backlog_tree, spec_in
@@ -14,6 +15,7 @@ from feature_loop.project import Project
 from feature_loop.repo import LARGEST_DOCUMENT, literal
 from feature_loop.store.state import FeatureRecord, State
 from feature_loop.trees import FOLDER
+from orchestrator.ordering import order
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,15 @@ class Snapshot:
     uncommitted: dict[str, list[str]] = field(default_factory=dict)  # the paths, by feature
     own: str | None = None  # the tip of the user's branch, which differs from a remote base
     specs: dict[str, str] = field(default_factory=dict)
+    index: str = ""
+
+    @cached_property
+    def merged(self) -> frozenset[str]:
+        return self.landed | {name for name, feature in self.features.items() if feature.row.status == "complete"}
+
+    @cached_property
+    def order(self) -> list[str]:
+        return order(self.features, self.merged)
 
 
 def take_snapshot(project: Project, state: State, earlier: Snapshot | None = None) -> Snapshot:
@@ -45,11 +56,12 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
     specs = {
         name: earlier.specs[name] if earlier and name in unchanged else _spec(project, tree, name) for name in versions
     }
-    features = _backlog(project, index, set(folders), singles, specs)
+    same = earlier and (earlier.index, earlier.specs) == (index, specs)  # as after most landings
+    features = earlier.features if earlier and same else _backlog(project, index, set(folders), singles, specs)
     landed = frozenset([*trailers(repo, base), *state.merged])
     branches = set(repo.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/feature/").splitlines())
     branched = frozenset(name for name in features if branch_name(name) in branches)
-    return Snapshot(base, features, landed, branched, versions, own=own, specs=specs)
+    return Snapshot(base, features, landed, branched, versions, own=own, specs=specs, index=index)
 
 
 def _spec(project: Project, tree: str, name: str) -> str:

@@ -5,7 +5,8 @@ from feature_loop.backlog.features import build_backlog
 from feature_loop.backlog.index import parse_index
 from feature_loop.events import now
 from feature_loop.store.state import FeatureRecord
-from orchestrator.scheduler import Policy, order, plan
+from orchestrator.ordering import order
+from orchestrator.scheduler import Policy, plan
 from orchestrator.snapshot import Snapshot
 
 

@@ -38,8 +38,9 @@ def build_backlog(
 
     `files` are the Markdown files beside the index, without their endings. A row that has no folder may have one.
     """
-    present = {*folders, *files}
-    in_folders, in_files = (_feature_ids(rows, set(names), features_dir) for names in (folders, files))
+    folders, present = set(folders), {*folders, *files}
+    in_folders = _feature_ids(rows, set(folders), features_dir)
+    in_files = _feature_ids(rows, set(files), features_dir) if files else in_folders
     ids = (
         file if folder not in folders and file in files else folder
         for folder, file in zip(in_folders, in_files, strict=True)

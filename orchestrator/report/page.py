@@ -9,6 +9,7 @@ from feature_loop.store.journal import LARGEST_JOURNAL
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import SCHEMA_VERSION
 from feature_loop.text import one_line
+from orchestrator.ordering import chain_lengths
 from orchestrator.overview import lines_for, look
 from orchestrator.report.cost import add_up
 from orchestrator.report.graph import draw_graph
@@ -16,7 +17,7 @@ from orchestrator.report.landed import landed_features
 from orchestrator.report.markup import render
 from orchestrator.report.needs import find_needs
 from orchestrator.report.timeline import draw_timeline
-from orchestrator.scheduler import Policy, chain_lengths
+from orchestrator.scheduler import Policy
 from orchestrator.views.plain import warn
 
 

@@ -3,7 +3,8 @@
 from feature_loop.backlog.index import NO_PRIORITY
 from feature_loop.project import Project
 from feature_loop.text import count, one_line
-from orchestrator.scheduler import Plan, chain_lengths
+from orchestrator.ordering import chain_lengths
+from orchestrator.scheduler import Plan
 from orchestrator.snapshot import Snapshot
 
 
