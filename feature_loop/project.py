@@ -4,11 +4,10 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from feature_loop.agents import AGENTS
-from feature_loop.agents.base import Agent
 from feature_loop.config import Config
 from feature_loop.errors import RalphError
 from feature_loop.repo import Repo, ignore_pattern
@@ -19,6 +18,9 @@ from feature_loop.store.journal import Journal
 from feature_loop.store.logs import LOGS, Logs
 from feature_loop.store.state_file import STATE_FILE, StateFile
 from feature_loop.text import clip
+
+if TYPE_CHECKING:
+    from feature_loop.agents.base import Agent
 
 LEARNINGS_FILE = ".ralph/learnings.md"  # what `ralph reflect` keeps
 
@@ -56,7 +58,9 @@ class Project:
         return Journal(self.root / ".ralph" / "events.jsonl", activity)
 
     @cached_property
-    def agent(self) -> Agent:
+    def agent(self) -> "Agent":
+        from feature_loop.agents import AGENTS  # which a command that only looks has no need of
+
         return AGENTS[self.config.agent.name](self.config.agent.command)
 
     @property

@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from feature_loop.config import Config, LoopConfig
-from orchestrator.cli import app
+from orchestrator.cli.app import app
 
 DOCS = Path(__file__).parent.parent / "docs"
 LOOPS = ("loop", "auto", "reflect")

@@ -11,7 +11,7 @@ def clean(
 ) -> int:
     """List leftovers, and remove what has safely landed."""
     from orchestrator.leftovers import Sweep
-    from orchestrator.preflight import open_project
+    from orchestrator.opening import open_project
     from orchestrator.views.plain import warn
 
     project = open_project()

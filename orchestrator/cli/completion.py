@@ -6,8 +6,8 @@ from feature_loop.errors import RalphError
 
 
 def feature_ids() -> list[str]:
+    from orchestrator.opening import open_project
     from orchestrator.overview import look
-    from orchestrator.preflight import open_project
     from orchestrator.scheduler import Policy
 
     try:

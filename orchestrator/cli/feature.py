@@ -17,7 +17,7 @@ def feature(
     """Build one feature, whatever its row says. Safe beside other ralph processes."""
     nursery()  # its imports run beside those below
     from orchestrator.launch import launch
-    from orchestrator.preflight import open_project
+    from orchestrator.opening import open_project
     from orchestrator.run import RunOptions
     from orchestrator.scheduler import Policy
 

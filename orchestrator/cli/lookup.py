@@ -7,8 +7,8 @@ from feature_loop.project import Project
 from feature_loop.repo import Repo
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import printable
+from orchestrator.opening import open_project
 from orchestrator.overview import Line, lines_for, look
-from orchestrator.preflight import open_project
 from orchestrator.scheduler import Policy
 from orchestrator.views.plain import warn
 

@@ -24,7 +24,7 @@ def new(
     """Add features to the backlog, for you to read and commit."""
     from orchestrator.drafting import sources
     from orchestrator.drafting.adding import add_features, read_index
-    from orchestrator.preflight import open_project
+    from orchestrator.opening import open_project
     from orchestrator.snapshot import commit_command
 
     words = one_line(" ".join(title or ()), 200)

@@ -27,7 +27,7 @@ def orchestrator(
     if not (dry_run or show_status or stop_all):
         nursery()  # its imports run beside those below
     from orchestrator import launch
-    from orchestrator.preflight import open_project
+    from orchestrator.opening import open_project
     from orchestrator.run import RunOptions
     from orchestrator.scheduler import Policy
 

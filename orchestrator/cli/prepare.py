@@ -28,7 +28,7 @@ def prepare(
     """Get every question out of the way before you leave. Runs only the interview and the analysis."""
     nursery()  # its imports run beside those below
     from orchestrator.launch import launch, with_full_ids
-    from orchestrator.preflight import open_project
+    from orchestrator.opening import open_project
     from orchestrator.run import RunOptions
     from orchestrator.scheduler import Policy
     from orchestrator.views.plain import summary

@@ -15,7 +15,7 @@ def report(
     """Write one HTML page: what needs you, what landed, when, and at what cost."""
     import webbrowser
 
-    from orchestrator.preflight import open_project
+    from orchestrator.opening import open_project
     from orchestrator.report.page import write_report
     from orchestrator.views.plain import warn
 

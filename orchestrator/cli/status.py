@@ -12,7 +12,7 @@ def status(
     watch: Annotated[bool, Option("--watch", help="Open the dashboard; in a pipe, print each change.")] = False,
 ) -> int:
     """Show each feature's status, and what it waits for."""
-    from orchestrator.preflight import open_project
+    from orchestrator.opening import open_project
     from orchestrator.views import status as view
 
     if json and watch:

@@ -13,7 +13,7 @@ from feature_loop.project import Project
 from feature_loop.repo import Repo
 from feature_loop.text import count, one_line
 from orchestrator.onboarding.checks import Check, Findings, Level, checks_for
-from orchestrator.preflight import find_base
+from orchestrator.opening import find_base
 
 _STYLES = {"ok": "green", "warn": "yellow", "FAIL": "red", "skip": "dim"}
 

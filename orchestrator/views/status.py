@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-import typer
 from rich.console import Console, Group
 from rich.text import Text
 
@@ -16,7 +15,6 @@ from feature_loop.project import Project
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import dollars, one_line
-from orchestrator.dashboard.view import has_screen
 from orchestrator.overview import Line, lines_for, look, total_cost
 from orchestrator.scheduler import Policy
 from orchestrator.views.as_json import show, status_document
@@ -45,6 +43,10 @@ def show_once(project: Project, name: str | None) -> None:
 
 
 def watch(project: Project, name: str | None) -> None:
+    import typer
+
+    from orchestrator.dashboard.view import has_screen
+
     if has_screen():
         raise typer.Exit(_show_dashboard(project, name))
     watcher, shown = Watcher(project), ""

@@ -5,7 +5,6 @@ from feature_loop.landing.audit.changes import Change
 from feature_loop.landing.audit.rules import ROOT_FILES, Rules
 from feature_loop.trees import Entry
 
-
 CORPUS = corpus()
 
 

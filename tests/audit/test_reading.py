@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.audit_noise import audited, committed
 from feature_loop.landing.audit.reading import MAX_FILE_BYTES
-from feature_loop.trees import Entry
 from feature_loop.repo import Repo
+from feature_loop.trees import Entry
 
 TEST = "def test_a():\n    assert a()\n"
 CONFLICT = f"{'<' * 7} ours\na\n{'=' * 7}\nb\n{'>' * 7} theirs\n"

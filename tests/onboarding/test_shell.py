@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import app
+from orchestrator.cli.app import app
 from orchestrator.cli.examples import EXAMPLES
 
 COMPLETE = """
