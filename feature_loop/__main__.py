@@ -66,6 +66,7 @@ class Nursery:
             prompts.compile_ahead(project.root)
             with contextlib.suppress(RalphError, OSError):  # a loop that meets it again can report it
                 _ = project.agent, project.journal, project.repo.identity, project.repo.global_ignore_file
+                project.agent_checkout("")  # imports its kind of sandbox, and starts nothing
                 trailers(project.repo, project.base_tip())
                 # Every wrap-up reads the index again, and all rows but one will be as they are now.
                 parse_index(project.repo.read(project.base_tip(), project.config.index_path) or "")

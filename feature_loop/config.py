@@ -37,7 +37,7 @@ Step = Literal[
     "split",
 ]
 AgentName = Literal["claude", "codex", "command"]
-SandboxKind = Literal["docker", "host"]
+SandboxKind = Literal["docker", "host", "kubernetes"]
 Severity = Literal["critical", "high", "medium", "low", "info"]
 
 
@@ -62,6 +62,15 @@ class AgentConfig(Section, frozen=True):
     env: tuple[Text, ...] = ()
 
 
+class KubernetesConfig(Section, frozen=True):
+    context: Text | None = None
+    namespace: Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,63}$")] | None = None
+    secret: Text | None = None
+    pod_template: Text | None = None
+    proxy_image: Text = "ubuntu/squid"
+    deadline_hours: Annotated[float, Meta(gt=0, le=1000)] = 12
+
+
 class SandboxConfig(Section, frozen=True):
     kind: SandboxKind = "docker"
     image: Text | None = None
@@ -69,6 +78,7 @@ class SandboxConfig(Section, frozen=True):
     memory: Annotated[str, Meta(pattern=r"(?i)^[0-9]+(\.[0-9]+)?[mg]b?$")] = "4g"
     cpus: Annotated[float, Meta(ge=0.01)] | None = None
     allow_hosts: tuple[Text, ...] = ()
+    kubernetes: KubernetesConfig = field(default_factory=KubernetesConfig)
 
 
 class Limits(Section, frozen=True):

@@ -26,7 +26,7 @@ class Job:
         self.peers, self.preparing = assignment.peers, assignment.prepare
         self.folder = project.folder(self.id)
         self.branch = Branch(project, self.id)
-        self.workspace = Workspace(project, self.id, self.branch)
+        self.workspace = Workspace(project, self.id, self.branch, cancel)
         self.gates = Gates(project, self.id, cancel)
         self.forge = FORGES[self.config.forge](project)
 

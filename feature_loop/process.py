@@ -18,7 +18,7 @@ from feature_loop.forges.base import Unreachable
 from feature_loop.halt import Halt, pause, wait
 from feature_loop.job import Job
 from feature_loop.landing.landed import landing_of
-from feature_loop.sandboxes.base import Cancellation
+from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, SandboxLost
 from feature_loop.store.state import STOPPED, FeatureRecord, Process, QueueEntry
 from feature_loop.text import dollars
 from feature_loop.worktrees import CheckoutInTheWay, git_lock
@@ -89,6 +89,8 @@ def _work(job: Job) -> Halt | None:
         return Halt("stopped", STOPPED)
     except CheckoutInTheWay as obstacle:
         return wait("checkout", str(obstacle), time.time() + _CHECKOUT_RETRY_SECONDS)
+    except SandboxLost as loss:
+        return _after_a_loss(job, loss)
     except Unreachable as outage:
         retry_at = outage.retry_at or time.time() + job.config.merge.poll_seconds
         return wait("checks", f"{outage} It will be tried again; no work is lost.", retry_at)
@@ -97,6 +99,16 @@ def _work(job: Job) -> Halt | None:
     finally:
         job.workspace.close()
     return None
+
+
+def _after_a_loss(job: Job, loss: SandboxLost) -> Halt:
+    with job.edit() as record:
+        record.losses += 1
+    if record.losses >= MAX_LOSSES:
+        return pause(f"{loss} That is {MAX_LOSSES} in a row. The work up to the last call is kept.")
+    job.emit("warning", f"{loss} It goes on elsewhere, from its last commit.")
+    job.cancel.sleep(3 ** (record.losses - 1) - 1)  # the cluster itself may be away
+    return Halt("pending", "")
 
 
 def _record_ending(job: Job, halt: Halt | None, orphaned: bool) -> None:

@@ -1,10 +1,10 @@
 """The user's repository, as one run of ralph sees it."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
@@ -12,7 +12,7 @@ from feature_loop.config import Config
 from feature_loop.errors import RalphError
 from feature_loop.repo import Repo, ignore_pattern
 from feature_loop.sandboxes import SANDBOXES
-from feature_loop.sandboxes.base import Images, Sandbox, Spec
+from feature_loop.sandboxes.base import Cancellation, Images, Sandbox, Spec
 from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.store.journal import Journal
 from feature_loop.store.logs import LOGS, Logs
@@ -36,7 +36,8 @@ class Project:
     directory: str
     config: Config
     base: str
-    images: Images | None = None  # of the docker sandbox, once they are ready
+    images: Images | None = None  # of containers or pods, once they are ready
+    pod_template: dict[str, Any] = field(default_factory=dict)
     allow_red_base: bool = False
 
     @property
@@ -67,6 +68,11 @@ class Project:
     def passed_variables(self) -> dict[str, str]:
         return {name: os.environ[name] for name in self.config.agent.env if name in os.environ}
 
+    @property
+    def has_cluster_secret(self) -> bool:
+        """If so, the model's credentials are the cluster's, and this machine's stay here."""
+        return self.config.sandbox.kind == "kubernetes" and self.config.sandbox.kubernetes.secret is not None
+
     def logs(self, name: str) -> Logs:
         secrets = self.agent.credentials(os.environ) | self.passed_variables
         return Logs(self.root / LOGS / name, secrets)
@@ -74,8 +80,8 @@ class Project:
     def lock(self, name: str) -> FileLock:
         return FileLock(self.root / ".ralph" / "locks" / f"{name}.lock", thread_local=False)
 
-    def agent_checkout(self, feature: str) -> Checkout:
-        return self._checkout(self._spec(self.feature_worktree(feature), feature, with_model=True))
+    def agent_checkout(self, feature: str, cancel: Cancellation | None = None) -> Checkout:
+        return self._checkout(self.spec(self.feature_worktree(feature), feature, with_model=True, cancel=cancel))
 
     def in_place_sandbox(self, loop: str, private: Path) -> Sandbox:
         hidden = [
@@ -86,20 +92,31 @@ class Project:
         if self.images and not self.state.path.exists():
             with self.state.edit():  # only a file that is there can be hidden, and the agent must not write one
                 pass
-        spec = replace(self._spec(self.root, loop, with_model=True), private=private, hidden=hidden)
+        spec = replace(self.spec(self.root, loop, with_model=True), private=private, hidden=hidden)
         return SANDBOXES[spec.settings.kind](spec)
 
-    def gates_checkout(self, number: int, feature: str | None) -> Checkout:
+    def gates_checkout(self, number: int, feature: str | None, cancel: Cancellation | None = None) -> Checkout:
         """For a feature's candidate, or with None for the base. It has no way to the model."""
-        return self._checkout(self._spec(self.worktree(f"gates-{number}"), feature, with_model=False))
+        return self._checkout(self.spec(self.worktree(f"gates-{number}"), feature, with_model=False, cancel=cancel))
 
     def _checkout(self, spec: Spec) -> Checkout:
         return Checkout(self.repo, SANDBOXES[spec.settings.kind](spec), self.config.copy)
 
-    def _spec(self, path: Path, feature: str | None, with_model: bool) -> Spec:
+    def spec(self, path: Path, feature: str | None, with_model: bool, cancel: Cancellation | None = None) -> Spec:
         settings, warn = self.config.sandbox, partial(self.journal.emit, "warning", feature)
         hosts = [*(self.agent.api_hosts(os.environ) if with_model and self.images else ()), *settings.allow_hosts]
-        return Spec(self.repo, path, settings, self.images, hosts, fills_cache=feature is None, warn=warn)
+        return Spec(
+            self.repo,
+            path,
+            settings,
+            self.images,
+            hosts,
+            fills_cache=feature is None,
+            warn=warn,
+            cancel=cancel or Cancellation(),
+            with_model=with_model,
+            pod_template=self.pod_template,
+        )
 
     def reflections(self) -> str:
         file = self.root / LEARNINGS_FILE

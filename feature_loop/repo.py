@@ -89,6 +89,10 @@ class Repo:
     def common_dir(self) -> Path:
         return Path(self._layout[1])
 
+    @property
+    def object_format(self) -> str:
+        return self._layout[0]
+
     @cached_property
     def global_ignore_file(self) -> Path:
         default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
@@ -104,7 +108,7 @@ class Repo:
 
     @cached_property
     def _objects(self) -> Objects:
-        return Objects(["git", *SAFE_OPTIONS], self.root, self._env, self.common_dir / "objects", self._layout[0])
+        return Objects(["git", *SAFE_OPTIONS], self.root, self._env, self.common_dir / "objects", self.object_format)
 
     @cached_property
     def trees(self) -> Trees:

@@ -1,17 +1,20 @@
 """A feature's worktree, kept in step with its branch so that nothing written there is lost."""
 
+import contextlib
+
 from feature_loop.branch import Branch
 from feature_loop.errors import RalphError
 from feature_loop.project import Project
+from feature_loop.sandboxes.base import Cancellation
 from feature_loop.sandboxes.checkout import Checkout
 
 
 class Workspace:
-    def __init__(self, project: Project, feature: str, branch: Branch) -> None:
-        self.checkout: Checkout = project.agent_checkout(feature)
+    def __init__(self, project: Project, feature: str, branch: Branch, cancel: Cancellation) -> None:
+        self.checkout: Checkout = project.agent_checkout(feature, cancel)
         self._repo = project.repo
         self._project = project
-        self._feature = feature
+        self._feature, self._cancel = feature, cancel
         self._copied = self._just_saved = False
         self._branch = branch
         # What last crossed between the two, to tell new work from a branch that a person has reset.
@@ -32,7 +35,7 @@ class Workspace:
             self.save("work found in the worktree")
             if adopted:  # what setup built there would not run here
                 self._remove()
-                self.checkout = self._project.agent_checkout(self._feature)
+                self.checkout = self._project.agent_checkout(self._feature, self._cancel)
 
     def load(self) -> str:
         """Bring the worktree to the branch's tip, which a person may have moved."""
@@ -65,6 +68,11 @@ class Workspace:
         self._just_saved = True
 
     def close(self) -> None:
+        """A worktree stays, for people to look at. A pod would hold its share of a node all night, so it goes."""
+        saved = self.checkout.commit is not None and not self.checkout.merging
+        if saved and self._project.config.sandbox.kind == "kubernetes":
+            with contextlib.suppress(RalphError):
+                self.checkout.sandbox.destroy()
         self.checkout.sandbox.close()
 
     def destroy(self) -> None:

@@ -40,7 +40,7 @@ def test_a_file_as_editors_save_it_reads_like_a_clean_one(tmp_path, content):
         ("limits: {max_failure: 1}", "no key `limits.max_failure`. Did you mean `max_failures`?"),
         ("loop: {hooks: {files: x}}", "this version has no key `loop.hooks.files`. Did you mean `file`?"),
         ("forge: gitlab", "does not support 'gitlab' for `forge`. It supports: github, local."),
-        ("sandbox: {kind: kubernetes}", "does not support 'kubernetes' for `sandbox.kind`"),
+        ("sandbox: {kind: vm}", "does not support 'vm' for `sandbox.kind`"),
         ("agent: {models: {wrap_up: haiku}}", "does not support 'wrap_up' for `agent.models`"),
         ("max_parallel: three", "`max_parallel` has a wrong value"),
         ("max_parallel: 0", "`max_parallel` has a wrong value"),

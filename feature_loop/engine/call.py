@@ -79,14 +79,14 @@ def call_agent(project: Project, sandbox: Sandbox, call: Call, cancel: Cancellat
         invocation.argv if call.folder == "." else ["sh", "-c", 'cd "./$0" && exec "$@"', call.folder, *invocation.argv]
     )
     prompt = "\n\n".join(filter(None, [invocation.preamble, call.prompt]))
-    credentials = agent.credentials(os.environ, sandbox.contained)
-    if sandbox.contained:
+    credentials = {} if project.has_cluster_secret else agent.credentials(os.environ, sandbox.contained)
+    if credentials and sandbox.contained:
         credentials |= {
             name: _carry_in(sandbox, name, path) for name, path in agent.credential_files(os.environ).items()
         }
     env = {**project.repo.identity, **project.passed_variables, **credentials, **invocation.env, **call.env}
     # Interrupted, an agent still says what it has cost.
-    command = Command(argv, prompt.encode(errors="replace"), env, interrupt_first=agent.reports_cost)
+    command = Command(argv, prompt.encode(errors="replace"), env, for_model=True, interrupt_first=agent.reports_cost)
     deadline = Deadline(limits.timeout_minutes * 60, limits.idle_minutes * 60, cancel)
 
     listener = _Listener(project, call, deadline)

@@ -16,7 +16,7 @@ from filelock import Timeout
 from feature_loop.errors import Stopped
 from feature_loop.landing.audit import TestCounter
 from feature_loop.project import Project
-from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox
+from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, Command, Deadline, Sandbox, SandboxLost
 from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.state import GateResult, State
@@ -101,7 +101,17 @@ class Gates:
         """Check a commit in a new checkout, which no agent has had."""
         if not (self.project.config.gates or self.project.config.setup):
             return Verdict([], None)
-        with _clean_checkout(self.project, self.feature) as checkout:
+        for _ in range(MAX_LOSSES - 1):
+            try:
+                return self._trial(commit)
+            except SandboxLost as loss:
+                self.project.journal.emit("warning", self.feature, f"{loss} Its gates have not passed; they run again.")
+                if not self.cancel.sleep(1):
+                    raise Stopped from loss
+        return self._trial(commit)
+
+    def _trial(self, commit: str) -> Verdict:
+        with _clean_checkout(self.project, self.feature, self.cancel) as checkout:
             checkout.load(commit)
             checkout.copy_in()
             return self.check(checkout, commit, "clean checkout")
@@ -168,7 +178,7 @@ def code_key(project: Project, commit: str) -> str:
         if entry.mode != FOLDER or name not in features.parts or folder / name not in on_the_way
     ]
     copied = [(str(file), _digest(file.read_bytes())) for name in config.copy for file in _files(project.root / name)]
-    return _digest([tree, config.gates, config.setup, config.sandbox, project.images, copied])
+    return _digest([tree, config.gates, config.setup, config.sandbox, project.images, project.pod_template, copied])
 
 
 def remember_pass(state: State, key: str, verdict: Verdict) -> None:
@@ -194,7 +204,7 @@ def by_products_dropped(checkout: Checkout, commit: str) -> Iterator[None]:
 
 
 @contextmanager
-def _clean_checkout(project: Project, feature: str | None) -> Iterator[Checkout]:
+def _clean_checkout(project: Project, feature: str | None, cancel: Cancellation) -> Iterator[Checkout]:
     """Numbered places are reused, so that the next trial clears away what a killed one left."""
     for number in itertools.count(1):
         try:
@@ -202,7 +212,7 @@ def _clean_checkout(project: Project, feature: str | None) -> Iterator[Checkout]
         except Timeout:
             continue
         with held:
-            checkout = project.gates_checkout(number, feature)
+            checkout = project.gates_checkout(number, feature, cancel)
             checkout.sandbox.destroy()
             try:
                 yield checkout

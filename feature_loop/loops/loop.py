@@ -43,7 +43,7 @@ class Loop:
         self.store = LoopStore(project.root)
         self.gates = Gates(project, name, cancel)
         self.place: Place = (
-            OwnWorktree(project, name, state.branch)
+            OwnWorktree(project, name, state.branch, cancel)
             if state.branch
             else InPlace(project, name, self.store.root / name / "box")
         )

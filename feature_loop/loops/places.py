@@ -11,7 +11,7 @@ from feature_loop.branch import Branch
 from feature_loop.landing.gates import Failure, Gates, by_products_dropped
 from feature_loop.project import Project
 from feature_loop.repo import LARGEST_DOCUMENT, decode
-from feature_loop.sandboxes.base import Command, Sandbox, capture
+from feature_loop.sandboxes.base import Cancellation, Command, Sandbox, capture
 from feature_loop.workspace import Workspace
 
 
@@ -66,9 +66,9 @@ class InPlace:
 
 
 class OwnWorktree:
-    def __init__(self, project: Project, name: str, branch: str) -> None:
+    def __init__(self, project: Project, name: str, branch: str, cancel: Cancellation) -> None:
         self._repo = project.repo
-        self._workspace = Workspace(project, name, Branch(project, name, branch))
+        self._workspace = Workspace(project, name, Branch(project, name, branch), cancel)
 
     @property
     def sandbox(self) -> Sandbox:

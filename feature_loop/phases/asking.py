@@ -14,6 +14,7 @@ from feature_loop.errors import Stopped
 from feature_loop.halt import Halt
 from feature_loop.job import Job
 from feature_loop.phases.briefing import write_prompt
+from feature_loop.sandboxes.base import SandboxLost
 from feature_loop.store.state import FeatureRecord, Question
 from feature_loop.text import clip, count, one_line
 
@@ -31,11 +32,7 @@ def ask(job: Job, step: Step) -> Attempt:
     call = _admitted(job, step, write_prompt(job, step))
     if step == "review":  # it may change nothing, so what it writes is not kept
         job.workspace.checkout.distrust()
-    try:
-        reply = call_agent(job.project, job.workspace.checkout.sandbox, call, job.cancel)
-        halt = _book(job, step, reply)
-    finally:
-        job.workspace.save(f"{step}, call {call.number}")
+    reply, halt = _make(job, call)
     if step == "review":
         job.workspace.load()
     job.restore_shared_files()
@@ -46,12 +43,26 @@ def ask(job: Job, step: Step) -> Attempt:
     job.count_tasks()
     changed = job.repo.changed(before, job.branch.tip())
     with job.edit() as record:
-        record.must_change = record.must_change and not changed
+        record.must_change, record.losses = record.must_change and not changed, 0
     if halt:
         raise halt
     if record.question:
         raise needs_person(job, record.question)
     return Attempt.of(call, reply, before, changed)
+
+
+def _make(job: Job, call: Call) -> tuple[Reply, Halt | None]:
+    earlier = job.record
+    try:
+        try:
+            reply = call_agent(job.project, job.workspace.checkout.sandbox, call, job.cancel)
+            return reply, _book(job, call.step, reply)
+        finally:
+            job.workspace.save(f"{call.step}, call {call.number}")
+    except SandboxLost:
+        with job.edit() as record:  # its work is gone, so it is as if it had not been made
+            record.iterations, record.question, record.asked_to_wrap_up = earlier.iterations - 1, None, False
+        raise
 
 
 def _admitted(job: Job, step: Step, prompt: str) -> Call:

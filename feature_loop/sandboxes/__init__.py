@@ -12,4 +12,10 @@ def _docker(spec: Spec) -> Sandbox:
     return in_place.InPlaceSandbox(spec) if spec.private else sandbox.DockerSandbox(spec)
 
 
-SANDBOXES: dict[str, Callable[[Spec], Sandbox]] = {"docker": _docker, "host": HostSandbox}
+def _kubernetes(spec: Spec) -> Sandbox:
+    from feature_loop.sandboxes.kubernetes.sandbox import KubernetesSandbox  # an optional extra
+
+    return KubernetesSandbox(spec)
+
+
+SANDBOXES: dict[str, Callable[[Spec], Sandbox]] = {"docker": _docker, "host": HostSandbox, "kubernetes": _kubernetes}

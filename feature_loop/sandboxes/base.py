@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Literal, Protocol
+from typing import IO, Any, Literal, Protocol
 
 from feature_loop.config import SandboxConfig
 from feature_loop.errors import RalphError
@@ -17,6 +17,7 @@ Stream = Literal["stdout", "stderr"]
 Output = Callable[[Stream, bytes], None]
 Ending = Literal["exited", "timeout", "idle", "lingered", "cancelled"]
 LAST_WORDS_SECONDS = 1.5
+MAX_LOSSES = 6  # of a sandbox, in a row, before a person is needed
 _SCRIPT_SECONDS = 600
 
 
@@ -26,6 +27,7 @@ class Command:
     stdin: bytes = b""
     env: Mapping[str, str] = field(default_factory=dict)
     own: bool = False  # one of ralph's scripts, which uses no network
+    for_model: bool = False  # the agent itself, which alone gets a cluster's Secret as variables
     interrupt_first: bool = False  # at the deadline, send SIGINT and listen a moment more before the kill
 
 
@@ -124,7 +126,7 @@ class Sandbox(Protocol):
 
 @dataclass(frozen=True)
 class Images:
-    """By id, so that a tag which moves in the night changes nothing."""
+    """For an engine by id, so that a tag which moves in the night changes nothing."""
 
     work: str
     proxy: str
@@ -141,9 +143,16 @@ class Spec:
     hosts: Sequence[str] = ()  # all that it may reach
     fills_cache: bool = False  # only the base's own code runs here, so its package cache can be trusted
     warn: Callable[[str], None] = logging.warning
+    cancel: Cancellation = field(default_factory=Cancellation)  # ends a wait for a place to run
+    with_model: bool = False  # an agent runs here, and not only gates
+    pod_template: Mapping[str, Any] = field(default_factory=dict)
     # With this, `path` is the user's own checkout, to be used as it is and never removed. The sandbox's files go here.
     private: Path | None = None
     hidden: Sequence[str] = ()  # ralph's own files in that checkout
+
+
+class SandboxLost(RalphError):
+    """Its machine has gone, and what was not yet handed over with it. Nobody's work is to blame."""
 
 
 class CommandFailed(RalphError):

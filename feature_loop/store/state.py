@@ -174,6 +174,7 @@ class FeatureRecord(msgspec.Struct):
     folder_seen: str | None = None  # the feature's folder on the base, as last taken in
     wake_at: float | None = None  # epoch seconds
     repairs: int = 0  # times that it was sent back from landing
+    losses: int = 0  # of its sandbox, since a call's work was last saved
     sent_back: bool = False  # from landing, and the base is yet to be merged in
     needs_fix: bool = False  # the agent must be called with `feedback`, though the gates may pass
     open_merge: OpenMerge | None = None
@@ -209,7 +210,7 @@ class FeatureRecord(msgspec.Struct):
         self.audit, self.review, self.breaker = AuditRecord(), ReviewRecord(), Breaker()
 
     def clear_strikes(self) -> None:
-        self.failures = self.repairs = self.review.rounds = 0
+        self.failures = self.repairs = self.losses = self.review.rounds = 0
         self.breaker = Breaker()
 
     def add_request(self, text: str) -> None:

@@ -20,7 +20,9 @@ ReviewLoop = Annotated[
     bool | None, Option("--review-loop/--no-review-loop", help="Have a fresh agent review the work, until it is clean.")
 ]
 NoWait = Annotated[bool, Option("--no-wait", help="Exit when nothing can run now, instead of waiting for a person.")]
-SandboxKind = Annotated[str | None, Option("--sandbox", metavar="KIND", help="Where the agent runs: docker, or host.")]
+SandboxKind = Annotated[
+    str | None, Option("--sandbox", metavar="KIND", help="Where the agent runs: docker, host or kubernetes.")
+]
 AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="claude, codex or command.")]
 Model = Annotated[str | None, Option("--model", metavar="MODEL", help="The agent's model, for every step.")]
 Budget = Annotated[

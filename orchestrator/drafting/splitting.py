@@ -39,7 +39,7 @@ def split(project: Project, file: Path, say: Callable[[str], None]) -> list[Draf
     check_prerequisites(project)
     project, cancel = prepare_sandbox(project, say), Cancellation()
     project.hide_own_files()
-    checkout = project.agent_checkout(f"{_OWNER}-{os.getpid()}")
+    checkout = project.agent_checkout(f"{_OWNER}-{os.getpid()}", cancel)
     say(f"The agent is reading {one_line(str(file))}. That takes a few minutes.")
     with stopped_by_signals(cancel, lambda: None):
         try:

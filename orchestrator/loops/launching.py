@@ -53,6 +53,8 @@ def launch(kind: Kind, flags: dict[str, Any], task: str | None = None, file: Pat
         _mind_the_others(state, loops, display, may_move=not carry_on)
     if not carry_on:
         requests.choose_start(repo, config, state)
+    if config.sandbox.kind == "kubernetes" and not state.branch:
+        raise UsageError("A pod cannot work in your checkout. Give the loop --worktree, or another --sandbox.")
     check_prerequisites(project, with_worktrees=bool(state.branch))
     # What the agent would refuse is said now, before the loop is recorded.
     project.agent.invocation(

@@ -75,7 +75,9 @@ def _agent(project: Project) -> Findings:
 
 def _credentials(project: Project) -> Findings:
     agent, contained = project.agent, project.config.sandbox.kind != "host"
-    if notice := agent.check_credentials(os.environ, contained):
+    if project.has_cluster_secret:
+        yield "ok", f"In the Secret {project.config.sandbox.kubernetes.secret}, and not tried"
+    elif notice := agent.check_credentials(os.environ, contained):
         yield "warn", notice
     elif names := sorted(agent.credentials(os.environ, contained)):
         yield "ok", f"Set, but not tried: {', '.join(names)}"
@@ -170,8 +172,35 @@ def _state(project: Project) -> Findings:
         yield "ok", f"{STATE_FILE} is readable" if project.state.path.exists() else "No run yet"
 
 
+def _context(project: Project) -> Findings:
+    cluster = preflight.open_cluster(project)[1]
+    cluster.request("GET", "/version")
+    yield "ok", f"`{cluster.context}` answers; pods go to the namespace {cluster.namespace}"
+
+
+def _rights(project: Project) -> Findings:
+    from feature_loop.sandboxes.kubernetes import readiness
+
+    readiness.check_rights(preflight.open_cluster(project)[1], project.config.sandbox.allow_hosts)
+    yield "ok", "It may do all that ralph needs"
+
+
+def _pod(project: Project) -> Findings:
+    from feature_loop.sandboxes.kubernetes import readiness
+
+    project, cluster = preflight.open_cluster(project)
+    readiness.check_image(cluster, project.spec(project.root, None, with_model=True), project.agent.program)
+    yield "ok", f"A pod of {project.config.sandbox.image} started, has git and the agent, and was removed"
+
+
 _BY_SANDBOX: dict[SandboxKind, tuple[Check, ...]] = {
     "host": (Check("tools", _host_tools, (CONFIG_FILE,)),),
+    "kubernetes": (
+        Check("context", _context, (CONFIG_FILE,)),
+        Check("rights", _rights, ("context",)),
+        Check("image", _pod, ("rights",)),
+        Check("hosts", _hosts, (CONFIG_FILE,)),
+    ),
     "docker": (
         Check("engine", _engine),
         Check("image", _image, (CONFIG_FILE, "engine")),

@@ -53,6 +53,10 @@ def open_box(request, shop, monkeypatch):
     if request.param == "docker":
         monkeypatch.setenv("DOCKER_HOST", request.getfixturevalue("engine").url)
         images = Images(work=BASE_IMAGE, proxy=BASE_IMAGE)
+    if request.param == "kubernetes":
+        cluster = request.getfixturevalue("cluster")
+        monkeypatch.setenv("KUBECONFIG", cluster.env["KUBECONFIG"])
+        images = Images(work=cluster.image, proxy=cluster.image)
 
     def make(copy=(), load=True):
         boxes.append(box := Box(request.param, images, shop, copy))

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feature_loop.errors import UsageError
-from feature_loop.sandboxes.docker import squid
+from feature_loop.sandboxes import squid
 from feature_loop.sandboxes.hosts import Host, parse_host
 from feature_loop.text import printable
 

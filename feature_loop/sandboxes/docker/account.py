@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import docker
 from docker.types import Mount
 
-HOME = "/home/agent"
+from feature_loop.sandboxes.inside import HOME
+
 # SELinux would deny a container the user's folders, and relabelling them is not ralph's to do.
 SECURITY_OPTIONS = ["no-new-privileges", "label=disable"]
 _STAND_IN = 10001

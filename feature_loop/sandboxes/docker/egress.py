@@ -17,7 +17,7 @@ from docker.models.containers import Container
 from docker.types import LogConfig, Mount
 
 from feature_loop.errors import RalphError
-from feature_loop.sandboxes.docker import squid
+from feature_loop.sandboxes import inside, squid
 from feature_loop.sandboxes.hosts import ENGINE_HOST, EVERYWHERE, parse_host
 from feature_loop.text import one_line
 
@@ -48,16 +48,6 @@ done
 exit 1
 """
 
-_URL = f"http://{_TCP}"
-_VARIABLES = {"http_proxy": _URL, "https_proxy": _URL, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
-_ENV = {
-    **_VARIABLES,
-    **{name.upper(): value for name, value in _VARIABLES.items()},
-    "NODE_USE_ENV_PROXY": "1",  # Node's own fetch and http ignore the others without it
-    "YARN_HTTP_PROXY": _URL,
-    "YARN_HTTPS_PROXY": _URL,
-}
-
 
 class Egress:
     """`image` needs sh, squid and socat. Whoever gave the labels removes the containers and the volume by them."""
@@ -76,7 +66,7 @@ class Egress:
         self._reported = -1  # the serial number of the last refusal read
 
         self.network_mode = f"container:{name}-relay" if self._proxied else "bridge" if self._open else "none"
-        self.env = dict(_ENV) if self._proxied else {}
+        self.env = inside.proxy_variables(f"http://{_TCP}") if self._proxied else {}
 
     @property
     def extra_hosts(self) -> dict[str, str]:

@@ -13,8 +13,8 @@ from feature_loop.errors import UsageError
 from feature_loop.sandboxes.base import Images
 from feature_loop.sandboxes.docker.builder import Builder, Failed
 from feature_loop.sandboxes.docker.engine import engine_errors
-from feature_loop.sandboxes.docker.layout import WORK
 from feature_loop.sandboxes.docker.probe import complaint
+from feature_loop.sandboxes.inside import WORK
 
 __all__ = ["Images", "ensure_images"]
 

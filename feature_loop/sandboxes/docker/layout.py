@@ -9,29 +9,13 @@ from docker.types import Mount
 
 from feature_loop.config import CONFIG_FILE
 from feature_loop.repo import Repo
-from feature_loop.sandboxes.docker.account import HOME, Account
+from feature_loop.sandboxes.docker.account import Account
 from feature_loop.sandboxes.docker.engine import digest
+from feature_loop.sandboxes.inside import CACHE, GIT_DIR, HOME, SEED, WORK
 
-WORK = "/work"
-GIT_DIR = "/ralph/git"
-CACHE = "/ralph/cache"
-SEED = "/ralph/seed"  # the base's package cache, to start from
 OBJECTS = "/ralph/objects"
 VIEW = "/ralph/view"  # of the user's git directory
 _ALTERNATES = "info/alternates"
-
-ENVIRONMENT = {
-    "HOME": HOME,
-    "USER": "agent",
-    "LANG": "C.UTF-8",
-    "XDG_CACHE_HOME": CACHE,  # pip, uv, Poetry, Yarn and Go's build cache
-    "npm_config_cache": f"{CACHE}/npm",
-    "npm_config_store_dir": f"{CACHE}/pnpm",
-    "GOMODCACHE": f"{CACHE}/go-mod",
-    "CARGO_HOME": f"{CACHE}/cargo",
-    "GRADLE_USER_HOME": f"{CACHE}/gradle",
-    "UV_LINK_MODE": "copy",  # the cache is on another mount
-}
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from feature_loop.errors import RalphError
 from feature_loop.repo import Repo, decode
 from feature_loop.sandboxes.docker import engine
 from feature_loop.sandboxes.docker.account import BORROWER, Account, run_as_root
-from feature_loop.sandboxes.docker.layout import WORK
+from feature_loop.sandboxes.inside import WORK
 from feature_loop.store.state_file import replace_file
 
 CHECKOUT = "ralph.checkout"  # a label: the user's checkout that a container works in

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from importlib import resources
 
 import docker
 from docker.errors import NotFound
@@ -14,9 +13,8 @@ from docker.models.containers import Container
 from docker.types import LogConfig
 
 from feature_loop import worktrees
-from feature_loop.errors import RalphError
-from feature_loop.sandboxes import bundles
-from feature_loop.sandboxes.base import Command, CommandFailed, Deadline, Exit, Output, Spec, capture, git_variables
+from feature_loop.sandboxes import bundles, inside
+from feature_loop.sandboxes.base import Command, Deadline, Exit, Output, Spec, git_variables
 from feature_loop.sandboxes.docker import engine, layout
 from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account, hand_over
 from feature_loop.sandboxes.docker.egress import Egress
@@ -26,7 +24,6 @@ from feature_loop.sandboxes.reaper import Lifeline
 
 MAX_PROCESSES = 4096  # threads count too
 _KEEPER = "65534:65534"  # runs the container's own two processes, out of the agent's reach
-_MAX_REFUSALS = 20  # reported for one sandbox
 _OOM_COUNTERS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null"
 
 
@@ -62,7 +59,7 @@ class DockerSandbox:
                 self._remove_containers()  # of an earlier owner, which may still be writing
                 self._lifeline = self._new_lifeline([f"{key}={value}" for key, value in self._labels.items()])
                 self._start(commit)
-        return layout.GIT_DIR
+        return inside.GIT_DIR
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
         container = self._container
@@ -87,7 +84,7 @@ class DockerSandbox:
         self._shared[1:] = [commit]
 
     def receive(self, commit: str) -> None:
-        bundles.fetch(self._repo, self, layout.GIT_DIR, commit, self._shared)
+        bundles.fetch(self._repo, self, inside.GIT_DIR, commit, self._shared)
         self._shared[1:] = [commit]
 
     def close(self) -> None:
@@ -158,7 +155,7 @@ class DockerSandbox:
             pids_limit=MAX_PROCESSES,
             mounts=place.mounts(),
             network_mode=self._egress.network_mode,
-            environment={**layout.ENVIRONMENT, **git_variables(layout.GIT_DIR), **self._egress.env},
+            environment={**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR), **self._egress.env},
             extra_hosts=self._egress.extra_hosts,
             use_config_proxy=False,
             healthcheck={"test": ["NONE"]},
@@ -178,28 +175,13 @@ class DockerSandbox:
             hand_over(self._client, self._images.proxy, self._account, folders, self._labels)
 
     def _set_up_git(self, place: layout.Layout) -> None:
-        script = resources.files(__package__).joinpath("setup.sh").read_text()
-        identity, shallow = self._repo.identity, self._repo.common_dir / "shallow"
-        facts = [
-            self._repo.git("rev-parse", "--show-object-format"),
-            identity["GIT_AUTHOR_NAME"],
-            identity["GIT_AUTHOR_EMAIL"],
-        ]
-        command = Command(
-            ["sh", "-c", script, "ralph-setup", *facts, *place.object_stores()],
-            stdin=shallow.read_bytes() if shallow.exists() else b"",
-            env={"GIT_DIR": layout.GIT_DIR, "SEED": layout.SEED, "CACHE": layout.CACHE},
-        )
-        try:
-            capture(self, command)
-        except CommandFailed as error:
-            raise RalphError(f"The container could not set up git. Its image needs sh and git. {error}") from error
+        inside.set_up_git(self._repo, self, place.object_stores())
 
     def _execute(self, container: Container, command: Command, deadline: Deadline, output: Output) -> Exit:
         assert container.id
         # Not the container's own working directory, which its keeper may have no right to enter.
-        inside = replace(command, argv=["sh", "-c", f'cd {layout.WORK} && exec "$@"', "ralph", *command.argv])
-        return execute(self._client.api, container.id, str(self._account), inside, deadline, output)
+        wrapped = replace(command, argv=["sh", "-c", f'cd {inside.WORK} && exec "$@"', "ralph", *command.argv])
+        return execute(self._client.api, container.id, str(self._account), wrapped, deadline, output)
 
     def _explain_failure(self, container: Container, output: Output) -> None:
         """The engine's own OOMKilled flag stays false for a command that was run in a container."""
@@ -211,12 +193,10 @@ class DockerSandbox:
         kills = re.search(rb"^oom_kill (\d+)", counters, re.MULTILINE)
         if kills and int(kills[1]) > self._memory_kills:
             self._memory_kills = int(kills[1])
-            message = f"Killed for using more than {self._spec.settings.memory} of memory. Raise `sandbox.memory`."
+            message = inside.out_of_memory(self._spec.settings.memory)
             output("stderr", f"\n{message}\n".encode())
             self._spec.warn(message)
 
     def _report_refusals(self) -> None:
-        for host in self._egress.refused() if self._egress else ():
-            if host not in self._refused and len(self._refused) < _MAX_REFUSALS:
-                self._refused.add(host)
-                self._spec.warn(f"The sandbox refused {host}. To allow it, add it to `sandbox.allow_hosts`.")
+        for warning in inside.unreported(self._egress.refused() if self._egress else (), self._refused):
+            self._spec.warn(warning)

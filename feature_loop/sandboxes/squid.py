@@ -8,8 +8,7 @@ from feature_loop.sandboxes.hosts import DEFAULT_PORTS, ENGINE_HOST, Host, parse
 
 PORT = 3128
 
-_SETTINGS = f"""\
-http_port 127.0.0.1:{PORT}
+_SETTINGS = """\
 visible_hostname ralph-proxy
 pid_filename none
 netdb_filename none
@@ -41,9 +40,12 @@ http_access deny manager
 _REFUSAL = re.compile(r"^refused (\d{1,19}) (\S+) (\d{1,5})$", re.MULTILINE)
 
 
-def configuration(hosts: Sequence[Host]) -> str:
+def configuration(hosts: Sequence[Host], everyone: bool = False) -> str:
+    """With `everyone`, it listens on every address, and something else must say who may connect."""
     rules = (_rule(number, host) for number, host in enumerate(hosts))
-    return "".join([_SETTINGS, *rules, "http_access deny all\n"])
+    return "".join(
+        [f"http_port {'' if everyone else '127.0.0.1:'}{PORT}\n", _SETTINGS, *rules, "http_access deny all\n"]
+    )
 
 
 def _rule(number: int, host: Host) -> str:

@@ -1,0 +1,65 @@
+"""What a container and a pod both look like from inside."""
+
+from collections.abc import Iterable
+from importlib import resources
+
+from feature_loop.errors import RalphError
+from feature_loop.repo import Repo
+from feature_loop.sandboxes.base import Command, CommandFailed, Sandbox, capture
+
+WORK = "/work"
+HOME = "/home/agent"
+GIT_DIR = "/ralph/git"
+CACHE = "/ralph/cache"
+SEED = "/ralph/seed"  # the base's package cache, to start from
+MAX_REFUSALS = 20  # reported for one sandbox
+
+ENVIRONMENT = {
+    "HOME": HOME,
+    "USER": "agent",
+    "LANG": "C.UTF-8",
+    "XDG_CACHE_HOME": CACHE,  # pip, uv, Poetry, Yarn and Go's build cache
+    "npm_config_cache": f"{CACHE}/npm",
+    "npm_config_store_dir": f"{CACHE}/pnpm",
+    "GOMODCACHE": f"{CACHE}/go-mod",
+    "CARGO_HOME": f"{CACHE}/cargo",
+    "GRADLE_USER_HOME": f"{CACHE}/gradle",
+    "UV_LINK_MODE": "copy",  # the cache is on another mount
+}
+
+
+def proxy_variables(url: str) -> dict[str, str]:
+    variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
+    return {
+        **variables,
+        **{name.upper(): value for name, value in variables.items()},
+        "NODE_USE_ENV_PROXY": "1",  # Node's own fetch and http ignore the others without it
+        "YARN_HTTP_PROXY": url,
+        "YARN_HTTPS_PROXY": url,
+    }
+
+
+def set_up_git(repo: Repo, sandbox: Sandbox, object_stores: Iterable[str] = ()) -> None:
+    script = resources.files(__package__).joinpath("setup.sh").read_text()
+    identity, shallow = repo.identity, repo.common_dir / "shallow"
+    facts = [repo.object_format, identity["GIT_AUTHOR_NAME"], identity["GIT_AUTHOR_EMAIL"]]
+    command = Command(
+        ["sh", "-c", script, "ralph-setup", *facts, *object_stores],
+        stdin=shallow.read_bytes() if shallow.exists() else b"",
+        env={"GIT_DIR": GIT_DIR, "SEED": SEED, "CACHE": CACHE},
+    )
+    try:
+        capture(sandbox, command)
+    except CommandFailed as error:
+        raise RalphError(f"The container could not set up git. Its image needs sh and git. {error}") from error
+
+
+def unreported(refused: Iterable[str], reported: set[str]) -> list[str]:
+    """Warnings for the hosts that are not in `reported`, which gains them."""
+    new = [host for host in dict.fromkeys(refused) if host not in reported][: MAX_REFUSALS - len(reported)]
+    reported.update(new)
+    return [f"The sandbox refused {host}. To allow it, add it to `sandbox.allow_hosts`." for host in new]
+
+
+def out_of_memory(limit: str) -> str:
+    return f"Killed for using more than {limit} of memory. Raise `sandbox.memory`."

@@ -1,0 +1,128 @@
+"""Runs one command in a pod, and believes only the trailer that wrapper.sh prints after it."""
+
+import contextlib
+import queue
+import re
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from importlib import resources
+
+from websocket import ABNF, WebSocket, WebSocketException, WebSocketTimeoutException
+
+from feature_loop.sandboxes.base import Deadline, Exit, Output, Stream
+from feature_loop.sandboxes.kubernetes.cluster import Cluster
+from feature_loop.sandboxes.kubernetes.manifests import CONTAINER
+from feature_loop.text import one_line
+
+_WRAPPER = resources.files(__package__).joinpath("wrapper.sh").read_text()
+_STREAMS: dict[bytes, Stream] = {b"\x01": "stdout", b"\x02": "stderr"}
+_STATUS = b"\x03"
+_TICK_SECONDS = 0.1
+_STALL_SECONDS = 30  # to connect, or to send one piece
+_SILENCE_SECONDS = 10  # then the pod is looked at: a cut link gives no error
+_PIECE = 1 << 16
+
+
+class Broken(Exception):
+    """The command's result is unknown."""
+
+
+class Trailer:
+    """Passes one stream on, up to the trailer."""
+
+    def __init__(self, mark: str) -> None:
+        self.code: int | None = None
+        self._mark, self._held = b"\0%s " % mark.encode(), b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        data = self._held + chunk
+        if (start := data.find(self._mark)) >= 0:
+            number, ended, _ = data[start + len(self._mark) :].partition(b"\n")
+            self.code = int(number) if ended and number.isdigit() else None
+        elif (start := data.rfind(b"\0", -len(self._mark))) < 0 or not self._mark.startswith(data[start:]):
+            start = len(data)
+        self._held = data[start:]
+        return data[:start]
+
+
+class Execution:
+    def __init__(self, cluster: Cluster, pod: str, alive: Callable[[], bool]) -> None:
+        self._cluster, self._pod, self._alive = cluster, pod, alive
+        self._mark = uuid.uuid4().hex
+        self._trailers = {stream: Trailer(self._mark) for stream in _STREAMS.values()}
+        self._socket: WebSocket | None = None
+
+    def start(self, script: bytes, stdin: bytes) -> None:
+        self.connect(["sh", "-c", _WRAPPER])
+        self._send(b"%s %d %d\n%s" % (self._mark.encode(), len(script), len(script) + len(stdin), script))
+        self._send(stdin)
+
+    def connect(self, argv: list[str]) -> None:
+        """On a thread, since the client's connect has no timeout."""
+        results: queue.SimpleQueue[WebSocket | Exception] = queue.SimpleQueue()
+
+        def attach() -> None:
+            try:
+                results.put(self._cluster.attach(self._pod, CONTAINER, argv))
+            except Exception as error:
+                results.put(error)
+
+        threading.Thread(target=attach, daemon=True).start()
+        try:
+            result = results.get(timeout=_STALL_SECONDS)
+        except queue.Empty:
+            raise Broken("it did not answer") from None
+        if isinstance(result, Exception):
+            raise Broken(one_line(str(getattr(result, "resp_body", None) or result), 300))
+        self._socket = result
+
+    def follow(self, deadline: Deadline, output: Output) -> Exit:
+        """If the deadline comes first, the command is left running."""
+        assert self._socket
+        heard = time.monotonic()
+        self._socket.settimeout(_TICK_SECONDS)
+        while any(trailer.code is None for trailer in self._trailers.values()):
+            if ending := deadline.reached():
+                return Exit(ending)
+            if frame := self._receive():
+                heard = time.monotonic()
+                if (stream := _STREAMS.get(frame[:1])) and (chunk := self._trailers[stream].feed(frame[1:])):
+                    deadline.heard_output()
+                    output(stream, chunk)
+            elif time.monotonic() > heard + _SILENCE_SECONDS:
+                if not self._alive():
+                    raise Broken("its node no longer answers")
+                heard = time.monotonic()
+        with contextlib.suppress(Broken):
+            self._send(b"\n")
+        return Exit("exited", self._trailers["stdout"].code)
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.shutdown()
+
+    def _send(self, data: bytes) -> None:
+        assert self._socket
+        self._socket.settimeout(_STALL_SECONDS)
+        try:
+            for start in range(0, len(data), _PIECE):
+                self._socket.send_binary(b"\0" + data[start : start + _PIECE])
+        except (WebSocketException, OSError) as error:
+            raise Broken(f"the connection broke ({one_line(str(error), 100)})") from error
+
+    def _receive(self) -> bytes | None:
+        assert self._socket
+        try:
+            opcode, frame = self._socket.recv_data(control_frame=True)
+        except WebSocketTimeoutException:
+            return None
+        except (WebSocketException, OSError) as error:
+            raise Broken(f"the connection broke ({one_line(str(error), 100)})") from error
+        if opcode == ABNF.OPCODE_CLOSE:
+            raise Broken("the connection was closed")
+        if opcode == ABNF.OPCODE_BINARY and frame[:1] == _STATUS and frame[1:]:
+            message = re.search(r'"message":"((?:[^"\\]|\\.)*)"', frame.decode(errors="replace"))
+            raise Broken(one_line(message[1], 300) if message else "the command never said that it had ended")
+        return bytes(frame) if opcode == ABNF.OPCODE_BINARY else None

@@ -1,0 +1,149 @@
+"""The objects that ralph makes in a cluster. Pure, but for reading the user's template."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from feature_loop.config import SandboxConfig
+from feature_loop.errors import UsageError
+from feature_loop.sandboxes import inside, squid
+from feature_loop.text import one_line
+
+CONTAINER = "ralph"
+SECRET_FOLDER = "/ralph/secret"
+MANAGED = {"app.kubernetes.io/managed-by": "ralph"}
+CHECKOUT, SANDBOX, INSTANCE, NETWORK = (f"ralph/{name}" for name in ("checkout", "sandbox", "instance", "network"))
+
+_UID = 10001
+_FOLDERS = {"work": inside.WORK, "home": inside.HOME, "tmp": "/tmp"}
+_FOLDERS |= {name: f"/ralph/{name}" for name in ("git", "cache", "own")}
+# As the first process it cannot be killed from inside, and `wait` collects whatever is orphaned.
+_KEEPER = "trap exit TERM; while :; do sleep 86400 & wait; done"
+_SQUID = 'PATH=$PATH:/usr/sbin; printf %s "$SQUID_CONF" >/tmp/squid.conf; squid -N -d 0 -f /tmp/squid.conf | cat'
+# A template may say anything but what would undo the containment.
+_CONTAINED = {
+    "automountServiceAccountToken": False,
+    "enableServiceLinks": False,
+    "hostNetwork": False,
+    "hostPID": False,
+    "hostIPC": False,
+    "shareProcessNamespace": False,
+    "restartPolicy": "Always",  # the files outlive a container that is killed for its memory
+    "securityContext": {"runAsNonRoot": True},
+}
+_UNPRIVILEGED = {"allowPrivilegeEscalation": False, "privileged": False, "capabilities": {"drop": ["ALL"]}}
+
+
+def read_template(root: Path, file: str | None) -> dict[str, Any]:
+    """A Pod, a PodTemplate, or just a pod's `metadata` and `spec`."""
+    if file is None:
+        return {}
+    source = f"`sandbox.kubernetes.pod_template` ({file})"
+    try:
+        document = yaml.safe_load((root / file).read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise UsageError(f"{source} cannot be read: {one_line(str(error))}") from error
+    pod = document.get("template", document) if isinstance(document, dict) else None
+    if not isinstance(pod, dict) or not isinstance(pod.get("spec", {}), dict) or not pod.keys() & {"spec", "metadata"}:
+        raise UsageError(f"{source} must be a pod's `metadata` and `spec`.")
+    containers, metadata = pod.get("spec", {}).get("containers") or [], pod.get("metadata") or {}
+    if not any(isinstance(c, dict) and c.get("name") == CONTAINER for c in containers) and containers:
+        raise UsageError(f"{source} must call the agent's container `{CONTAINER}`. Any other is a sidecar.")
+    kept = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
+    return {"metadata": kept, "spec": pod.get("spec", {})}
+
+
+def work_pod(
+    name: str, labels: Mapping[str, str], image: str, settings: SandboxConfig, template: Any, secret: str | None
+) -> Any:
+    limit = math.ceil(float(settings.memory.lower().rstrip("mgb")) * (1024 if "g" in settings.memory.lower() else 1))
+    resources = {
+        "limits": {"memory": f"{limit}Mi"} | ({"cpu": str(settings.cpus)} if settings.cpus else {}),
+        # An agent mostly waits for its model, so it reserves far less than its builds may take.
+        "requests": {"memory": f"{min(limit, max(limit // 4, 128))}Mi", "cpu": str(min(settings.cpus or 1, 0.1))},
+    }
+    own = {"name": CONTAINER, "image": image, "command": ["sh", "-c", _KEEPER], "workingDir": "/"}
+    mounts: list[Any] = [{"name": folder, "mountPath": path} for folder, path in _FOLDERS.items()]
+    volumes: list[Any] = [{"name": folder, "emptyDir": {}} for folder in _FOLDERS]
+    if secret:
+        mounts.append({"name": "secret", "mountPath": SECRET_FOLDER, "readOnly": True})
+        volumes.append({"name": "secret", "secret": {"secretName": secret}})
+    defaults = {"spec": {"containers": [{"name": CONTAINER, "resources": resources}]}}
+    pod = _pod(name, labels, settings, _merged(defaults, template), own | {"volumeMounts": mounts})
+    theirs = {volume.get("name") for volume in pod["spec"].get("volumes", ())}  # a larger disk for `work`, say
+    return _merged(pod, {"spec": {"volumes": [volume for volume in volumes if volume["name"] not in theirs]}})
+
+
+def proxy_pod(
+    name: str, labels: Mapping[str, str], image: str, settings: SandboxConfig, template: Any, rules: str
+) -> Any:
+    """Of the template, it takes only where pods may go and how images are pulled."""
+    placing = ("nodeSelector", "tolerations", "affinity", "imagePullSecrets", "priorityClassName")
+    spec = {key: value for key, value in template.get("spec", {}).items() if key in placing}
+    own = {
+        "name": CONTAINER,
+        "image": image,
+        "command": ["sh", "-ec", _SQUID],
+        "env": [{"name": "SQUID_CONF", "value": rules.replace("$", "$$")}],
+        "resources": {"limits": {"memory": "512Mi"}, "requests": {"memory": "32Mi", "cpu": "10m"}},
+        "readinessProbe": {"tcpSocket": {"port": squid.PORT}, "periodSeconds": 1, "failureThreshold": 30},
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+    return _pod(name, labels, settings, {"spec": spec | {"volumes": [{"name": "tmp", "emptyDir": {}}]}}, own)
+
+
+def avoiding(pod: Any, nodes: Sequence[str]) -> Any:
+    """The scheduler goes on using a dead node for most of a minute."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]}
+    wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}
+    return _merged(pod, {"spec": {"affinity": {"nodeAffinity": wish}}}) if nodes else pod
+
+
+def shared_policies() -> list[Any]:
+    """In place before any pod is, so that a pod's own policy, which may lag, only ever opens a way."""
+    return [
+        _policy("ralph-closed", {NETWORK: "closed"}, {}),
+        _policy("ralph-proxies", {NETWORK: "proxy"}, {"egress": [{}]}),
+    ]
+
+
+def policy_for(owner: Any, port: int) -> Any:
+    """Lets the pods of one sandbox reach each other at one port. It goes when its owner does."""
+    metadata = owner["metadata"]
+    own = {INSTANCE: metadata["labels"][INSTANCE]}
+    peers, ports = [{"podSelector": {"matchLabels": own}}], [{"port": port, "protocol": "TCP"}]
+    rules = {"ingress": [{"from": peers, "ports": ports}], "egress": [{"to": peers, "ports": ports}]}
+    reference = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
+    return _merged(_policy(metadata["name"], own, rules), {"metadata": {"ownerReferences": [reference]}})
+
+
+def _policy(name: str, selected: Mapping[str, str], rules: Mapping[str, Any]) -> Any:
+    spec = {"podSelector": {"matchLabels": selected}, "policyTypes": ["Ingress", "Egress"], **rules}
+    return {"metadata": {"name": name, "labels": MANAGED}, "spec": spec}
+
+
+def _pod(name: str, labels: Mapping[str, str], settings: SandboxConfig, template: Any, container: Any) -> Any:
+    identity = {"runAsUser": _UID, "runAsGroup": _UID, "fsGroup": _UID, "seccompProfile": {"type": "RuntimeDefault"}}
+    defaults = {
+        "securityContext": identity,
+        "activeDeadlineSeconds": math.ceil(settings.kubernetes.deadline_hours * 3600),
+    }
+    required = {
+        "metadata": {"name": name, "labels": {**MANAGED, **labels}},
+        "spec": _CONTAINED | {"containers": [container | {"securityContext": _UNPRIVILEGED}]},
+    }
+    return _merged(_merged({"spec": defaults}, template), required)
+
+
+def _merged(under: Any, over: Any) -> Any:
+    """Items of a list that have the same name are merged. Other lists of objects are joined, and the rest replaced."""
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {key: _merged(under.get(key), value) for key, value in over.items()}
+    if isinstance(under, list) and isinstance(over, list) and all(isinstance(item, dict) for item in (*under, *over)):
+        named = {item["name"]: item for item in over if "name" in item}
+        kept = [_merged(item, named.get(item.get("name"), {})) for item in under]
+        return kept + [item for item in over if "name" not in item or all(item["name"] != k.get("name") for k in kept)]
+    return over

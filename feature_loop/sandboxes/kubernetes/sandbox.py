@@ -1,0 +1,251 @@
+"""A checkout in a pod. Commits go in and out as packs, each holding only what the other side lacks."""
+
+import contextlib
+import os
+import re
+import shlex
+import time
+import uuid
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from feature_loop.errors import GitError, RalphError
+from feature_loop.repo import decode
+from feature_loop.sandboxes import bundles, inside, squid
+from feature_loop.sandboxes.base import (
+    LAST_WORDS_SECONDS,
+    Command,
+    Deadline,
+    Exit,
+    Output,
+    SandboxLost,
+    Spec,
+    capture,
+    git_variables,
+)
+from feature_loop.sandboxes.hosts import EVERYWHERE, Host, parse_host
+from feature_loop.sandboxes.kubernetes import manifests, pods
+from feature_loop.sandboxes.kubernetes.cluster import Cluster, Unanswered
+from feature_loop.sandboxes.kubernetes.execute import Broken, Execution
+
+_KILLED = 137
+_RECONNECT_SECONDS = 3
+_RESTART_SECONDS = 330  # the kubelet waits up to five minutes before it restarts a container again
+_KEPT = "refs/ralph/shared"  # so that the agent's `git gc` leaves what the host believes to be here
+_TAKE_IN = f'git index-pack --stdin --fix-thin >/dev/null; git -c core.hooksPath=/dev/null update-ref "{_KEPT}/$0" "$0"'
+_FROM_SECRET = f'for file in {manifests.SECRET_FOLDER}/*; do export "${{file##*/}}=$(cat "$file")"; done'
+
+
+class KubernetesSandbox:
+    contained = True
+
+    def __init__(self, spec: Spec) -> None:
+        assert spec.images, "the images are chosen before a run starts"
+        self._spec, self._repo, self._images = spec, spec.repo, spec.images
+        self._labels = pods.labels_for(spec.repo, spec.path)
+        self._secret = spec.settings.kubernetes.secret if spec.with_model else None
+        self._pod: Any = None
+        self._proxy: Any = None
+        self._fate = "Its pod is gone."
+        self._shared: list[str] = []  # commits that both sides have
+        self._refused: set[str] = set()
+
+    @cached_property
+    def _cluster(self) -> Cluster:
+        return Cluster(self._spec.settings.kubernetes.context, self._spec.settings.kubernetes.namespace)
+
+    @cached_property
+    def _starter(self) -> pods.Starter:
+        return pods.Starter(self._cluster, self._repo, self._spec.warn, self._spec.cancel)
+
+    def exists(self) -> bool:
+        with _outage_as_loss():
+            return self._pod is not None or any(map(pods.is_ready, self._cluster.pods(self._labels)))
+
+    def open(self, commit: str) -> str:
+        with _outage_as_loss():
+            if self._pod is None and not self._adopt():
+                self._start()
+        inside.set_up_git(self._repo, self)
+        listing = capture(
+            self, Command(["git", "for-each-ref", "--format=%(objectname)", _KEPT], env={"GIT_DIR": inside.GIT_DIR})
+        )
+        self._shared = [
+            oid for oid in re.findall(r"\b[0-9a-f]{40,64}\b", listing) if self._repo.resolve(f"{oid}^{{commit}}")
+        ]
+        self.send(commit)
+        return inside.GIT_DIR
+
+    def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
+        if self._pod is None:
+            raise SandboxLost(self._fate)
+        with _outage_as_loss():
+            execution = Execution(self._cluster, self._name, self._alive)
+            try:
+                with contextlib.closing(execution):
+                    execution.start(self._script(command), command.stdin)
+                    ended = execution.follow(deadline, output)
+                    if ended.code is None and command.interrupt_first:
+                        self._interrupt(execution, output)
+            except Broken as cause:
+                return self._after_a_break(str(cause), output, own=command.own)
+            if ended.code is None:
+                self._reach_or_lose("it stopped answering")
+            elif ended.code == _KILLED:
+                output(
+                    "stderr",
+                    f"\nIt was killed, most likely for using more than {self._spec.settings.memory}.\n".encode(),
+                )
+            if self._proxy and not command.own:
+                self._mind_the_proxy(failed=ended.code != 0)
+        return ended
+
+    def send(self, commit: str) -> None:
+        if commit in self._shared:
+            return
+        wanted = "".join(f"{line}\n" for line in (commit, *(f"^{known}" for known in self._shared)))
+        packed = self._repo.run(
+            "pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "-q", stdin=wanted.encode()
+        )
+        if packed.returncode:
+            raise GitError(f"`git pack-objects` failed: {decode(packed.stderr).strip()}")
+        capture(self, Command(["sh", "-ec", _TAKE_IN, commit], packed.stdout, {"GIT_DIR": inside.GIT_DIR}))
+        self._shared.append(commit)
+
+    def receive(self, commit: str) -> None:
+        bundles.fetch(self._repo, self, inside.GIT_DIR, commit, self._shared[:1] + self._shared[-8:])
+        if commit not in self._shared:
+            self._shared.append(commit)
+
+    def close(self) -> None:
+        """The files are in the pod, so it stays. Nothing runs there between two commands."""
+        self._pod = self._proxy = None
+
+    def destroy(self) -> None:
+        self.close()
+        with contextlib.suppress(Unanswered):  # its deadline ends it, and `ralph clean` removes it
+            for pod in self._cluster.pods(self._labels):
+                self._cluster.delete_pod(pod["metadata"]["name"])
+
+    @property
+    def _name(self) -> str:
+        return str(self._pod["metadata"]["name"])
+
+    def _adopt(self) -> bool:
+        """A pod that a killed process left may hold work."""
+        found = {
+            pod["metadata"]["labels"].get(manifests.NETWORK) == "proxy": pod for pod in self._cluster.pods(self._labels)
+        }
+        self._pod, self._proxy = found.get(False), found.get(True)
+        if pods.is_ready(self._pod) and self._answers():
+            return True
+        if found:
+            self.destroy()
+        return False
+
+    def _start(self) -> None:
+        spec, hosts = self._spec, list(dict.fromkeys(map(parse_host, self._spec.hosts)))
+        is_open = any(host.name == EVERYWHERE for host in hosts)
+        name, labels = pods.new_name(spec.path.name), self._labels | {manifests.INSTANCE: uuid.uuid4().hex}
+        try:
+            network = {manifests.NETWORK: "open" if is_open else "closed"}
+            manifest = manifests.work_pod(
+                name, labels | network, self._images.work, spec.settings, spec.pod_template, self._secret
+            )
+            pod = self._starter.create(manifest)
+            if hosts and not is_open:
+                rules, network = squid.configuration(hosts, everyone=True), {manifests.NETWORK: "proxy"}
+                manifest = manifests.proxy_pod(
+                    f"{name}-proxy", labels | network, self._images.proxy, spec.settings, spec.pod_template, rules
+                )
+                self._cluster.create(
+                    "networkpolicies", manifests.policy_for(proxy := self._starter.create(manifest), squid.PORT)
+                )
+                self._proxy = self._starter.started(proxy)
+            self._pod = self._starter.started(pod)
+        except BaseException:
+            self.destroy()
+            raise
+
+    def _script(self, command: Command) -> bytes:
+        env = {**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR)}
+        if self._proxy:
+            address = str(Host(self._proxy["status"]["podIP"], squid.PORT))
+            env |= inside.proxy_variables(f"http://{address}")
+        exports = [f"export {shlex.quote(f'{name}={value}')}" for name, value in {**env, **command.env}.items()]
+        secrets = [_FROM_SECRET] if self._secret and command.for_model else []
+        return os.fsencode("\n".join([*secrets, *exports, f"cd {inside.WORK} && exec {shlex.join(command.argv)}"]))
+
+    def _interrupt(self, execution: Execution, output: Output) -> None:
+        with (
+            contextlib.suppress(Broken),
+            contextlib.closing(Execution(self._cluster, self._name, self._alive)) as signal,
+        ):
+            signal.connect(["sh", "-c", "kill -INT -1"])
+            execution.follow(Deadline(LAST_WORDS_SECONDS), output)
+
+    def _after_a_break(self, cause: str, output: Output, own: bool) -> Exit:
+        """Never a pass. If the pod is still there, so are the files, and the command counts as killed."""
+        restarts = pods.container_status(self._pod).get("restartCount", 0)
+        self._reach_or_lose(cause)
+        self._pod = self._cluster.get("pods", self._name) or self._pod
+        status = pods.container_status(self._pod)
+        last = status.get("lastState", {}).get("terminated", {}) if status.get("restartCount", 0) > restarts else {}
+        if last.get("reason") == "OOMKilled":
+            self._spec.warn(cause := inside.out_of_memory(self._spec.settings.memory))
+        elif own:  # a blip, no fault of the work's. The next process finds the pod again.
+            raise SandboxLost(f"The pod {self._name} was cut off: {cause}.")
+        output("stderr", f"\nThe command was cut off in its pod: {cause}\n".encode())
+        return Exit("exited", _KILLED)
+
+    def _reach_or_lose(self, cause: str) -> None:
+        began = time.monotonic()
+        while (pod := self._cluster.get("pods", self._name)) and (pods.is_ready(pod) or pods.is_restarting(pod)):
+            if self._answers():
+                return
+            patience = _RESTART_SECONDS if pods.is_restarting(pod) else _RECONNECT_SECONDS
+            if time.monotonic() > began + patience or not self._spec.cancel.sleep(0.5):
+                break
+        if pod and pod["status"].get("phase") == "Running" and not pod["metadata"].get("deletionTimestamp"):
+            self._starter.suspect(pod)
+        why = pod["status"].get("message") or cause if pod else "it was deleted"
+        self._fate = f"The pod {self._name} on {self._pod['spec'].get('nodeName')} was lost: {why.rstrip('.')}."
+        self.destroy()
+        raise SandboxLost(self._fate)
+
+    def _answers(self) -> bool:
+        """Any command begins by ending whatever an earlier one left."""
+        try:
+            with contextlib.closing(Execution(self._cluster, self._name, self._alive)) as execution:
+                execution.start(b"true", b"")
+                return execution.follow(Deadline(30), lambda *_: None).code == 0
+        except Broken:
+            return False
+
+    def _alive(self) -> bool:
+        try:
+            return pods.is_ready(self._cluster.get("pods", self._name))
+        except Unanswered:  # which says nothing of the pod
+            return True
+
+    def _mind_the_proxy(self, failed: bool) -> None:
+        try:
+            log = self._cluster.log(self._proxy["metadata"]["name"], 2000)
+        except RalphError as error:
+            if failed:  # very likely for want of a way out
+                self._fate = f"The proxy of the pod {self._name} was lost. {error}"
+                self._starter.suspect(self._proxy)
+                self.destroy()
+                raise SandboxLost(self._fate) from error
+            return
+        for warning in inside.unreported((host for _, host in squid.refusals(log)), self._refused):
+            self._spec.warn(warning)
+
+
+@contextlib.contextmanager
+def _outage_as_loss() -> Iterator[None]:
+    try:
+        yield
+    except Unanswered as error:
+        raise SandboxLost(str(error)) from error
