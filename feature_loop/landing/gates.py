@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Literal
 
 from filelock import Timeout
@@ -17,7 +17,7 @@ from feature_loop.errors import Stopped
 from feature_loop.landing.audit import TestCounter
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, Command, Deadline, Sandbox, SandboxLost
-from feature_loop.sandboxes.checkout import Checkout
+from feature_loop.sandboxes.checkout import Checkout, copied_files
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.state import GateResult, State
 from feature_loop.text import clip, one_line, printable
@@ -177,7 +177,9 @@ def code_key(project: Project, commit: str) -> str:
         for name, entry in trees.children(found.oid).items()
         if entry.mode != FOLDER or name not in features.parts or folder / name not in on_the_way
     ]
-    copied = [(str(file), _digest(file.read_bytes())) for name in config.copy for file in _files(project.root / name)]
+    copied = [
+        (str(file), _digest(file.read_bytes())) for file in copied_files(project.repo, config.copy) if file.is_file()
+    ]
     return _digest([tree, config.gates, config.setup, config.sandbox, project.images, project.pod_template, copied])
 
 
@@ -187,10 +189,6 @@ def remember_pass(state: State, key: str, verdict: Verdict) -> None:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
-
-
-def _files(path: Path) -> list[Path]:
-    return [file for file in [path, *sorted(path.rglob("*"))] if file.is_file()]
 
 
 @contextmanager

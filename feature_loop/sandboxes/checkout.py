@@ -18,6 +18,14 @@ def ignore_rules(repo: Repo, paths: Sequence[str]) -> bytes:
     return b"\n".join([*rules, *(os.fsencode(ignore_pattern(str(Path(name)))) for name in paths), b""])
 
 
+def copied_files(repo: Repo, names: Sequence[str]) -> list[Path]:
+    """One that has gone is listed too, so that reading it says so."""
+    sources = (repo.root / name for name in names)
+    return [
+        file for top in sources for file in (sorted(filter(Path.is_file, top.rglob("*"))) if top.is_dir() else [top])
+    ]
+
+
 class Checkout:
     def __init__(self, repo: Repo, sandbox: Sandbox, copy: Sequence[str] = ()) -> None:
         self.sandbox = sandbox
@@ -49,11 +57,9 @@ class Checkout:
 
     def copy_in(self) -> None:
         """Bring the `copy` files from the user's checkout."""
-        for name in self._copy:
-            source = self._repo.root / name
-            for file in sorted(p for p in source.rglob("*") if p.is_file()) if source.is_dir() else [source]:
-                kind = "executable" if os.access(file, os.X_OK) else "plain"
-                self._call("place", str(file.relative_to(self._repo.root)), kind, stdin=file.read_bytes())
+        for file in copied_files(self._repo, self._copy):
+            kind = "executable" if os.access(file, os.X_OK) else "plain"
+            self._call("place", str(file.relative_to(self._repo.root)), kind, stdin=file.read_bytes())
 
     def adopt(self, commit: str) -> bool:
         """Take files that another kind of sandbox left as work begun from this commit. False if there are none."""
