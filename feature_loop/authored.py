@@ -57,7 +57,7 @@ def documents_off_base(project: Project, feature: str) -> dict[str, Entry | None
 def documents_version(project: Project, feature: str) -> str | None:
     """Changes whenever the user's documents for the feature do."""
     place = f"{backlog_tree(project)}:{project.folder(feature)}"
-    return project.repo.resolve(place) or project.repo.resolve(f"{place}.md")
+    return "".join(project.repo.resolve(name) or "" for name in (place, f"{place}.md")) or None
 
 
 def spec_in(project: Project, tree: str, feature: str) -> str:

@@ -24,7 +24,7 @@ class Snapshot:
     features: dict[str, Feature]
     landed: frozenset[str] = frozenset()
     branched: frozenset[str] = frozenset()
-    folders: dict[str, str] = field(default_factory=dict)  # each folder's tree, or single file's blob
+    folders: dict[str, str] = field(default_factory=dict)  # as `authored.documents_version` gives them
     uncommitted: dict[str, list[str]] = field(default_factory=dict)  # the paths, by feature
     own: str | None = None  # the tip of the user's branch, which differs from a remote base
     specs: dict[str, str] = field(default_factory=dict)
@@ -51,7 +51,7 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
     children = repo.trees.children(place.oid) if place else {}
     folders = {name: entry.oid for name, entry in children.items() if entry.mode == FOLDER}
     singles = _single_files(project, [project.folder(name) for name in children.keys() - folders.keys()])
-    versions = {name: children[f"{name}.md"].oid for name in singles} | folders
+    versions = folders | {name: folders.get(name, "") + children[f"{name}.md"].oid for name in singles}
     unchanged = {name for name, oid in earlier.folders.items() if versions.get(name) == oid} if earlier else set()
     specs = {
         name: earlier.specs[name] if earlier and name in unchanged else _spec(project, tree, name) for name in versions

@@ -66,6 +66,7 @@ class Gates:
         setup = self.project.config.setup
         if not setup or checkout.set_up_for == _digest(setup):
             return None
+        self.project.journal.emit("info", self.feature, "Running setup")
         with by_products_dropped(checkout, commit):
             if (failure := self.run(checkout.sandbox, commit, None, setup)) is None:
                 checkout.keep_built(_digest(setup))
