@@ -12,7 +12,11 @@ rules:
     verbs: [create, get, list, delete]
   - apiGroups: [""]
     resources: [pods/exec]
-    verbs: [get, create] # a WebSocket opens with a GET
+    verbs: [get, create] # a WebSocket opens with a GET, and from 1.35 on it needs both
+  # With `allow_hosts: ["*"]`, leave out the rest.
+  - apiGroups: [""]
+    resources: [pods/log] # the proxy's refusals
+    verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [create, get]
+    verbs: [create]

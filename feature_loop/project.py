@@ -114,9 +114,15 @@ class Project:
             fills_cache=feature is None,
             warn=warn,
             cancel=cancel or Cancellation(),
+            held_up=partial(self._show_hold_up, feature),
             with_model=with_model,
             pod_template=self.pod_template,
         )
+
+    def _show_hold_up(self, feature: str | None, reason: str | None) -> None:
+        if feature and self.state.read_feature(feature).status == "running":
+            with self.state.edit_feature(feature) as record:
+                record.reason = reason
 
     def reflections(self) -> str:
         file = self.root / LEARNINGS_FILE

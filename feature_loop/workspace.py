@@ -16,6 +16,7 @@ class Workspace:
         self._project = project
         self._feature, self._cancel = feature, cancel
         self._copied = self._just_saved = False
+        self._in_a_pod = project.config.sandbox.kind == "kubernetes"
         self._branch = branch
         # What last crossed between the two, to tell new work from a branch that a person has reset.
         self._exchanged_ref = f"refs/ralph/{branch.name}/exchanged"
@@ -33,7 +34,8 @@ class Workspace:
             exchanged = self._repo.resolve(self._exchanged_ref)
             adopted = exchanged is not None and self.checkout.adopt(exchanged)
             self.save("work found in the worktree")
-            if adopted:  # what setup built there would not run here
+            # What setup built in another kind of sandbox would not run here, and a pod keeps an earlier run's settings.
+            if adopted or (self._in_a_pod and not self.checkout.merging):
                 self._remove()
                 self.checkout = self._project.agent_checkout(self._feature, self._cancel)
 
@@ -70,7 +72,7 @@ class Workspace:
     def close(self) -> None:
         """A worktree stays, for people to look at. A pod would hold its share of a node all night, so it goes."""
         saved = self.checkout.commit is not None and not self.checkout.merging
-        if saved and self._project.config.sandbox.kind == "kubernetes":
+        if saved and self._in_a_pod:
             with contextlib.suppress(RalphError):
                 self.checkout.sandbox.destroy()
         self.checkout.sandbox.close()

@@ -25,6 +25,7 @@ from feature_loop.sandboxes.docker.loan import Loan
 from feature_loop.sandboxes.host import HostSandbox
 from feature_loop.store.loop_state import LoopStore
 from orchestrator.overview import look
+from orchestrator.preflight import open_cluster
 from orchestrator.scheduler import Policy
 
 _LANDED = "the feature has landed"
@@ -55,6 +56,8 @@ class Sweep:
         landed = landings(project)
         complete = {*state.completed, *(name for name, f in snapshot.features.items() if f.row.status == "complete")}
         yield from self._containers()  # first, since one may still be writing to its worktree
+        if project.config.sandbox.kind == "kubernetes":
+            yield from self._pods({*snapshot.features, *state.features}, complete)
         for name in dict.fromkeys([*snapshot.features, *state.features, *landed]):
             yield from self._feature(name, landed.get(name), name in complete)
         for path in sorted(self._worktrees):
@@ -138,6 +141,29 @@ class Sweep:
         except RalphError as error:
             if self._project.config.sandbox.kind == "docker" or isinstance(error, engine.EngineError):
                 self._warn(f"Containers were not cleaned. {str(error).partition('. ')[0]}.")
+
+    def _pods(self, features: set[str], complete: set[str]) -> Iterator[Leftover]:
+        project = self._project
+        try:
+            cluster = open_cluster(project)[1]
+            from feature_loop.sandboxes.kubernetes import leftovers as pods  # an optional extra
+
+            for group in pods.find(cluster, self._repo):
+                slots = (file.stem for file in project.root.glob(".ralph/locks/gates-*.lock"))
+                slot = next((name for name in slots if group.is_for(project.worktree(name))), None)
+                feature = next((name for name in features if group.is_for(project.feature_worktree(name))), None)
+                lock = project.lock(slot) if slot else worktrees.git_lock(self._repo, feature) if feature else None
+                with _if_free(lock) if lock else contextlib.nullcontext(group.abandoned) as free:
+                    for name in group.names:
+                        if not free:
+                            yield Leftover("pod", name, _IN_USE if lock else group.doubt)
+                        elif feature and feature not in complete and group.running:
+                            yield Leftover("pod", name, f"it may hold work, which `ralph feature {feature}` takes in")
+                        else:
+                            remove = (lambda: None) if self._dry_run else partial(cluster.delete_pod, name)
+                            yield _attempt("pod", name, "its run is over", remove)
+        except RalphError as error:
+            self._warn(f"Pods were not cleaned. {error}")
 
     def _remove_worktree(self, path: Path) -> str | None:
         if path.is_symlink():

@@ -105,12 +105,13 @@ def open_cluster(project: Project) -> tuple[Project, "Cluster"]:
         raise UsageError(
             f"A cluster cannot build an image. Set `sandbox.image` in {CONFIG_FILE} to one with git and the agent."
         )
-    from feature_loop.sandboxes.kubernetes import cluster, manifests
+    from feature_loop.sandboxes.kubernetes import cluster
+    from feature_loop.sandboxes.kubernetes.template import read_template
 
     found = cluster.Cluster(settings.kubernetes.context, settings.kubernetes.namespace)
     named = msgspec.structs.replace(settings.kubernetes, context=found.context, namespace=found.namespace)
     config = msgspec.structs.replace(project.config, sandbox=msgspec.structs.replace(settings, kubernetes=named))
-    template = manifests.read_template(project.root, named.pod_template)
+    template = read_template(project.root, named.pod_template)
     return replace(
         project, config=config, images=Images(settings.image, named.proxy_image), pod_template=template
     ), found

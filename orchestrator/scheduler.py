@@ -91,7 +91,7 @@ def _standing(
 ) -> Standing:
     name, merged = feature.id, snapshot.merged
     if record and record.status in ("running", "complete") and (record.status == "running" or name in merged):
-        return Standing(record.status)
+        return Standing(record.status, reason=record.reason if record.status == "running" else None)
     # A landed feature whose row is complete may still have been killed before its cleanup.
     untidy = name in snapshot.landed and (record is not None or name in snapshot.branched)
     if feature.row.status == "complete" and not untidy:

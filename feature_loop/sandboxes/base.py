@@ -144,6 +144,7 @@ class Spec:
     fills_cache: bool = False  # only the base's own code runs here, so its package cache can be trusted
     warn: Callable[[str], None] = logging.warning
     cancel: Cancellation = field(default_factory=Cancellation)  # ends a wait for a place to run
+    held_up: Callable[[str | None], None] = lambda _: None  # told why that wait goes on, and None at its end
     with_model: bool = False  # an agent runs here, and not only gates
     pod_template: Mapping[str, Any] = field(default_factory=dict)
     # With this, `path` is the user's own checkout, to be used as it is and never removed. The sandbox's files go here.

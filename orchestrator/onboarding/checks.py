@@ -4,13 +4,15 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from feature_loop.config import CONFIG_FILE, SandboxKind
 from feature_loop.engine.prompts import check_overrides
+from feature_loop.errors import Stopped
 from feature_loop.landing.audit.commands import words_of
 from feature_loop.project import Project
+from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.state_file import STATE_FILE
 from feature_loop.text import count
 from orchestrator import preflight
@@ -189,8 +191,17 @@ def _pod(project: Project) -> Findings:
     from feature_loop.sandboxes.kubernetes import readiness
 
     project, cluster = preflight.open_cluster(project)
-    readiness.check_image(cluster, project.spec(project.root, None, with_model=True), project.agent.program)
-    yield "ok", f"A pod of {project.config.sandbox.image} started, has git and the agent, and was removed"
+    obstacles, cancel = [], Cancellation()
+
+    def give_up(obstacle: str) -> None:
+        obstacles.append(obstacle)
+        cancel.request()
+
+    spec = replace(project.spec(project.root, None, with_model=True, cancel=cancel), warn=give_up)
+    try:
+        yield from (("ok", found) for found in readiness.check_pods(cluster, spec, project.agent.program))
+    except Stopped:
+        yield "warn", f"Not tried, and a run would wait. {obstacles[0]}"
 
 
 _BY_SANDBOX: dict[SandboxKind, tuple[Check, ...]] = {
@@ -198,7 +209,7 @@ _BY_SANDBOX: dict[SandboxKind, tuple[Check, ...]] = {
     "kubernetes": (
         Check("context", _context, (CONFIG_FILE,)),
         Check("rights", _rights, ("context",)),
-        Check("image", _pod, ("rights",)),
+        Check("pods", _pod, ("rights",)),
         Check("hosts", _hosts, (CONFIG_FILE,)),
     ),
     "docker": (

@@ -63,13 +63,11 @@ class Cluster:
             raise
 
     def pods(self, labels: dict[str, str]) -> list[Any]:
-        """Without those that are being deleted."""
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
-        found = json.loads(self.request("GET", self._path("pods"), labelSelector=selector))["items"]
-        return [pod for pod in found if not pod["metadata"].get("deletionTimestamp")]
+        return list(json.loads(self.request("GET", self._path("pods"), labelSelector=selector))["items"])
 
-    def create(self, kind: str, manifest: Any, dry_run: bool = False) -> Any:
-        return json.loads(self.request("POST", self._path(kind), manifest, **({"dryRun": "All"} if dry_run else {})))
+    def create(self, kind: str, manifest: Any) -> Any:
+        return json.loads(self.request("POST", self._path(kind), manifest))
 
     def delete_pod(self, name: str) -> None:
         """At once, or a dead node's would stay for ever. No name is used twice, so one that lingers confuses nobody."""
@@ -122,6 +120,8 @@ class Cluster:
             message = one_line(json.loads(content)["message"], 600)
         if response.status >= 500 or response.status == 429:
             raise Unanswered(f"The cluster of the context `{self.context}` failed: {message}")
+        if response.status == 401:
+            message = f"{message}. Log in again to the context `{self.context}`."
         raise Refused(response.status, message)
 
     def _serialize(self, method: str, path: str, body: Any, query: dict[str, str]) -> Any:

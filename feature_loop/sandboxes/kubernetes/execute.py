@@ -1,6 +1,5 @@
-"""Runs one command in a pod, and believes only the trailer that wrapper.sh prints after it."""
+"""Runs commands in a pod, and believes only the trailer that wrapper.sh prints after each."""
 
-import contextlib
 import queue
 import re
 import threading
@@ -22,11 +21,16 @@ _STATUS = b"\x03"
 _TICK_SECONDS = 0.1
 _STALL_SECONDS = 30  # to connect, or to send one piece
 _SILENCE_SECONDS = 10  # then the pod is looked at: a cut link gives no error
+_REUSE_SECONDS = 20  # a load balancer may drop an idle connection without a word
 _PIECE = 1 << 16
 
 
 class Broken(Exception):
     """The command's result is unknown."""
+
+
+class Killed(Broken):
+    """From inside the pod or by its node, and not by a fault of the connection."""
 
 
 class Trailer:
@@ -47,42 +51,28 @@ class Trailer:
         return data[:start]
 
 
-class Execution:
-    def __init__(self, cluster: Cluster, pod: str, alive: Callable[[], bool]) -> None:
+class Shell:
+    """Keeps its connection from one command to the next, since a new one costs ten times what a short command does."""
+
+    def __init__(self, cluster: Cluster, pod: str, alive: Callable[[], bool] = lambda: True) -> None:
         self._cluster, self._pod, self._alive = cluster, pod, alive
-        self._mark = uuid.uuid4().hex
-        self._trailers = {stream: Trailer(self._mark) for stream in _STREAMS.values()}
+        self._trailers: dict[Stream, Trailer] = {}
         self._socket: WebSocket | None = None
+        self._free_until = 0.0
 
-    def start(self, script: bytes, stdin: bytes) -> None:
-        self.connect(["sh", "-c", _WRAPPER])
-        self._send(b"%s %d %d\n%s" % (self._mark.encode(), len(script), len(script) + len(stdin), script))
+    def start(self, script: bytes, stdin: bytes = b"") -> None:
+        """It begins by ending whatever an earlier command left."""
+        if time.monotonic() > self._free_until:
+            self.close()
+            self._connect()
+        mark, self._free_until = uuid.uuid4().hex, 0
+        self._trailers = {stream: Trailer(mark) for stream in _STREAMS.values()}
+        self._send(b"%s %d %d\n%s" % (mark.encode(), len(script), len(script) + len(stdin), script))
         self._send(stdin)
-
-    def connect(self, argv: list[str]) -> None:
-        """On a thread, since the client's connect has no timeout."""
-        results: queue.SimpleQueue[WebSocket | Exception] = queue.SimpleQueue()
-
-        def attach() -> None:
-            try:
-                results.put(self._cluster.attach(self._pod, CONTAINER, argv))
-            except Exception as error:
-                results.put(error)
-
-        threading.Thread(target=attach, daemon=True).start()
-        try:
-            result = results.get(timeout=_STALL_SECONDS)
-        except queue.Empty:
-            raise Broken("it did not answer") from None
-        if isinstance(result, Exception):
-            raise Broken(one_line(str(getattr(result, "resp_body", None) or result), 300))
-        self._socket = result
 
     def follow(self, deadline: Deadline, output: Output) -> Exit:
         """If the deadline comes first, the command is left running."""
-        assert self._socket
         heard = time.monotonic()
-        self._socket.settimeout(_TICK_SECONDS)
         while any(trailer.code is None for trailer in self._trailers.values()):
             if ending := deadline.reached():
                 return Exit(ending)
@@ -94,23 +84,54 @@ class Execution:
             elif time.monotonic() > heard + _SILENCE_SECONDS:
                 if not self._alive():
                     raise Broken("its node no longer answers")
+                self._send(b"", ping=True)  # so that nothing on the way takes the connection for idle
                 heard = time.monotonic()
-        with contextlib.suppress(Broken):
-            self._send(b"\n")
+        self._free_until = time.monotonic() + _REUSE_SECONDS
         return Exit("exited", self._trailers["stdout"].code)
+
+    def interrupt(self, deadline: Deadline, output: Output) -> None:
+        try:
+            self._send(b"\n")
+            self.follow(deadline, output)
+        finally:
+            self.close()  # if the command had just ended, that line is taken for the next one's
 
     def close(self) -> None:
         if self._socket:
             self._socket.shutdown()
+        self._socket, self._free_until = None, 0
 
-    def _send(self, data: bytes) -> None:
+    def _connect(self) -> None:
+        """On a thread, since the client's connect has no timeout."""
+        results: queue.SimpleQueue[WebSocket | Exception] = queue.SimpleQueue()
+
+        def attach() -> None:
+            try:
+                results.put(self._cluster.attach(self._pod, CONTAINER, ["sh", "-c", _WRAPPER]))
+            except Exception as error:
+                results.put(error)
+
+        threading.Thread(target=attach, daemon=True).start()
+        try:
+            result = results.get(timeout=_STALL_SECONDS)
+        except queue.Empty:
+            raise Broken("it did not answer") from None
+        if isinstance(result, Exception):
+            body = getattr(result, "resp_body", None)
+            raise Broken(_message(body) if body else one_line(str(result), 300))
+        self._socket = result
+
+    def _send(self, data: bytes, ping: bool = False) -> None:
         assert self._socket
         self._socket.settimeout(_STALL_SECONDS)
         try:
+            if ping:
+                self._socket.ping()
             for start in range(0, len(data), _PIECE):
                 self._socket.send_binary(b"\0" + data[start : start + _PIECE])
         except (WebSocketException, OSError) as error:
             raise Broken(f"the connection broke ({one_line(str(error), 100)})") from error
+        self._socket.settimeout(_TICK_SECONDS)
 
     def _receive(self) -> bytes | None:
         assert self._socket
@@ -123,6 +144,13 @@ class Execution:
         if opcode == ABNF.OPCODE_CLOSE:
             raise Broken("the connection was closed")
         if opcode == ABNF.OPCODE_BINARY and frame[:1] == _STATUS and frame[1:]:
-            message = re.search(r'"message":"((?:[^"\\]|\\.)*)"', frame.decode(errors="replace"))
-            raise Broken(one_line(message[1], 300) if message else "the command never said that it had ended")
+            if b'"Success"' in frame:
+                raise Broken("the command never said that it had ended")
+            raise (Killed if b"NonZeroExitCode" in frame else Broken)(_message(frame[1:]))
         return bytes(frame) if opcode == ABNF.OPCODE_BINARY else None
+
+
+def _message(status: bytes) -> str:
+    text = status.decode(errors="replace")
+    found = re.search(r'"message":"((?:[^"\\]|\\.)*)"', text)
+    return one_line(found[1].replace('\\"', '"') if found else text, 300)

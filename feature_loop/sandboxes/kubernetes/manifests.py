@@ -1,16 +1,11 @@
-"""The objects that ralph makes in a cluster. Pure, but for reading the user's template."""
+"""The objects that ralph makes in a cluster. Pure."""
 
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-import yaml
-
 from feature_loop.config import SandboxConfig
-from feature_loop.errors import UsageError
 from feature_loop.sandboxes import inside, squid
-from feature_loop.text import one_line
 
 CONTAINER = "ralph"
 SECRET_FOLDER = "/ralph/secret"
@@ -22,7 +17,9 @@ _FOLDERS = {"work": inside.WORK, "home": inside.HOME, "tmp": "/tmp"}
 _FOLDERS |= {name: f"/ralph/{name}" for name in ("git", "cache", "own")}
 # As the first process it cannot be killed from inside, and `wait` collects whatever is orphaned.
 _KEEPER = "trap exit TERM; while :; do sleep 86400 & wait; done"
-_SQUID = 'PATH=$PATH:/usr/sbin; printf %s "$SQUID_CONF" >/tmp/squid.conf; squid -N -d 0 -f /tmp/squid.conf | cat'
+_SQUID = (
+    'PATH=$PATH:/usr/sbin; printf %s "$SQUID_CONF" >/tmp/squid.conf; squid -N -d 0 -f /tmp/squid.conf | cat; exit 1'
+)
 # A template may say anything but what would undo the containment.
 _CONTAINED = {
     "automountServiceAccountToken": False,
@@ -34,43 +31,36 @@ _CONTAINED = {
     "restartPolicy": "Always",  # the files outlive a container that is killed for its memory
     "securityContext": {"runAsNonRoot": True},
 }
-_UNPRIVILEGED = {"allowPrivilegeEscalation": False, "privileged": False, "capabilities": {"drop": ["ALL"]}}
-
-
-def read_template(root: Path, file: str | None) -> dict[str, Any]:
-    """A Pod, a PodTemplate, or just a pod's `metadata` and `spec`."""
-    if file is None:
-        return {}
-    source = f"`sandbox.kubernetes.pod_template` ({file})"
-    try:
-        document = yaml.safe_load((root / file).read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise UsageError(f"{source} cannot be read: {one_line(str(error))}") from error
-    pod = document.get("template", document) if isinstance(document, dict) else None
-    if not isinstance(pod, dict) or not isinstance(pod.get("spec", {}), dict) or not pod.keys() & {"spec", "metadata"}:
-        raise UsageError(f"{source} must be a pod's `metadata` and `spec`.")
-    containers, metadata = pod.get("spec", {}).get("containers") or [], pod.get("metadata") or {}
-    if not any(isinstance(c, dict) and c.get("name") == CONTAINER for c in containers) and containers:
-        raise UsageError(f"{source} must call the agent's container `{CONTAINER}`. Any other is a sidecar.")
-    kept = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
-    return {"metadata": kept, "spec": pod.get("spec", {})}
+_UNPRIVILEGED = {
+    "allowPrivilegeEscalation": False,
+    "privileged": False,
+    "runAsNonRoot": True,
+    "procMount": "Default",
+    "capabilities": {"drop": ["ALL"], "add": None},
+}
+# Otherwise a pod that was starting when its node died would be waited for, for five minutes more.
+_LEAVE_A_DEAD_NODE = [
+    {"key": f"node.kubernetes.io/{state}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}
+    for state in ("not-ready", "unreachable")
+]
 
 
 def work_pod(
     name: str, labels: Mapping[str, str], image: str, settings: SandboxConfig, template: Any, secret: str | None
 ) -> Any:
+    """A missing Secret leaves its folder empty. Kubernetes would wait for it, and say why only in an event."""
     limit = math.ceil(float(settings.memory.lower().rstrip("mgb")) * (1024 if "g" in settings.memory.lower() else 1))
     resources = {
         "limits": {"memory": f"{limit}Mi"} | ({"cpu": str(settings.cpus)} if settings.cpus else {}),
         # An agent mostly waits for its model, so it reserves far less than its builds may take.
         "requests": {"memory": f"{min(limit, max(limit // 4, 128))}Mi", "cpu": str(min(settings.cpus or 1, 0.1))},
     }
-    own = {"name": CONTAINER, "image": image, "command": ["sh", "-c", _KEEPER], "workingDir": "/"}
+    own = {"name": CONTAINER, "image": image, "command": ["sh", "-c", _KEEPER], "args": None, "workingDir": "/"}
     mounts: list[Any] = [{"name": folder, "mountPath": path} for folder, path in _FOLDERS.items()]
     volumes: list[Any] = [{"name": folder, "emptyDir": {}} for folder in _FOLDERS]
     if secret:
-        mounts.append({"name": "secret", "mountPath": SECRET_FOLDER, "readOnly": True})
-        volumes.append({"name": "secret", "secret": {"secretName": secret}})
+        mounts.append({"name": "ralph-secret", "mountPath": SECRET_FOLDER, "readOnly": True})
+        volumes.append({"name": "ralph-secret", "secret": {"secretName": secret, "optional": True}})
     defaults = {"spec": {"containers": [{"name": CONTAINER, "resources": resources}]}}
     pod = _pod(name, labels, settings, _merged(defaults, template), own | {"volumeMounts": mounts})
     theirs = {volume.get("name") for volume in pod["spec"].get("volumes", ())}  # a larger disk for `work`, say
@@ -90,6 +80,7 @@ def proxy_pod(
         "env": [{"name": "SQUID_CONF", "value": rules.replace("$", "$$")}],
         "resources": {"limits": {"memory": "512Mi"}, "requests": {"memory": "32Mi", "cpu": "10m"}},
         "readinessProbe": {"tcpSocket": {"port": squid.PORT}, "periodSeconds": 1, "failureThreshold": 30},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
     }
     return _pod(name, labels, settings, {"spec": spec | {"volumes": [{"name": "tmp", "emptyDir": {}}]}}, own)
@@ -127,15 +118,19 @@ def _policy(name: str, selected: Mapping[str, str], rules: Mapping[str, Any]) ->
 
 def _pod(name: str, labels: Mapping[str, str], settings: SandboxConfig, template: Any, container: Any) -> Any:
     identity = {"runAsUser": _UID, "runAsGroup": _UID, "fsGroup": _UID, "seccompProfile": {"type": "RuntimeDefault"}}
-    defaults = {
-        "securityContext": identity,
-        "activeDeadlineSeconds": math.ceil(settings.kubernetes.deadline_hours * 3600),
-    }
     required = {
         "metadata": {"name": name, "labels": {**MANAGED, **labels}},
-        "spec": _CONTAINED | {"containers": [container | {"securityContext": _UNPRIVILEGED}]},
+        "spec": {
+            **_CONTAINED,
+            "containers": [container],
+            "activeDeadlineSeconds": math.ceil(settings.kubernetes.deadline_hours * 3600),
+            "tolerations": _LEAVE_A_DEAD_NODE,
+        },
     }
-    return _merged(_merged({"spec": defaults}, template), required)
+    pod = _merged(_merged({"spec": {"securityContext": identity}}, template), required)
+    for kind in pod["spec"].keys() & {"containers", "initContainers"}:
+        pod["spec"][kind] = [_merged(each, {"securityContext": _UNPRIVILEGED}) for each in pod["spec"][kind]]
+    return pod
 
 
 def _merged(under: Any, over: Any) -> Any:

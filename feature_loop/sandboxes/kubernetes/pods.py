@@ -6,28 +6,25 @@ import re
 import socket
 import time
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.repo import Repo
-from feature_loop.sandboxes.base import Cancellation, SandboxLost
+from feature_loop.sandboxes import squid
+from feature_loop.sandboxes.base import SandboxLost, Spec
+from feature_loop.sandboxes.hosts import parse_host
 from feature_loop.sandboxes.kubernetes import manifests
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, Refused
 from feature_loop.text import one_line
 
-_START_SECONDS = 1800  # an autoscaler and a large image both take a while
+START_SECONDS = 1800  # an autoscaler and a large image both take a while
 _ACKNOWLEDGE_SECONDS = 15  # for a node to say that it has a pod
 _EXPLAIN_SECONDS = 45  # before a slow start is mentioned
 _SUSPECT_SECONDS = 300
-_HOPELESS = (
-    "ImagePullBackOff",
-    "ErrImageNeverPull",
-    "InvalidImageName",
-    "CreateContainerConfigError",
-    "CrashLoopBackOff",
-)
+_PULL_SECONDS = 120  # a registry may turn away some of fifty pulls at once
+_PULLING = ("ErrImagePull", "ImagePullBackOff")
+_HOPELESS = ("ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CrashLoopBackOff")
 
 
 def labels_for(repo: Repo, path: Path | None = None) -> dict[str, str]:
@@ -40,6 +37,13 @@ def new_name(stem: str) -> str:
     return f"ralph-{'-'.join(re.findall('[a-z0-9]+', stem.lower()[-40:]))}-{uuid.uuid4().hex[:6]}".replace("--", "-")
 
 
+def proxy_for(spec: Spec, name: str, labels: dict[str, str]) -> Any:
+    assert spec.images
+    rules = squid.configuration(list(dict.fromkeys(map(parse_host, spec.hosts))), everyone=True)
+    own = labels | {manifests.NETWORK: "proxy"}
+    return manifests.proxy_pod(name, own, spec.images.proxy, spec.settings, spec.pod_template, rules)
+
+
 def is_ready(pod: Any) -> bool:
     return (
         pod is not None
@@ -50,21 +54,24 @@ def is_ready(pod: Any) -> bool:
 
 def is_restarting(pod: Any) -> bool:
     """A pod of a node that is gone is not ready either, but nobody is left to say that its container has ended."""
-    living = (
-        pod is not None and pod["status"].get("phase") == "Running" and not pod["metadata"].get("deletionTimestamp")
-    )
-    return living and "running" not in container_status(pod).get("state", {})
+    return pod is not None and may_hold_work(pod) and "running" not in container_status(pod).get("state", {})
 
 
 def container_status(pod: Any) -> Any:
     return next((c for c in pod["status"].get("containerStatuses", ()) if c["name"] == manifests.CONTAINER), {})
 
 
+def may_hold_work(pod: Any) -> bool:
+    """It has files, or is the proxy of a pod that has."""
+    return pod["status"].get("phase") == "Running" and not pod["metadata"].get("deletionTimestamp")
+
+
 class Starter:
-    def __init__(self, cluster: Cluster, repo: Repo, say: Callable[[str], None], cancel: Cancellation) -> None:
-        self._cluster, self._say, self._cancel = cluster, say, cancel
-        self._suspects = repo.common_dir / "ralph" / "lost-nodes"  # a file each, which every feature loop sees
+    def __init__(self, cluster: Cluster, spec: Spec, pull_seconds: float = _PULL_SECONDS) -> None:
+        self._cluster, self._spec, self._pull_seconds = cluster, spec, pull_seconds
+        self._suspects = spec.repo.common_dir / "ralph" / "lost-nodes"  # a file each, which every feature loop sees
         self._said: set[str] = set()
+        self._shown: str | None = None
 
     def suspect(self, pod: Any) -> None:
         if node := pod["spec"].get("nodeName"):
@@ -82,48 +89,63 @@ class Starter:
             except Refused as refusal:
                 if "exceeded quota" not in str(refusal):
                     raise
-                self._wait(began, f"Its pod waits for room in the namespace's quota. {refusal}", seconds=5)
+                self._wait(began, f"A pod waits for room in the namespace's quota. {refusal}", seconds=5)
 
     def started(self, pod: Any) -> Any:
-        name, began, placed = pod["metadata"]["name"], time.monotonic(), None
+        name, began, placed, pulling = pod["metadata"]["name"], time.monotonic(), None, None
         while not is_ready(pod):
             if pod is None or pod["metadata"].get("deletionTimestamp") or pod["status"].get("phase") == "Failed":
-                raise SandboxLost(
-                    f"The pod {name} ended before it was ready. {pod['status'].get('message', '') if pod else ''}"
-                )
-            waiting = container_status(pod).get("state", {}).get("waiting", {})
-            if waiting.get("reason") in _HOPELESS:
-                image = next(c["image"] for c in pod["spec"]["containers"] if c["name"] == manifests.CONTAINER)
-                raise RalphError(
-                    f"A pod of {image} cannot start: {waiting['reason']}. {one_line(waiting.get('message', ''))}"
-                )
-            placed = placed or (time.monotonic() if pod["spec"].get("nodeName") else None)
-            if placed and not pod["status"].get("startTime") and time.monotonic() > placed + _ACKNOWLEDGE_SECONDS:
+                why = pod["status"].get("message", "") if pod else ""
+                raise SandboxLost(f"The pod {name} ended before it was ready. {one_line(why)}".strip())
+            now, (reason, trouble) = time.monotonic(), _trouble(pod)
+            pulling = pulling or (now if reason in _PULLING else None)
+            if reason in _HOPELESS or (reason in _PULLING and pulling and now >= pulling + self._pull_seconds):
+                raise RalphError(trouble)
+            placed = placed or (now if pod["spec"].get("nodeName") else None)
+            if placed and not pod["status"].get("startTime") and now > placed + _ACKNOWLEDGE_SECONDS:
                 self.suspect(pod)
                 raise SandboxLost(f"The node {pod['spec']['nodeName']} never took up the pod {name}.")
-            waited = time.monotonic() - began
-            self._wait(began, _obstacle(pod, waiting, waited), seconds=min(0.05 + waited / 10, 3))
+            self._wait(began, trouble or _obstacle(pod, now - began), seconds=min(0.05 + (now - began) / 10, 3))
             pod = self._cluster.get("pods", name)
+        self._show(None)
         return pod
 
     def _wait(self, began: float, obstacle: str | None, seconds: float) -> None:
-        if obstacle and (gist := obstacle.partition(".")[0]) not in self._said:
+        if obstacle and (gist := obstacle.partition(". ")[0]) not in self._said:
             self._said.add(gist)
-            self._say(obstacle)
-        if time.monotonic() > began + _START_SECONDS:
-            raise RalphError(f"No pod could be started in {_START_SECONDS // 60} minutes. {obstacle or ''}")
-        if not self._cancel.sleep(seconds):
+            self._spec.warn(obstacle)
+        self._show(obstacle)
+        if time.monotonic() > began + START_SECONDS:
+            raise RalphError(f"No pod could be started in {START_SECONDS // 60} minutes. {obstacle or ''}")
+        if not self._spec.cancel.sleep(seconds):
             raise Stopped
 
+    def _show(self, obstacle: str | None) -> None:
+        if obstacle != self._shown:
+            self._shown = obstacle
+            self._spec.held_up(obstacle)
 
-def _obstacle(pod: Any, waiting: Any, waited: float) -> str | None:
+
+def _trouble(pod: Any) -> tuple[str | None, str | None]:
+    """Of any of its containers: the kubelet's word for it, and a sentence."""
+    for status in (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())):
+        waiting, image = status.get("state", {}).get("waiting", {}), status["image"]
+        detail = status.get("lastState", {}).get("terminated", {}).get("message") or waiting.get("message", "")
+        if (reason := waiting.get("reason")) in _PULLING:
+            cure = "Check its name, or add `imagePullSecrets` to the pod template."
+            return reason, f"The image {image} cannot be pulled. {one_line(detail, 400).rstrip('.')}. {cure}"
+        if reason in _HOPELESS:
+            return reason, f"A pod of {image} cannot start: {reason}. {one_line(detail, 400)}"
+    return None, None
+
+
+def _obstacle(pod: Any, waited: float) -> str | None:
     if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
-        return f"Its pod cannot be placed yet. {one_line(scheduled.get('message', ''))}"
-    if waiting.get("reason") == "ErrImagePull":
-        return f"Its image could not be pulled. {one_line(waiting.get('message', ''))}"
+        return f"A pod cannot be placed yet. {one_line(scheduled.get('message', '').partition(' preemption:')[0])}"
     if waited > _EXPLAIN_SECONDS:
-        name = pod["metadata"]["name"]
-        return f"Its pod is slow to start. A large image or a missing Secret would do that: kubectl describe pod {name}"
+        metadata = pod["metadata"]
+        command = f"kubectl --namespace {metadata['namespace']} describe pod {metadata['name']}"
+        return f"A pod is slow to start. A large image or a missing volume would do that: {command}"
     return None
 
 

@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -11,12 +12,12 @@ import msgspec
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.repo import decode
 from feature_loop.sandboxes.base import Deadline, Spec
-from feature_loop.sandboxes.hosts import EVERYWHERE, Host
+from feature_loop.sandboxes.hosts import EVERYWHERE, Host, parse_host
 from feature_loop.sandboxes.kubernetes import manifests, pods
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, Refused
-from feature_loop.sandboxes.kubernetes.execute import Broken, Execution
+from feature_loop.sandboxes.kubernetes.execute import Broken, Shell
 
-_RIGHTS = {"pods": ("create", "get", "list", "delete"), "pods/exec": ("get",)}
+_RIGHTS = {"pods": ("create", "get", "list", "delete"), "pods/exec": ("get", "create")}
 _NETWORK_RIGHTS = {"networkpolicies": ("create",), "pods/log": ("get",)}
 _PORT = 9418  # of `git daemon`, the one server that every usable image is likely to have
 _ANSWER_SECONDS = 3
@@ -24,7 +25,7 @@ _ACCEPT = 'To run there all the same, with an open network, set `sandbox.allow_h
 
 
 def check_rights(cluster: Cluster, hosts: Sequence[str]) -> None:
-    needed = _RIGHTS if EVERYWHERE in hosts else _RIGHTS | _NETWORK_RIGHTS
+    needed = _RIGHTS if _is_open(hosts) else _RIGHTS | _NETWORK_RIGHTS
     if missing := [f"{verb} {kind}" for kind, verbs in needed.items() for verb in verbs if not cluster.may(verb, kind)]:
         raise UsageError(
             f"In the namespace {cluster.namespace}, the context `{cluster.context}` may not: {', '.join(missing)}. "
@@ -32,86 +33,119 @@ def check_rights(cluster: Cluster, hosts: Sequence[str]) -> None:
         )
 
 
-def check_image(cluster: Cluster, spec: Spec, program: str) -> None:
-    """By starting a pod as a feature's would be, which tries the template and the Secret too."""
+def check_pods(cluster: Cluster, spec: Spec, program: str) -> Iterator[str]:
+    """Starts pods as a feature's would be, and says what it found: first of the image, then of a closed network."""
     assert spec.images
-    wanted = ["git", "head", "tail", *([] if "/" in program and not program.startswith("/") else [program])]
-    with _trial_pods(cluster, spec, ["open"], spec.settings.kubernetes.secret) as (pod,):
-        code, missing = _run(
-            cluster, pod, f'for name in {shlex.join(wanted)}; do command -v "$name" >/dev/null || echo "$name"; done'
-        )
-    if code != 0 or missing:
-        lacks = ", ".join(missing.split()) if code == 0 else f"a working sh ({missing})"
-        raise UsageError(f"The image {spec.images.work} lacks {lacks}. Build one that has it, and push it.")
-
-
-def check_enforcement(cluster: Cluster, spec: Spec) -> None:
-    """Every cluster accepts a NetworkPolicy, and many ignore it. So one pod listens, and two try to reach it."""
-    for policy in manifests.shared_policies():
-        try:
-            cluster.create("networkpolicies", policy)
-        except Refused as refusal:
-            if refusal.status != 409:  # it is there already
-                raise
-    with _trial_pods(cluster, spec, ["open", "open", "closed"], secret=None) as (listener, free, closed):
-        # It and the free pod may talk whatever else the namespace forbids; it admits the closed one too.
-        policy = manifests.policy_for(listener, _PORT)
-        policy["spec"]["ingress"] = [{}]
-        cluster.create("networkpolicies", policy)
-        url = f"git://{Host(listener['status']['podIP'], _PORT)}/ralph"
-        with contextlib.closing(Execution(cluster, listener["metadata"]["name"], lambda: True)) as server:
-            server.start(b"git init -q --bare /tmp/ralph && exec git daemon --export-all --base-path=/tmp", b"")
-            patient = f"for try in 1 2 3 4 5 6 7 8 9 10; do git ls-remote {url} && exit; sleep 0.3; done; exit 1"
-            if _run(cluster, free, patient, seconds=20)[0] != 0:
-                raise UsageError(
-                    "ralph cannot tell whether this cluster enforces NetworkPolicy: one pod could not reach another's "
-                    f"`git daemon`, which the image may lack. {_ACCEPT}"
-                )
-            if _run(cluster, closed, f"git ls-remote {url}", _ANSWER_SECONDS)[0] == 0:
-                raise UsageError(
-                    "This cluster does not enforce NetworkPolicy, or another policy in the namespace opens it, so "
-                    f"`sandbox.allow_hosts` could not be kept. Use a network plugin that does. {_ACCEPT}"
-                )
+    if _is_open(spec.hosts):
+        networks = ["open"]
+    else:
+        networks = ["open", "open", "closed", *(["proxy"] if spec.hosts else [])]
+        _create_shared_policies(cluster)
+    try:
+        with _trial_pods(cluster, spec, networks) as started:
+            _check_image(cluster, spec, started[0], program)
+            yield f"A pod of {spec.images.work} started, and has git and the agent"
+            if not _is_open(spec.hosts):
+                _check_enforcement(cluster, *started[:3])
+                yield "The cluster enforces NetworkPolicy"
+    except Broken as error:
+        raise UsageError(f"A pod of {spec.images.work} started, but no command ran in it: {error}.") from error
 
 
 def make_ready(cluster: Cluster, spec: Spec, program: str, report: Callable[[str], None]) -> None:
     report(f"Pods go to the namespace {cluster.namespace} of the context `{cluster.context}`")
     try:
         check_rights(cluster, spec.hosts)
-        check_image(cluster, spec, program)
-        if EVERYWHERE in spec.hosts:
-            report('`sandbox.allow_hosts` holds "*", so the agent can reach any address that the cluster lets it')
-        else:
-            check_enforcement(cluster, spec)
-    except (RalphError, Broken) as error:
+        list(check_pods(cluster, spec, program))
+    except RalphError as error:
         raise UsageError(str(error)) from error
+    if _is_open(spec.hosts):
+        report('`sandbox.allow_hosts` holds "*", so the agent can reach any address that the cluster lets it')
+
+
+def _is_open(hosts: Sequence[str]) -> bool:
+    return any(parse_host(host).name == EVERYWHERE for host in hosts)
+
+
+def _create_shared_policies(cluster: Cluster) -> None:
+    for policy in manifests.shared_policies():
+        try:
+            cluster.create("networkpolicies", policy)
+        except Refused as refusal:
+            if refusal.status != 409:  # it is there already
+                raise
+
+
+def _check_image(cluster: Cluster, spec: Spec, pod: Any, program: str) -> None:
+    assert spec.images
+    wanted = ["git", *([] if "/" in program and not program.startswith("/") else [program])]
+    script = f'for name in {shlex.join(wanted)}; do command -v "$name" >/dev/null || echo "$name"; done'
+    if missing := _run(cluster, pod, script)[1].split():
+        raise UsageError(f"The image {spec.images.work} lacks {', '.join(missing)}. Add that, and push it.")
+    secret = spec.settings.kubernetes.secret
+    if secret and not _run(cluster, pod, f"ls {manifests.SECRET_FOLDER}")[1]:
+        raise UsageError(
+            f"The Secret {secret} is missing or empty. Create it: kubectl --namespace {cluster.namespace} "
+            f"create secret generic {shlex.quote(secret)} --from-literal=NAME=VALUE"
+        )
+
+
+def _check_enforcement(cluster: Cluster, listener: Any, free: Any, closed: Any) -> None:
+    """Every cluster accepts a NetworkPolicy, and many ignore it. So one pod listens, and two try to reach it."""
+    # It and the free pod may talk whatever else the namespace forbids; it admits the closed one too.
+    policy = manifests.policy_for(listener, _PORT)
+    policy["spec"]["ingress"] = [{}]
+    cluster.create("networkpolicies", policy)
+    url = f"git://{Host(listener['status']['podIP'], _PORT)}/ralph"
+    with contextlib.closing(Shell(cluster, listener["metadata"]["name"])) as server:
+        server.start(b"git init -q --bare /tmp/ralph && exec git daemon --export-all --base-path=/tmp")
+        patient = f"for try in $(seq 50); do git ls-remote {url} && exit; sleep 0.2; done; exit 1"
+        if _run(cluster, free, patient)[0] != 0:
+            raise UsageError(
+                "ralph cannot tell whether this cluster enforces NetworkPolicy: one pod could not reach another's "
+                f"`git daemon`, which the image may lack. {_ACCEPT}"
+            )
+        if _run(cluster, closed, f"git --version; git ls-remote {url}", _ANSWER_SECONDS)[0] == 0:
+            raise UsageError(
+                "This cluster does not enforce NetworkPolicy, or another policy in the namespace opens it, so "
+                f"`sandbox.allow_hosts` could not be kept. Use a network plugin that does. {_ACCEPT}"
+            )
 
 
 @contextlib.contextmanager
-def _trial_pods(cluster: Cluster, spec: Spec, networks: list[str], secret: str | None) -> Iterator[list[Any]]:
+def _trial_pods(cluster: Cluster, spec: Spec, networks: list[str]) -> Iterator[list[Any]]:
     assert spec.images
-    starter, instance, made = pods.Starter(cluster, spec.repo, spec.warn, spec.cancel), uuid.uuid4().hex, []
-    settings = msgspec.structs.replace(
-        spec.settings, kubernetes=msgspec.structs.replace(spec.settings.kubernetes, deadline_hours=0.5)
-    )
+    brief = msgspec.structs.replace(spec.settings.kubernetes, deadline_hours=0.5)
+    settings = msgspec.structs.replace(spec.settings, kubernetes=brief)
+    starter, instance = pods.Starter(cluster, spec, pull_seconds=0), uuid.uuid4().hex
+    wanted = []
+    for network in networks:
+        name, labels = pods.new_name("check"), pods.labels_for(spec.repo) | {manifests.NETWORK: network}
+        labels |= {manifests.INSTANCE: instance} if network == "open" else {}
+        wanted.append(
+            pods.proxy_for(replace(spec, settings=settings), name, labels)
+            if network == "proxy"
+            else manifests.work_pod(name, labels, spec.images.work, settings, spec.pod_template, brief.secret)
+        )
     try:
-        for network in networks:
-            labels = pods.labels_for(spec.repo) | {manifests.NETWORK: network}
-            labels |= {manifests.INSTANCE: instance} if network == "open" else {}
-            manifest = manifests.work_pod(
-                pods.new_name("check"), labels, spec.images.work, settings, spec.pod_template, secret
-            )
-            made.append(starter.create(manifest))
-        yield [starter.started(pod) for pod in made]
+        yield [starter.started(pod) for pod in list(map(starter.create, wanted))]
     finally:
-        for pod in made:
-            cluster.delete_pod(pod["metadata"]["name"])
+        with contextlib.suppress(RalphError):  # their deadline ends them, and the first error says more
+            for manifest in wanted:
+                cluster.delete_pod(manifest["metadata"]["name"])
 
 
-def _run(cluster: Cluster, pod: Any, script: str, seconds: float = 30) -> tuple[int | None, str]:
-    said = bytearray()
-    with contextlib.closing(Execution(cluster, pod["metadata"]["name"], lambda: True)) as execution:
-        execution.start(script.encode(), b"")
-        return execution.follow(Deadline(seconds), lambda _, chunk: said.extend(chunk)).code, decode(
-            bytes(said)
-        ).strip()
+def _run(cluster: Cluster, pod: Any, script: str, grace: float | None = None) -> tuple[int | None, str]:
+    """`grace` counts from the first output, so that a slow start is not taken for a closed network."""
+    said, deadline = bytearray(), Deadline(60)
+
+    def hear(_: str, chunk: bytes) -> None:
+        said.extend(chunk)
+        deadline.wind_down(grace)
+
+    with contextlib.closing(Shell(cluster, pod["metadata"]["name"])) as shell:
+        shell.start(script.encode())
+        ended = shell.follow(deadline, hear)
+    if ended.code is None and not said:
+        raise Broken("it did not answer")
+    return ended.code, decode(bytes(said)).strip()

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from feature_loop.errors import GitError, RalphError
 from feature_loop.repo import decode
@@ -27,14 +27,17 @@ from feature_loop.sandboxes.base import (
 from feature_loop.sandboxes.hosts import EVERYWHERE, Host, parse_host
 from feature_loop.sandboxes.kubernetes import manifests, pods
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, Unanswered
-from feature_loop.sandboxes.kubernetes.execute import Broken, Execution
+from feature_loop.sandboxes.kubernetes.execute import Broken, Killed, Shell
 
 _KILLED = 137
 _RECONNECT_SECONDS = 3
 _RESTART_SECONDS = 330  # the kubelet waits up to five minutes before it restarts a container again
 _KEPT = "refs/ralph/shared"  # so that the agent's `git gc` leaves what the host believes to be here
 _TAKE_IN = f'git index-pack --stdin --fix-thin >/dev/null; git -c core.hooksPath=/dev/null update-ref "{_KEPT}/$0" "$0"'
-_FROM_SECRET = f'for file in {manifests.SECRET_FOLDER}/*; do export "${{file##*/}}=$(cat "$file")"; done'
+# A Secret's key may hold dots and dashes, which a variable's name may not.
+_FROM_SECRET = f"""for file in {manifests.SECRET_FOLDER}/*; do
+    case ${{file##*/}} in [0-9]* | *[!A-Za-z0-9_]*) ;; *) export "${{file##*/}}=$(cat "$file")" ;; esac
+done"""
 
 
 class KubernetesSandbox:
@@ -45,6 +48,9 @@ class KubernetesSandbox:
         self._spec, self._repo, self._images = spec, spec.repo, spec.images
         self._labels = pods.labels_for(spec.repo, spec.path)
         self._secret = spec.settings.kubernetes.secret if spec.with_model else None
+        self._is_open = EVERYWHERE in (parse_host(host).name for host in spec.hosts)
+        self._needs_proxy = bool(spec.hosts) and not self._is_open
+        self._shell: Shell | None = None
         self._pod: Any = None
         self._proxy: Any = None
         self._fate = "Its pod is gone."
@@ -57,7 +63,7 @@ class KubernetesSandbox:
 
     @cached_property
     def _starter(self) -> pods.Starter:
-        return pods.Starter(self._cluster, self._repo, self._spec.warn, self._spec.cancel)
+        return pods.Starter(self._cluster, self._spec)
 
     def exists(self) -> bool:
         with _outage_as_loss():
@@ -78,27 +84,29 @@ class KubernetesSandbox:
         return inside.GIT_DIR
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
-        if self._pod is None:
+        if self._pod and self._needs_proxy and not self._proxy and not command.own:
+            self._lose(f"The pod {self._name} has lost its proxy.")
+        if self._shell is None:
             raise SandboxLost(self._fate)
         with _outage_as_loss():
-            execution = Execution(self._cluster, self._name, self._alive)
             try:
-                with contextlib.closing(execution):
-                    execution.start(self._script(command), command.stdin)
-                    ended = execution.follow(deadline, output)
-                    if ended.code is None and command.interrupt_first:
-                        self._interrupt(execution, output)
+                self._shell.start(self._script(command), command.stdin)
+                ended = self._shell.follow(deadline, output)
             except Broken as cause:
-                return self._after_a_break(str(cause), output, own=command.own)
+                return self._after_a_break(cause, output, own=command.own)
+            except BaseException:
+                self._shell.close()  # which ends the command
+                raise
             if ended.code is None:
+                if command.interrupt_first:
+                    with contextlib.suppress(Broken):
+                        self._shell.interrupt(Deadline(LAST_WORDS_SECONDS), output)
                 self._reach_or_lose("it stopped answering")
             elif ended.code == _KILLED:
-                output(
-                    "stderr",
-                    f"\nIt was killed, most likely for using more than {self._spec.settings.memory}.\n".encode(),
-                )
+                memory = self._spec.settings.memory
+                output("stderr", f"\nIt was killed, most likely for using more than {memory} of memory.\n".encode())
             if self._proxy and not command.own:
-                self._mind_the_proxy(failed=ended.code != 0)
+                self._mind_the_proxy(failed=ended.code != 0 and ended.ending != "cancelled")
         return ended
 
     def send(self, commit: str) -> None:
@@ -120,7 +128,9 @@ class KubernetesSandbox:
 
     def close(self) -> None:
         """The files are in the pod, so it stays. Nothing runs there between two commands."""
-        self._pod = self._proxy = None
+        if self._shell:
+            self._shell.close()
+        self._pod = self._proxy = self._shell = None
 
     def destroy(self) -> None:
         self.close()
@@ -134,39 +144,35 @@ class KubernetesSandbox:
 
     def _adopt(self) -> bool:
         """A pod that a killed process left may hold work."""
-        found = {
-            pod["metadata"]["labels"].get(manifests.NETWORK) == "proxy": pod for pod in self._cluster.pods(self._labels)
-        }
-        self._pod, self._proxy = found.get(False), found.get(True)
-        if pods.is_ready(self._pod) and self._answers():
+        found = self._cluster.pods(self._labels)
+        ready = {pod["metadata"]["labels"][manifests.NETWORK] == "proxy": pod for pod in found if pods.is_ready(pod)}
+        if False in ready:
+            self._take(ready[False], ready.get(True))
+            self._reach_or_lose("it does not answer")
             return True
         if found:
             self.destroy()
         return False
 
     def _start(self) -> None:
-        spec, hosts = self._spec, list(dict.fromkeys(map(parse_host, self._spec.hosts)))
-        is_open = any(host.name == EVERYWHERE for host in hosts)
+        spec, proxy = self._spec, None
         name, labels = pods.new_name(spec.path.name), self._labels | {manifests.INSTANCE: uuid.uuid4().hex}
         try:
-            network = {manifests.NETWORK: "open" if is_open else "closed"}
-            manifest = manifests.work_pod(
-                name, labels | network, self._images.work, spec.settings, spec.pod_template, self._secret
+            own = labels | {manifests.NETWORK: "open" if self._is_open else "closed"}
+            pod = self._starter.create(
+                manifests.work_pod(name, own, self._images.work, spec.settings, spec.pod_template, self._secret)
             )
-            pod = self._starter.create(manifest)
-            if hosts and not is_open:
-                rules, network = squid.configuration(hosts, everyone=True), {manifests.NETWORK: "proxy"}
-                manifest = manifests.proxy_pod(
-                    f"{name}-proxy", labels | network, self._images.proxy, spec.settings, spec.pod_template, rules
-                )
-                self._cluster.create(
-                    "networkpolicies", manifests.policy_for(proxy := self._starter.create(manifest), squid.PORT)
-                )
-                self._proxy = self._starter.started(proxy)
-            self._pod = self._starter.started(pod)
+            if self._needs_proxy:
+                proxy = self._starter.create(pods.proxy_for(spec, f"{name}-proxy", labels))
+                self._cluster.create("networkpolicies", manifests.policy_for(proxy, squid.PORT))
+            self._take(self._starter.started(pod), proxy and self._starter.started(proxy))
         except BaseException:
             self.destroy()
             raise
+
+    def _take(self, pod: Any, proxy: Any) -> None:
+        self._pod, self._proxy = pod, proxy
+        self._shell = Shell(self._cluster, self._name, self._alive)
 
     def _script(self, command: Command) -> bytes:
         env = {**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR)}
@@ -177,24 +183,16 @@ class KubernetesSandbox:
         secrets = [_FROM_SECRET] if self._secret and command.for_model else []
         return os.fsencode("\n".join([*secrets, *exports, f"cd {inside.WORK} && exec {shlex.join(command.argv)}"]))
 
-    def _interrupt(self, execution: Execution, output: Output) -> None:
-        with (
-            contextlib.suppress(Broken),
-            contextlib.closing(Execution(self._cluster, self._name, self._alive)) as signal,
-        ):
-            signal.connect(["sh", "-c", "kill -INT -1"])
-            execution.follow(Deadline(LAST_WORDS_SECONDS), output)
-
-    def _after_a_break(self, cause: str, output: Output, own: bool) -> Exit:
-        """Never a pass. If the pod is still there, so are the files, and the command counts as killed."""
+    def _after_a_break(self, broken: Broken, output: Output, own: bool) -> Exit:
+        """Never a pass. If the pod is still there, so are the files."""
         restarts = pods.container_status(self._pod).get("restartCount", 0)
-        self._reach_or_lose(cause)
+        self._reach_or_lose(cause := str(broken))
         self._pod = self._cluster.get("pods", self._name) or self._pod
         status = pods.container_status(self._pod)
         last = status.get("lastState", {}).get("terminated", {}) if status.get("restartCount", 0) > restarts else {}
         if last.get("reason") == "OOMKilled":
             self._spec.warn(cause := inside.out_of_memory(self._spec.settings.memory))
-        elif own:  # a blip, no fault of the work's. The next process finds the pod again.
+        elif own or not isinstance(broken, Killed):  # a blip, no fault of the work's
             raise SandboxLost(f"The pod {self._name} was cut off: {cause}.")
         output("stderr", f"\nThe command was cut off in its pod: {cause}\n".encode())
         return Exit("exited", _KILLED)
@@ -207,19 +205,23 @@ class KubernetesSandbox:
             patience = _RESTART_SECONDS if pods.is_restarting(pod) else _RECONNECT_SECONDS
             if time.monotonic() > began + patience or not self._spec.cancel.sleep(0.5):
                 break
-        if pod and pod["status"].get("phase") == "Running" and not pod["metadata"].get("deletionTimestamp"):
+        if pod and pods.may_hold_work(pod):
             self._starter.suspect(pod)
-        why = pod["status"].get("message") or cause if pod else "it was deleted"
-        self._fate = f"The pod {self._name} on {self._pod['spec'].get('nodeName')} was lost: {why.rstrip('.')}."
+        deleted = not pod or pod["metadata"].get("deletionTimestamp")
+        why = "it was deleted" if deleted else pod["status"].get("message") or cause
+        self._lose(f"The pod {self._name} on {self._pod['spec'].get('nodeName')} was lost: {why.rstrip('.')}.")
+
+    def _lose(self, fate: str) -> NoReturn:
+        self._fate = fate
         self.destroy()
         raise SandboxLost(self._fate)
 
     def _answers(self) -> bool:
         """Any command begins by ending whatever an earlier one left."""
+        assert self._shell
         try:
-            with contextlib.closing(Execution(self._cluster, self._name, self._alive)) as execution:
-                execution.start(b"true", b"")
-                return execution.follow(Deadline(30), lambda *_: None).code == 0
+            self._shell.start(b"true")
+            return self._shell.follow(Deadline(30), lambda *_: None).code == 0
         except Broken:
             return False
 
@@ -234,10 +236,9 @@ class KubernetesSandbox:
             log = self._cluster.log(self._proxy["metadata"]["name"], 2000)
         except RalphError as error:
             if failed:  # very likely for want of a way out
-                self._fate = f"The proxy of the pod {self._name} was lost. {error}"
                 self._starter.suspect(self._proxy)
-                self.destroy()
-                raise SandboxLost(self._fate) from error
+                self._proxy = None  # the pod itself stays, so that its work can be saved
+                raise SandboxLost(f"The proxy of the pod {self._name} was lost. {error}") from error
             return
         for warning in inside.unreported((host for _, host in squid.refusals(log)), self._refused):
             self._spec.warn(warning)
