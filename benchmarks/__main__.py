@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks import table
 from benchmarks.contenders import install_ralphy
-from benchmarks.measures import calls, commands, crowd, footprint, landing, mistakes, races
+from benchmarks.measures import calls, commands, crowd, footprint, landing, mistakes, pods, races
 from benchmarks.rig import shops
 from benchmarks.table import Bench, Row
 
@@ -35,6 +35,7 @@ MEASURES = {
     "idle": Measure(footprint.idle),
     "scale": Measure(crowd.scale),
     "crowd": Measure(crowd.at_once),
+    "pods": Measure(pods.pods),
     "queue": Measure(landing.queue),
     "false-done": Measure(mistakes.false_done, with_ralphy=True),
     "clash": Measure(mistakes.clash, with_ralphy=True),
@@ -61,7 +62,7 @@ def main() -> None:
         try:
             with shops(measure.sandbox) as new_shop:
                 rows += list(measure.take(Bench(new_shop, args.quick)))
-        except pytest.skip.Exception as reason:  # from the private engine
+        except pytest.skip.Exception as reason:  # from the private engine or cluster
             rows.append(Row(f"`{name}`", f"not run: {reason}"))
         except Exception:
             traceback.print_exc()

@@ -26,6 +26,7 @@ def shops(sandbox: str) -> Iterator[Callable[[], Shop]]:
     os.environ.clear()
     os.environ.update(PATH=os.pathsep.join(path), HOME=str(folder), LANG="C.UTF-8", GIT_CONFIG_NOSYSTEM="1")
     os.environ["DOCKER_HOST"] = f"unix://{folder}/no-engine.sock"  # never the machine's own
+    os.environ["KUBECONFIG"] = str(folder / "no-cluster.yaml")
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(_running_engine()) if sandbox == "docker" else None
 
