@@ -145,7 +145,7 @@ class Shell:
             raise Broken("the connection was closed")
         if opcode == ABNF.OPCODE_BINARY and frame[:1] == _STATUS and frame[1:]:
             if b'"Success"' in frame:
-                raise Broken("the command never said that it had ended")
+                raise Broken("it went away in the middle of a command")
             raise (Killed if b"NonZeroExitCode" in frame else Broken)(_message(frame[1:]))
         return bytes(frame) if opcode == ABNF.OPCODE_BINARY else None
 

@@ -57,6 +57,15 @@ def is_restarting(pod: Any) -> bool:
     return pod is not None and may_hold_work(pod) and "running" not in container_status(pod).get("state", {})
 
 
+def fate(pod: Any) -> str | None:
+    """What the cluster says of its end."""
+    if pod and _condition(pod, "DisruptionTarget").get("reason") == "DeletionByTaintManager":
+        return "its node no longer answers"
+    if pod and (said := pod["status"].get("message") or _condition(pod, "DisruptionTarget").get("message")):
+        return one_line(said)
+    return "it was deleted" if not pod or pod["metadata"].get("deletionTimestamp") else None
+
+
 def container_status(pod: Any) -> Any:
     return next((c for c in pod["status"].get("containerStatuses", ()) if c["name"] == manifests.CONTAINER), {})
 
@@ -95,8 +104,9 @@ class Starter:
         name, began, placed, pulling = pod["metadata"]["name"], time.monotonic(), None, None
         while not is_ready(pod):
             if pod is None or pod["metadata"].get("deletionTimestamp") or pod["status"].get("phase") == "Failed":
-                why = pod["status"].get("message", "") if pod else ""
-                raise SandboxLost(f"The pod {name} ended before it was ready. {one_line(why)}".strip())
+                raise SandboxLost(
+                    f"The pod {name} ended before it was ready: {(fate(pod) or 'it failed').rstrip('.')}."
+                )
             now, (reason, trouble) = time.monotonic(), _trouble(pod)
             pulling = pulling or (now if reason in _PULLING else None)
             if reason in _HOPELESS or (reason in _PULLING and pulling and now >= pulling + self._pull_seconds):
@@ -141,7 +151,8 @@ def _trouble(pod: Any) -> tuple[str | None, str | None]:
 
 def _obstacle(pod: Any, waited: float) -> str | None:
     if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
-        return f"A pod cannot be placed yet. {one_line(scheduled.get('message', '').partition(' preemption:')[0])}"
+        verdict = re.split(r" no new claims| preemption:", scheduled.get("message", ""))[0]  # the rest is noise
+        return f"A pod cannot be placed yet. {one_line(verdict)}"
     if waited > _EXPLAIN_SECONDS:
         metadata = pod["metadata"]
         command = f"kubectl --namespace {metadata['namespace']} describe pod {metadata['name']}"

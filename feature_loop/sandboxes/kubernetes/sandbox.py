@@ -104,7 +104,9 @@ class KubernetesSandbox:
                 self._reach_or_lose("it stopped answering")
             elif ended.code == _KILLED:
                 memory = self._spec.settings.memory
-                output("stderr", f"\nIt was killed, most likely for using more than {memory} of memory.\n".encode())
+                output(
+                    "stderr", f"\nIt was killed, most likely for using more than `sandbox.memory`, {memory}.\n".encode()
+                )
             if self._proxy and not command.own:
                 self._mind_the_proxy(failed=ended.code != 0 and ended.ending != "cancelled")
         return ended
@@ -207,8 +209,7 @@ class KubernetesSandbox:
                 break
         if pod and pods.may_hold_work(pod):
             self._starter.suspect(pod)
-        deleted = not pod or pod["metadata"].get("deletionTimestamp")
-        why = "it was deleted" if deleted else pod["status"].get("message") or cause
+        why = pods.fate(pod) or cause
         self._lose(f"The pod {self._name} on {self._pod['spec'].get('nodeName')} was lost: {why.rstrip('.')}.")
 
     def _lose(self, fate: str) -> NoReturn:
