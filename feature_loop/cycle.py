@@ -13,7 +13,7 @@ from feature_loop.job import Job
 from feature_loop.landing.landed import landing_of
 from feature_loop.phases import analysis, branch, implement, interview, merge, plan, pr, repair, wrapup
 from feature_loop.phases.asking import needs_person
-from feature_loop.store.state import PHASES, PREPARING, Phase
+from feature_loop.store.record import PHASES, PREPARING, Phase
 
 
 @dataclass(frozen=True)

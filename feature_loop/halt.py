@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from feature_loop.store.state import Status, WaitingFor
+from feature_loop.store.record import Status, WaitingFor
 
 
 @dataclass

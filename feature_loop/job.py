@@ -14,7 +14,7 @@ from feature_loop.events import Kind
 from feature_loop.forges import FORGES
 from feature_loop.landing.gates import Gates
 from feature_loop.sandboxes.base import Cancellation
-from feature_loop.store.state import PHASES, FeatureRecord, Phase
+from feature_loop.store.record import PHASES, FeatureRecord, Phase
 from feature_loop.workspace import Workspace
 
 

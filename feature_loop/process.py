@@ -19,7 +19,9 @@ from feature_loop.halt import Halt, pause, wait
 from feature_loop.job import Job
 from feature_loop.landing.landed import landing_of
 from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, SandboxLost
-from feature_loop.store.state import STOPPED, FeatureRecord, Process, QueueEntry
+from feature_loop.store.process import Process
+from feature_loop.store.record import STOPPED, FeatureRecord
+from feature_loop.store.state import QueueEntry
 from feature_loop.text import dollars
 from feature_loop.worktrees import CheckoutInTheWay, git_lock
 

@@ -9,7 +9,8 @@ from feature_loop.branch import Branch
 from feature_loop.errors import UsageError
 from feature_loop.landing.landed import landings
 from feature_loop.project import Project
-from feature_loop.store.state import FAILED, IN_QUEUE, FeatureRecord, QueueEntry, State
+from feature_loop.store.record import FAILED, IN_QUEUE, FeatureRecord
+from feature_loop.store.state import QueueEntry, State
 from feature_loop.text import one_line
 from orchestrator.overview import Line
 

@@ -10,7 +10,8 @@ from feature_loop.engine.allowance import SMALLEST_CAP
 from feature_loop.errors import ExitCode, RalphError
 from feature_loop.events import Event
 from feature_loop.project import Project
-from feature_loop.store.state import FAILED, FeatureRecord, Ledger
+from feature_loop.store.record import FAILED, FeatureRecord
+from feature_loop.store.state import Ledger
 from feature_loop.text import clip, one_line, printable
 from orchestrator.channels import Channel
 from orchestrator.overview import Line

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from feature_loop.errors import ExitCode, UsageError
 from feature_loop.project import Project
 from feature_loop.store.loop_state import LoopStore
-from feature_loop.store.state import FAILED, FeatureRecord, State
+from feature_loop.store.record import FAILED, FeatureRecord
+from feature_loop.store.state import State
 from orchestrator.scheduler import Plan, Policy, Standing, plan
 from orchestrator.snapshot import Snapshot, take_snapshot, with_rowless, with_uncommitted
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from feature_loop.config import CONFIG_FILE, Config
-from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.landing.gates import Gates, code_key, remember_pass
 from feature_loop.project import Project
@@ -26,7 +25,10 @@ def check_prerequisites(project: Project, with_worktrees: bool = True) -> None:
     check_gates(project.config)
     check_agent(project)
     check_hosts(project.config)
-    check_overrides(project.root)
+    if (project.root / ".ralph" / "templates").is_dir():
+        from feature_loop.engine.prompts import check_overrides  # only then does this process need Jinja
+
+        check_overrides(project.root)
     if with_worktrees:
         check_worktrees(project)
 

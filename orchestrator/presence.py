@@ -11,7 +11,8 @@ from feature_loop.errors import UsageError
 from feature_loop.events import now
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation
-from feature_loop.store.state import OrchestratorRecord, Process, Runner, State
+from feature_loop.store.process import Process
+from feature_loop.store.state import OrchestratorRecord, Runner, State
 from orchestrator.scheduler import Policy
 
 

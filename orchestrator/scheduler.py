@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from feature_loop.backlog.features import Feature
-from feature_loop.store.state import PREPARING, FeatureRecord, Hold, Status, WaitingFor
+from feature_loop.store.record import PREPARING, FeatureRecord, Status, WaitingFor
+from feature_loop.store.state import Hold
 from orchestrator.snapshot import Snapshot, commit_command
 
 

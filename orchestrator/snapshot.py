@@ -13,7 +13,8 @@ from feature_loop.errors import UsageError
 from feature_loop.landing.landed import trailers
 from feature_loop.project import Project
 from feature_loop.repo import LARGEST_DOCUMENT, literal
-from feature_loop.store.state import FeatureRecord, State
+from feature_loop.store.record import FeatureRecord
+from feature_loop.store.state import State
 from feature_loop.trees import FOLDER
 from orchestrator.ordering import order
 

@@ -9,7 +9,8 @@ import psutil
 from feature_loop.project import Project
 from feature_loop.repo import Repo
 from feature_loop.store.loop_state import LoopState, LoopStore
-from feature_loop.store.state import STOPPED, Process
+from feature_loop.store.process import Process
+from feature_loop.store.record import STOPPED
 from feature_loop.store.state_file import StateFile
 
 _PATIENCE_SECONDS = 40

@@ -12,7 +12,8 @@ import pytest
 from feature_loop.config import Config
 from feature_loop.errors import ExitCode
 from feature_loop.project import Project
-from feature_loop.store.state import FeatureRecord, Hold, Ledger
+from feature_loop.store.record import FeatureRecord
+from feature_loop.store.state import Hold, Ledger
 from orchestrator.channels import open_channels
 from orchestrator.notifier import Notifier
 from orchestrator.overview import Line

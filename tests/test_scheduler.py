@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from feature_loop.backlog.features import build_backlog
 from feature_loop.backlog.index import parse_index
 from feature_loop.events import now
-from feature_loop.store.state import FeatureRecord
+from feature_loop.store.record import FeatureRecord
 from orchestrator.ordering import order
 from orchestrator.scheduler import Policy, plan
 from orchestrator.snapshot import Snapshot

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from feature_loop.store.journal import Follower, Journal
-from feature_loop.store.state import FeatureRecord
+from feature_loop.store.record import FeatureRecord
 from feature_loop.text import clip, one_line
 from orchestrator.overview import Line
 from orchestrator.scheduler import Standing

@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from feature_loop.store.state import Breaker
+from feature_loop.store.record import Breaker
 
 # Times, addresses, commit ids, temporary names and line numbers differ between two showings of one error.
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{7,64}\b|\btmp\w+|[0-9]+(?:[.:][0-9]+)*", re.IGNORECASE)

@@ -6,7 +6,7 @@ from feature_loop import worktrees
 from feature_loop.forges.base import Merge, Proposal, Writer, keep_proposal
 from feature_loop.halt import Halt, wait
 from feature_loop.project import Project
-from feature_loop.store.state import IN_QUEUE
+from feature_loop.store.record import IN_QUEUE
 
 
 class LocalForge:

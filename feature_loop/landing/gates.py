@@ -14,12 +14,13 @@ from typing import Literal
 from filelock import Timeout
 
 from feature_loop.errors import Stopped
-from feature_loop.landing.audit import TestCounter
+from feature_loop.landing.audit.counting import TestCounter
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, Command, Deadline, Sandbox, SandboxLost
 from feature_loop.sandboxes.checkout import Checkout, copied_files
 from feature_loop.sandboxes.lines import Excerpt, Lines
-from feature_loop.store.state import GateResult, State
+from feature_loop.store.record import GateResult
+from feature_loop.store.state import State
 from feature_loop.text import clip, one_line, printable
 from feature_loop.trees import FOLDER
 

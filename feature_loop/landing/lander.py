@@ -18,7 +18,8 @@ from feature_loop.landing.landed import landing_message, trailers
 from feature_loop.landing.queue import RED_BASE_SECONDS, Candidate, Clash, Knowledge, Land, SendBack, Trial, decide
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation
-from feature_loop.store.state import IN_QUEUE, MAX_REPAIRS, QueueEntry, State, Status, WaitingFor
+from feature_loop.store.record import IN_QUEUE, MAX_REPAIRS, Status, WaitingFor
+from feature_loop.store.state import QueueEntry, State
 from feature_loop.worktrees import CheckoutInTheWay
 
 _RETRY_SECONDS = 2  # when the user's checkout is in the way

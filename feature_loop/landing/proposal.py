@@ -8,7 +8,7 @@ from feature_loop.backlog.spec import acceptance_criteria, parse_spec
 from feature_loop.branch import Branch
 from feature_loop.project import Project
 from feature_loop.repo import outside
-from feature_loop.store.state import FeatureRecord, GateResult
+from feature_loop.store.record import FeatureRecord, GateResult
 from feature_loop.text import count, dollars, one_line
 
 

@@ -6,7 +6,7 @@ from feature_loop.halt import Halt
 from feature_loop.job import Job
 from feature_loop.phases.asking import needs_person
 from feature_loop.phases.attempt import work_until
-from feature_loop.store.state import Question
+from feature_loop.store.record import Question
 
 
 def run(job: Job) -> None:

@@ -15,7 +15,7 @@ from feature_loop.halt import Halt
 from feature_loop.job import Job
 from feature_loop.phases.briefing import write_prompt
 from feature_loop.sandboxes.base import SandboxLost
-from feature_loop.store.state import FeatureRecord, Question
+from feature_loop.store.record import FeatureRecord, Question
 from feature_loop.text import clip, count, one_line
 
 BASE_ITERATIONS = 15

@@ -11,7 +11,7 @@ from feature_loop.job import Job
 from feature_loop.landing.gates import gist
 from feature_loop.phases import watchdog
 from feature_loop.phases.asking import ask, needs_person, remaining_work
-from feature_loop.store.state import Question
+from feature_loop.store.record import Question
 from feature_loop.text import count
 
 

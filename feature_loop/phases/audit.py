@@ -1,10 +1,12 @@
 """Acts on the test audit: the agent gets one chance to undo a finding, and then it takes a person."""
 
 from feature_loop.job import Job
-from feature_loop.landing.audit import Finding, audit, fewer_tests
+from feature_loop.landing.audit.counting import fewer_tests
+from feature_loop.landing.audit.findings import Finding
+from feature_loop.landing.audit.reading import audit
 from feature_loop.phases.asking import needs_person
 from feature_loop.phases.gates import tests_at_fork
-from feature_loop.store.state import Question
+from feature_loop.store.record import Question
 
 
 def objection(job: Job) -> str | None:

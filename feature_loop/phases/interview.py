@@ -5,7 +5,7 @@ from feature_loop.engine.signals import Signal
 from feature_loop.job import Job
 from feature_loop.phases.asking import ask, needs_person
 from feature_loop.phases.attempt import judge
-from feature_loop.store.state import Question
+from feature_loop.store.record import Question
 
 
 def run(job: Job) -> None:

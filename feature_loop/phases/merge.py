@@ -5,7 +5,7 @@ from feature_loop.job import Job
 from feature_loop.landing.gates import code_key, gist, remember_pass
 from feature_loop.landing.landed import landing_of
 from feature_loop.phases import repair
-from feature_loop.store.state import GateResult, Phase
+from feature_loop.store.record import GateResult, Phase
 
 
 def run(job: Job) -> Phase | None:

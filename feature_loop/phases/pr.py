@@ -6,7 +6,7 @@ from feature_loop.forges.base import Proposal
 from feature_loop.job import Job
 from feature_loop.landing.gates import code_key
 from feature_loop.landing.proposal import describe
-from feature_loop.store.state import Phase
+from feature_loop.store.record import Phase
 
 
 def run(job: Job) -> Phase | None:

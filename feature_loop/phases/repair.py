@@ -11,7 +11,7 @@ from feature_loop.job import Job
 from feature_loop.landing.landed import landings
 from feature_loop.phases.asking import ask
 from feature_loop.phases.attempt import judge
-from feature_loop.store.state import OpenMerge
+from feature_loop.store.record import OpenMerge
 from feature_loop.text import clip, one_line
 
 _MARKER = re.compile(r"^(<{7}|={7}|>{7}|\|{7})(?=\s|$)", re.MULTILINE)

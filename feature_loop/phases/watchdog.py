@@ -8,7 +8,7 @@ from feature_loop.engine.call import Attempt
 from feature_loop.halt import pause
 from feature_loop.job import Job
 from feature_loop.phases.asking import remaining_work
-from feature_loop.store.state import Breaker
+from feature_loop.store.record import Breaker
 
 _ABOUT_TESTS = re.compile(r"\b(test(s|ing)?|specs?|coverage|e2e)\b", re.IGNORECASE)
 

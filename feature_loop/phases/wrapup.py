@@ -14,7 +14,7 @@ from feature_loop.landing.landed import Landing, landing_of
 from feature_loop.landing.proposal import cost_report, gate_report, task_report
 from feature_loop.phases.asking import ask
 from feature_loop.repo import outside
-from feature_loop.store.state import PHASES
+from feature_loop.store.record import PHASES
 
 FIGURES = "## Measured by ralph"
 

@@ -15,7 +15,9 @@ from msgspec import field
 from feature_loop.config import LoopConfig
 from feature_loop.errors import UsageError
 from feature_loop.events import now
-from feature_loop.store.state import Breaker, Ledger, Process, ReviewRecord
+from feature_loop.store.process import Process
+from feature_loop.store.record import Breaker, ReviewRecord
+from feature_loop.store.state import Ledger
 from feature_loop.store.state_file import replace_file
 
 SCHEMA_VERSION = 1

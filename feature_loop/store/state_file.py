@@ -14,7 +14,8 @@ from filelock import FileLock
 
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.events import now
-from feature_loop.store.state import SCHEMA_VERSION, FeatureRecord, OrchestratorRecord, State
+from feature_loop.store.record import FeatureRecord
+from feature_loop.store.state import SCHEMA_VERSION, OrchestratorRecord, State
 
 STATE_FILE = "feature-loop-state.json"
 _Record = TypeVar("_Record", bound=msgspec.Struct)

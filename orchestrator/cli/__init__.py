@@ -1,5 +1,7 @@
 """The `ralph` command. One file a command; each imports what it needs only when it runs, to keep `--help` quick."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -11,6 +13,8 @@ from feature_loop.text import printable
 
 def main() -> int:
     """The one place where an error becomes a message and an exit code."""
+    gc.set_threshold(20_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # nor is there any use in collecting on the way out
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

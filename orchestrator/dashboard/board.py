@@ -10,7 +10,9 @@ from feature_loop.events import Event
 from feature_loop.project import Project
 from feature_loop.store.journal import Follower
 from feature_loop.store.loop_state import LOOP_FILE, LoopState, LoopStore
-from feature_loop.store.state import SCHEMA_VERSION, FeatureRecord, Process, State
+from feature_loop.store.process import Process
+from feature_loop.store.record import FeatureRecord
+from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import one_line
 from orchestrator.dashboard.rows import Row, feature_row, loop_row
 from orchestrator.dashboard.view import is_notable

@@ -8,7 +8,8 @@ from typing import Literal
 from feature_loop.config import Config
 from feature_loop.engine.breaker import Thresholds
 from feature_loop.store.loop_state import LoopState
-from feature_loop.store.state import FAILED, PHASES, Breaker, State
+from feature_loop.store.record import FAILED, PHASES, Breaker
+from feature_loop.store.state import State
 from feature_loop.text import count, one_line
 from orchestrator.loops.requests import command_for
 from orchestrator.overview import Line

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from feature_loop.store.loop_state import LoopState
-from feature_loop.store.state import FeatureRecord
+from feature_loop.store.record import FeatureRecord
 from feature_loop.text import dollars
 from orchestrator.overview import Line
 

@@ -9,7 +9,8 @@ from feature_loop.landing.landed import landings
 from feature_loop.landing.proposal import gate_line, gate_report, left_out, review_report, task_report
 from feature_loop.project import Project
 from feature_loop.repo import LARGEST_DOCUMENT
-from feature_loop.store.state import FeatureRecord, State
+from feature_loop.store.record import FeatureRecord
+from feature_loop.store.state import State
 from feature_loop.text import clip, count
 from orchestrator.overview import Line
 

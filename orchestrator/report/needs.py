@@ -9,7 +9,7 @@ from feature_loop.branch import Branch
 from feature_loop.errors import RalphError
 from feature_loop.landing.proposal import code_diff, evidence
 from feature_loop.project import Project
-from feature_loop.store.state import FAILED
+from feature_loop.store.record import FAILED
 from feature_loop.text import clip
 from orchestrator.overview import Line
 from orchestrator.report.diff import Diff, shortened

@@ -4,7 +4,8 @@ import msgspec
 
 from feature_loop.errors import ExitCode
 from feature_loop.events import Event
-from feature_loop.store.state import FAILED, State
+from feature_loop.store.record import FAILED
+from feature_loop.store.state import State
 from orchestrator.overview import Line, total_cost
 from orchestrator.views.base import View
 

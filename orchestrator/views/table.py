@@ -3,7 +3,7 @@
 from rich.table import Table
 from rich.text import Text
 
-from feature_loop.store.state import PHASES, Status
+from feature_loop.store.record import PHASES, Status
 from feature_loop.text import dollars, one_line
 from orchestrator.overview import Line, total_cost
 from orchestrator.views.plain import status_word

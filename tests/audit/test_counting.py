@@ -1,6 +1,6 @@
 import pytest
 
-from feature_loop.landing.audit import TestCounter, fewer_tests
+from feature_loop.landing.audit.counting import TestCounter, fewer_tests
 
 CARGO = "test result: ok. 3 passed; 0 failed; 2 ignored; 0 measured; 1 filtered out; finished in 0.00s"
 

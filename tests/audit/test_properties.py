@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feature_loop.landing.audit import TestCounter
+from feature_loop.landing.audit.counting import TestCounter
 from tests.audit.samples import CORPUS, judge, rules_of
 
 quick = settings(derandomize=True, deadline=None, max_examples=300, database=None)

@@ -3,7 +3,7 @@
 from textual import events
 
 from feature_loop.branch import Branch
-from feature_loop.store.state import Question
+from feature_loop.store.record import Question
 from tests.dashboard.driving import drive, project_at
 from tests.support.shop import until
 

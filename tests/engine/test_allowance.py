@@ -8,7 +8,8 @@ from feature_loop.config import Limits
 from feature_loop.engine.allowance import admit, note_fault, settle
 from feature_loop.engine.recovery import back_off_seconds, rung
 from feature_loop.halt import Halt
-from feature_loop.store.state import Ledger, Process, State
+from feature_loop.store.process import Process
+from feature_loop.store.state import Ledger, State
 
 NOW = 1_800_000_000
 NAMES = "ABCD"

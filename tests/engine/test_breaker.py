@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from feature_loop.engine.breaker import Observation, Thresholds, observe
-from feature_loop.store.state import Breaker
+from feature_loop.store.record import Breaker
 
 GOOD = Observation(progress=True, output_size=1000)
 IDLE = replace(GOOD, progress=False)

@@ -5,7 +5,7 @@ import pytest
 
 from feature_loop.forges.github.proposing import DEQUEUE
 from feature_loop.landing.landed import landings
-from feature_loop.store.state import MAX_REPAIRS, MergedPull, PullRecord
+from feature_loop.store.record import MAX_REPAIRS, MergedPull, PullRecord
 from tests.support.github.desk import A, B
 from tests.support.github.real_gh import published_schema
 

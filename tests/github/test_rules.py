@@ -10,7 +10,7 @@ from feature_loop.forges.base import Proposal
 from feature_loop.forges.github.body import LARGEST_BODY, inert, pull_body
 from feature_loop.forges.github.pulls import Check, Pull, Review
 from feature_loop.forges.github.rules import Red, Requested, Terms, Wait, judge
-from feature_loop.store.state import PullRecord
+from feature_loop.store.record import PullRecord
 
 
 def any_standing(draw):

@@ -6,7 +6,7 @@ import re
 import msgspec
 
 from feature_loop.events import Event, now
-from feature_loop.store.state import FeatureRecord
+from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state_file import StateFile
 from orchestrator.report.spans import run_starts, spans_of
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 from feature_loop.events import Event
-from feature_loop.store.state import FeatureRecord
+from feature_loop.store.record import FeatureRecord
 from orchestrator.overview import Line
 from orchestrator.report.cost import add_up
 from orchestrator.report.diff import shortened

@@ -4,7 +4,7 @@ import shlex
 
 from feature_loop.store.journal import Journal
 from feature_loop.store.loop_state import LoopState, LoopStore
-from feature_loop.store.state import AuditRecord, GateResult, MergedPull, PullRecord, Question
+from feature_loop.store.record import AuditRecord, GateResult, MergedPull, PullRecord, Question
 from tests.report.pages import commands, commit_on, last_span, report, sections, store, words
 from tests.support.shop import HEADER, INDEX
 

@@ -14,7 +14,8 @@ from feature_loop.forges.github.proposing import CLOSED, note_merge
 from feature_loop.forges.github.pulls import Pull
 from feature_loop.forges.github.rules import UNSEEN, Red, Requested, Terms, Verdict, Wait, judge
 from feature_loop.project import Project
-from feature_loop.store.state import IN_QUEUE, MAX_REPAIRS, FeatureRecord, PullRecord, QueueEntry, State
+from feature_loop.store.record import IN_QUEUE, MAX_REPAIRS, FeatureRecord, PullRecord
+from feature_loop.store.state import QueueEntry, State
 from feature_loop.text import one_line
 
 ENQUEUE = """mutation($id: ID!, $head: GitObjectID!) {

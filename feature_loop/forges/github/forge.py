@@ -17,7 +17,7 @@ from feature_loop.forges.github.rolling import Publisher
 from feature_loop.forges.github.rules import Wait
 from feature_loop.halt import Halt, wait
 from feature_loop.project import Project
-from feature_loop.store.state import FeatureRecord
+from feature_loop.store.record import FeatureRecord
 
 
 class GitHubForge:

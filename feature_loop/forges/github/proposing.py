@@ -12,7 +12,7 @@ from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.origin import Origin
 from feature_loop.halt import pause
 from feature_loop.project import Project
-from feature_loop.store.state import MergedPull, PullRecord
+from feature_loop.store.record import MergedPull, PullRecord
 from feature_loop.text import one_line
 
 CLOSED = "Its PR was closed without a merge. The work is kept; resuming opens the PR again."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from feature_loop.forges.github.pulls import Check, Pull, Review
-from feature_loop.store.state import PullRecord
+from feature_loop.store.record import PullRecord
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from docker.errors import APIError, DockerException, NotFound
 
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.repo import Repo
-from feature_loop.store.state import Process
+from feature_loop.store.process import Process
 
 REPOSITORY = "ralph.repository"
 SANDBOX = "ralph.sandbox"

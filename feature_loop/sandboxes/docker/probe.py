@@ -9,7 +9,7 @@ from docker.types import LogConfig
 
 from feature_loop.errors import Stopped
 from feature_loop.sandboxes.docker.engine import remove_labelled
-from feature_loop.store.state import Process
+from feature_loop.store.process import Process
 
 PROBER = "ralph.prober"  # a label: the process that made the container
 _PATIENCE_SECONDS = 120
