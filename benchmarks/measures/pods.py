@@ -53,10 +53,10 @@ def _shop(bench: Bench, cluster: PrivateCluster) -> Shop:
 def _for_a_feature(bench: Bench, cluster: PrivateCluster) -> Row:
     def each(shop: Shop) -> float:
         """Each feature needs the one before it, so from one's first call to the next one's is all that it costs."""
-        ralph, names = Ralph(shop, {}), list(work := backlog([""] * bench.size(8, 2)))
-        ralph.work = work
-        shop.commit({f"work/{name}.sh": "\n" for name in names})
-        for needed, name in pairwise(["-", *names]):
+        ralph = Ralph(shop, backlog([""]))
+        ralph.work = backlog([""] * bench.size(8, 2))
+        for needed, name in pairwise(ralph.work):
+            shop.commit({f"work/{name}.sh": "\n"})
             shop.add(name, needs=needed)
         ralph.run()
         return median(b - a for a, b in pairwise(call.began for call in ralph.calls() if call.step == "implement"))

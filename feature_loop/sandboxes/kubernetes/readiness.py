@@ -81,7 +81,7 @@ def _check_image(cluster: Cluster, spec: Spec, pod: Any, program: str) -> None:
     wanted = ["git", *([] if "/" in program and not program.startswith("/") else [program])]
     script = f'for name in {shlex.join(wanted)}; do command -v "$name" >/dev/null || echo "$name"; done'
     if missing := _run(cluster, pod, script)[1].split():
-        raise UsageError(f"The image {spec.images.work} lacks {', '.join(missing)}. Add that, and push it.")
+        raise UsageError(f"The image {spec.images.work} has no `{'`, `'.join(missing)}`. Add that, and push it.")
     secret = spec.settings.kubernetes.secret
     if secret and not _run(cluster, pod, f"ls {manifests.SECRET_FOLDER}")[1]:
         raise UsageError(
