@@ -13,6 +13,7 @@ import socket
 import sys
 import traceback
 from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 import msgspec
@@ -24,6 +25,7 @@ from feature_loop.engine import prompts
 from feature_loop.errors import RalphError
 from feature_loop.landing.landed import trailers
 from feature_loop.project import Project
+from feature_loop.repo import Repo
 
 
 class Nursery:
@@ -63,7 +65,6 @@ class Nursery:
     def _with_warm_project(self, assignment: Assignment) -> Assignment:
         if assignment.project != self._project:
             self._project = project = assignment.project
-            prompts.compile_ahead(project.root)
             with contextlib.suppress(RalphError, OSError):  # a loop that meets it again can report it
                 _ = project.agent, project.journal, project.repo.identity, project.repo.global_ignore_file
                 project.agent_checkout("")  # imports its kind of sandbox, and starts nothing
@@ -106,4 +107,6 @@ def _tell(line: socket.socket, number: int) -> None:
 
 
 if __name__ == "__main__":
+    with contextlib.suppress(RalphError, OSError):  # while the orchestrator is still checking the base
+        prompts.compile_ahead(Repo.discover(Path.cwd()).root)
     Nursery().serve()

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import threading
 import uuid
@@ -9,8 +10,20 @@ import weakref
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from feature_loop.errors import GitError
+
+_FROM_AN_ID = re.compile("[0-9a-f]{40}")
+_SMALL = 8192  # bytes
+_REMEMBERED = 512
+_Value = TypeVar("_Value")
+
+
+def _remember(memory: dict[str, _Value], key: str, value: _Value) -> None:
+    if len(memory) >= _REMEMBERED:
+        del memory[next(iter(memory))]
+    memory[key] = value
 
 
 class Objects:
@@ -30,27 +43,32 @@ class Objects:
         self._questions, self._answers = process.stdin, process.stdout
         self._folder, self._algorithm = folder, algorithm
         self._lock = threading.Lock()
+        self._settled: dict[str, list[bytes]] = {}  # what was found from an object's id cannot change
+        self._contents: dict[str, bytes] = {}
         self.close = weakref.finalize(self, process.communicate)
 
     def resolve(self, name: str) -> str | None:
         if "\n" in name:
             return None
-        with self._lock:
-            answer = self._ask(f"info {name}")
+        answer = self._info(name)
         return answer[0].decode() if answer[-1].isdigit() else None
 
     def size(self, oid: str) -> int:
         """0 for one that is not here, such as a submodule's commit."""
-        with self._lock:
-            size = self._ask(f"info {oid}")[-1]
+        size = self._info(oid)[-1]
         return int(size) if size.isdigit() else 0
 
     def read(self, oid: str) -> bytes:
         with self._lock:
+            if oid in self._contents:
+                return self._contents[oid]
             size = self._ask(f"contents {oid}")[-1]
             if not size.isdigit():
                 raise GitError(f"The object {oid} is missing. Check the repository with `git fsck`.")
-            return self._answers.read(int(size) + 1)[:-1]
+            content = self._answers.read(int(size) + 1)[:-1]
+            if len(content) <= _SMALL:
+                _remember(self._contents, oid, content)
+            return content
 
     def write(self, kind: str, content: bytes) -> str:
         """Also one that is there already, which keeps `git prune` off it. The modes follow a shared repository's."""
@@ -64,6 +82,13 @@ class Objects:
         draft.chmod(mode & 0o444)
         draft.replace(draft.with_name(oid[2:]))
         return oid
+
+    def _info(self, name: str) -> list[bytes]:
+        with self._lock:
+            answer = self._settled.get(name) or self._ask(f"info {name}")
+            if answer[-1].isdigit() and _FROM_AN_ID.match(name):
+                _remember(self._settled, name, answer)
+            return answer
 
     def _ask(self, question: str) -> list[bytes]:
         """The words of `OID TYPE SIZE`, or of `NAME missing`."""

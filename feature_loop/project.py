@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from feature_loop.config import Config
 from feature_loop.errors import RalphError
+from feature_loop.locks import file_lock
 from feature_loop.repo import Repo, ignore_pattern
 from feature_loop.sandboxes import SANDBOXES
 from feature_loop.sandboxes.base import Cancellation, Images, Sandbox, Spec
@@ -78,7 +79,7 @@ class Project:
         return Logs(self.root / LOGS / name, secrets)
 
     def lock(self, name: str) -> FileLock:
-        return FileLock(self.root / ".ralph" / "locks" / f"{name}.lock", thread_local=False)
+        return file_lock(self.root / ".ralph" / "locks" / f"{name}.lock", thread_local=False)
 
     def agent_checkout(self, feature: str, cancel: Cancellation | None = None) -> Checkout:
         return self._checkout(self.spec(self.feature_worktree(feature), feature, with_model=True, cancel=cancel))

@@ -94,5 +94,5 @@ class Workspace:
 
     def _publish(self, commit: str) -> None:
         self._branch.take_in(commit)
-        script = f"update {self._exchanged_ref} {commit}\ndelete {self._waiting_ref}\n"
-        self._repo.git("update-ref", "--stdin", stdin=script.encode())
+        done_waiting = f"delete {self._waiting_ref}\n" if self._repo.resolve(self._waiting_ref) else ""  # it is slow
+        self._repo.git("update-ref", "--stdin", stdin=f"update {self._exchanged_ref} {commit}\n{done_waiting}".encode())

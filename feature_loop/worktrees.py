@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from feature_loop.errors import GitError, RalphError
+from feature_loop.locks import file_lock
 from feature_loop.repo import OWNER_FILE, Repo, decode
 
 _OPERATIONS = {
@@ -26,7 +27,7 @@ class CheckoutInTheWay(RalphError):
 
 def git_lock(repo: Repo, name: str) -> FileLock:
     """A lock that every checkout of the repository shares."""
-    return FileLock(repo.common_dir / "ralph" / f"{name}.lock")
+    return file_lock(repo.common_dir / "ralph" / f"{name}.lock")
 
 
 def _linked(repo: Repo) -> dict[Path, Path]:

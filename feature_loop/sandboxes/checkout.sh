@@ -26,6 +26,11 @@ discard() {
     done
 }
 
+# Whether the file $1 of the git directory has the line $2.
+holds() {
+    [ -f "$GIT_DIR/$1" ] && read -r line <"$GIT_DIR/$1" && [ "$line" = "$2" ]
+}
+
 join_ignore_rules() {
     : >>"$GIT_DIR/ralph-built"
     cat "$GIT_DIR/ralph-exclude" "$GIT_DIR/ralph-built" >"$GIT_DIR/ralph-ignored"
@@ -42,12 +47,11 @@ prepare() {
 
 # Leave the agent a clean, detached HEAD at commit $1.
 settle() {
-    { read -r at <"$GIT_DIR/HEAD" && [ "$at" = "$1" ]; } 2>/dev/null || git update-ref --no-deref HEAD "$1"
+    holds HEAD "$1" || git update-ref --no-deref HEAD "$1"
     cp -p "$GIT_INDEX_FILE" "$GIT_DIR/index"
     discard "$GIT_DIR"/rebase-* "$GIT_DIR/sequencer" "$GIT_DIR"/MERGE_* "$GIT_DIR/CHERRY_PICK_HEAD" \
         "$GIT_DIR/REVERT_HEAD" "$GIT_DIR/ralph-merging"
-    echo "$1" >"$GIT_DIR/ralph-at.new"
-    mv "$GIT_DIR/ralph-at.new" "$GIT_DIR/ralph-at"
+    holds ralph-at "$1" || { echo "$1" >"$GIT_DIR/ralph-at.new" && mv "$GIT_DIR/ralph-at.new" "$GIT_DIR/ralph-at"; }
 }
 
 # Take the ignore rules from stdin, and print what setup last ran for.
@@ -55,7 +59,7 @@ begin() {
     cat >"$GIT_DIR/ralph-exclude"
     join_ignore_rules
     discard "$GIT_DIR/ralph-config.lock"
-    git config --file "$GIT_DIR/ralph-config" core.excludesFile "$GIT_DIR/ralph-ignored"
+    holds ralph-config '[core]' || git config --file "$GIT_DIR/ralph-config" core.excludesFile "$GIT_DIR/ralph-ignored"
     [ ! -f "$GIT_DIR/ralph-setup" ] || cat "$GIT_DIR/ralph-setup"
 }
 
@@ -156,7 +160,8 @@ checkpoint() {
     shift 2
     [ -n "$start" ] || return 0
     join_ignore_rules # again, in case the agent has been at them
-    head=$(git rev-parse --quiet --verify 'HEAD^{commit}') || head=$start
+    head=$start
+    holds HEAD "$start" || head=$(git rev-parse --quiet --verify 'HEAD^{commit}') || head=$start
     theirs= unfinished=
     if [ -e "$GIT_DIR/ralph-merging" ] && cmp -s "$GIT_DIR/ralph-merging" "$GIT_DIR/MERGE_HEAD"; then
         theirs=$(cat "$GIT_DIR/ralph-merging")

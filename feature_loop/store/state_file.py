@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-from filelock import FileLock
 
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.events import now
+from feature_loop.locks import file_lock
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import SCHEMA_VERSION, OrchestratorRecord, State
 
@@ -76,7 +76,7 @@ class StateFile:
     @contextmanager
     def edit(self) -> Iterator[State]:
         """Read, change and write under the lock. Run no subprocess meanwhile."""
-        with FileLock(self._private / "locks" / "state.lock"):
+        with file_lock(self._private / "locks" / "state.lock"):
             try:
                 state = self._decode()
             except msgspec.DecodeError as error:
@@ -122,7 +122,9 @@ class StateFile:
             content = msgspec.json.encode(state)
         except UnicodeEncodeError:  # a file's name that is not UTF-8 can turn up in any message
             content = json.dumps(msgspec.to_builtins(state), ensure_ascii=False).encode(errors="replace")
-        replace_file(self.path, msgspec.json.format(content, indent=1) + b"\n", draft=self._private / "state.tmp")
+        content = msgspec.json.format(content, indent=1) + b"\n"
+        if not self.path.exists() or self.path.read_bytes() != content:  # half of all edits change nothing
+            replace_file(self.path, content, draft=self._private / "state.tmp")
 
 
 def replace_file(path: Path, content: bytes, draft: Path) -> None:

@@ -5,7 +5,6 @@ from typer import Argument
 from orchestrator.cli import options
 from orchestrator.cli.running import calling, config_flags, display_for, landing, showing
 from orchestrator.cli.sharing import Flags, with_flags
-from orchestrator.nursery import nursery
 
 
 @with_flags(landing, calling, showing)
@@ -15,7 +14,6 @@ def feature(
     max_iterations: Annotated[int | None, Argument(min=1, help="The most agent calls that it may use.")] = None,
 ) -> int:
     """Build one feature, whatever its row says. Safe beside other ralph processes."""
-    nursery()  # its imports run beside those below
     from orchestrator.launch import launch
     from orchestrator.opening import open_project
     from orchestrator.run import RunOptions

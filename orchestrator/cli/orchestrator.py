@@ -8,7 +8,6 @@ from orchestrator.cli.running import calling, config_flags, display_for, landing
 from orchestrator.cli.sharing import Flags, with_flags
 from orchestrator.cli.status import status
 from orchestrator.cli.stop import stop
-from orchestrator.nursery import nursery
 
 
 @with_flags(landing, calling, showing)
@@ -24,8 +23,6 @@ def orchestrator(
     stop_all: Annotated[bool, Option("--stop", help="The same as `ralph stop`.")] = False,
 ) -> int:
     """Build all pending features, N at once. Carries on an earlier run."""
-    if not (dry_run or show_status or stop_all):
-        nursery()  # its imports run beside those below
     from orchestrator import launch
     from orchestrator.opening import open_project
     from orchestrator.run import RunOptions

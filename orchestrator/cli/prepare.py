@@ -8,7 +8,6 @@ from orchestrator.cli import options
 from orchestrator.cli.completion import feature_ids
 from orchestrator.cli.running import calling, config_flags, display_for, showing
 from orchestrator.cli.sharing import Flags, with_flags
-from orchestrator.nursery import nursery
 
 if TYPE_CHECKING:
     from feature_loop.project import Project
@@ -26,7 +25,6 @@ def prepare(
     allow_red_base: options.AllowRedBase = False,
 ) -> int:
     """Get every question out of the way before you leave. Runs only the interview and the analysis."""
-    nursery()  # its imports run beside those below
     from orchestrator.launch import launch, with_full_ids
     from orchestrator.opening import open_project
     from orchestrator.run import RunOptions
