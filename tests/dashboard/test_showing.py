@@ -7,9 +7,8 @@ import psutil
 
 from feature_loop.events import now
 from feature_loop.store.loop_state import LoopState, LoopStore
-from feature_loop.store.process import Process
+from feature_loop.store.process import Process, _start_time
 from feature_loop.store.record import Breaker, FeatureRecord
-from feature_loop.store.state import _start_time
 from orchestrator.dashboard.board import Board
 from tests.dashboard.driving import drive, project_at
 from tests.support.shop import HEADER, INDEX
