@@ -143,6 +143,21 @@ def test_a_push_in_the_moment_before_the_merge_is_not_merged(desk, hub):
     assert (desk.poll().status, hub.pulls[0].state) == ("pending", "OPEN")
 
 
+def test_a_base_that_moves_during_the_merge_is_built_on_without_waiting_for_a_poll(desk, hub, monkeypatch):
+    merge, combine = desk.queued(), hub.bare.combine
+
+    def overtaken(*args):
+        monkeypatch.setattr(hub.bare, "combine", combine)
+        hub.push_commit("main", {"docs/features/note.md": "A wrap-up"})
+        return combine(*args)
+
+    monkeypatch.setattr(hub.bare, "combine", overtaken)
+    assert not desk.forge.merge(merge)
+    assert (hub.requests[-1].status, desk.record().waiting_for) == (405, "queue")
+    assert desk.forge.merge(desk.candidate())
+    assert hub.show(hub.tip(), "docs/features/note.md") == "A wrap-up"
+
+
 def test_strict_protection_gets_an_update_and_its_checks_before_the_merge(desk, hub):
     hub.protect(strict=True, checks=["ci"])
     hub.admin_bypass = True

@@ -69,7 +69,9 @@ class Follower:
             try:
                 return self._enqueue(pull) if pull.has_queue else self._merge(pull, merge)
             except Refused as refusal:
-                # The first is a head that has moved; the next poll sorts both out.
+                if self._origin.fetch(self._project.base) != merge.base:
+                    return False  # a push won the race, often a wrap-up's; the queue builds on it at once
+                # A head that has moved, or a push that GitHub is still taking in: the next poll sorts both out.
                 passing = refusal.status == 409 or "was modified" in refusal.cause
                 self.wait(
                     Wait("checks" if passing else "approval", f"GitHub will not merge it: {refusal.cause}", passing)

@@ -14,6 +14,7 @@ class Bare:
         self._env = {**os.environ, "GIT_COMMITTER_NAME": "GitHub", "GIT_COMMITTER_EMAIL": "noreply@example.com"}
         self.git("init", "-q", "--bare", "--template=")
         self.git("config", "receive.hideRefs", "refs/pull")
+        self.git("config", "core.filesRefLockTimeout", "60000")  # a push and a request may want one ref
         (path / "hooks").mkdir()
         shutil.copy(Path(__file__).with_name("pre-receive"), path / "hooks")
         for name in ("protected", "queued", "bypassed", "pushes"):
@@ -39,6 +40,13 @@ class Bare:
     def branches(self):
         listed = self.git("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
         return dict(line.split() for line in listed.splitlines())
+
+    def move(self, branch, new, old):
+        """False if a push came first, since pushes do not wait for requests. An `old` of None is a new branch."""
+        if self._run("update-ref", f"refs/heads/{branch}", new, old or "").returncode == 0:
+            return True
+        assert self.branches().get(branch) != old
+        return False
 
     def show(self, commit, path):
         done = self._run("show", f"{commit}:{path}")

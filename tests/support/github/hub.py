@@ -91,9 +91,9 @@ class Hub(Repository):
     @between_requests
     def push_commit(self, branch, files, message="By someone else"):
         """A text of None deletes the file. A new branch starts at the default one."""
-        commit = self.bare.commit(self.tip(branch) or self.tip(self.default_branch), files, message)
-        self.bare.git("update-ref", f"refs/heads/{branch}", commit)
-        return commit
+        tip = self.tip(branch)
+        commit = self.bare.commit(tip or self.tip(self.default_branch), files, message)
+        return commit if self.bare.move(branch, commit, tip) else self.push_commit(branch, files, message)
 
     @between_requests
     def issue(self, title, body):

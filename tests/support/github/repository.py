@@ -206,19 +206,25 @@ class Repository:
         )
         if broken and not self.admin_bypass:
             raise Refused(405, broken)
-        commit = self.land(pull, method, title, message)
+        if not (commit := self._try_landing(pull, method, title, message)):
+            raise Refused(405, "Base branch was modified. Review and try the merge again.")
         if broken:
             self._merges_bypassed.append(f"merge #{pull.number}: {broken}")
         return commit
 
-    def land(self, pull, method, title=None, message=None):
+    def land(self, pull, method):
+        return self._try_landing(pull, method) or self.land(pull, method)
+
+    def _try_landing(self, pull, method, title=None, message=None):
+        """None if the base moved meanwhile."""
         if method == "merge":
             title = title or f"Merge pull request #{pull.number} from {self.owner}/{pull.branch}"
         text = f"{title or f'{pull.title} (#{pull.number})'}\n\n{pull.title if message is None else message}\n"
         base = self.bare.branches()[pull.base]
         if not (commit := self.bare.combine(base, pull.head, method, text)):
             raise Refused(405, "This branch can't be rebased" if method == "rebase" else "Merge conflict")
-        self.bare.git("update-ref", f"refs/heads/{pull.base}", commit, base)
+        if not self.bare.move(pull.base, commit, base):
+            return None
         self._mark_merged(pull, commit)
         return commit
 
