@@ -46,10 +46,10 @@ def shortfall(loop: Loop) -> str | None:
 
 def _only_marked(loop: Loop) -> bool:
     """Gates that were green before prove nothing then. A condition of the user's own may, for work that is no file."""
-    state, place = loop.state, loop.place
+    state = loop.state
     if not (state.file and state.first_snapshot) or loop.settings.until or loop.settings.until_command:
         return False
-    changed = place.changed(state.first_snapshot, place.snapshot("changes between calls"))
+    changed = loop.place.changed(state.first_snapshot, loop.snapshot())
     return changed == [state.file] or (not changed and state.tasks_completed > 0)  # git may ignore the file
 
 

@@ -40,7 +40,7 @@ def _check(loop: Loop) -> None:
     if loop.state.feedback:  # the breaches that stopped it last time
         review_fix.fix(loop)
         iterate.mend(loop)
-    if breaches := blocking(reviewing.review(loop, "check", rules=rules), loop.settings.review_threshold or "high"):
+    if breaches := blocking(reviewing.review(loop, "check", rules=rules), loop.review_threshold):
         loop.state.feedback = for_the_author(breaches)
         listed = "".join(f"\n- {one_line(str(breach), 300)}" for breach in breaches[:20])
         raise Ending(
@@ -86,6 +86,7 @@ def run(loop: Loop) -> ExitCode:
     state.ledger.budget_usd, state.ledger.refusal = loop.project.config.limits.budget_usd, None
     if lost := state.ledger.reserved.pop(loop.name, 0):  # a call that died with its process
         state.ledger.spent_usd += lost
+        state.charged_usd += lost
         loop.emit("warning", presumption(lost))
     loop.save()
     where = f"on the branch {state.branch}" if state.branch else "in place"
@@ -124,10 +125,17 @@ def _walk(loop: Loop, ended_at: int | None) -> Ending:
         return Ending("failed", "error", str(error), getattr(error, "exit_code", ExitCode.FAILED))
     if state.given_up:
         state.stage = "execute"  # so that it can carry on once a person has reopened them
-        steps = count(len(state.given_up), "step")
-        reason = f"The rest is done, but {steps} could not be. To try again, set the status in {state.file} to ⏳."
-        return Ending("failed", "steps_skipped", reason)
+        return Ending("failed", "steps_skipped", _what_was_given_up(loop))
     return Ending("completed", "completed", _what_was_checked(loop), ExitCode.OK)
+
+
+def _what_was_given_up(loop: Loop) -> str:
+    state = loop.state
+    if state.kind == "tasks":
+        tasks = count(len(state.given_up), "task")
+        return f"The rest is done, but for {tasks} left out. To try again, reopen what is not done in {state.file}."
+    steps = count(len(state.given_up), "step")
+    return f"The rest is done, but {steps} could not be. To try again, set the status in {state.file} to ⏳."
 
 
 def _what_was_checked(loop: Loop) -> str:

@@ -28,7 +28,7 @@ _TEMPLATES: dict[Step, str] = {"plan": "loop_plan", "fix": "loop", "replan": "lo
 
 @dataclass
 class Ending(Exception):
-    """How a loop ends short of complete."""
+    """How a loop ends. It is raised for an end short of complete."""
 
     status: LoopStatus
     exit_reason: str
@@ -40,6 +40,7 @@ class Loop:
     def __init__(self, project: Project, state: LoopState, hooks: str | None, cancel: Cancellation) -> None:
         self.project, self.state, self.settings, self.cancel = project, state, state.config, cancel
         self.name = name = state.loop_id
+        self.review_threshold = state.config.review_threshold or project.config.review.threshold
         self.store = LoopStore(project.root)
         self.gates = Gates(project, name, cancel)
         self.place: Place = (
@@ -53,7 +54,7 @@ class Loop:
         if failure := self.place.open(self.gates):
             raise UsageError(f"{failure}\n\nCorrect `setup` in ralph.yaml.")
         if (first := self.state.first_snapshot) and not self.state.branch:
-            now = self.place.snapshot("changes between calls")
+            now = self.snapshot()
             try:
                 self.place.changed(first, now)
             except CommandFailed:
@@ -70,6 +71,9 @@ class Loop:
         self.state.stage = stage
         self.save()
 
+    def snapshot(self) -> str:
+        return self.place.snapshot("changes between calls")
+
     def read(self, path: str) -> str:
         return read_file(self.place.sandbox, path)
 
@@ -80,7 +84,7 @@ class Loop:
     def ask(self, step: Step, **context: object) -> Attempt:
         """One call that the provider let through. Its own trouble is waited out, and costs no iteration."""
         prompt = render(self.project.root, _TEMPLATES.get(step, step), {**self._context(step), **context})
-        before = self.place.snapshot("changes between calls")
+        before = self.snapshot()
         self.state.first_snapshot = self.state.first_snapshot or before
         while True:
             call = self._admitted(step, prompt)
@@ -134,8 +138,9 @@ class Loop:
 
     def _wait_out(self, halt: Halt) -> None:
         if halt.wake_at is None:
-            spent = _BUDGET_SPENT if halt.out_of_money else None
-            raise Ending("paused", "budget" if spent else "provider_refused", spent or halt.reason)
+            if halt.out_of_money:
+                raise Ending("paused", "budget", _BUDGET_SPENT)
+            raise Ending("paused", "provider_refused", halt.reason)
         self.state.rate_limit_hit, self.state.reason = True, halt.reason
         self.save()
         self.emit("waiting", halt.reason)

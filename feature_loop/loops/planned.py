@@ -44,7 +44,9 @@ def _adopt_or_set_aside(loop: Loop) -> bool:
     left_over = any(other.task != state.task and set(other.planned) & set(titles) for other in others)
     adopted = any(step.is_open for step in steps) and not left_over
     if adopted:
+        given_up = {number for other in others if other.task == state.task for number in other.given_up}
         state.planned = titles
+        state.given_up = [step.number for step in steps if step.state == "skipped" and step.number in given_up]
         loop.emit("info", f"Using the plan in {file}")
     elif text:
         kept = loop.project.root / ".ralph" / "plans" / f"before-{loop.name}.md"  # where no reset removes it
@@ -84,16 +86,17 @@ def _work_on(loop: Loop, step: PlanStep, steps: list[PlanStep]) -> list[PlanStep
         state.climbing, state.rung = step.number, 0
     if state.rung == 1:
         state.feedback = None  # afresh: the error itself may have been what misled it
-    turn = take_turn(loop, PLAN_LADDER[min(state.rung, len(PLAN_LADDER) - 1)], current=step)
-    after = _steps(loop)
+    try:
+        turn = take_turn(loop, PLAN_LADDER[min(state.rung, len(PLAN_LADDER) - 1)], current=step)
+    finally:  # a call that was stopped may have dropped a step too
+        after = _steps(loop)
+        state.given_up += _dropped(steps, after)
     done_before = {other.number for other in steps if other.state == "done"}
     finished = [str(other) for other in after if other.state == "done" and other.number not in done_before]
     state.iterations[-1].steps, state.claimed = [one_line(title, 80) for title in finished[:5]], False
     for title in finished:
         loop.emit("signal", f"Step done: {title}")
     same = next((other for other in after if other.number == step.number), None)
-    if after and (same is None or same.state == "skipped") and {s.title for s in after} <= {s.title for s in steps}:
-        state.given_up.append(step.number)  # the agent dropped it, and put nothing in its place
     failure = _failure(loop, turn, same, bool(finished))
     if not failure or turn.report.status == "BLOCKED":
         early = (
@@ -115,6 +118,14 @@ def _work_on(loop: Loop, step: PlanStep, steps: list[PlanStep]) -> list[PlanStep
     _give_up(loop, step.number, after, failure)
     watch(loop, turn, failure, strike=True)
     return _steps(loop)
+
+
+def _dropped(before: list[PlanStep], after: list[PlanStep]) -> list[str]:
+    """The open steps that a call skipped or removed, with nothing in their place."""
+    if not after or {step.title for step in after} - {step.title for step in before}:
+        return []
+    kept = {step.number for step in after if step.state != "skipped"}
+    return [step.number for step in before if step.is_open and step.number not in kept]
 
 
 def _failure(loop: Loop, turn: Turn, step: PlanStep | None, finished_another: bool) -> str | None:

@@ -30,17 +30,17 @@ def run(loop: Loop, most_reviews: int) -> None:
 def _is_reviewed(loop: Loop) -> bool:
     """Whether the files are as the last review passed them."""
     passed = loop.state.review.passed_code
-    return passed is not None and passed == loop.place.snapshot("changes between calls")
+    return passed is not None and passed == loop.snapshot()
 
 
 def find(loop: Loop) -> list[Detail]:
     """The findings that must be mended. They are kept for `fix`, so an interruption does not repeat the review."""
-    state, threshold = loop.state, loop.settings.review_threshold or "high"
+    state, threshold = loop.state, loop.review_threshold
     findings = reviewing.review(loop, "review")
     serious = blocking(findings, threshold)
     state.review.rounds += 1
     state.review.blocking, state.review.findings = identities(serious), [one_line(str(d), 300) for d in serious[:20]]
-    state.review.passed_code = None if serious else loop.place.snapshot("changes between calls")
+    state.review.passed_code = None if serious else loop.snapshot()
     if serious:
         state.feedback = for_the_author(serious)
         loop.enter("fix")

@@ -18,8 +18,8 @@ def review(loop: Loop, step: Literal["review", "check"], **context: object) -> l
             problem = f"{attempt.outcome.error or ''} {error}".strip()
         else:
             if not attempt.changed:
-                folder, threshold = loop.store.root / loop.name, loop.settings.review_threshold or "high"
-                write_result(folder, f"{loop.name}-{loop.state.calls}", findings, threshold)
+                review_id = f"{loop.name}-{loop.state.calls}"
+                write_result(loop.store.root / loop.name, review_id, findings, loop.review_threshold)
                 return findings
             # Among the user's own files, the edit may be theirs, so it is not undone.
             problem = f"{', '.join(attempt.changed[:5])} changed during the review, which may change nothing."

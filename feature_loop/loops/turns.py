@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from feature_loop.config import Step
-from feature_loop.engine.breaker import Observation, Thresholds, observe, only_tests
+from feature_loop.engine.breaker import Observation, observe, only_tests
 from feature_loop.engine.call import Attempt
 from feature_loop.engine.recovery import back_off_seconds
 from feature_loop.engine.signals import closing_question
@@ -15,6 +15,7 @@ from feature_loop.events import now
 from feature_loop.landing.gates import gist
 from feature_loop.loops.completion import Report, claims_completion, quoted_errors, read_report, without_report
 from feature_loop.loops.loop import Ending, Loop
+from feature_loop.loops.thresholds import thresholds_for
 from feature_loop.store.loop_state import Iteration
 from feature_loop.text import count, one_line
 
@@ -96,7 +97,7 @@ def watch(
     loop: Loop, turn: Turn, shortfall: str | None = None, finished_work: bool = False, strike: bool = False
 ) -> None:
     """End the loop if the breaker trips. A `strike` is a whole ladder that came to nothing."""
-    state, settings, attempt = loop.state, loop.settings, turn.attempt
+    state, attempt = loop.state, turn.attempt
     tests_were_due = finished_work or _ASKS_FOR_TESTS.search(state.task)
     seen = Observation(
         progress=bool(attempt.changed) and not strike,
@@ -106,15 +107,8 @@ def watch(
         false_claim=turn.claimed and bool(shortfall) and not finished_work,
         blocked=turn.report.status == "BLOCKED",
     )
-    limits = Thresholds(
-        settings.stagnation_threshold,
-        settings.same_error_threshold or Thresholds.same_error,
-        settings.output_decline_threshold,
-        settings.max_test_loops,
-        settings.safety_completion_threshold,
-    )
     state.consecutive_failures = state.consecutive_failures + 1 if shortfall or turn.error else 0
-    if tripped := observe(state.breaker, seen, limits):
+    if tripped := observe(state.breaker, seen, thresholds_for(loop.settings)):
         detail = turn.report.recommendation if seen.blocked else gist(seen.error or "")
         state.tripped = one_line(f"{tripped}. {detail}", 600)
         raise Ending("failed", "circuit_breaker", f"The circuit breaker tripped: {state.tripped}")

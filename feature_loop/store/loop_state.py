@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from feature_loop.config import LoopConfig
+from feature_loop.config import LoopConfig, SandboxKind
 from feature_loop.errors import UsageError
 from feature_loop.events import now
 from feature_loop.store.process import Process
@@ -77,13 +77,16 @@ class LoopState(msgspec.Struct, kw_only=True):
 
     # The keys below are private.
     process: Process | None = None
+    sandbox: SandboxKind | None = None  # the kind that it began in
     folder: str = "."  # where in the checkout the agent starts
     file: str | None = None  # of its tasks, or its plan
     fork: str | None = None  # the commit that a review compares with
     first_snapshot: str | None = None
     tasks_total: int = 0
     planned: list[str] = []
-    given_up: list[str] = []  # steps that the ladder skipped, or the agent dropped
+    awaited: list[str] = []  # tasks that it has seen open, and not yet seen done
+    excused: list[str] = []  # tasks that the user had marked as skipped
+    given_up: list[str] = []  # a plan's numbers, or titles of tasks, that the ladder skipped or the agent dropped
     climbing: str | None = None  # the step on the ladder
     rung: int = 0  # its failures
     claimed: bool = False  # and not yet checked

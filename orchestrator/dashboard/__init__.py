@@ -5,4 +5,5 @@ drawing.py, panes.py   how it looks
 app.py, actions.py     the main screen, and what its keys do
 pager.py, dialogs.py   the screens that open over it
 view.py, __main__.py   the two ends of a run's hold on it
+preparing.py           what `ralph prepare` changes in that
 """

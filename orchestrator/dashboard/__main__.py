@@ -12,5 +12,5 @@ from orchestrator.dashboard.view import Subject
 if __name__ == "__main__":
     with os.fdopen(int(sys.argv[1]), "rb") as pipe:
         subject = msgspec.json.decode(pipe.readline(), type=Subject)
-        board = Board(subject.project, subject.names, growing=True)
+        board = Board(subject.project, subject.names, growing=True, preparing=subject.preparing)
         sys.exit(Dashboard(subject.project, board, lifeline=pipe.fileno()).show())

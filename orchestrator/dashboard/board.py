@@ -16,6 +16,7 @@ from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import one_line
 from orchestrator.dashboard.rows import Row, feature_row, loop_row
 from orchestrator.dashboard.view import is_notable
+from orchestrator.loops.commands import carry_on_commands
 from orchestrator.overview import Line, lines_for, look
 from orchestrator.scheduler import Policy
 from orchestrator.watcher import Watcher
@@ -29,17 +30,21 @@ class Picture:
     rows: list[Row] = field(default_factory=list)
     state: State = field(default_factory=State)
     trouble: str = ""
+    preparing: bool = False  # the goal is the end of the analysis
 
 
 class Board:
     """`names` are some features or one loop; None is everything. With `growing`, a run may take on more."""
 
-    def __init__(self, project: Project, names: Collection[str] | None, growing: bool = False) -> None:
-        self._project, self._growing = project, growing
+    def __init__(
+        self, project: Project, names: Collection[str] | None, growing: bool = False, preparing: bool = False
+    ) -> None:
+        self._project, self._growing, self._preparing = project, growing, preparing
         self._names = None if names is None else set(names)
         self._watcher, self._store = Watcher(project), LoopStore(project.root)
-        self._loop_stamps: dict[str, int] = {}
+        self._loop_stamps: dict[str, tuple[int, int, int]] = {}
         self._loops: list[LoopState] = []
+        self._carry_on: dict[str, str] = {}
         self._lines: list[Line] = []
         self._state, self._trouble = State(), ""
         self._processes: list[Process] = []
@@ -57,9 +62,9 @@ class Board:
         records: list[FeatureRecord | LoopState] = [*self._state.features.values(), *self._loops]
         self._processes = [runner.process for runner in self._state.runners]
         self._processes += [record.process for record in records if record.process and record.status == "running"]
-        rows = [loop_row(loop) for loop in self._loops]
+        rows = [loop_row(loop, self._carry_on.get(loop.loop_id, "")) for loop in self._loops]
         rows += [feature_row(line, self._state, self._project.config) for line in self._lines]
-        return Picture(rows, self._state, one_line(self._trouble))
+        return Picture(rows, self._state, one_line(self._trouble), self._preparing)
 
     def _overdue(self) -> bool:
         """Time passes, and the user edits, without a trace in the state file."""
@@ -71,12 +76,16 @@ class Board:
 
     def _loops_changed(self) -> bool:
         files = self._store.root.glob(f"*/{LOOP_FILE}")
-        stamps = {file.parent.name: file.stat().st_mtime_ns for file in files if self._wanted(file.parent.name)}
+        stats = {file.parent.name: file.stat() for file in files if self._wanted(file.parent.name)}
+        # Two saves can fall within one tick of the file system's clock.
+        stamps = {name: (stat.st_mtime_ns, stat.st_ino, stat.st_size) for name, stat in stats.items()}
         earlier, self._loop_stamps = self._loop_stamps, stamps
         return earlier != stamps
 
     def _read_loops(self) -> None:
-        loops = [loop for loop in self._store.all() if self._wanted(loop.loop_id)]
+        stored = self._store.all()
+        self._carry_on = carry_on_commands(stored)
+        loops = [loop for loop in stored if self._wanted(loop.loop_id)]
         ended = [loop for loop in loops if loop.status != "running"][-_ENDED_LOOPS:]
         running = [loop for loop in loops if loop.status == "running"]
         self._loops = sorted([*running, *ended], key=lambda loop: loop.started_at, reverse=True)
@@ -86,7 +95,7 @@ class Board:
         if self._names and self._loops:
             return
         try:
-            snapshot, state, plan = look(self._project, Policy(slots=0), self._warn)
+            snapshot, state, plan = look(self._project, Policy(slots=0, prepare=self._preparing), self._warn)
         except RalphError as error:
             if self._lines or not self._loops:  # loops need no backlog, and not even a commit
                 self._warn(str(error))

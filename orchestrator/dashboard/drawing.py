@@ -65,7 +65,7 @@ def key_line(keys: Iterable[tuple[str, str]]) -> Text:
 def heading(place: str, picture: Picture, width: int) -> Text:
     rows, ledger = picture.rows, picture.state.ledger
     moods = Counter(row.mood for row in rows)
-    parts = [Text(f"{moods[Mood.COMPLETE]}/{len(rows)} complete")]
+    parts = [Text(f"{moods[Mood.COMPLETE]}/{len(rows)} {'prepared' if picture.preparing else 'complete'}")]
     if waiting := sum(row.needs_person for row in rows):
         parts.append(Text(f"{waiting} for you", STYLES[Mood.ASKING]))
     if moods[Mood.RUNNING]:

@@ -7,11 +7,11 @@ from typing import Literal
 
 from feature_loop.config import Config
 from feature_loop.engine.breaker import Thresholds
+from feature_loop.loops.thresholds import thresholds_for
 from feature_loop.store.loop_state import LoopState
 from feature_loop.store.record import FAILED, PHASES, Breaker
 from feature_loop.store.state import State
 from feature_loop.text import count, one_line
-from orchestrator.loops.requests import command_for
 from orchestrator.overview import Line
 from orchestrator.views.plain import status_word
 
@@ -68,8 +68,6 @@ class Row:
 def feature_row(line: Line, state: State, config: Config) -> Row:
     record, standing = line.record, line.standing
     status, waiting_for, begun = standing.status, standing.waiting_for, record.started_at is not None
-    queue = [entry.feature for entry in state.queue]
-    word = waiting_for.replace("_", " ") if waiting_for else status_word(line).replace("max iterations", "call limit")
     most_failures = config.limits.max_failures
     failures = Strikes(record.failures, most_failures, "failures")
     strikes = _nearest(record.breaker, Thresholds(stagnation=max(3, most_failures)), failures)
@@ -81,15 +79,15 @@ def feature_row(line: Line, state: State, config: Config) -> Row:
         "reject": begun and status not in ("running", "complete"),
         "answer": status == "needs_input",
         "resume": status in (*FAILED, "stopped") or waiting_for == "usage_limit",
-        "stop": status == "running" or under_way,
+        "stop": status == "running" or (under_way and not standing.prepared),
     }
     return Row(
         source=line,
         id=line.id,
         title=one_line(line.title),
         mood=_mood(line),
-        status=f"queue #{queue.index(line.id) + 1}" if line.id in queue and waiting_for == "queue" else word,
-        stage=record.phase if begun and status != "complete" else "",
+        status=_status(line, state),
+        stage=record.phase if begun and not standing.at_goal else "",
         place=len(PHASES) if status == "complete" else PHASES.index(record.phase) if begun else 0,
         tasks=(record.tasks_done, record.tasks_total),
         calls=count(record.calls, "call") if record.calls else "",
@@ -105,14 +103,8 @@ def feature_row(line: Line, state: State, config: Config) -> Row:
     )
 
 
-def loop_row(loop: LoopState) -> Row:
+def loop_row(loop: LoopState, next_command: str) -> Row:
     settings, running, done = loop.config, loop.status == "running", loop.status == "completed"
-    limits = Thresholds(
-        stagnation=settings.stagnation_threshold,
-        same_error=settings.same_error_threshold or Thresholds.same_error,
-        test_only=settings.max_test_loops,
-        false_claims=settings.safety_completion_threshold,
-    )
     if running:
         mood, word = (Mood.WAITING, "waiting") if loop.reason else (Mood.RUNNING, "running")
     elif loop.exit_reason == "interrupted":
@@ -121,7 +113,6 @@ def loop_row(loop: LoopState) -> Row:
         mood, word = Mood.COMPLETE, "complete"
     else:
         mood, word = Mood.FAILED, loop.status.replace("max_iterations_reached", "call limit")
-    carry_on = f"{command_for(loop.kind)} --continue{' --reset-circuit' if loop.tripped else ''}"
     applies: dict[Verb, object] = {"log": loop.calls, "stop": running}
     return Row(
         source=loop,
@@ -135,23 +126,34 @@ def loop_row(loop: LoopState) -> Row:
         started=loop.started_at,
         ended=None if running else loop.updated_at,
         cost=loop.cost_usd,
-        strikes=None if done else _nearest(loop.breaker, limits),
+        strikes=None if done else _nearest(loop.breaker, thresholds_for(settings)),
         tripped=loop.tripped is not None,
         reason=one_line(loop.reason or loop.tripped or "", 1000),
-        next_command="" if running or done or loop.kind == "reflect" else carry_on,
+        next_command=next_command,
         verbs=frozenset(verb for verb, applicable in applies.items() if applicable),
     )
 
 
+def _status(line: Line, state: State) -> str:
+    waiting_for, queue = line.standing.waiting_for, [entry.feature for entry in state.queue]
+    if line.standing.prepared:
+        return "prepared"
+    if waiting_for == "queue" and line.id in queue:
+        return f"queue #{queue.index(line.id) + 1}"
+    return waiting_for.replace("_", " ") if waiting_for else status_word(line).replace("max iterations", "call limit")
+
+
 def _mood(line: Line) -> Mood:
     status, waiting_for = line.standing.status, line.standing.waiting_for
+    if line.standing.at_goal:
+        return Mood.COMPLETE
     if status in FAILED or line.standing.faulty:
         return Mood.FAILED
     if status == "needs_input" or waiting_for in (*_APPROVABLE, "checkout", "red_base"):
         return Mood.ASKING
     if status == "waiting" and waiting_for != "dependency":
         return Mood.WAITING
-    return {"running": Mood.RUNNING, "complete": Mood.COMPLETE, "stopped": Mood.WAITING}.get(status, Mood.IDLE)
+    return {"running": Mood.RUNNING, "stopped": Mood.WAITING}.get(status, Mood.IDLE)
 
 
 def _nearest(breaker: Breaker, limits: Thresholds, *others: Strikes) -> Strikes | None:

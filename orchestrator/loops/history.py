@@ -8,7 +8,7 @@ from feature_loop.repo import Repo
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import count, dollars, one_line, printable
 from feature_loop.worktrees import remove_tree
-from orchestrator.loops.requests import command_for
+from orchestrator.loops.commands import carry_on_commands
 from orchestrator.views import as_json
 from orchestrator.views.display import Display
 from orchestrator.views.plain import warn
@@ -26,13 +26,13 @@ def show(json: bool) -> None:
         print("No loop has run here. Start one: ralph loop iterate -p 'what to do'")
     else:
         older = [f"… and {len(loops) - _SHOWN} older; --json lists all."] if loops[_SHOWN:] else []
-        next_up = {state.kind: state for state in reversed(loops) if state.status not in ("completed", "running")}
-        print("\n\n".join([*(_describe(state, next_up.get(state.kind) is state) for state in loops[:_SHOWN]), *older]))
+        commands = carry_on_commands(loops[::-1])
+        print("\n\n".join([*(_describe(state, commands) for state in loops[:_SHOWN]), *older]))
 
 
 def finish(state: LoopState, code: ExitCode, display: Display) -> None:
     if not display.json:
-        print(f"\n{_describe(state)}", flush=True)
+        print(f"\n{_describe(state, carry_on_commands([state]))}", flush=True)
         return
     as_json.show(
         as_json.result(code)
@@ -78,8 +78,7 @@ def _store() -> LoopStore:
     return LoopStore(Repo.discover(Path.cwd()).root)
 
 
-def _describe(state: LoopState, is_next: bool = True) -> str:
-    """`is_next`: it is the one that a bare `--continue` means."""
+def _describe(state: LoopState, commands: dict[str, str]) -> str:
     where = f" in {state.stage}" if state.status != "completed" and state.kind in ("run", "auto") else ""
     figures = [count(state.current_iteration, "iteration"), f"{count(state.files_modified, 'file')} changed"]
     figures += [f"{state.tasks_completed} of {count(state.tasks_total, 'task')} done"] if state.tasks_total else []
@@ -90,19 +89,6 @@ def _describe(state: LoopState, is_next: bool = True) -> str:
         *printable(state.reason or "").splitlines(),
         *(f"Not done: {title}" for title in state.skipped),
         f"The work is on the branch {state.branch}." if state.branch else "",
+        f"To carry on: {commands[state.loop_id]}" if state.loop_id in commands else "",
     ]
-    if is_next and state.status not in ("completed", "running") and state.kind != "reflect":
-        lines.append(f"To carry on: {command_for(state.kind)} --continue{_what_it_needs(state)}")
     return "\n  ".join(filter(None, lines))
-
-
-def _what_it_needs(state: LoopState) -> str:
-    """Without this, `--continue` would stop again at once."""
-    if state.tripped:
-        return " --reset-circuit"
-    if state.exit_reason == "budget":
-        return " --budget USD"
-    if state.exit_reason == "max_iterations":
-        used_up = state.kind != "auto" or state.current_iteration >= (state.config.max_iterations or 0)
-        return " --max-iterations N" if used_up else " --max-review-iterations N"
-    return ""

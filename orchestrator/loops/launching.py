@@ -37,12 +37,14 @@ def launch(kind: Kind, flags: dict[str, Any], task: str | None = None, file: Pat
     loops, carry_on, output_format = store.all(warn), flags.pop("carry_on", False), flags.pop("output_format")
     if carry_on:
         state = requests.unfinished(kind, loops, repo, task, file)
+        state.sandbox = state.sandbox or state.config.sandbox  # an older ralph kept only the flag
         requests.refuse_to_move(state, flags)
     else:
         state = requests.fresh(kind, store.new_name(), repo, task, file)
     state.config = settings = requests.settings_for(kind, config, flags, state.config if carry_on else None)
     display = choose_display(settings.verbose, settings.quiet, settings.json, output_format)
     config = requests.config_for(config, settings)
+    requests.keep_to_its_sandbox(state, config.sandbox.kind)
     hooks = requests.hooks_for(repo.root, state, config.agent.name)
     if not settings.reset_circuit:
         requests.refuse_while_tripped(state, loops)

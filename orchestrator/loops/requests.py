@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from feature_loop.agents.claude_hooks import default_hooks, read_hooks_file
-from feature_loop.config import CONFIG_FILE, Config, LoopConfig, minutes_in, override
+from feature_loop.config import CONFIG_FILE, Config, LoopConfig, SandboxKind, minutes_in, override
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.events import now
 from feature_loop.loops.until import parse_until
@@ -16,15 +16,12 @@ from feature_loop.repo import Repo, literal
 from feature_loop.store.loop_state import Kind, LoopState
 from feature_loop.text import one_line
 from feature_loop.worktrees import holder
+from orchestrator.loops.commands import command_for
 from orchestrator.reading import read_text
 
 LARGEST_PROMPT = 1 << 20  # bytes
 _LARGEST_SYSTEM_PROMPT = 60_000  # bytes; it travels as one argument
 _OF_ONE_COMMAND = {"verbose": False, "quiet": False, "json": False, "reset_circuit": False}
-
-
-def command_for(kind: Kind) -> str:
-    return f"ralph {kind}" if kind in ("auto", "reflect") else f"ralph loop {kind}"
 
 
 def one_prompt(text: str | None, file: Path | None, text_flag: str, file_flag: str) -> str | None:
@@ -120,6 +117,17 @@ def refuse_to_move(state: LoopState, flags: dict[str, object]) -> None:
         if flags.get(key) not in (None, value):
             where = f"on the branch {state.branch}" if state.branch else "in place"
             raise UsageError(f"{state.loop_id} began {where}, and cannot change its --{key}. Start a new loop.")
+
+
+def keep_to_its_sandbox(state: LoopState, kind: SandboxKind) -> None:
+    """Its snapshots, and whatever a call that was killed has left, are where only that kind of sandbox finds them."""
+    if state.sandbox not in (None, kind):
+        anew = f"start a new loop{f' with --branch {state.branch}' if state.branch else ''}, which keeps the work"
+        raise UsageError(
+            f"{state.loop_id} began in the `{state.sandbox}` sandbox, and cannot move to `{kind}`. "
+            f"Carry on with --sandbox {state.sandbox}, or {anew}."
+        )
+    state.sandbox = kind
 
 
 def _from_root(repo: Repo, file: Path) -> str:

@@ -13,8 +13,8 @@ from markupsafe import Markup
 
 import feature_loop
 from feature_loop.landing.proposal import cost_report
+from feature_loop.store.record import FAILED
 from feature_loop.text import count, dollars, one_line, printable
-from orchestrator.loops.requests import command_for
 from orchestrator.overview import Line
 from orchestrator.views.plain import status_word
 
@@ -34,7 +34,6 @@ def render(**context: object) -> str:
     )
     environment.filters |= {
         "clock": _clock,
-        "command_for": command_for,
         "cost_report": cost_report,
         "counted": count,
         "dollars": dollars,
@@ -52,7 +51,7 @@ def render(**context: object) -> str:
 
 
 def _tone(line: Line) -> str:
-    if line.standing.faulty or line.standing.status in ("paused", "max_iterations"):
+    if line.standing.faulty or line.standing.status in FAILED:
         return "bad"
     if line.standing.status in ("needs_input", "stopped") or line.standing.waiting_for in ("approval", "checkout"):
         return "you"

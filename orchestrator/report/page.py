@@ -9,6 +9,7 @@ from feature_loop.store.journal import LARGEST_JOURNAL
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import SCHEMA_VERSION
 from feature_loop.text import one_line
+from orchestrator.loops.commands import carry_on_commands
 from orchestrator.ordering import chain_lengths
 from orchestrator.overview import lines_for, look
 from orchestrator.report.cost import add_up
@@ -41,7 +42,7 @@ def build_page(project: Project) -> str:
     snapshot, state, plan = look(project, Policy(slots=0), warnings.append)
     if state.schema_version > SCHEMA_VERSION:
         warnings.append(f"{project.state.path.name} is from a newer ralph, so this may be incomplete. Upgrade ralph.")
-    loops = LoopStore(project.root).all(warnings.append)[::-1]
+    loops = LoopStore(project.root).all(warnings.append)
     for message in warnings:
         warn(message)
 
@@ -62,6 +63,7 @@ def build_page(project: Project) -> str:
         others=[line for line in lines if line.id not in listed],
         timeline=draw_timeline(events, lines, moment),
         graph=draw_graph(snapshot.features, lines),
-        cost=add_up(lines, loops),
-        loops=loops,
+        cost=add_up(lines, loops[::-1]),
+        loops=loops[::-1],
+        carry_on=carry_on_commands(loops),
     )

@@ -10,3 +10,4 @@ def brisk(monkeypatch):
 
     monkeypatch.setattr("textual.app.wait_for_idle", no_wait)
     monkeypatch.setattr("orchestrator.dashboard.app._POLL_SECONDS", 0.03)
+    monkeypatch.setattr("orchestrator.dashboard.app._MESSAGE_SECONDS", 3600)

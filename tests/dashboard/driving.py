@@ -26,12 +26,22 @@ class User:
         return " ".join(next(line for line in self.screen.splitlines() if line[2:].startswith(name)).split())
 
     async def press(self, *keys):
-        await self.pilot.press(*keys)
+        for key in keys:
+            await self._until(self._takes_keys, "it never took keys")
+            await self.pilot.press(key)
+
+    def _takes_keys(self):
+        """The main screen ignores a verb until the last one's work is over."""
+        busy = any(worker.group == "action" and not worker.is_finished for worker in self.app.workers)
+        return len(self.app.screen_stack) > 1 or not busy
 
     async def sees(self, *texts):
+        await self._until(lambda: all(text in " ".join(self.screen.split()) for text in texts), f"{texts} never showed")
+
+    async def _until(self, condition, complaint):
         give_up = time.monotonic() + PATIENCE_SECONDS
-        while not all(text in " ".join(self.screen.split()) for text in texts):
-            assert time.monotonic() < give_up, f"{texts} never showed:\n{self.screen}"
+        while not condition():
+            assert time.monotonic() < give_up, f"{complaint}:\n{self.screen}"
             await asyncio.sleep(0.02)
 
 

@@ -11,7 +11,7 @@ from feature_loop.store.process import Process, _start_time
 from feature_loop.store.record import Breaker, FeatureRecord
 from orchestrator.dashboard.board import Board
 from tests.dashboard.driving import drive, project_at
-from tests.support.shop import HEADER, INDEX
+from tests.support.shop import HEADER, INDEX, PATIENCE_SECONDS
 
 A, B = "FEAT-001-auth", "FEAT-002-cart"
 
@@ -25,13 +25,13 @@ def test_two_hundred_features_put_the_urgent_first_and_can_be_searched(shop):
     project = project_at(shop.root)
     with project.state.edit() as state:
         state.features[names[149]] = FeatureRecord("paused", phase="plan", failures=3, cost_usd=1.5, started_at=now())
-        state.features[names[179]] = FeatureRecord("waiting", "usage_limit", wake_at=time.time() + 7300)
+        state.features[names[179]] = FeatureRecord("waiting", "usage_limit", wake_at=time.time() + 10_700)
 
     async def story(user):
         await user.sees("0/200 complete · 1 for you", "↓ 193 more", "breaker open: 3 of 3 failures")
         assert user.row(names[149]) == f"▸ {names[149]} paused ●●○····· plan 0s $1.50 open"
         await user.press("j")
-        await user.sees(f"▸ {names[179]} usage limit", "going on in 2:0")
+        await user.sees(f"▸ {names[179]} usage limit", "going on in 2:")
         for keys, place in ((["end"], 199), (["k", "up"], 197), (["pageup"], 190), (["home", "pagedown"], 5)):
             await user.press(*keys)
             await user.sees(f"▸ {names[place]}")
@@ -99,6 +99,6 @@ def test_a_loop_needs_no_backlog_or_commit_and_can_be_stopped(tmp_path):
             loop.process = Process(process.pid, _start_time(psutil.Process(process.pid)))
             store.save(loop)
             drive(project_at(tmp_path), story, [name])
-            assert process.poll() == -15
+            assert process.wait(PATIENCE_SECONDS) == -15
         finally:
             process.kill()

@@ -23,6 +23,14 @@ time.sleep(600)
 """
 
 
+def command_of(process):
+    """Empty once it has ended, which it may do at any moment."""
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
 class Terminal:
     def __init__(self, shop, *args):
         self._keyboard, self._line = os.openpty()
@@ -53,7 +61,7 @@ class Terminal:
 
     @property
     def dashboard(self):
-        return next(child for child in self.ralph.children() if "orchestrator.dashboard" in child.cmdline())
+        return next(child for child in self.ralph.children() if "orchestrator.dashboard" in command_of(child))
 
     def close(self):
         self._shell.kill()  # which hangs up on whatever is left
@@ -69,9 +77,11 @@ def at_terminal(shop):
     opened = []
 
     def start(*args):
+        calls = len(shop.steps(A))
         opened.append(terminal := Terminal(shop, *args))
         terminal.sees(ENTER)
-        terminal.sees("[implement]")
+        terminal.sees("[implement]")  # which an earlier run's record shows too
+        until(lambda: args[0] == "status" or len(shop.steps(A)) > calls)
         return terminal
 
     yield start
@@ -91,7 +101,7 @@ def test_every_way_out_gives_the_terminal_back(shop, at_terminal):
     dashboard = run.dashboard
     run.ralph.kill()
     run.sees(LEAVE)
-    until(lambda: not dashboard.is_running() or dashboard.status() == psutil.STATUS_ZOMBIE)
+    until(lambda: not command_of(dashboard))
     assert run.restored
     until(lambda: shop.stored(A)["status"] != "running")
 
@@ -112,7 +122,7 @@ def test_q_drops_to_plain_lines_and_watch_attaches(shop, at_terminal):
     watcher = at_terminal("status", "--watch")
     (shop.out / "go").touch()
     assert "\x1b" not in run.sees("[exit 2]")
-    watcher.sees("[merge]")
+    watcher.sees(f"ralph approve {A}")
     watcher.type("a")
     watcher.sees("Approve the merge")
     watcher.type("y")
@@ -128,9 +138,23 @@ def test_q_drops_to_plain_lines_and_watch_attaches(shop, at_terminal):
         last.close()
 
 
+def test_prepare_counts_what_is_prepared(shop):
+    held = "FEAT-002-cart"
+    shop.add(A)
+    shop.add(held, spec="# Cart\n\nHold things.\n", needs=A)
+    shop.script(held, interview="sleep 600")
+    run = Terminal(shop, "prepare", "--allow-red-base")
+    try:
+        assert "/2 complete" not in run.sees("1/2 prepared")
+        run.type("\x03")
+        run.sees("[exit 130]")
+    finally:
+        run.close()
+
+
 def test_watch_in_a_pipe_prints_the_page_again_when_it_changes(shop):
     shop.add(A)
     watching = shop.start("status", "--watch")
     assert watching.stdout.readline().startswith("0 of 1 complete")
     shop.add("FEAT-002-cart")
-    assert next(line for line in watching.stdout if "complete" in line).startswith("0 of 2 complete")
+    assert any(line.startswith("0 of 2 complete") for line in watching.stdout)

@@ -18,7 +18,7 @@ step() { sed -n 's/.*Your step is \*\*\([^ ]*\) .*/\1/p' "$OUT/prompt.last"; }
 mark() { edit "${2:-task_plan.md}" "\$2 == \"$(step)\" { sub(/⏳|🔄|❌/, \"$1\") } 1"; }
 clean() { echo '<review>{"details": []}</review>'; }
 finds() { echo "<review>{\"details\": [{\"severity\": \"$1\", \"file\": \"app.txt\", \"line\": $N, \"message\": \"$2\"}]}</review>"; }
-hang() { : >"$OUT/hanging"; sleep 120 >/dev/null & wait; }
+hang() { : >"$OUT/hanging"; sleep 600 >/dev/null & wait; }
 
 script=$OUT/$RALPH_STEP.$N
 [ -e "$script" ] || script=$OUT/$RALPH_STEP

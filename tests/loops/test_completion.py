@@ -71,10 +71,24 @@ def test_tasks_of_any_format(bench, text, marking, status):
 def test_the_file_is_read_afresh_and_a_removed_task_is_not_done(bench):
     bench.write({"todo.md": "- [ ] One\n- [ ] Two\n"})
     bench.agent(loop=["build; printf -- '- [x] One\\n- [ ] Three\\n' >todo.md; echo DONE", "build; tick todo.md"])
-    output = bench.cli("loop", "tasks", "--tasks", "todo.md")
+    output = bench.cli("loop", "tasks", "--tasks", "todo.md", code=1)
     assert "are open: Three" in bench.prompt("loop", 2)
-    assert "Done but for 1 task left out" in output and "Not done: Two (removed)" in output
+    assert "2 of 3 tasks done" in output and "Not done: Two (removed)" in output
     assert bench.result("loop", "tasks", "--tasks", "todo.md")["loops_completed"] == 0
+
+
+def test_a_task_that_the_agent_skips_is_no_success_until_it_is_done(bench):
+    bench.write({"todo": "- [⏭️] Mine\n- [ ] One\n  - [ ]* Extra\n- [ ] Two\n- [x] Three\n  - [ ] Part\n"})
+    bench.agent(loop="build; tick todo; edit todo '{ sub(/\\[ \\]/, \"[⏭️]\") } 1'")
+    command = ("loop", "tasks", "--tasks", "todo")
+    for again in ([], ["--continue"], []):
+        result = bench.result(*command, *again, code=1)
+        assert (result["success"], result["exit_reason"]) == (False, "steps_skipped")
+        assert result["skipped"] == ["Mine", "Extra", "Two", "Part"] and "2 tasks left out" in result["error"]
+    assert bench.calls == ["loop"]
+
+    bench.write({"todo": bench.read("todo").replace("[⏭️] Two", "[ ] Two").replace("[⏭️] Part", "[x] Part")})
+    assert bench.result(*command, "--continue")["skipped"] == ["Mine", "Extra"]
 
 
 def test_marks_with_nothing_built_are_not_done(bench):

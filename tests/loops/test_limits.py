@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 from feature_loop.agents.base import Outcome
@@ -26,6 +27,7 @@ def test_a_budget_holds_across_restarts(bench):
     result = bench.iterate("--budget", "0.02", code=1)
     assert (result["exit_reason"], result["cost_usd"]) == ("budget", 0.02)
     assert bench.iterate("--continue", code=1)["loops_completed"] == 2
+    assert "--continue --budget USD" in Path(bench.cli("report").splitlines()[-1]).read_text()
     assert bench.iterate("--continue", "--budget", "1")["cost_usd"] == 0.03
     assert "--max-budget-usd=0.98" in (bench.out / "argv.loop").read_text()
 
@@ -50,11 +52,12 @@ def test_a_usage_limit_is_waited_out_and_a_refused_key_is_not(bench, slept):
 
 def test_calls_per_hour_and_the_delay(bench, slept):
     bench.agent(loop=["build", "build", "build; echo DONE"])
+    began = time.time()
     assert bench.iterate("--calls-per-hour", "2", "--loop-delay", "7")["rate_limit_hit"]
-    assert slept.count(7) == 2 and 3400 < sum(slept) < 3700
+    assert slept.count(7) == 2 and time.time() >= began + 3600 and sum(slept) < 3700
 
 
-def test_a_call_that_runs_out_of_time_keeps_its_work(bench, slept):
+def test_a_call_that_runs_out_of_time_is_a_failed_iteration(bench, slept):
     bench.agent(loop="build; hang")
     result = bench.iterate("--timeout", "1s", "--max-loops", "1", code=1)
     assert "time limit" in json.loads(bench.file_of(result, "iteration_result.json").read_text())["errors"][0]

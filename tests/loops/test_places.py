@@ -62,13 +62,15 @@ def test_continue_repeats_no_finished_step(bench, number, code, place):
     bench.git("commit", "-qm", "No backlog")
     bench.plans("1.1", "1.2", "1.3")
     bench.agent(loop=["build; mark ✅", "build; mark ✅; hang", "build; mark ✅"])
-    process = bench.start("loop", "run", "Build it", *place)
+    process = bench.start("loop", "run", "Build it", "--budget", "5", *place)
     until((bench.out / "hanging").exists)
     process.send_signal(number)
     bench.finish(process, code)
     assert "paused in execute" in bench.cli("loop", "status")
     assert ("has not finished" in bench.cli("clean")) == bool(place)
-    result = bench.result("loop", "run", "--continue")
+    result = bench.result("loop", "run", "--continue", "--budget", "9")
+    stored = json.loads(bench.file_of(result).read_text())
+    assert stored["charged_usd"] == pytest.approx(stored["ledger"]["spent_usd"])
     assert bench.calls == ["plan", "loop", "loop", "loop", "reflect"] and result["total_tasks_completed"] == 3
     built = bench.git("show", f"{result['branch']}:built.txt") if place else bench.read("built.txt")
     assert built.splitlines() == ["loop 1", "loop 2", "loop 3"]
@@ -87,7 +89,7 @@ def test_beside_a_running_loop(bench):
     assert f"{name} is working through task_plan.md" in bench.cli("loop", "run", "Another", code=64)
     bench.cli("clean")
     assert "Forgot 2 loops" in bench.cli("loop", "reset", "--all")
-    assert "Thinking" in bench.cli("logs", name)
+    until(lambda: "Thinking" in bench.cli("logs", name))
     assert f"Stopped {name}" in bench.cli("stop", name)
     assert "To carry on: ralph loop run --continue" in bench.finish(process, 130)
 
@@ -100,4 +102,7 @@ def test_continue_takes_the_same_command_again(bench):
     bench.result("loop", "tasks", "--tasks", "a.md", "--max-loops", "1", code=1)
     assert "nothing to continue" in bench.cli("loop", "tasks", "--tasks", "prompt.md", "--continue", code=64)
     assert "began in place" in bench.cli(*command, "--continue", "--worktree", code=64)
-    assert bench.result(*command, "--continue", "--max-loops", "2")["loop_id"] == first["loop_id"]
+    assert "began in the `host` sandbox" in bench.cli(*command, "--continue", "--sandbox", "docker", code=64)
+    bench.configure(sandbox={"kind": "docker"})
+    assert "Carry on with --sandbox host" in bench.cli(*command, "--continue", code=64)
+    assert bench.result(*command, "--continue", "--max-loops", "2", "--sandbox", "host")["loop_id"] == first["loop_id"]

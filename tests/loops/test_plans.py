@@ -1,5 +1,7 @@
 """`ralph loop run` and its ladder, with default settings."""
 
+import json
+
 import pytest
 
 from tests.loops.bench import plan
@@ -50,6 +52,15 @@ def test_a_step_that_the_agent_drops_is_no_success(bench, dodge):
     bench.plans("1.1", "1.2")
     bench.agent(loop=[WORKS, f"{dodge}; status COMPLETE"])
     assert "Part 1.2" in bench.result("loop", "run", "Build it", "--no-reflect", code=1)["skipped"][0]
+
+
+def test_nor_is_another_step_that_it_skips_in_passing_even_for_the_next_loop(bench):
+    bench.plans("1.1", "1.2", "1.3")
+    skips = """edit task_plan.md '/1.3/ { sub(/⏳/, "⏭️") } 1'"""
+    cut_off = json.dumps({"type": "result", "subtype": "error_max_budget_usd", "is_error": True, "total_cost_usd": 1})
+    bench.agent(loop=[f"{WORKS}; {skips}; echo '{cut_off}'", WORKS])
+    assert bench.result("loop", "run", "Build it", "--budget", "1", code=1)["exit_reason"] == "budget"
+    assert bench.result("loop", "run", "Build it", "--no-reflect", code=1)["exit_reason"] == "steps_skipped"
 
 
 def test_the_users_plan_is_followed_and_a_finished_one_is_kept(bench):

@@ -1,0 +1,67 @@
+"""The file of `ralph loop tasks`: what is open in it, what is done, and what was left out."""
+
+from collections import Counter
+
+from feature_loop.backlog import tasks
+from feature_loop.loops.loop import Loop
+from feature_loop.loops.turns import Turn
+from feature_loop.text import one_line
+
+_MOST_LISTED = 50
+
+
+class TaskFile:
+    """Empty for `iterate`, or in a format that ralph cannot read. Then only the agent can say what is open."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop, self._state = loop, loop.state
+        self._read()
+        if not self._state.calls:
+            self._state.excused = self._skipped_by_the_user()
+        self._tally()
+
+    @property
+    def open(self) -> list[str]:
+        return [task.title for task in tasks.remaining(self._listed)]
+
+    @property
+    def is_closed(self) -> bool:
+        return bool(self._listed) and not self.open
+
+    def count(self, turn: Turn) -> bool:
+        """Read it again after a call. Returns whether that finished a task."""
+        state, before = self._state, self._done()
+        self._read()
+        done = list((self._done() - before).elements())
+        reported = turn.report.tasks_completed if turn.attempt.changed else 0
+        state.tasks_completed += len(done) if self._listed else reported
+        state.iterations[-1].steps = [one_line(title, 80) for title in done[:5]]
+        self._tally()
+        return bool(done if self._listed else reported and state.file in turn.attempt.changed)
+
+    def _read(self) -> None:
+        text = self._loop.read(self._state.file) if self._state.file else ""
+        self._listed, self._skipped = tasks.parse_tasks(text), tasks.skipped(text)
+        # Without their indentation, subtasks are listed too.
+        everything = tasks.parse_tasks("\n".join(map(str.lstrip, text.splitlines()))) if self._skipped else []
+        self._optional = {task.title for task in everything if task.optional}
+
+    def _done(self) -> Counter[str]:
+        return Counter(task.title for task in self._listed if task.state == "done")
+
+    def _skipped_by_the_user(self) -> list[str]:
+        """Not those of an earlier loop, or the same command would succeed when it is given again."""
+        earlier = self._loop.store.all() if self._skipped else []
+        given_up = {title for other in earlier if other.file == self._state.file for title in other.given_up}
+        return [title for title in self._skipped if title not in given_up]
+
+    def _tally(self) -> None:
+        """By what is stored, so that a call that was cut short hides nothing."""
+        state = self._state
+        dodged = [title for title in self._skipped if title not in state.excused and title not in self._optional]
+        gone = tasks.vanished(state.awaited, self._listed)
+        dodged_whole = [task.title for task in self._listed if task.state == "skipped" and task.title in dodged]
+        state.awaited, state.given_up = [*self.open, *dodged_whole, *gone], [*dodged, *gone]
+        state.tasks_total = state.tasks_completed + len(state.awaited) if self._listed or gone else 0
+        left_out = [*(f"{one_line(title, 120)} (removed)" for title in gone), *self._skipped]
+        state.skipped = [one_line(title, 130) for title in left_out[:_MOST_LISTED]]
