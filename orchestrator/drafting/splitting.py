@@ -1,25 +1,30 @@
 """Has the agent split a requirements document into features. It works in a checkout that is then thrown away."""
 
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from feature_loop.config import Text
+from feature_loop.config import Limits, Text
+from feature_loop.engine import allowance
 from feature_loop.engine.blocks import Malformed, last_block
 from feature_loop.engine.call import Call, call_agent
 from feature_loop.engine.prompts import render
 from feature_loop.errors import RalphError
+from feature_loop.halt import Halt
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation, Sandbox
+from feature_loop.store.record import FeatureRecord
+from feature_loop.store.state import Ledger
 from feature_loop.text import dollars, one_line, printable
 from orchestrator.drafting.adding import ID_SLOT, Draft, read_index
 from orchestrator.preflight import check_prerequisites, prepare_sandbox
 from orchestrator.presence import stopped_by_signals
 from orchestrator.reading import read_text
 
-LARGEST_DOCUMENT = 1 << 20  # bytes
+_LARGEST_SOURCE = 1 << 20  # bytes
 MOST_FEATURES = 100
 _OWNER = "_new"  # of its logs
 
@@ -35,7 +40,7 @@ class _Split(msgspec.Struct):
 
 
 def split(project: Project, file: Path, say: Callable[[str], None]) -> list[Draft]:
-    document = read_text(file, LARGEST_DOCUMENT)
+    document = read_text(file, _LARGEST_SOURCE)
     check_prerequisites(project)
     project, cancel = prepare_sandbox(project, say), Cancellation()
     project.hide_own_files()
@@ -52,7 +57,8 @@ def split(project: Project, file: Path, say: Callable[[str], None]) -> list[Draf
 def _ask(
     project: Project, sandbox: Sandbox, document: str, cancel: Cancellation, say: Callable[[str], None]
 ) -> list[Draft]:
-    limits, spent, problem = project.config.limits, 0.0, None
+    limits, problem, cure = project.config.limits, None, f"See .ralph/logs/{_OWNER}."
+    ledger, spender = Ledger(budget_usd=limits.budget_usd), FeatureRecord()  # of this command alone
     context = {
         "document": document,
         "index": read_index(project),
@@ -60,25 +66,31 @@ def _ask(
         "most": MOST_FEATURES,
     }
     for number in range(1, limits.max_failures + 1):
-        cap = limits.budget_usd and round(limits.budget_usd - spent, 6)
-        if cap is not None and cap <= 0:
+        try:
+            cap = allowance.reserve(ledger, spender, _OWNER, Limits(calls_per_hour=0), 1, time.time())
+        except Halt:
+            cure = f"The budget of {dollars(limits.budget_usd)} is spent. Run again with a higher --budget."
             break
         prompt, env = render(project.root, "split", context | {"feedback": problem}), {"RALPH_STEP": "split"}
         call = Call(_OWNER, number, "split", prompt, env | {"RALPH_ITERATION": str(number)}, cap)
-        outcome = call_agent(project, sandbox, call, cancel).outcome
+        reply = call_agent(project, sandbox, call, cancel)
+        outcome = reply.outcome
         if cancel.requested:
             raise KeyboardInterrupt
         if outcome.fault:
             raise RalphError(f"The model's provider refused the call: {outcome.fault.message} Nothing was added.")
-        spent += (cap or 0) if outcome.cost_usd is None else outcome.cost_usd
+        if presumed := allowance.book(ledger, spender, _OWNER, outcome, reply.worked):
+            say(f"{allowance.presumption(presumed)}.")
         try:
             drafts = last_block(outcome.final_message, "features", _drafts)
         except Malformed as error:
             problem = f"{outcome.error or ''} {error}".strip()
         else:
-            say(f"Cost: {dollars(None if outcome.cost_usd is None else spent)}.")
+            say(f"Cost: {dollars(spender.cost_usd)}.")
             return drafts
-    raise RalphError(f"The agent gave no usable features, so nothing was added. {problem} See .ralph/logs/{_OWNER}.")
+    raise RalphError(
+        " ".join(filter(None, ["The agent gave no usable features, so nothing was added.", problem, cure]))
+    )
 
 
 def _drafts(document: object) -> list[Draft]:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -72,6 +73,14 @@ def test_the_agent_splits_a_document_and_a_bad_split_is_asked_for_again(shop):
     assert "feature 2 depends on one that does not come before it" in prompt
     assert shop.git("status", "--porcelain", "app.txt") == ""
     assert len(shop.git("worktree", "list").splitlines()) == 1
+
+
+def test_a_split_stops_at_its_budget_and_says_so(shop):
+    result = {"type": "result", "subtype": "success", "is_error": False, "result": "Hm", "total_cost_usd": 0.6}
+    (shop.out / "claude").write_text(f"""#!/bin/sh\necho "$@" >>"{shop.out}/argv"; echo '{json.dumps(result)}'""")
+
+    assert "budget of $1.00 is spent" in shop.ralph("new", "--from", "app.txt", "--budget", "1", code=1)
+    assert re.findall(r"--max-budget-usd=(\S+)", (shop.out / "argv").read_text())[1:] == ["0.4"]
 
 
 def test_spec_kit_and_kiro_folders_are_taken_in_once_and_built_from_their_own_tasks(shop):
