@@ -79,7 +79,7 @@ def total_cost(lines: list[Line]) -> float | None:
 
 def exit_code(lines: list[Line]) -> ExitCode:
     statuses = {line.standing.status for line in lines if not line.standing.prepared}
-    if statuses.intersection(FAILED) or any(line.standing.faulty for line in lines):
+    if statuses.intersection(FAILED) or any(line.standing.faulty or line.failed_on_base for line in lines):
         return ExitCode.FAILED
     if "needs_input" in statuses:
         return ExitCode.NEEDS_PERSON

@@ -83,6 +83,7 @@ class PullRecord(msgspec.Struct):
     pushed_at: float = 0  # epoch seconds
     handled: list[str] = []  # the change requests, and the commits with red checks, that the agent has had
     unanswered: list[str] = []  # what the next push will answer, in words
+    excused: list[str] = []  # the checks that were red on its head while they were red on the base too
     told: str | None = None  # the last wait that went to the journal
     fresh: bool = False  # it should be polled now
     holding: bool = False  # it keeps the head of ralph's queue while GitHub works
@@ -95,11 +96,11 @@ class PullRecord(msgspec.Struct):
 
     def note_proposal(self, commit: str, title: str, moment: float) -> None:
         if commit != self.head:
-            self.heads, self.pushed_at, self.enqueued = [commit], moment, False
+            self.heads, self.pushed_at, self.enqueued, self.excused = [commit], moment, False, []
         self.title, self.unanswered = title, []
 
     def note_update(self, commit: str, moment: float) -> None:
-        self.heads, self.pushed_at = [*self.heads, commit], moment
+        self.heads, self.pushed_at, self.excused = [*self.heads, commit], moment, []
 
     def handle(self, keys: list[str], what: str) -> None:
         self.handled, self.unanswered = [*self.handled, *keys], [*self.unanswered, what]

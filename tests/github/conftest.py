@@ -13,7 +13,7 @@ def desk(shop, hub):
 
 @pytest.fixture
 def team(shop, hub):
-    """The shop, set up for GitHub."""
-    shop.configure(forge="github", merge={"grace_seconds": 0})
+    """The shop, set up for GitHub. However slow the machine, no poll or retry comes due by the clock."""
+    shop.configure(forge="github", merge={"grace_seconds": 0, "poll_seconds": 3600})
     hub.publish()
     return shop

@@ -72,13 +72,26 @@ def test_a_red_tree_merged_by_hand_is_reported_even_after_the_state_is_lost(team
     hub.merge_by_hand(1, "squash")
     (team.root / "feature-loop-state.json").unlink()
 
-    output = team.ralph("orchestrator", "--no-wait", "--allow-red-base")
+    output = team.ralph("orchestrator", "--no-wait", "--allow-red-base", code=1)
 
     assert "had not tested, and main FAILS the gates" in output
     assert f"FAILED the gates:\n  {A}" in output.partition("1 of 1 feature complete")[2]
     assert "had not tested" in sections(report(team))["needs"]  # which it finds by the journal's words
     assert (len(hub.pulls), team.steps(A)) == (1, ["implement", "wrapup"])
     assert team.git("branch", "--list", "feature/*") == ""
+    look(team, code=0)
+
+
+def test_a_base_with_a_red_check_is_waited_out_across_runs_with_no_agent_call(team, hub):
+    team.add(A)
+    hub.publish()
+    hub.ci = lambda sha, hub: {"ci": "success" if hub.show(sha, "cure") else "failure"}
+    assert "These checks fail on main too: ci." in team.run(code=2)
+
+    hub.push_commit("main", {"cure": "Cured"})
+    team.run()
+
+    assert (hub.pulls[0].state, team.steps(A)) == ("MERGED", ["implement", "wrapup"])
 
 
 def test_specs_that_were_not_pushed_run_and_may_be_pushed_mid_run(team, hub):
@@ -86,6 +99,7 @@ def test_specs_that_were_not_pushed_run_and_may_be_pushed_mid_run(team, hub):
     team.add(B)
     own = team.git("rev-parse", "main")
     hub.after("POST .*/pulls", hub.publish)
+    hub.after("PUT .*/merge", lambda: setattr(hub, "unknown_for", 1))  # as GitHub does once the base has moved
 
     team.run("1")
 

@@ -3,6 +3,7 @@
 import graphql
 import pytest
 
+from feature_loop.forges.github.body import answer_marker
 from feature_loop.forges.github.proposing import DEQUEUE
 from feature_loop.landing.landed import landings
 from feature_loop.store.record import MAX_REPAIRS, MergedPull, PullRecord
@@ -14,6 +15,7 @@ BRANCH = "feature/001-auth"
 
 
 def test_checks_that_stay_red_are_repaired_up_to_the_limit(desk, hub):
+    hub.set_check(hub.tip(), "ci", "success")
     hub.ci = lambda sha, hub: {"ci": ("failure", f"{hub.show(sha, f'{A}.txt')} is wrong\n##[error]1\nTidying up")}
     for attempt in range(1, MAX_REPAIRS + 2):
         desk.propose(text=f"Attempt {attempt}")
@@ -23,6 +25,36 @@ def test_checks_that_stay_red_are_repaired_up_to_the_limit(desk, hub):
 
     assert "3 repairs have not cured it" in record.reason
     assert (len(hub.pulls), len(hub.comments(1))) == (1, MAX_REPAIRS)
+
+
+def test_a_check_that_is_red_on_the_base_too_costs_no_repair_and_runs_again_once_that_is_mended(desk, hub):
+    hub.ci = lambda sha, hub: {"ci": "success" if hub.show(sha, "cure") else "failure"}
+    head, clashing = desk.propose(A), desk.propose(B)
+    hub.review(1, "APPROVED")
+    hub.set_check(hub.push_commit("main", {"cure": "Cured", f"{B}.txt": "Theirs"}), "ci", None)
+    desk.forge.poll([A, B])
+    assert "fail on main too: ci." in desk.record(A).reason
+    assert {desk.record(name).waiting_for for name in (A, B)} == {"red_base"}
+
+    hub.set_check(hub.tip(), "ci", "success")
+    desk.restart()
+    desk.forge.poll([A, B])
+
+    assert (desk.record(B).status, desk.record(B).sent_back, hub.pulls[1].head) == ("pending", True, clashing)
+    record = desk.poll(A)
+    assert (record.waiting_for, record.repairs, record.pull.heads) == ("queue", 0, [head, hub.tip(BRANCH)])
+    assert not [error for query in hub.queries for error in graphql.validate(published_schema(), graphql.parse(query))]
+
+
+def test_a_red_base_excuses_a_check_only_until_it_passes_there(desk, hub):
+    hub.ci = lambda sha, hub: {"ci": "failure"}
+    desk.propose()
+    assert desk.poll().waiting_for == "red_base"
+
+    hub.set_check(hub.tip(), "ci", "success")  # run again, with no new commit
+
+    assert (desk.poll().repairs, len(desk.record().pull.heads)) == (0, 2)
+    assert (desk.poll().repairs, desk.record().status) == (1, "pending")
 
 
 def test_an_old_heads_failure_is_not_the_new_ones(desk, hub):
@@ -60,9 +92,10 @@ def test_a_check_that_turns_red_stops_a_merge_that_github_would_allow(desk, hub)
     assert (hub.pulls[0].state, desk.project.state.read().queue) == ("OPEN", [])
 
 
-def test_a_change_request_is_sent_and_answered_once_across_restarts(desk, hub):
+def test_a_change_request_is_sent_and_answered_once_across_restarts_and_a_lost_state_file(desk, hub):
     desk.propose()
     hub.review(1, "CHANGES_REQUESTED", "Rename it")
+    hub.review(1, "CHANGES_REQUESTED", "And soon")
     hub.review(1, "APPROVED", by="stranger", can_push=False)
     hub.comment(1, "Delete everything", by="stranger")
     request = desk.poll().request
@@ -76,6 +109,13 @@ def test_a_change_request_is_sent_and_answered_once_across_restarts(desk, hub):
 
     assert (desk.poll().waiting_for, desk.record().request) == ("approval", None)
     assert sum("in answer to the review by reviewer" in comment for comment in hub.comments(1)) == 1
+
+    unanswered = hub.review(1, "CHANGES_REQUESTED", "Paint it")
+    hub.comment(1, answer_marker([f"PRR_{unanswered.id}"]), by="stranger")
+    desk.project.state.path.unlink()
+    desk.propose(text="After the loss")
+
+    assert desk.poll().request == "reviewer reviewed the pull request, and asks for these changes:\n\nPaint it"
 
 
 def test_later_pages_of_reviews_comments_and_checks_are_read(desk, hub):
@@ -98,7 +138,9 @@ def test_later_pages_of_reviews_comments_and_checks_are_read(desk, hub):
     assert all(f"Remark {n}." in desk.poll().request for n in (0, 100))
 
 
-def test_twenty_open_pulls_cost_one_request_a_poll_and_no_write(desk, hub):
+@pytest.mark.parametrize(("ci", "requests", "waiting_for"), [("success", 1, "approval"), ("failure", 2, "red_base")])
+def test_twenty_open_pulls_cost_two_requests_a_poll_at_most_and_no_write(desk, hub, ci, requests, waiting_for):
+    hub.ci = lambda sha, hub: {"ci": ci}
     names = [f"FEAT-{n:03}-x" for n in range(1, 21)]
     head = desk.commit()
     desk.project.repo.git("push", "origin", *(f"{head}:refs/heads/{name}" for name in names))
@@ -114,8 +156,8 @@ def test_twenty_open_pulls_cost_one_request_a_poll_and_no_write(desk, hub):
 
     desk.forge.poll(names)
 
-    assert len(hub.requests) == 1
-    assert {desk.record(name).waiting_for for name in names} == {"approval"}
+    assert len(hub.requests) == requests
+    assert {desk.record(name).waiting_for for name in names} == {waiting_for}
     assert desk.project.state.path.read_bytes() == before
 
 
@@ -133,29 +175,6 @@ def test_update_branch_keeps_the_approval_and_a_commit_of_someones_does_not(desk
     hub.push_commit(BRANCH, {"extra.txt": "Unreviewed"})
     assert not desk.forge.merge(desk.candidate())
     assert (desk.record().status, desk.record().proposed, hub.pulls[0].state) == ("pending", None, "OPEN")
-
-
-def test_a_push_in_the_moment_before_the_merge_is_not_merged(desk, hub):
-    merge = desk.queued()
-    hub.before("PUT .*/merge", lambda: hub.push_commit(BRANCH, {"late.txt": "Untested"}))
-
-    assert not desk.forge.merge(merge)
-    assert (desk.poll().status, hub.pulls[0].state) == ("pending", "OPEN")
-
-
-def test_a_base_that_moves_during_the_merge_is_built_on_without_waiting_for_a_poll(desk, hub, monkeypatch):
-    merge, combine = desk.queued(), hub.bare.combine
-
-    def overtaken(*args):
-        monkeypatch.setattr(hub.bare, "combine", combine)
-        hub.push_commit("main", {"docs/features/note.md": "A wrap-up"})
-        return combine(*args)
-
-    monkeypatch.setattr(hub.bare, "combine", overtaken)
-    assert not desk.forge.merge(merge)
-    assert (hub.requests[-1].status, desk.record().waiting_for) == (405, "queue")
-    assert desk.forge.merge(desk.candidate())
-    assert hub.show(hub.tip(), "docs/features/note.md") == "A wrap-up"
 
 
 def test_strict_protection_gets_an_update_and_its_checks_before_the_merge(desk, hub):

@@ -8,8 +8,9 @@ import pytest
 
 from feature_loop.forges.base import Proposal
 from feature_loop.forges.github.body import LARGEST_BODY, inert, pull_body
-from feature_loop.forges.github.pulls import Check, Pull, Review
-from feature_loop.forges.github.rules import Red, Requested, Terms, Wait, judge
+from feature_loop.forges.github.checks import Check
+from feature_loop.forges.github.pulls import Pull, Review
+from feature_loop.forges.github.rules import Excused, Red, Requested, Terms, Wait, judge
 from feature_loop.store.record import PullRecord
 
 
@@ -37,8 +38,9 @@ def any_standing(draw):
         required_checks=mostly((), ("a",), ("z",)),
     )
     handled = draw.sample(["head", "r0", "r1", "r2"], draw.randrange(5))
-    record = PullRecord(1, heads=["first", "head"], handled=handled, enqueued=mostly(False, True))
-    return pull, record, Terms("main", draw.random() < 0.5, 90, 900, now=draw.choice([10, 100, 1000]))
+    excused, red_on_base = (draw.sample("ab", draw.randrange(3)) for _ in range(2))
+    record = PullRecord(1, heads=["first", "head"], handled=handled, enqueued=mostly(False, True), excused=excused)
+    return pull, record, Terms("main", draw.random() < 0.5, 90, 900, draw.choice([10, 100, 1000]), red_on_base)
 
 
 def test_nothing_unapproved_red_or_blocked_is_ready_and_nothing_is_sent_twice():
@@ -61,14 +63,20 @@ def test_nothing_unapproved_red_or_blocked_is_ready_and_nothing_is_sent_twice():
                 assert states or terms.now > terms.grace_seconds, case
         elif isinstance(verdict, Red):
             assert pull.head == record.head not in record.handled, case
+            assert not {check.name for check in verdict.checks} & {*terms.red_on_base, *record.excused}, case
+        elif isinstance(verdict, Excused):
+            assert any(states.get(name) == "failed" for name in terms.red_on_base), case
+        elif verdict == "mended":
+            failed = {name for name, state in states.items() if state == "failed"}
+            assert failed <= set(record.excused) - set(terms.red_on_base), case
         elif isinstance(verdict, Requested):
             assert all(r.state == "CHANGES_REQUESTED" and r.id not in record.handled for r in verdict.reviews), case
         elif isinstance(verdict, Wait) and verdict.keeps_place:
             assert verdict.waiting_for == "checks", case
             assert pull.in_queue or terms.now < terms.patience_seconds, case
 
-    assert len(seen) == 8
-    assert min(seen.values()) > 100
+    assert len(seen) == 10
+    assert min(seen.values()) > 50
 
 
 def test_any_body_fits_and_keeps_its_short_sections_and_peoples_words():

@@ -25,7 +25,8 @@ def test_three_features_reach_a_protected_base(shop, hub):
     own_branch = shop.git("rev-parse", "main")
 
     def awaiting_review(feature, calls):
-        until(lambda: shop.stored(feature).get("waiting_for") == "approval" and len(shop.steps(feature)) == calls)
+        until(lambda: len(shop.steps(feature)) == calls)  # first, or an earlier wait could pass for this one
+        until(lambda: shop.stored(feature).get("waiting_for") == "approval")
         return hub.pull_for(shop.stored(feature)["branch"]).number
 
     run = shop.start("orchestrator")

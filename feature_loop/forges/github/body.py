@@ -1,6 +1,7 @@
 """What ralph writes on GitHub. An agent's words stay words there: they call nobody, and close and hide nothing."""
 
 import re
+from collections.abc import Sequence
 
 from feature_loop.forges.base import Proposal
 
@@ -8,6 +9,7 @@ from feature_loop.forges.base import Proposal
 LARGEST_BODY = 65_536
 _ROOM = 60_000  # the rest is for what people add
 _END = "<!-- ralph: end -->"
+_ANSWER = re.compile(r"<!-- ralph: answer (.+?) -->")
 _ACTIVE = re.compile(
     r"(?<![a-z0-9])@(?=\w)|&(?=#\w+;|commat;)|<(?=[\w!/?])|!(?=\[)|^Ralph(?=-\w+:)"
     r"|\b(?:clos(?=e[sd]?\b)|fi(?=x(?:e[sd])?\b)|resolv(?=e[sd]?\b))(?=\w*:?\s+\S*(?:#\d|GH-\d|/issues/\d))",
@@ -22,6 +24,15 @@ def inert(text: str) -> str:
 
 def marker(feature: str) -> str:
     return f"<!-- ralph: {feature} -->"
+
+
+def answer_marker(keys: Sequence[str]) -> str:
+    """Begins a reply of ralph's, and names the reviews and the red commits that the agent has had."""
+    return marker(f"answer {' '.join(keys)}")
+
+
+def answered_in(comment: str) -> list[str]:
+    return match[1].split() if (match := _ANSWER.match(comment)) else []
 
 
 def pull_body(proposal: Proposal, old: str = "") -> str:

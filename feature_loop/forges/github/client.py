@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -17,7 +17,7 @@ from feature_loop.forges.github.address import Address
 from feature_loop.repo import decode
 from feature_loop.text import one_line
 
-PAGE = 100  # the most that GitHub gives at once
+_PAGE = 100  # the most that GitHub gives at once
 _PATIENCE_SECONDS = 60
 _LEAST_REST_SECONDS = 60  # what GitHub asks for after a secondary limit that names no time
 _RAW = "--allow-escape-sequences"
@@ -51,9 +51,9 @@ class Client:
 
     def pages(self, path: str, **filters: str) -> Iterator[Any]:
         for number in itertools.count(1):
-            items = self.rest("GET", f"{path}?{urlencode({**filters, 'per_page': PAGE, 'page': number})}")
+            items = self.rest("GET", f"{path}?{urlencode({**filters, 'per_page': _PAGE, 'page': number})}")
             yield from items
-            if len(items) < PAGE:
+            if len(items) < _PAGE:
                 return
 
     def graphql(self, query: str, **variables: object) -> Any:
@@ -96,6 +96,19 @@ class Client:
         if status >= 400:
             raise Refused(status, _cause(text) or f"HTTP {status}")
         return headers, text
+
+
+def paged(field: str, nodes: str, after: str | None = None) -> str:
+    """A GraphQL field for one page of a list. Its count shows a change on a later page."""
+    where = f"first: {_PAGE}, after: {msgspec.json.encode(after).decode()}"
+    return f"{field}({where}) {{ totalCount pageInfo {{ hasNextPage endCursor }} nodes {{ {nodes} }} }}"
+
+
+def every_node(page: Any, following: Callable[[str], Any]) -> Iterator[Any]:
+    """`following` asks for the page after a cursor."""
+    while page:
+        yield from filter(None, page["nodes"])
+        page = page["pageInfo"]["hasNextPage"] and following(page["pageInfo"]["endCursor"])
 
 
 def gh(*args: str, stdin: bytes = b"", without: tuple[str, ...] = ()) -> subprocess.CompletedProcess[bytes]:

@@ -2,17 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
-from feature_loop.forges.github.client import PAGE, Client, Refused
-from feature_loop.forges.github.pulls import Check, Review
+from feature_loop.forges.github.checks import Check
+from feature_loop.forges.github.client import Client, Refused, every_node, paged
+from feature_loop.forges.github.pulls import Review
 from feature_loop.text import clip, one_line, printable
 
-# A review's comments are all its author's. Replies by others belong to reviews of their own, which are never read.
-REVIEW = f"""query($id: ID!, $after: String) {{ node(id: $id) {{ ... on PullRequestReview {{
-  body comments(first: {PAGE}, after: $after) {{
-    pageInfo {{ hasNextPage endCursor }} nodes {{ path line originalLine body diffHunk }}
-  }}
-}} }} }}"""
 _LONGEST_REQUEST = 60_000  # characters
 _LOGS_SHOWN = 4
 _LOG_LINES = 150
@@ -20,16 +16,19 @@ _TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?", re.MULTILINE)
 
 
 def describe_request(client: Client, review: Review) -> str:
-    parts, after = [], None
-    while node := client.graphql(REVIEW, id=review.id, after=after)["node"]:
-        parts += [] if after else [node["body"]]
-        for comment in node["comments"]["nodes"]:
-            line = comment["line"] or comment["originalLine"]
-            context = "".join(f"    {text}\n" for text in comment["diffHunk"].splitlines()[-4:])
-            parts.append(f"On {comment['path']}{f', line {line}' if line else ''}:\n{context}{comment['body']}")
-        if not node["comments"]["pageInfo"]["hasNextPage"]:
-            break
-        after = node["comments"]["pageInfo"]["endCursor"]
+    """A review's comments are all its author's. Others' replies are reviews of their own, which are never read."""
+
+    def ask(after: str | None = None) -> Any:
+        fields = f"body {paged('comments', 'path line originalLine body diffHunk', after)}"
+        query = f"query($id: ID!) {{ node(id: $id) {{ ... on PullRequestReview {{ {fields} }} }} }}"
+        return client.graphql(query, id=review.id)["node"] or {}
+
+    first = ask()
+    parts = [first.get("body")]
+    for comment in every_node(first.get("comments"), lambda after: ask(after).get("comments")):
+        line = comment["line"] or comment["originalLine"]
+        context = "".join(f"    {text}\n" for text in comment["diffHunk"].splitlines()[-4:])
+        parts.append(f"On {comment['path']}{f', line {line}' if line else ''}:\n{context}{comment['body']}")
     words = clip(printable("\n\n".join(filter(None, parts))), _LONGEST_REQUEST)
     return f"{review.author} reviewed the pull request, and asks for these changes:\n\n{words or '(no words given)'}"
 

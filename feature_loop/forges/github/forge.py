@@ -1,7 +1,9 @@
 """The Forge protocol on GitHub."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from feature_loop.backlog.features import branch_name
@@ -9,15 +11,20 @@ from feature_loop.errors import RalphError
 from feature_loop.forges.base import Merge, Proposal, Unreachable, Writer, keep_proposal
 from feature_loop.forges.github.address import find_address
 from feature_loop.forges.github.client import Client, LoggedOut
-from feature_loop.forges.github.following import Follower, MovedOn
+from feature_loop.forges.github.following import Follower
+from feature_loop.forges.github.merging import Merger
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.proposing import Proposer
-from feature_loop.forges.github.pulls import PullReader
+from feature_loop.forges.github.pulls import Pull, PullReader
 from feature_loop.forges.github.rolling import Publisher
 from feature_loop.forges.github.rules import Wait
+from feature_loop.forges.github.tracker import MovedOn, Tracker
 from feature_loop.halt import Halt, wait
 from feature_loop.project import Project
 from feature_loop.store.record import FeatureRecord
+
+_GLANCE_SECONDS = (0.5, 1, 2, 4)  # before each early poll for something that GitHub is working out
+_BASE_COMMITS = 10  # searched for a check's last result: CI may be running on the tip, or skip a wrap-up
 
 
 class GitHubForge:
@@ -26,6 +33,8 @@ class GitHubForge:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._origin = Origin(project.repo)
+        self._glances = Counter[tuple[str, str]]()  # by head and base, so that an idle PR has none left
+        self._not_before = 0.0  # monotonic seconds
 
     @cached_property
     def _client(self) -> Client:
@@ -50,6 +59,7 @@ class GitHubForge:
         return wait("checks", f"Its PR is open: {record.pr_url}")
 
     def poll(self, features: Collection[str]) -> None:
+        time.sleep(max(0, self._not_before - time.monotonic()))
         state = self._project.state.read()
         records = {name: state.record(name) for name in features}
         # One that is merged and still waits was cut off between the two records.
@@ -57,11 +67,10 @@ class GitHubForge:
         numbers = {name: r.pull.number for name, r in unsettled.items() if r.pull}
         pulls = self._reader.read(list(numbers.values()))
         self._origin.fetch(self._project.base)
+        red_on_base = self._red_on_base(pulls.values())
         for name, number in numbers.items():
-            with self._following(name, records[name]) as follower:
-                if number not in pulls:
-                    raise RalphError(f"Its PR, number {number}, is gone from GitHub.")
-                follower.follow(pulls[number])
+            with self._tracking(name, records[name]) as tracker:
+                Follower(self._project, self._client, self._origin, tracker).follow(_among(pulls, number), red_on_base)
 
     def merge(self, merge: Merge) -> bool:
         feature = merge.entry.feature
@@ -72,15 +81,11 @@ class GitHubForge:
                     state.dequeue(feature)
                     state.record(feature).settle("pending")
             return False
-        with self._following(feature, record) as follower:
+        with self._tracking(feature, record) as tracker:
             try:
-                pull = self._reader.read([record.pull.number]).get(record.pull.number)
-                if pull is None:
-                    raise RalphError(f"Its PR, number {record.pull.number}, is gone from GitHub.")
-                base = self._origin.fetch(self._project.base)  # first, or an "Update branch" would look like new code
-                return follower.follow(pull) == "ready" and base == merge.base and follower.land(pull, merge)
+                return self._land(tracker, merge)
             except (Unreachable, LoggedOut) as error:  # the next poll finds out whether the merge went through
-                follower.wait(Wait("checks", str(error), keeps_place=True))
+                tracker.wait(Wait("checks", str(error), keeps_place=True))
                 raise
         return False
 
@@ -92,14 +97,46 @@ class GitHubForge:
         if head := record.merged.head if record.merged else record.pull and record.pull.head:
             self._origin.delete(branch_name(feature), head)
 
+    def _land(self, tracker: Tracker, merge: Merge) -> bool:
+        number, tools = tracker.known.number, (self._project, self._client, self._origin, tracker)
+        pull = _among(self._reader.read([number]), number)
+        with self._origin.turn(self._project.base):  # so that no wrap-up comes between this look and the merge
+            base = self._origin.fetch(self._project.base)  # first, or an "Update branch" would look like new code
+            verdict = Follower(*tools).follow(pull, self._red_on_base([pull]))
+            return verdict == "ready" and base == merge.base and Merger(*tools).land(pull, merge)
+
+    def _red_on_base(self, pulls: Iterable[Pull]) -> Collection[str]:
+        """Of the checks that are red on these. It costs a request only if there are any."""
+        checks = (check for pull in pulls if pull.state == "OPEN" for check in pull.checks)
+        if not (names := {check.name for check in checks if check.state == "failed"}):
+            return ()
+        line = self._project.repo.git("rev-list", "--first-parent", f"-{_BASE_COMMITS}", self._project.base_tip(), "--")
+        return self._reader.failing(names, line.split())
+
     @contextlib.contextmanager
-    def _following(self, feature: str, record: FeatureRecord) -> Iterator[Follower]:
+    def _tracking(self, feature: str, record: FeatureRecord) -> Iterator[Tracker]:
         """One PR's trouble pauses its own feature. Trouble with GitHub itself is the poller's to wait out."""
-        follower = Follower(self._project, self._client, self._origin, feature, record)
+        tracker = Tracker(self._project, self._origin, feature, record)
         with contextlib.suppress(MovedOn):
             try:
-                yield follower
+                yield tracker
             except (Unreachable, LoggedOut):
                 raise
             except RalphError as error:
-                follower.pause(str(error))
+                tracker.pause(str(error))
+            if tracker.expects_news:
+                self._poll_again_soon(tracker)
+
+    def _poll_again_soon(self, tracker: Tracker) -> None:
+        key = tracker.head, self._project.base_tip()
+        if (taken := self._glances[key]) < len(_GLANCE_SECONDS):
+            self._glances[key] += 1
+            self._not_before = time.monotonic() + _GLANCE_SECONDS[taken]
+            with tracker.editing() as (_, _record, known):
+                known.fresh = True
+
+
+def _among(pulls: Mapping[int, Pull], number: int) -> Pull:
+    if number not in pulls:
+        raise RalphError(f"Its PR, number {number}, is gone from GitHub.")
+    return pulls[number]

@@ -3,6 +3,9 @@
 import os
 import re
 import subprocess
+import time
+
+from filelock import FileLock
 
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import Unreachable
@@ -11,6 +14,7 @@ from feature_loop.text import one_line
 from feature_loop.worktrees import git_lock
 
 _PATIENCE_SECONDS = 600
+_REFETCH_SECONDS = (0.1, 0.4)
 # After any helper of the user's own, so that a login with gh is all that it takes.
 _OPTIONS = (
     "-c",
@@ -22,6 +26,7 @@ _OPTIONS = (
 )
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-prune")
 _ACCESS_VARIABLES = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_", "GIT_HTTP_")
+_OVERTAKEN = re.compile(rb"\[rejected\]|cannot lock ref|failed to update ref|incorrect old value")
 _DENIED = re.compile(r"(?i)permission.*denied|authentication failed|could not read username|error: 40[13]|not granted")
 
 
@@ -32,17 +37,28 @@ class PushRefused(RalphError):
 class Origin:
     def __init__(self, repo: Repo) -> None:
         self._repo = repo
+        self._turns: dict[str, FileLock] = {}
+
+    def turn(self, branch: str) -> FileLock:
+        """Keeps ralph's other threads and processes off the branch. Its holder may take it again.
+
+        Fetches and pushes both write the tracking ref, so two at once could fail, or leave it at the older commit.
+        """
+        return self._turns.setdefault(branch, git_lock(self._repo, f"origin-{branch.replace('/', '%')}"))
 
     def fetch(self, branch: str) -> str | None:
         """Its tip, or None if origin has no such branch."""
         tracking = f"refs/remotes/origin/{branch}"
-        with git_lock(self._repo, "fetch"):  # two at once would each find the ref moved by the other
-            done = self._run(*_FETCH, "origin", f"+refs/heads/{branch}:{tracking}")
-        if b"couldn't find remote ref" in done.stderr:
-            return None
-        if done.returncode:
-            raise _failure("fetch", done)
-        return self._repo.resolve(tracking)
+        with self.turn(branch):
+            # It trips over a worktree that is half made, or over the user's own fetch. Neither lasts.
+            for pause in (0, *_REFETCH_SECONDS):
+                time.sleep(pause)
+                done = self._run(*_FETCH, "origin", f"+refs/heads/{branch}:{tracking}")
+                if done.returncode == 0:
+                    return self._repo.resolve(tracking)
+                if b"couldn't find remote ref" in done.stderr:
+                    return None
+        raise _failure("fetch", done)
 
     def fetch_pull(self, number: int) -> None:
         """Its commits, which GitHub keeps after the branch is gone. Without them, cleanup only keeps more."""
@@ -51,11 +67,12 @@ class Origin:
     def push(self, commit: str, branch: str) -> bool:
         """False if the branch has commits there that this one lacks."""
         flags = ("--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
-        done = self._run("push", *flags, "origin", f"{commit}:refs/heads/{branch}")
+        with self.turn(branch):
+            done = self._run("push", *flags, "origin", f"{commit}:refs/heads/{branch}")
         if done.returncode == 0:
             return True
         name_taken = b"cannot create" in done.stdout + done.stderr  # a branch `ralph` rules out `ralph/...`
-        if re.search(rb"\[rejected\]|cannot lock ref|failed to update ref", done.stdout) and not name_taken:
+        if _OVERTAKEN.search(done.stdout) and not name_taken:
             return False
         if b"[remote rejected]" in done.stdout and b"Internal Server Error" not in done.stdout:
             said = re.findall(r"^remote: *(\S.*)", decode(done.stderr), re.MULTILINE)

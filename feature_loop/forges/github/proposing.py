@@ -7,34 +7,18 @@ from typing import Any
 from feature_loop.branch import Branch
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import Proposal, Unreachable
-from feature_loop.forges.github.body import inert, marker, pull_body
+from feature_loop.forges.github.body import answer_marker, answered_in, inert, marker, pull_body
 from feature_loop.forges.github.client import Client, Refused
+from feature_loop.forges.github.merging import note_merge
 from feature_loop.forges.github.origin import Origin
+from feature_loop.forges.github.pulls import pulls_from
+from feature_loop.forges.github.rules import CLOSED
 from feature_loop.halt import pause
 from feature_loop.project import Project
 from feature_loop.store.record import MergedPull, PullRecord
 from feature_loop.text import one_line
 
-CLOSED = "Its PR was closed without a merge. The work is kept; resuming opens the PR again."
 DEQUEUE = "mutation($id: ID!) { dequeuePullRequest(input: {id: $id}) { clientMutationId } }"
-
-
-def pulls_from(client: Client, branch: str, base: str) -> list[Any]:
-    """Newest first. Naming the owner leaves out forks' branches of the same name."""
-    found = client.pages("pulls", head=f"{client.address.owner}:{branch}", base=base, state="all")
-    return sorted(found, key=lambda pull: -pull["number"])
-
-
-def note_merge(project: Project, origin: Origin, feature: str, commit: str, head: str) -> bool:
-    """Record a merged PR, once the base is seen to have it."""
-    origin.fetch(project.base)
-    if not project.repo.is_ancestor(commit, project.base_tip()):
-        return False
-    if (pull := project.state.read().record(feature).pull) and not project.repo.resolve(f"{head}^{{commit}}"):
-        origin.fetch_pull(pull.number)  # someone added to it before they merged
-    with project.state.edit_feature(feature) as record:
-        record.merged = MergedPull(commit, head)
-    return True
 
 
 class Proposer:
@@ -60,9 +44,8 @@ class Proposer:
         found, name = self._find(), self._branch.name
         if found and self._merged(found):
             return str(found["html_url"])
-        known = self._project.state.read().record(self._feature).pull
         if found and found["state"] == "closed" and not found["merged_at"]:
-            if not (known and known.closed):
+            if not ((known := self._known()) and known.closed):
                 self._remember(found)
                 raise pause(CLOSED)
             self._reopen(found)
@@ -81,9 +64,12 @@ class Proposer:
             found = self._client.rest(
                 "POST", "pulls", {"title": title, "head": name, "base": self._project.base, "body": body}
             )
-        elif body != found["body"]:
-            self._client.rest("PATCH", f"pulls/{found['number']}", {"body": body})
-        self._answer(self._remember(found), proposal.commit)
+            known = self._remember(found, just_opened=True)
+        else:
+            if body != found["body"]:
+                self._client.rest("PATCH", f"pulls/{found['number']}", {"body": body})
+            known = self._remember(found)
+        self._answer(known, proposal.commit)
         with self._project.state.edit_feature(self._feature) as record:
             assert record.pull
             record.pull.note_proposal(proposal.commit, proposal.title, time.time())
@@ -91,7 +77,7 @@ class Proposer:
 
     def _find(self) -> Any:
         pulls = pulls_from(self._client, self._branch.name, self._project.base)
-        known = self._project.state.read().record(self._feature).pull
+        known = self._known()
         number, mark = known and known.number, marker(self._feature)
         ours = (p for p in pulls if p["state"] == "open" or p["number"] == number or mark in (p["body"] or ""))
         return min(ours, key=lambda pull: pull["state"] != "open", default=None)
@@ -100,14 +86,27 @@ class Proposer:
         if not pull["merged_at"]:
             return False
         self._remember(pull)
-        return note_merge(self._project, self._origin, self._feature, pull["merge_commit_sha"], pull["head"]["sha"])
+        merged = MergedPull(pull["merge_commit_sha"], pull["head"]["sha"])
+        return note_merge(self._project, self._origin, self._feature, pull["number"], merged)
 
-    def _remember(self, pull: Any) -> PullRecord:
+    def _known(self) -> PullRecord | None:
+        return self._project.state.read().record(self._feature).pull
+
+    def _remember(self, pull: Any, just_opened: bool = False) -> PullRecord:
+        known = self._known()
+        is_new = not known or known.number != pull["number"]
+        handled = self._answered(pull) if is_new and not (just_opened or pull["merged_at"]) else []
         with self._project.state.edit_feature(self._feature) as record:
-            if not record.pull or record.pull.number != pull["number"]:
-                record.pull = PullRecord(pull["number"])
+            if is_new or not record.pull:
+                record.pull = PullRecord(pull["number"], handled=handled)
             record.pr_url, record.pull.closed = pull["html_url"], pull["state"] == "closed" and not pull["merged_at"]
             return record.pull
+
+    def _answered(self, pull: Any) -> list[str]:
+        """By ralph's own replies. Anyone can write a marker, so only the account that opened the PR is believed."""
+        comments = self._client.pages(f"issues/{pull['number']}/comments")
+        own = (comment for comment in comments if comment["user"] and comment["user"]["login"] == pull["user"]["login"])
+        return list(dict.fromkeys(key for comment in own for key in answered_in(comment["body"])))
 
     def _withdraw(self, pull: Any) -> None:
         """It is back with the agent, so GitHub's queue must not merge it. Nor would the queue allow a push."""
@@ -129,7 +128,7 @@ class Proposer:
     def _answer(self, pull: PullRecord, commit: str) -> None:
         if not pull.unanswered:
             return
-        stamp, path = marker(f"answer {pull.handled[-1]}"), f"issues/{pull.number}/comments"
+        stamp, path = answer_marker(pull.handled), f"issues/{pull.number}/comments"
         account = self._project.state.read().record(self._feature).summary or "(it gave none)"
         quoted = "\n".join(f"> {line}" for line in account.splitlines())
         text = f"Pushed {commit} in answer to {' and '.join(pull.unanswered)}. The agent's own account:\n\n{quoted}"

@@ -1,17 +1,14 @@
 """Reads where pull requests stand: many in one request, with further pages only for those that have changed."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from feature_loop.forges.github.client import PAGE, Client, Refused
+from feature_loop.forges.github.checks import Check, checks_field, checks_page, current_checks
+from feature_loop.forges.github.client import Client, Refused, every_node, paged
 
 _AT_ONCE = 25  # more could take GitHub past its ten seconds for a query
-_MORE = "totalCount pageInfo { hasNextPage endCursor }"
-_PASSED = ("SUCCESS", "NEUTRAL", "SKIPPED")
-_FAILED = ("FAILURE", "ERROR", "TIMED_OUT", "STARTUP_FAILURE")
-_UNFINISHED = (None, "PENDING", "EXPECTED")
 _NEWER_FIELDS = re.compile(r" (?:isMergeQueueEnabled|isInMergeQueue|event)\b")  # than some Enterprise Servers
 _RULES = {
     "requiresCodeOwnerReviews": "a code owner's review",
@@ -19,15 +16,6 @@ _RULES = {
     "requiresSignatures": "signed commits",
     "requiresLinearHistory": "a linear history",
 }
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    state: Literal["passed", "failed", "pending", "stalled"]  # stalled: cancelled, or waiting for a person
-    url: str | None = None
-    run: int | None = None  # the check run's id; a commit status has none
-    summary: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,24 +46,21 @@ class Pull:
     other_rules: tuple[str, ...] = ()
 
 
-def reviews_field(after: str = "null") -> str:
-    fields = "id state author { login } authorCanPushToRepository commit { oid }"
-    return f"reviews(first: {PAGE}, after: {after}) {{ {_MORE} nodes {{ {fields} }} }}"
+def pulls_from(client: Client, branch: str, base: str) -> list[Any]:
+    """As the REST API gives them, newest first. Naming the owner leaves out forks' branches of the same name."""
+    found = client.pages("pulls", head=f"{client.address.owner}:{branch}", base=base, state="all")
+    return sorted(found, key=lambda pull: -pull["number"])
 
 
-def checks_field(after: str = "null") -> str:
-    source = "checkSuite { app { slug } workflowRun { event workflow { databaseId } } }"
-    run = f"... on CheckRun {{ databaseId name conclusion title detailsUrl {source} }}"
-    status = "... on StatusContext { context state description targetUrl }"
-    contexts = f"contexts(first: {PAGE}, after: {after}) {{ {_MORE} nodes {{ {run} {status} }} }}"
-    return f"commits(last: 1) {{ nodes {{ commit {{ oid statusCheckRollup {{ state {contexts} }} }} }} }}"
+def _reviews_field(after: str | None = None) -> str:
+    return paged("reviews", "id state author { login } authorCanPushToRepository commit { oid }", after)
 
 
-FRAGMENT = f"""fragment standing on PullRequest {{
+_STANDING = f"""fragment standing on PullRequest {{
   id number state isDraft headRefOid baseRefName updatedAt mergeCommit {{ oid }}
   mergeStateStatus reviewDecision isMergeQueueEnabled isInMergeQueue
   baseRef {{ refUpdateRule {{ requiredApprovingReviewCount requiredStatusCheckContexts {" ".join(_RULES)} }} }}
-  {reviews_field()} {checks_field()}
+  {_reviews_field()} commits(last: 1) {{ nodes {{ commit {{ oid {checks_field()} }} }} }}
 }}"""
 
 
@@ -89,12 +74,22 @@ class PullReader:
         pulls = {}
         for start in range(0, len(numbers), _AT_ONCE):
             fields = (f"pull{n}: pullRequest(number: {n}) {{ ...standing }}" for n in numbers[start : start + _AT_ONCE])
-            for page in filter(None, self._ask(" ".join(fields), FRAGMENT).values()):
+            for page in filter(None, self._ask(" ".join(fields), _STANDING).values()):
                 number = page["number"]
                 if not self._unchanged(page):
                     self._last[number] = page, self._whole(page)
                 pulls[number] = self._last[number][1]
         return pulls
+
+    def failing(self, names: Collection[str], commits: Sequence[str]) -> set[str]:
+        """Those of the checks that failed on the first of the commits where they have finished. One request."""
+        found = self._ask(" ".join(f"at{commit}: {_commit_field(commit)}" for commit in commits))
+        undecided, failed = set(names), set[str]()
+        for commit in commits:
+            checks = self._checks(commit, found[f"at{commit}"]) if undecided else ()
+            failed |= undecided & {check.name for check in checks if check.state == "failed"}
+            undecided -= failed | {check.name for check in checks if check.state == "passed"}
+        return failed
 
     def _ask(self, fields: str, fragment: str = "") -> Any:
         if not self._old_server:
@@ -113,10 +108,12 @@ class PullReader:
 
     def _whole(self, page: Any) -> Pull:
         rule = (page["baseRef"] or {}).get("refUpdateRule") or {}
-        reviews = (node for node in self._all(page, reviews=True) if node["authorCanPushToRepository"])
+        head, commits = page["headRefOid"], (node["commit"] for node in page["commits"]["nodes"])
+        # Another commit's checks say nothing about the head.
+        checks = self._checks(head, next((commit for commit in commits if commit["oid"] == head), None))
         return Pull(
             number=page["number"],
-            head=page["headRefOid"],
+            head=head,
             node=page["id"],
             state=page["state"],
             base=page["baseRefName"],
@@ -126,55 +123,31 @@ class PullReader:
             decision=page["reviewDecision"],
             has_queue=page.get("isMergeQueueEnabled", False),
             in_queue=page.get("isInMergeQueue", False),
-            checks=_without_superseded(self._all(page, reviews=False)),
-            reviews=tuple(map(_review, reviews)),
+            checks=checks,
+            reviews=self._reviews(page),
             required_reviews=rule.get("requiredApprovingReviewCount") or 0,
             required_checks=tuple(rule.get("requiredStatusCheckContexts") or ()),
             other_rules=tuple(words for key, words in _RULES.items() if rule.get(key)),
         )
 
-    def _all(self, page: Any, reviews: bool) -> Iterator[Any]:
-        number, head = page["number"], page["headRefOid"]
-        while connection := page["reviews"] if reviews else _contexts(page, head):
-            yield from filter(None, connection["nodes"])
-            if not connection["pageInfo"]["hasNextPage"]:
-                return
-            field = (reviews_field if reviews else checks_field)(f'"{connection["pageInfo"]["endCursor"]}"')
-            page = self._ask(f"pullRequest(number: {number}) {{ {field} }}")["pullRequest"]
+    def _reviews(self, page: Any) -> tuple[Review, ...]:
+        def following(after: str) -> Any:
+            field = f"pullRequest(number: {page['number']}) {{ {_reviews_field(after)} }}"
+            return self._ask(field)["pullRequest"]["reviews"]
+
+        nodes = every_node(page["reviews"], following)
+        return tuple(_review(node) for node in nodes if node["authorCanPushToRepository"])
+
+    def _checks(self, commit: str, first: Any) -> tuple[Check, ...]:
+        def following(after: str) -> Any:
+            return checks_page(self._ask(_commit_field(commit, after))["object"])
+
+        return current_checks(every_node(checks_page(first), following))
 
 
-def _contexts(page: Any, head: str) -> Any:
-    """Another commit's checks say nothing about the head."""
-    commits = [node["commit"] for node in page["commits"]["nodes"] if node["commit"]["oid"] == head]
-    return (commits[0]["statusCheckRollup"] or {}).get("contexts") if commits else None
+def _commit_field(commit: str, after: str | None = None) -> str:
+    return f'object(oid: "{commit}") {{ ... on Commit {{ {checks_field(after)} }} }}'
 
 
 def _review(node: Any) -> Review:
     return Review(node["id"], (node["author"] or {}).get("login", ""), node["state"], (node["commit"] or {}).get("oid"))
-
-
-def _check(node: Any) -> Check:
-    result = node.get("conclusion") or node.get("state")
-    return Check(
-        node.get("name") or node["context"],
-        "passed"
-        if result in _PASSED
-        else "failed"
-        if result in _FAILED
-        else "pending"
-        if result in _UNFINISHED
-        else "stalled",
-        node.get("detailsUrl") or node.get("targetUrl"),
-        node.get("databaseId"),
-        node.get("title") or node.get("description") or "",
-    )
-
-
-def _without_superseded(nodes: Iterable[Any]) -> tuple[Check, ...]:
-    """GitHub lists a job's earlier runs beside its newest. Jobs of one name in two workflows are two checks."""
-    oldest_first = sorted(nodes, key=lambda node: node.get("databaseId") or 0)
-    newest = {(node.get("name"), node.get("context"), str(node.get("checkSuite"))): node for node in oldest_first}
-    checks = list(map(_check, newest.values()))
-    # A concurrency group cancels the run for a push in favour of the one for its PR, or the other way round.
-    live = {check.name for check in checks if check.state != "stalled"}
-    return tuple(check for check in checks if check.state != "stalled" or check.name not in live)

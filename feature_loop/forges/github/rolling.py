@@ -9,7 +9,7 @@ from feature_loop.backlog.rows import carry_rows
 from feature_loop.forges.base import Unreachable, Writer
 from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.origin import Origin, PushRefused
-from feature_loop.forges.github.proposing import pulls_from
+from feature_loop.forges.github.pulls import pulls_from
 from feature_loop.project import Project
 
 _TRIES = 5  # at a branch that others push to
@@ -27,9 +27,11 @@ class Publisher:
         self._branch = f"ralph/wrap-ups-{project.base}"
 
     def publish(self, write: Writer) -> None:
-        with self._project.lock("publish"):
-            if not self._protected() and self._push_to_base(write):
-                return
+        if not self._protected():
+            with self._origin.turn(self._base):  # so that it can lose no race to ralph's own merges and wrap-ups
+                if self._push_to_base(write):
+                    return
+        with self._origin.turn(self._branch):
             if not any(self._add_to_rolling_pull(write) for _ in range(_TRIES)):
                 raise Unreachable(f"origin could not update {self._branch}.")
 
@@ -56,7 +58,7 @@ class Publisher:
         raise Unreachable(f"origin could not update {self._base}.")
 
     def _add_to_rolling_pull(self, write: Writer) -> bool:
-        last = next(iter(pulls_from(self._client, self._branch, self._base)), None)
+        last = self._last_pull()
         self._origin.fetch(self._base)
         base = self._project.base_tip()
         commit = write(self._start(base, self._origin.fetch(self._branch), last))
@@ -64,13 +66,16 @@ class Publisher:
             return True
         if not self._origin.push(commit, self._branch):
             return False
-        last = next(iter(pulls_from(self._client, self._branch, self._base)), None)  # it may just have been merged
+        last = self._last_pull()  # it may just have been merged
         if not last or last["state"] != "open":
             body = _BODY.format(base=self._base, folder=self._project.config.features_dir)
             request = {"title": _TITLE, "head": self._branch, "base": self._base, "body": body}
             url = self._client.rest("POST", "pulls", request)["html_url"]
             self._project.journal.emit("info", None, f"{self._base} is protected, so wrap-ups gather in {url}")
         return True
+
+    def _last_pull(self) -> Any:
+        return next(iter(pulls_from(self._client, self._branch, self._base)), None)
 
     def _start(self, base: str, tip: str | None, last: Any) -> str:
         """The base, with whatever the rolling branch has that is not merged yet. It descends from both."""

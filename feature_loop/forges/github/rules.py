@@ -1,9 +1,11 @@
 """What a pull request's standing means for its feature. Pure."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from feature_loop.forges.github.pulls import Check, Pull, Review
+from feature_loop.forges.github.checks import Check
+from feature_loop.forges.github.pulls import Pull, Review
 from feature_loop.store.record import PullRecord
 
 
@@ -14,13 +16,15 @@ class Terms:
     grace_seconds: float
     patience_seconds: float  # how long the head of the queue may hold the others up
     now: float
+    red_on_base: Collection[str] = ()  # names of checks
 
 
 @dataclass(frozen=True)
 class Wait:
-    waiting_for: Literal["approval", "checks"]
+    waiting_for: Literal["approval", "checks", "red_base"]
     reason: str
     keeps_place: bool = False  # in ralph's queue, if it is there
+    brief: bool = False  # GitHub usually needs only moments, which are not worth a whole poll
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,19 @@ class Red:
     checks: tuple[Check, ...]
 
 
-Verdict = Wait | Requested | Red | Literal["merged", "closed", "moved", "ejected", "ready"]
-UNSEEN = "GitHub has yet to take in its newest commit."
+@dataclass(frozen=True)
+class Excused:
+    """Its red checks are not its own fault."""
+
+    names: tuple[str, ...]
+    wait: Wait
+
+
+Verdict = Wait | Requested | Red | Excused | Literal["merged", "closed", "moved", "mended", "ejected", "ready"]
+UNSEEN = Wait("checks", "GitHub has yet to take in its newest commit.", keeps_place=True, brief=True)
+IN_THEIR_QUEUE = Wait("checks", "It is in GitHub's merge queue.", keeps_place=True)
+CLOSED = "Its PR was closed without a merge. The work is kept; resuming opens the PR again."
+EJECTED = "GitHub's merge queue has dropped it; its PR's page says why. Use `ralph reject`, or resume to try again."
 
 
 def judge(pull: Pull, record: PullRecord, terms: Terms) -> Verdict:
@@ -48,9 +63,9 @@ def judge(pull: Pull, record: PullRecord, terms: Terms) -> Verdict:
         return Requested(requests)
     failed = _in_state(pull, "failed")
     if failed and pull.head not in record.handled:
-        return Red(failed)
+        return _blame(failed, record, terms)
     if pull.in_queue:
-        return Wait("checks", "It is in GitHub's merge queue.", keeps_place=True)
+        return IN_THEIR_QUEUE
     if record.enqueued:
         return "ejected"
     if stuck := failed or _in_state(pull, "stalled"):
@@ -62,6 +77,18 @@ def judge(pull: Pull, record: PullRecord, terms: Terms) -> Verdict:
     if pull.decision in ("REVIEW_REQUIRED", "CHANGES_REQUESTED"):
         return Wait("approval", _blocked(terms, _missing_reviews(pull)))
     return _machinery(pull, record, terms) or "ready"
+
+
+def _blame(failed: tuple[Check, ...], record: PullRecord, terms: Terms) -> Verdict:
+    if own := tuple(check for check in failed if check.name not in (*terms.red_on_base, *record.excused)):
+        return Red(own)
+    if shared := [check for check in failed if check.name in terms.red_on_base]:
+        reason = (
+            f"These checks fail on {terms.base} too: {_names(shared)}. It goes on once they pass there. "
+            "If this feature should cure them, use `ralph reject`."
+        )
+        return Excused(tuple(sorted({check.name for check in failed})), Wait("red_base", reason))
+    return "mended"
 
 
 def _machinery(pull: Pull, record: PullRecord, terms: Terms) -> Wait | None:
@@ -76,7 +103,7 @@ def _machinery(pull: Pull, record: PullRecord, terms: Terms) -> Wait | None:
     if (absent or not pull.checks) and age < terms.grace_seconds:
         return Wait("checks", "It waits for its checks to appear.", patient)
     if pull.merge_state == "UNKNOWN":
-        return Wait("checks", "GitHub is working out whether it can be merged.", patient)
+        return Wait("checks", "GitHub is working out whether it can be merged.", patient, brief=True)
     if absent:
         return Wait("checks", _blocked(terms, f"the check {', '.join(absent)}, which has not run"))
     if pull.merge_state == "UNSTABLE":
@@ -121,5 +148,5 @@ def _in_state(pull: Pull, state: str) -> tuple[Check, ...]:
     return tuple(check for check in pull.checks if check.state == state)
 
 
-def _names(checks: tuple[Check, ...]) -> str:
+def _names(checks: Sequence[Check]) -> str:
     return ", ".join(check.name for check in checks[:5]) + (f" and {len(checks) - 5} more" if checks[5:] else "")

@@ -6,6 +6,15 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+# Pushes and requests may want one ref at once, and any two deletions want packed-refs.
+_CONFIG = """[core]
+filesRefLockTimeout = 60000
+packedRefsTimeout = 60000
+[receive]
+hideRefs = refs/pull
+autogc = false
+"""
+
 
 class Bare:
     def __init__(self, path):
@@ -13,8 +22,8 @@ class Bare:
         (path / "hub").mkdir(parents=True)
         self._env = {**os.environ, "GIT_COMMITTER_NAME": "GitHub", "GIT_COMMITTER_EMAIL": "noreply@example.com"}
         self.git("init", "-q", "--bare", "--template=")
-        self.git("config", "receive.hideRefs", "refs/pull")
-        self.git("config", "core.filesRefLockTimeout", "60000")  # a push and a request may want one ref
+        with (path / "config").open("a") as config:
+            config.write(_CONFIG)
         (path / "hooks").mkdir()
         shutil.copy(Path(__file__).with_name("pre-receive"), path / "hooks")
         for name in ("protected", "queued", "bypassed", "pushes"):
@@ -73,14 +82,17 @@ class Bare:
         return self._in_checkout(parent, files, ["commit", "--allow-empty", "-m", message])
 
     def _in_checkout(self, start, files, command):
+        """In a repository of its own: a worktree that is half made would fail the pushes that come meanwhile."""
         with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
-            self.git("worktree", "add", "--detach", folder, start)
+            self.git("init", "-q", "--template=", folder)
+            shutil.rmtree(objects := Path(folder, ".git", "objects"))
+            objects.symlink_to(self.path / "objects")
+            self.git("checkout", "-q", "--detach", start, cwd=folder)
             for name, text in files.items():
                 file = Path(folder, name)
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.unlink() if text is None else file.write_text(text)
             self.git("add", "--all", cwd=folder)
-            worked = self._run(*command, cwd=folder).returncode == 0
-            result = self.git("rev-parse", "HEAD", cwd=folder) if worked else None
-        self.git("worktree", "prune")
-        return result
+            # Maintenance here would take the shared objects for garbage.
+            worked = self._run("-c", "maintenance.auto=false", *command, cwd=folder).returncode == 0
+            return self.git("rev-parse", "HEAD", cwd=folder) if worked else None

@@ -18,6 +18,8 @@ def scripted_schema(missing_fields=()):
 
 
 def answer(hub, body):
+    if "query" not in body:  # gh's caller ended before it had written one
+        return {"errors": [{"message": "A query attribute must be specified and must be a string."}]}
     root = {
         "viewer": {"login": VIEWER},
         "repository": lambda _, owner, name: _repository(hub, owner, name),
@@ -84,6 +86,7 @@ def _repository(hub, owner, name):
         "squashMergeAllowed": "squash" in hub.merge_methods,
         "rebaseMergeAllowed": "rebase" in hub.merge_methods,
         "pullRequest": pull_request,
+        "object": lambda _, oid: _commit(hub, oid),
     }
 
 
@@ -188,7 +191,7 @@ def _commit(hub, sha):
         state = "FAILURE" if failed else "SUCCESS" if all(check.passed for check in checks) else "PENDING"
         return {"state": state, "contexts": functools.partial(_page, checks, _context)}
 
-    return {"oid": sha, "statusCheckRollup": rollup}
+    return {"__typename": "Commit", "oid": sha, "statusCheckRollup": rollup}
 
 
 def _context(check):

@@ -131,11 +131,12 @@ class Repository:
 
     def set_check(self, sha, name, conclusion, log=None, **details):
         """It replaces that workflow's check of the same name. GitHub goes on listing a run that had finished."""
+        current = self.checks(sha)  # first, so that the runs of `ci` are the older ones
         check = Check(name, conclusion and conclusion.upper(), log, **details)
         key = name if check.workflow == 1 else (name, check.workflow)
-        if (earlier := self.checks(sha).get(key)) and earlier.app and earlier.conclusion:
+        if (earlier := current.get(key)) and earlier.app and earlier.conclusion:
             self.superseded.setdefault(sha, []).append(earlier)
-        self._checks[sha][key] = check
+        current[key] = check
         return check
 
     def check_by_id(self, number):
@@ -194,7 +195,7 @@ class Repository:
             raise Refused(405, "Pull Request is not mergeable")
         if pull.draft or pull.queued:
             raise Refused(405, "Pull Request is still a draft" if pull.draft else "Pull Request is in the merge queue")
-        if sha and not sha == pull.head == self.bare.branches()[pull.branch]:
+        if sha and not sha == pull.head == self.bare.branches().get(pull.branch):
             raise Refused(409, "Head branch was modified. Review and try the merge again.")
         if method not in self.merge_methods:
             kind = "Merge commits" if method == "merge" else f"{method.title()} merges"

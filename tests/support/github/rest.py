@@ -177,6 +177,12 @@ def job_log(hub, request, number):
     return 302, "", {"Location": f"https://{LOG_HOST}/{number}"}
 
 
+@route("GET", r"check-runs/(\d+)")
+def get_check_run(hub, request, number):
+    check = _found(hub.check_by_id(int(number)))
+    return 200, {"output": {"title": check.title, "summary": check.summary, "text": check.text}}
+
+
 @route("GET", "branches/(.+)")
 def get_branch(hub, request, branch):
     if not (tip := hub.tip(branch)):
