@@ -8,6 +8,8 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from feature_loop.errors import UsageError
 from feature_loop.store.state import State
@@ -94,6 +96,26 @@ def test_a_write_that_fails_leaves_the_old_state(shop):
     assert f"{STATE_FILE}: File too large. The earlier state is intact." in done.stderr
     assert (shop.root / STATE_FILE).read_bytes() == VERSION_1.read_bytes()
     assert not (shop.root / ".ralph/state.tmp").exists()
+
+
+AWKWARD = st.sampled_from([A, "FEAT-001", "features", "ledger", 'a": {},', '\n  "ledger": ', "é\\", ","])
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.tuples(AWKWARD, AWKWARD, st.sampled_from(["pending", "complete", "paused"]), st.booleans())))
+def test_one_record_is_read_and_changed_as_the_whole_state_would_be(tmp_path_factory, steps):
+    quick, whole = (StateFile(tmp_path_factory.mktemp("state")) for _ in range(2))
+    for name, reason, status, reformatted in steps:
+        with quick.edit_feature(name) as record:
+            record.status, record.reason, record.calls = status, reason, record.calls + 1
+        with whole.edit() as state:
+            same = state.record(name)
+            same.status, same.reason, same.calls, same.updated_at = status, reason, same.calls + 1, record.updated_at
+        assert json.loads(quick.path.read_text()) == json.loads(whole.path.read_text())
+        if reformatted:  # by a person's editor
+            quick.path.write_text(json.dumps(json.loads(quick.path.read_text()), indent=2))
+        assert {name: quick.read_feature(name) for name in state.features} == state.features
+        assert quick.read() == state
 
 
 def test_a_file_from_version_1_opens_whole(tmp_path):

@@ -1,19 +1,19 @@
 """Reads and writes feature-loop-state.json, which several processes share."""
 
 import itertools
-import json
-import logging
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.events import now
 from feature_loop.locks import file_lock
+from feature_loop.store import layout
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import SCHEMA_VERSION, OrchestratorRecord, State
 
@@ -25,14 +25,17 @@ class _Version(msgspec.Struct):
     schema_version: int | None = None
 
 
-class _Skimmed(_Version):
-    features: dict[str, msgspec.Raw] = {}
+class _Line(NamedTuple):
+    content: bytes  # of the whole file
+    place: slice
+    record: FeatureRecord
 
 
 class StateFile:
-    def __init__(self, root: Path, warn: Callable[[str], None] = logging.warning) -> None:
+    def __init__(self, root: Path, warn: Callable[[str], None] = warnings.warn) -> None:
         self.path = root / STATE_FILE
         self._private = root / ".ralph"
+        self._lock = self._private / "locks" / "state.lock"
         self._warn = warn
 
     def read(self) -> State:
@@ -44,11 +47,8 @@ class StateFile:
 
     def read_feature(self, feature: str) -> FeatureRecord:
         """Without decoding the others, of which there may be hundreds."""
-        with suppress(OSError, msgspec.DecodeError, RecursionError, ValueError):
-            skimmed = msgspec.json.decode(self.path.read_bytes(), type=_Skimmed)
-            if skimmed.schema_version == SCHEMA_VERSION and feature in skimmed.features:
-                return msgspec.json.decode(skimmed.features[feature], type=FeatureRecord)
-        return self.read().record(feature)
+        line = self._line_of(feature)
+        return line.record if line else self.read().record(feature)
 
     def damage(self) -> str | None:
         try:
@@ -76,31 +76,51 @@ class StateFile:
     @contextmanager
     def edit(self) -> Iterator[State]:
         """Read, change and write under the lock. Run no subprocess meanwhile."""
-        with file_lock(self._private / "locks" / "state.lock"):
-            try:
-                state = self._decode()
-            except msgspec.DecodeError as error:
-                aside = self._set_aside()
-                self._warn(f"{STATE_FILE} was damaged ({error}). It is now {aside}; progress is rebuilt from git.")
-                state = State()
-            if state.schema_version > SCHEMA_VERSION:
-                raise _too_new()
-            yield state
-            state.list_outcomes()
+        with file_lock(self._lock):
+            yield (state := self._to_change())
             self._write(state)
 
     @contextmanager
     def edit_feature(self, feature: str) -> Iterator[FeatureRecord]:
-        with self.edit() as state:
-            record = state.record(feature)
+        """Like `edit`, at a cost that hardly grows with the backlog."""
+        with file_lock(self._lock):
+            line = self._line_of(feature)
+            record = line.record if line else self._to_change().record(feature)
+            status = record.status
             yield record
             record.updated_at = now()
+            if line is None or record.status != status:  # which the lists of outcomes follow
+                state = self._to_change()
+                state.features[feature] = record
+                self._write(state)
+            elif (changed := layout.encode(record)) != line.content[line.place]:
+                self._replace(b"".join([line.content[: line.place.start], changed, line.content[line.place.stop :]]))
+
+    def _line_of(self, feature: str) -> _Line | None:
+        with suppress(OSError, msgspec.DecodeError, ValueError):
+            if place := layout.find_record(content := self.path.read_bytes(), feature):
+                return _Line(content, place, msgspec.json.decode(content[place], type=FeatureRecord))
+        return None
+
+    def _to_change(self) -> State:
+        try:
+            state = self._decode()
+        except msgspec.DecodeError as error:
+            aside = self._set_aside()
+            self._warn(f"{STATE_FILE} was damaged ({error}). It is now {aside}; progress is rebuilt from git.")
+            return State()
+        if state.schema_version > SCHEMA_VERSION:
+            raise _too_new()
+        return state
 
     def _text(self) -> str:
         return self.path.read_bytes().decode("utf-8-sig", errors="replace")
 
     def _decode(self) -> State:
         try:
+            if (saved := self.path.read_bytes()).startswith(layout.OPENING):
+                with suppress(msgspec.DecodeError, ValueError):  # the careful way below names the cause
+                    return msgspec.json.decode(saved, type=State)
             content = self._text()
             version = msgspec.json.decode(content, type=_Version).schema_version
             if version and version > SCHEMA_VERSION:
@@ -118,13 +138,13 @@ class StateFile:
         return self.path.replace(next(place for place in places if not place.exists()))
 
     def _write(self, state: State) -> None:
-        try:
-            content = msgspec.json.encode(state)
-        except UnicodeEncodeError:  # a file's name that is not UTF-8 can turn up in any message
-            content = json.dumps(msgspec.to_builtins(state), ensure_ascii=False).encode(errors="replace")
-        content = msgspec.json.format(content, indent=1) + b"\n"
-        if not self.path.exists() or self.path.read_bytes() != content:  # half of all edits change nothing
-            replace_file(self.path, content, draft=self._private / "state.tmp")
+        state.list_outcomes()
+        content = layout.lay_out(state)
+        if not self.path.exists() or self.path.read_bytes() != content:  # each write wakes the orchestrator
+            self._replace(content)
+
+    def _replace(self, content: bytes) -> None:
+        replace_file(self.path, content, draft=self._private / "state.tmp")
 
 
 def replace_file(path: Path, content: bytes, draft: Path) -> None:
