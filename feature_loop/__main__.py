@@ -23,9 +23,12 @@ from feature_loop.assignment import Assignment
 from feature_loop.backlog.index import parse_index
 from feature_loop.engine import prompts
 from feature_loop.errors import RalphError
+from feature_loop.landing.audit.rules import Rules
 from feature_loop.landing.landed import trailers
 from feature_loop.project import Project
 from feature_loop.repo import Repo
+
+_FORKS_A_WARMING = 16  # a loop reads for itself what the base has gained since
 
 
 class Nursery:
@@ -34,6 +37,7 @@ class Nursery:
         self._alarm, self._bell = socket.socketpair()
         self._children: dict[int, socket.socket] = {}
         self._project: Project | None = None
+        self._forks = 0
 
     def serve(self) -> None:
         self._bell.setblocking(False)
@@ -64,7 +68,9 @@ class Nursery:
 
     def _with_warm_project(self, assignment: Assignment) -> Assignment:
         if assignment.project != self._project:
-            self._project = project = assignment.project
+            self._project, self._forks = assignment.project, 0
+        project, self._forks = self._project, self._forks + 1
+        if self._forks % _FORKS_A_WARMING == 1:
             with contextlib.suppress(RalphError, OSError):  # a loop that meets it again can report it
                 _ = project.agent, project.journal, project.repo.identity, project.repo.global_ignore_file
                 project.agent_checkout("")  # imports its kind of sandbox, and starts nothing
@@ -73,7 +79,7 @@ class Nursery:
                 parse_index(project.repo.read(project.base_tip(), project.config.index_path) or "")
             project.repo.close()
             gc.freeze()  # or each child's collector would copy every page
-        return replace(assignment, project=self._project)
+        return replace(assignment, project=project)
 
     def _become_loop(self, assignment: Assignment, line: socket.socket, log: int) -> NoReturn:
         code = 1
@@ -109,4 +115,5 @@ def _tell(line: socket.socket, number: int) -> None:
 if __name__ == "__main__":
     with contextlib.suppress(RalphError, OSError):  # while the orchestrator is still checking the base
         prompts.compile_ahead(Repo.discover(Path.cwd()).root)
+    Rules({}, gates={}, setup=None, protected=(), features_dir="").reads("x/y")  # compiles the audit's patterns
     Nursery().serve()

@@ -23,7 +23,7 @@ from feature_loop.store.process import Process
 from feature_loop.store.record import STOPPED, FeatureRecord
 from feature_loop.store.state import QueueEntry
 from feature_loop.text import dollars
-from feature_loop.worktrees import CheckoutInTheWay, git_lock
+from feature_loop.worktrees import CheckoutInTheWay, claim
 
 _CHECKOUT_RETRY_SECONDS = 60  # the orchestrator also wakes it when the checkout changes
 _PAUSE_SIGNALS = {"analysis": Signal.ANALYSIS_NEEDS_REVIEW, "interview": Signal.INTERVIEW_NEEDS_INPUT}
@@ -36,10 +36,10 @@ def main(assignment: Assignment) -> int:
     job, orphaned = Job(assignment, cancel), threading.Event()
     threading.Thread(target=_stop_with_parent, args=[cancel, orphaned], daemon=True).start()
     try:
-        claim = git_lock(job.repo, job.id).acquire(timeout=1)
+        held = claim(job.repo, job.id).acquire(timeout=1)
     except Timeout:
         return 0  # another process has this feature
-    with claim:
+    with held:
         try:
             if _begin(job):
                 _record_ending(job, _work(job), orphaned.is_set())

@@ -4,23 +4,24 @@ import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from filelock import FileLock
+from typing import TYPE_CHECKING, Any, Self
 
 from feature_loop.config import Config
 from feature_loop.errors import RalphError
+from feature_loop.folders import LOGS
 from feature_loop.locks import file_lock
 from feature_loop.repo import Repo, ignore_pattern
 from feature_loop.sandboxes import SANDBOXES
 from feature_loop.sandboxes.base import Cancellation, Images, Sandbox, Spec
 from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.store.journal import Journal
-from feature_loop.store.logs import LOGS, Logs
+from feature_loop.store.logs import Logs
 from feature_loop.store.state_file import STATE_FILE, StateFile
 from feature_loop.text import clip
 
 if TYPE_CHECKING:
+    from filelock import FileLock
+
     from feature_loop.agents.base import Agent
 
 LEARNINGS_FILE = ".ralph/learnings.md"  # what `ralph reflect` keeps
@@ -48,6 +49,14 @@ class Project:
     @cached_property
     def repo(self) -> Repo:
         return Repo(self.root)
+
+    def reading(self, repo: Repo) -> Self:
+        """Goes on with a repository that is open already, and so with what has been read from it."""
+        vars(self)["repo"] = repo
+        return self
+
+    def updated(self, **changes: Any) -> Self:
+        return replace(self, **changes).reading(self.repo)
 
     @cached_property
     def state(self) -> StateFile:
@@ -78,7 +87,7 @@ class Project:
         secrets = self.agent.credentials(os.environ) | self.passed_variables
         return Logs(self.root / LOGS / name, secrets)
 
-    def lock(self, name: str) -> FileLock:
+    def lock(self, name: str) -> "FileLock":
         return file_lock(self.root / ".ralph" / "locks" / f"{name}.lock", thread_local=False)
 
     def agent_checkout(self, feature: str, cancel: Cancellation | None = None) -> Checkout:

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
@@ -17,6 +17,8 @@ MINIMUM_GIT = (2, 38)  # for `merge-tree --write-tree`
 LARGEST_DOCUMENT = 4 << 20  # bytes, of the index or a feature's document
 OWNER_FILE = "ralph-owner"  # in a worktree's git directory: the checkout that made it
 _SHORT_WALK = 12  # commits; further back, git is quicker
+_LAYOUT = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
+_UTF_16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")  # as Windows PowerShell writes; it would read as blank
 
 # With husky, a hook written on a feature branch would otherwise run here.
 SAFE_OPTIONS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "maintenance.auto=false")
@@ -34,8 +36,8 @@ class Repo:
         self.root = root
         # Run from a hook or an alias, GIT_DIR and GIT_INDEX_FILE would point every command at the wrong place.
         self._env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_KEPT_VARIABLES)}
-        self._known = lru_cache(maxsize=64)(self.git)  # for questions about commits, whose answers never change
         self._env |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+        self._known = lru_cache(maxsize=64)(self.git)  # for questions about commits, whose answers never change
 
     @classmethod
     def discover(cls, start: Path) -> "Repo":
@@ -46,15 +48,17 @@ class Repo:
         version = here.git("version")
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM_GIT:
             raise UsageError(f"ralph needs git 2.38 or newer, and this is {version}. Upgrade git.")
-        found = here.run("rev-parse", "--show-toplevel", "--absolute-git-dir")
+        found = here.run("rev-parse", *_LAYOUT, "--show-toplevel", "--absolute-git-dir")
         if found.returncode:
             raise UsageError(
                 f"{start} is not in a git checkout ({decode(found.stderr).strip()}). "
                 "Go to your project, or run `git init`; `ralph demo` needs neither."
             )
-        top, git_dir = os.fsdecode(found.stdout).splitlines()
+        *layout, top, git_dir = os.fsdecode(found.stdout).splitlines()
         owner = Path(git_dir, OWNER_FILE)
-        return cls(Path(owner.read_text() if owner.exists() else top))
+        repo = cls(Path(owner.read_text() if owner.exists() else top))
+        repo._layout = layout
+        return repo
 
     def run(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, seconds: float | None = None
@@ -81,9 +85,7 @@ class Repo:
 
     @cached_property
     def _layout(self) -> list[str]:
-        return self.git("rev-parse", "--show-object-format", "--path-format=absolute", "--git-common-dir").split(
-            "\n", 1
-        )
+        return self.git("rev-parse", *_LAYOUT).split("\n", 1)
 
     @property
     def common_dir(self) -> Path:
@@ -164,13 +166,18 @@ class Repo:
     def files(self, commit: str, *paths: str) -> dict[str, Entry]:
         """Everything at or under the paths."""
         tree = self.trees.root(commit)
-        found = {str(PurePosixPath(path)): entry for path in paths if (entry := self.trees.find(tree, path))}
-        if paths and all(entry.mode != FOLDER for entry in found.values()):
-            return {path: replace(entry, size=self._objects.size(entry.oid)) for path, entry in found.items()}
+        if paths and all(entry.mode != FOLDER for path in paths if (entry := self.trees.find(tree, path))):
+            return self.entries(tree, (str(PurePosixPath(path)) for path in paths))
         listing = self._known("ls-tree", "-z", "-r", "-l", tree, "--", *map(literal, paths))
         lines = (line.split("\t", 1) for line in listing.split("\0")[:-1])
         fields = ((path, *info.split()) for info, path in lines)
         return {path: Entry(mode, oid, int(size) if size.isdigit() else 0) for path, mode, _, oid, size in fields}
+
+    def entries(self, commit: str, paths: Iterable[str]) -> dict[str, Entry]:
+        """Those of these paths that are not folders."""
+        tree = self.trees.root(commit)
+        found = {path: entry for path in paths if (entry := self.trees.find(tree, path)) and entry.mode != FOLDER}
+        return {path: Entry(entry.mode, entry.oid, self._objects.size(entry.oid)) for path, entry in found.items()}
 
     def texts(self, entries: Mapping[str, Entry]) -> dict[str, str]:
         """The contents of the regular files among these. A link is never followed."""
@@ -182,15 +189,13 @@ class Repo:
 
     def documents(self, commit: str, *paths: str) -> dict[str, str]:
         """Those of these files that exist. One past the limit is refused unread."""
-        entries = {path: entry for path, entry in self.files(commit, *paths).items() if path in paths}
+        entries = self.entries(commit, paths)
         for path, entry in entries.items():
             if entry.size > LARGEST_DOCUMENT:
                 raise UsageError(f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MB for a document. Shorten it.")
         texts = self.texts(entries)
         for path, text in texts.items():
-            if text.startswith(
-                ("\udcff\udcfe", "\udcfe\udcff")
-            ):  # as Windows PowerShell writes; it would read as blank
+            if text.startswith(_UTF_16_MARKS):
                 raise UsageError(f"{path} is UTF-16. Save it as UTF-8, and commit it.")
         return texts
 

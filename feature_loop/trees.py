@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import PurePosixPath
 
 from feature_loop.errors import GitError
 from feature_loop.objects import Objects
@@ -14,7 +13,7 @@ from feature_loop.objects import Objects
 FOLDER = "40000"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     mode: str
     oid: str
@@ -36,7 +35,7 @@ class Trees:
 
     def find(self, tree: str, path: str) -> Entry | None:
         entry = Entry(FOLDER, tree)
-        for name in PurePosixPath(path).parts:
+        for name in (part for part in path.split("/") if part not in ("", ".")):
             found = self._listing(entry.oid).get(os.fsencode(name)) if entry.mode == FOLDER else None
             if found is None:
                 return None

@@ -16,7 +16,6 @@ class Workspace:
         self._project = project
         self._feature, self._cancel = feature, cancel
         self._copied = self._just_saved = False
-        self._in_a_pod = project.config.sandbox.kind == "kubernetes"
         self._branch = branch
         # What last crossed between the two, to tell new work from a branch that a person has reset.
         self._exchanged_ref = f"refs/ralph/{branch.name}/exchanged"
@@ -35,7 +34,7 @@ class Workspace:
             adopted = exchanged is not None and self.checkout.adopt(exchanged)
             self.save("work found in the worktree")
             # What setup built in another kind of sandbox would not run here, and a pod keeps an earlier run's settings.
-            if adopted or (self._in_a_pod and not self.checkout.merging):
+            if adopted or (self.checkout.sandbox.holds_a_place and not self.checkout.merging):
                 self._remove()
                 self.checkout = self._project.agent_checkout(self._feature, self._cancel)
 
@@ -72,7 +71,7 @@ class Workspace:
     def close(self) -> None:
         """A worktree stays, for people to look at. A pod would hold its share of a node all night, so it goes."""
         saved = self.checkout.commit is not None and not self.checkout.merging
-        if saved and self._in_a_pod:
+        if saved and self.checkout.sandbox.holds_a_place:
             with contextlib.suppress(RalphError):
                 self.checkout.sandbox.destroy()
         self.checkout.sandbox.close()

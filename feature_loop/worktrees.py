@@ -4,6 +4,8 @@ import os
 import shutil
 import stat
 import uuid
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -27,19 +29,38 @@ class CheckoutInTheWay(RalphError):
 
 def git_lock(repo: Repo, name: str) -> FileLock:
     """A lock that every checkout of the repository shares."""
-    return file_lock(repo.common_dir / "ralph" / f"{name}.lock")
+    return file_lock(repo.common_dir / "ralph" / "locks" / f"{name}.lock")
 
 
-def _linked(repo: Repo) -> dict[Path, Path]:
-    """Each linked worktree's git directory, by the worktree's path."""
+def claim(repo: Repo, feature: str) -> FileLock:
+    """Held by whoever works on the feature. It is apart from the other locks, since a feature may have any name."""
+    return file_lock(repo.common_dir / "ralph" / f"{feature}.lock")
+
+
+def _linked(repo: Repo) -> Iterator[tuple[str, str]]:
+    """Each linked worktree's path and git directory. As strings, since this is asked at every move of a branch."""
+    with suppress(FileNotFoundError), os.scandir(repo.common_dir / "worktrees") as entries:
+        for entry in entries:
+            with suppress(OSError), open(f"{entry.path}/gitdir") as pointer:  # it may be half made, or just removed
+                yield os.path.dirname(os.path.join(entry.path, pointer.read().rstrip("\n"))), entry.path
+
+
+def _git_dir(repo: Repo, path: Path) -> Path | None:
+    namesakes = ((place, git_dir) for place, git_dir in _linked(repo) if place.endswith(path.name))
+    return next((Path(git_dir) for place, git_dir in namesakes if Path(place).resolve() == path), None)
+
+
+def made_here(repo: Repo) -> set[Path]:
+    """The worktrees that ralph made from this checkout, by the paths that they were made at."""
     with git_lock(repo, "worktrees"):
-        pointers = (repo.common_dir / "worktrees").glob("*/gitdir")
-        return {(p.parent / p.read_text().rstrip("\n")).parent.resolve(): p.parent for p in pointers}
+        owners = {place: Path(git_dir, OWNER_FILE) for place, git_dir in _linked(repo)}
+        own = (place for place, file in owners.items() if file.exists() and file.read_text() == str(repo.root))
+        return {Path(os.path.normpath(place)) for place in own}
 
 
 def own_git_dir(repo: Repo, path: Path) -> Path | None:
     """The git directory of the worktree at this path, if ralph made it."""
-    git_dir = _linked(repo).get(path)
+    git_dir = _git_dir(repo, path)
     return git_dir if git_dir and (git_dir / OWNER_FILE).exists() else None
 
 
@@ -47,13 +68,14 @@ def ensure(repo: Repo, path: Path, commit: str) -> Path:
     """Make an empty, detached worktree unless there is one, and return its git directory."""
     if (git_dir := own_git_dir(repo, path)) and path.is_dir():
         return git_dir
-    if path.exists() and any(child.name != ".git" or path not in _linked(repo) for child in path.iterdir()):
+    if path.exists() and any(child.name != ".git" or not _git_dir(repo, path) for child in path.iterdir()):
         raise RalphError(f"{path} is in the way: it is not a worktree of ralph's. Move it, or set `worktrees`.")
     # Two `git worktree add` at once can each trip over the other's half-written entry.
     with git_lock(repo, "worktrees"):
         (path / ".git").unlink(missing_ok=True)
         repo.git("worktree", "add", "--force", "--detach", "--no-checkout", str(path), commit)
-    git_dir = _linked(repo)[path]
+    if (git_dir := _git_dir(repo, path)) is None:
+        raise RalphError(f"{path} is in the way: it is a link. Remove it, or set `worktrees`.")
     (git_dir / OWNER_FILE).write_text(str(repo.root))
     return git_dir
 
@@ -88,14 +110,16 @@ def _make_writable(folder: Path) -> None:
 
 def holder(repo: Repo, branch: str) -> tuple[Path, Path] | None:
     """The path and git directory of the user's checkout that has this branch, if any does."""
-    places = {path: git_dir for path, git_dir in _linked(repo).items() if not (git_dir / OWNER_FILE).exists()}
+    theirs = (pair for pair in _linked(repo) if not os.path.exists(f"{pair[1]}/{OWNER_FILE}"))
+    places = {Path(place).resolve(): Path(git_dir) for place, git_dir in theirs}
     if repo.common_dir.name == ".git":
         places[repo.common_dir.parent] = repo.common_dir
     elif repo.root not in places:  # a submodule, or a separate git directory
         places[repo.root] = repo.common_dir
     for path, git_dir in places.items():
         # During a rebase HEAD is detached, though the branch is still in use.
-        rebased = [file.read_text().strip() for file in git_dir.glob("rebase-*/head-name")]
+        names = (git_dir / kind / "head-name" for kind in ("rebase-merge", "rebase-apply"))
+        rebased = [file.read_text().strip() for file in names if file.exists()]
         if f"refs/heads/{branch}" in (_head(repo, git_dir), *rebased) and path.is_dir():
             return path, git_dir
     return None

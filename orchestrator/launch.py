@@ -40,7 +40,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     check_prerequisites(project)
     if not state.runners:
         project.journal.roll_over()
-    view, project = display.view(project, plan.taken), replace(project, allow_red_base=options.allow_red_base)
+    view, project = display.view(project, plan.taken), project.updated(allow_red_base=options.allow_red_base)
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     if not channels:
         return Run(project, options, snapshot, view).execute()

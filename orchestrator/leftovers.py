@@ -18,12 +18,12 @@ from feature_loop.errors import RalphError
 from feature_loop.landing.cleanup import retire_branch, unlanded
 from feature_loop.landing.landed import Landing, landings
 from feature_loop.project import Project
-from feature_loop.repo import OWNER_FILE
 from feature_loop.sandboxes.base import Spec
 from feature_loop.sandboxes.docker import engine
 from feature_loop.sandboxes.docker.loan import Loan
 from feature_loop.sandboxes.host import HostSandbox
 from feature_loop.store.loop_state import LoopStore
+from feature_loop.text import some
 from orchestrator.overview import look
 from orchestrator.preflight import open_cluster
 from orchestrator.scheduler import Policy
@@ -46,7 +46,7 @@ class Sweep:
     def __init__(self, project: Project, dry_run: bool, warn: Callable[[str], None]) -> None:
         self._project, self._repo, self._dry_run, self._warn = project, project.repo, dry_run, warn
         # Each feature takes its own out of these; what remains belongs to none.
-        self._worktrees = _own_worktrees(project)
+        self._worktrees = worktrees.made_here(project.repo)
         listing = self._repo.git("for-each-ref", "--format=%(refname)", "refs/ralph/", "refs/heads/feature/")
         self._refs = set(listing.splitlines())
 
@@ -84,7 +84,7 @@ class Sweep:
             why = f"its wrap-up is still to do: ralph feature {name}" if landing else why
             yield from (Leftover(*item, why) for item in found)
             return
-        with _if_free(worktrees.git_lock(self._repo, name)) as free:
+        with _if_free(worktrees.claim(self._repo, name)) as free:
             tips = {ref: tip for ref in refs if (tip := self._repo.resolve(ref))}
             obstacle = self._obstacle(name, landing, tips) if free else _IN_USE
             for kind, item in found:
@@ -107,12 +107,12 @@ class Sweep:
         try:
             for place, commit in {branch: tip, **tips}.items():
                 if commit and (paths := unlanded(self._project, name, landing, commit)):
-                    return f"{place} has changes that did not land, in {_some(paths)}"
+                    return f"{place} has changes that did not land, in {some(paths)}"
             if path.is_symlink():
                 return "its worktree is a link"
             last = tips.get(f"refs/ralph/{branch}/exchanged") or tip or landing.source or landing.commit
             if path.is_dir() and (paths := differences(self._repo, path, last)):
-                return f"its worktree has changes that did not land, in {_some(paths)}"
+                return f"its worktree has changes that did not land, in {some(paths)}"
         except (RalphError, OSError) as error:
             return f"it could not be compared with what landed: {error}"
         return None
@@ -152,7 +152,7 @@ class Sweep:
                 slots = (file.stem for file in project.root.glob(".ralph/locks/gates-*.lock"))
                 slot = next((name for name in slots if group.is_for(project.worktree(name))), None)
                 feature = next((name for name in features if group.is_for(project.feature_worktree(name))), None)
-                lock = project.lock(slot) if slot else worktrees.git_lock(self._repo, feature) if feature else None
+                lock = project.lock(slot) if slot else worktrees.claim(self._repo, feature) if feature else None
                 with _if_free(lock) if lock else contextlib.nullcontext(group.abandoned) as free:
                     for name in group.names:
                         if not free:
@@ -201,15 +201,3 @@ def _if_free(lock: FileLock) -> Iterator[bool]:
         with contextlib.suppress(Timeout):
             held.enter_context(lock.acquire(blocking=False))
         yield lock.is_locked
-
-
-def _some(paths: list[str]) -> str:
-    return ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if paths[5:] else "")
-
-
-def _own_worktrees(project: Project) -> set[Path]:
-    """Those that this checkout made, by the paths that they were made at."""
-    with worktrees.git_lock(project.repo, "worktrees"):
-        owners = project.repo.common_dir.glob(f"worktrees/*/{OWNER_FILE}")
-        entries = [owner.parent for owner in owners if owner.read_text() == str(project.root)]
-        return {Path(os.path.normpath(e / (e / "gitdir").read_text().rstrip("\n"))).parent for e in entries}

@@ -2,19 +2,19 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+
+import msgspec
 
 from feature_loop.errors import ExitCode, UsageError
+from feature_loop.folders import LOOPS
 from feature_loop.project import Project
-from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.record import FAILED, FeatureRecord
 from feature_loop.store.state import State
 from orchestrator.scheduler import Plan, Policy, Standing, plan
 from orchestrator.snapshot import Snapshot, take_snapshot, with_rowless, with_uncommitted
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(msgspec.Struct, frozen=True):
     id: str
     title: str
     standing: Standing
@@ -64,7 +64,7 @@ def look(project: Project, policy: Policy, warn: Callable[[str], None] | None = 
     try:
         snapshot = with_uncommitted(project, take_snapshot(project, state))
     except UsageError as error:
-        if not (warn and (state.features or LoopStore(project.root).root.is_dir())):  # loops need no backlog
+        if not (warn and (state.features or (project.root / LOOPS).is_dir())):  # loops need no backlog
             raise
         warn(str(error))
         snapshot = Snapshot(project.base_tip(), {})

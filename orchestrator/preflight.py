@@ -12,6 +12,7 @@ import msgspec
 
 from feature_loop.config import CONFIG_FILE, Config
 from feature_loop.errors import RalphError, UsageError
+from feature_loop.folders import OWN_PROMPTS
 from feature_loop.landing.gates import Gates, code_key, remember_pass
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation, Images
@@ -25,7 +26,7 @@ def check_prerequisites(project: Project, with_worktrees: bool = True) -> None:
     check_gates(project.config)
     check_agent(project)
     check_hosts(project.config)
-    if (project.root / ".ralph" / "templates").is_dir():
+    if (project.root / OWN_PROMPTS).is_dir():
         from feature_loop.engine.prompts import check_overrides  # only then does this process need Jinja
 
         check_overrides(project.root)
@@ -93,7 +94,7 @@ def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
     agent, settings, place = project.agent, project.config.sandbox, _worktrees_place(project)
     hosts = [*agent.api_hosts(os.environ), *settings.allow_hosts]
     images = readiness.make_ready(client, project.repo, place, settings, agent.program, agent.package, hosts, report)
-    return replace(project, images=images)
+    return project.updated(images=images)
 
 
 def open_cluster(project: Project) -> tuple[Project, "Cluster"]:
@@ -114,9 +115,8 @@ def open_cluster(project: Project) -> tuple[Project, "Cluster"]:
     named = msgspec.structs.replace(settings.kubernetes, context=found.context, namespace=found.namespace)
     config = msgspec.structs.replace(project.config, sandbox=msgspec.structs.replace(settings, kubernetes=named))
     template = read_template(project.root, named.pod_template)
-    return replace(
-        project, config=config, images=Images(settings.image, named.proxy_image), pod_template=template
-    ), found
+    images = Images(settings.image, named.proxy_image)
+    return project.updated(config=config, images=images, pod_template=template), found
 
 
 def _prepare_cluster(project: Project, report: Callable[[str], None]) -> Project:

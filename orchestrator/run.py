@@ -13,7 +13,7 @@ from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.journal import Follower
 from feature_loop.store.state import Runner, State
-from feature_loop.text import count, dollars
+from feature_loop.text import count, dollars, some
 from orchestrator.overview import Line, exit_code, lines_for
 from orchestrator.preflight import base_is_known_green, check_base
 from orchestrator.presence import kept_awake, registered, stopped_by_signals
@@ -88,9 +88,9 @@ class Run:
                 f"The run's budget is {dollars(budget)}, with {dollars(self._state.ledger.spent_usd)} spent",
             )
         if not project.config.merge.auto and not preparing:
-            names = ", ".join(current.taken[:8]) + (" and the rest" if len(current.taken) > 8 else "")
+            names = some(current.taken, 8)
             held = [line.id for line in lines if line.standing.waiting_for == "dependency"]
-            until = f" Until then these cannot start: {', '.join(held)}." if held else ""
+            until = f" Until then these cannot start: {some(held, 8)}." if held else ""
             review = " or a review" if project.config.forge == "github" else ""
             journal.emit("info", None, f"Without --auto-merge, {names} will wait for `ralph approve`{review}.{until}")
         if not project.config.gates:
@@ -166,11 +166,7 @@ class Run:
             return True
         for standing in (current.standings[name] for name in current.taken):
             # One that is ready, and was not started, is about to be by another run.
-            if (
-                standing.status == "running"
-                or standing.waiting_for == "queue"
-                or (standing.ready and self._options.wait)
-            ):
+            if standing.status == "running" or standing.waiting_for == "queue" or standing.ready:
                 return True
             if self._options.wait and standing.waiting_for not in (None, "dependency"):
                 return True

@@ -1,7 +1,9 @@
 """Decides what to start. Pure: the same backlog, state and time always give the same plan."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+import msgspec
 
 from feature_loop.backlog.features import Feature
 from feature_loop.store.record import PREPARING, FeatureRecord, Status, WaitingFor
@@ -18,8 +20,7 @@ class Policy:
     prepare: bool = False  # only as far as the analysis, and whatever the dependencies
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(msgspec.Struct, frozen=True):
     status: Status
     waiting_for: WaitingFor | None = None
     reason: str | None = None
@@ -59,7 +60,11 @@ def plan(
         if policy.prepare and record and record.phase not in PREPARING and name not in ours and not standing.at_goal:
             standing = Standing(record.status, prepared=True)
         elif excuse := _left_alone(snapshot, feature, record, policy):
-            standing = replace(standing, reason=excuse, ready=False) if record else Standing("pending", reason=excuse)
+            standing = (
+                msgspec.structs.replace(standing, reason=excuse, ready=False)
+                if record
+                else Standing("pending", reason=excuse)
+            )
         elif standing.status != "complete" and (policy.only is None or name in policy.only):
             result.taken.append(name)
         result.standings[name] = standing

@@ -106,10 +106,10 @@ def with_rowless(snapshot: Snapshot, records: Mapping[str, FeatureRecord]) -> Sn
 
 def uncommitted_paths(project: Project) -> list[str]:
     """In the features folder. On any branch but the base, the user's edits are not meant for ralph."""
-    if project.repo.current_branch() != project.base:
-        return []
-    flags = ("--porcelain", "--untracked-files=all", "--no-renames", "--ignore-submodules")
-    return [line[3:] for line in project.repo.paths("status", *flags, "--", literal(project.config.features_dir))]
+    flags = ("--branch", "--no-ahead-behind", "--untracked-files=all", "--no-renames", "--ignore-submodules")
+    listing = project.repo.paths("status", "--porcelain", *flags, "--", literal(project.config.features_dir))
+    branch, *paths = (line[3:] for line in listing)
+    return paths if branch.partition("...")[0] == project.base else []
 
 
 def commit_command(paths: list[str]) -> str:

@@ -296,3 +296,11 @@ def test_a_broken_index_leaves_the_controls_working_and_a_removed_row_stops_its_
 
     assert "Its row is gone" in shop.finish(run, code=130)
     assert gone(agent)
+
+
+def test_a_feature_may_have_the_name_of_one_of_ralphs_locks(shop):
+    for name in ("advance", "worktrees"):
+        shop.add(name)
+    shop.run()
+
+    assert sorted(shop.landed()) == ["advance", "worktrees"]

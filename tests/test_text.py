@@ -1,17 +1,15 @@
 """Text from users and agents stays text. test_cycle.py follows a hostile title and reply through a whole run."""
 
-import io
 import unicodedata
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from rich.console import Console
-from rich.text import Text
 
+from feature_loop.events import now
 from feature_loop.store.journal import Follower, Journal
 from feature_loop.store.record import FeatureRecord
-from feature_loop.text import clip, one_line
+from feature_loop.text import clip, one_line, without_colours
 from orchestrator.overview import Line
 from orchestrator.scheduler import Standing
 from orchestrator.views.plain import explain
@@ -29,15 +27,14 @@ HOSTILE = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 def test_any_text_is_one_harmless_line_in_the_journal_and_the_table(tmp_path_factory, text):
     folder, shown = tmp_path_factory.mktemp("journal"), one_line(text)
     journal = Journal(folder / "events.jsonl", folder / "activity.md")
-    follower, console = Follower(journal), Console(file=io.StringIO(), width=400)
-    paused = Line(A, text, Standing("paused", reason=text), FeatureRecord())
+    follower = Follower(journal)
+    paused = Line(text, text, Standing("paused", reason=text), FeatureRecord())
 
     journal.emit("info", A, text)
-    console.print(feature_table([paused]), Text(explain(paused)))
 
     assert not {unicodedata.category(character) for character in shown} & {"Cc", "Cf", "Cs", "Zl"}
     assert [event.message for event in follower.new_events()] == [shown]
-    assert shown in console.file.getvalue()
+    assert shown in explain(paused) and feature_table([paused])[1].startswith(shown)
     (line,) = journal.activity.read_text().splitlines()
     (inline,) = (token for token in MarkdownIt().parse(line) if token.type == "inline")
     assert "".join(token.content for token in inline.children).endswith(f"{A} {shown}".strip())
@@ -73,3 +70,19 @@ def test_documents_that_are_not_utf_8_are_built_and_keep_their_bytes(shop):
 
     assert shop.landed() == [A]
     assert b"Caf\xe9" in (shop.root / INDEX).read_bytes()
+
+
+def test_the_table_fits_a_terminal_by_cutting_only_names():
+    begun = FeatureRecord(phase="implement", tasks_done=2, tasks_total=10, cost_usd=1.5, started_at=now())
+    lines = [
+        Line("FEAT-001-" + "機能" * 20, "", Standing("waiting", "usage_limit"), begun),
+        Line("FEAT-002-cart", "", Standing("pending"), FeatureRecord()),
+    ]
+
+    assert feature_table(lines, width=70) == [
+        "Feature         Status   Phase               Tasks   Cost  Waits for",
+        "FEAT-001-機能…  waiting  ●●●●○··· implement   2/10  $1.50  usage limit",
+        "FEAT-002-cart   pending  ········                -      -",
+    ]
+    assert lines[0].id in feature_table(lines)[1]
+    assert list(map(without_colours, feature_table(lines, colour=True))) == feature_table(lines)

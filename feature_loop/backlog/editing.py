@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from feature_loop.backlog.inline import remembered
 from feature_loop.text import without_colours
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -14,6 +15,7 @@ def split_lines(text: str) -> list[str]:
     return _LINE.findall(text)
 
 
+@remembered
 def split_cells(line: str) -> tuple[str, ...]:
     pieces, cells = _pieces(line)
     return tuple(pieces[i].strip() for i in cells)

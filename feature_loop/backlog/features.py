@@ -12,6 +12,7 @@ from feature_loop.backlog.ids import Names, scheme_and_number
 from feature_loop.backlog.index import Row
 from feature_loop.backlog.requires import read_requirements
 from feature_loop.errors import UsageError
+from feature_loop.text import some
 
 _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|/\.|[./]$|\.lock$")
 _MOST_NAMED = 10
@@ -194,5 +195,4 @@ def _report_cycles(features: dict[str, Feature]) -> None:
 
 
 def _listed(names: Sequence[str], separator: str = ", ") -> str:
-    rest = len(names) - _MOST_NAMED
-    return separator.join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    return some(names, _MOST_NAMED, separator)

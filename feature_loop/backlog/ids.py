@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from feature_loop.backlog.inline import remembered
+
 # FEAT-001, FEAT-001-auth, REQ-UI-2.1, F3, 001-user-auth
 ID = re.compile(
     r"(?<![\w-])(?:(?:[A-Z]{1,12}-)?[A-Za-z]{1,12}[-_]|[A-Z]{1,6}|(?=\d{2,9}-[A-Za-z]))"
@@ -13,6 +15,7 @@ PLACEHOLDER_ID = re.compile(r"\b[A-Z]{1,12}-(?:X+|Y{2,}|Z{2,}|N{2,}|x{3})\b")
 _NUMBERED = re.compile(r"#?((?:[a-z]{1,12}[-_ ]?){0,2}?)(\d{1,9}[a-z]?(?:\.\d{1,9})*+)(?![^\W_])")
 
 
+@remembered
 def scheme_and_number(name: str) -> tuple[str, str] | None:
     """("feat", "1") for FEAT-001-auth."""
     match = _NUMBERED.match(name.casefold())

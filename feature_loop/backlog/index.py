@@ -3,19 +3,20 @@
 import datetime
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from feature_loop.backlog import markdown
 from feature_loop.backlog.columns import Columns, feature_tables
 from feature_loop.backlog.editing import replace_cells, split_lines
 from feature_loop.backlog.ids import ID, PLACEHOLDER_ID
-from feature_loop.backlog.inline import first_link, fold, plain, says_nothing, without_struck
+from feature_loop.backlog.inline import first_link, fold, plain, remembered, says_nothing, without_struck
 from feature_loop.backlog.legend import Entry, read_legend, vocabulary_of
 from feature_loop.backlog.markdown import TableRow
 from feature_loop.backlog.status import phase_number
-from feature_loop.backlog.vocabulary import Vocabulary, emoji_in, split_note, word_like
+from feature_loop.backlog.vocabulary import Progress, Vocabulary, emoji_in, split_note, word_like
 from feature_loop.errors import UsageError
 
 RowStatus = Literal["pending", "in_progress", "in_review", "complete", "blocked"]
@@ -83,11 +84,12 @@ class Index:
         self.tables = tables = feature_tables(document, self.vocabulary)
         if not tables:
             raise UsageError(_why_no_table(document))
+        read_status = cache(self.vocabulary.read)
         self.rows = [
             (row, cells, columns)
             for columns in tables
             for cells in columns.table.rows
-            if (row := _read_row(cells, columns, self.vocabulary, document.lines[cells.line - 1]))
+            if (row := _read_row(cells, columns, read_status, document.lines[cells.line - 1]))
         ]
         self.finished = [(cells, columns) for row, cells, columns in self.rows if row.status == "complete"]
 
@@ -128,9 +130,11 @@ def _why_no_table(document: markdown.Document) -> str:
     return f"{cause}. List the features under `| ID | Feature | Status |` and `|---|---|---|`, one a row."
 
 
-def _read_row(cells: TableRow, columns: Columns, vocabulary: Vocabulary, source: str) -> Row | None:
+def _read_row(
+    cells: TableRow, columns: Columns, read_status: Callable[[str], Progress | None], source: str
+) -> Row | None:
     name, title, status_text = (plain(cells.cell(column)) for column in (columns.id, columns.title, columns.status))
-    progress = vocabulary.read(cells.cell(columns.status))
+    progress = read_status(cells.cell(columns.status))
     if not fold(name) and progress:
         name = title  # so that a forgotten id is reported
     name = name.lstrip("".join(emoji_in(name)) + "\ufe0f ")
@@ -157,6 +161,7 @@ def _read_row(cells: TableRow, columns: Columns, vocabulary: Vocabulary, source:
     )
 
 
+@remembered
 def _priority(words: str) -> int:
     if number := re.search(r"\d{1,5}", words):
         return int(number[0])
@@ -164,6 +169,7 @@ def _priority(words: str) -> int:
     return next(ranks, NO_PRIORITY)
 
 
+@remembered
 def _dependencies(cell: str) -> tuple[str, ...]:
     text = plain(re.sub(r"(?i)<br ?/?>", ",", without_struck(cell)))
     if says_nothing(text):

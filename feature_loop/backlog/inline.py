@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 _INLINE = MarkdownIt("commonmark").enable("strikethrough")
-_remembered = lru_cache(maxsize=8192)  # an index is read again after each landing, with one row changed
+remembered = lru_cache(maxsize=8192)  # an index is read again after each landing, with one row changed
 _MARKUP = re.compile(r"[*_`\[<~\\&]")
 _FORMATTING_TAG = re.compile(r"<!--|</?(?:a|b|i|s|u|em|del|sub|sup|code|span|small|strong)\b", re.IGNORECASE)
 _LINE_BREAK_TAG = re.compile(r"<br ?/?>", re.IGNORECASE)
@@ -22,7 +22,7 @@ _NOTHING = re.compile(
 )
 
 
-@_remembered
+@remembered
 def plain(text: str) -> str:
     """What a reader sees, on one line."""
     text = text.encode(errors="replace").decode()  # bytes that were not UTF-8 are kept only for editing
@@ -31,7 +31,7 @@ def plain(text: str) -> str:
     return " ".join(text.replace("\u200b", "").split())
 
 
-@_remembered
+@remembered
 def first_link(text: str) -> str | None:
     links = (token for token in _tokens(text) if token.type == "link_open") if "](" in text else ()
     return next((unquote(str(link.attrs["href"])) for link in links), None)
@@ -41,7 +41,7 @@ def without_struck(text: str) -> str:
     return _STRUCK.sub("", text)
 
 
-@_remembered
+@remembered
 def fold(text: str) -> str:
     """Only the words, in lower case and without accents, for comparing."""
     if not text.isascii():

@@ -1,12 +1,12 @@
 """The block structure of a Markdown file, with line numbers. Code fences and comments are left out of it."""
 
 import re
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock, html_block
+from markdown_it.rules_block import StateBlock, html_block, table
 from markdown_it.token import Token
+from msgspec import Struct
 
 from feature_loop.backlog.editing import split_cells, split_lines
 from feature_loop.backlog.front_matter import front_matter_length
@@ -18,23 +18,20 @@ from feature_loop.text import without_colours
 _BULLET = re.compile(r"\s*(?:[-*+]|\d{1,9}[.)])\s+(\S.*)")
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(Struct, frozen=True):
     level: int
     title: str
     words: str  # the title folded, without its numbering
     line: int
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(Struct, frozen=True):
     text: str
     line: int
     headings: tuple[Heading, ...]  # those that it is under, outermost first
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(Struct, frozen=True):
     text: str  # its first paragraph
     line: int
     headings: tuple[Heading, ...]
@@ -42,8 +39,7 @@ class Item:
     caption: str  # the paragraph just above the outermost list
 
 
-@dataclass(frozen=True)
-class TableRow:
+class TableRow(Struct, frozen=True):
     cells: tuple[str, ...]
     line: int
 
@@ -51,8 +47,7 @@ class TableRow:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     header: tuple[str, ...]  # folded
     line: int
     headings: tuple[Heading, ...]
@@ -64,15 +59,14 @@ class Table:
         return next(matches, None)
 
 
-@dataclass
-class Document:
+class Document(Struct):
     lines: list[str]  # without their endings; those of the front matter are empty
-    headings: list[Heading] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
-    items: list[Item] = field(default_factory=list)
-    paragraphs: list[Line] = field(default_factory=list)  # outside lists and quotes
-    quotes: list[Line] = field(default_factory=list)
-    prose: list[Line] = field(default_factory=list)  # each line of the paragraphs, items and table rows
+    headings: list[Heading] = []
+    tables: list[Table] = []
+    items: list[Item] = []
+    paragraphs: list[Line] = []  # outside lists and quotes
+    quotes: list[Line] = []
+    prose: list[Line] = []  # each line of the paragraphs, items and table rows
     has_code: bool = False
 
     def end_of(self, heading: Heading) -> int:
@@ -95,9 +89,24 @@ def _comment_block(state: StateBlock, start: int, end: int, silent: bool) -> boo
     return is_comment and html_block(state, start, end, silent)
 
 
+def _table_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Finds only where a table ends. The library would make three tokens a cell, most of an index's cost."""
+    if silent or state.level or not table(state, start, end, silent=True):
+        return table(state, start, end, silent)
+    outer, state.parentType = state.parentType, "table"
+    blocks = state.md.block.ruler.getRules("blockquote")  # those that may follow with no blank line
+    others = (line for line in range(start + 2, end) if not state.src.startswith("|", state.bMarks[line]))
+    endings = (line for line in others if state.isEmpty(line) or any(b(state, line, end, True) for b in blocks))
+    state.line, state.parentType = next(endings, end), outer
+    state.push("table_open", "table", 0).map = [start, state.line]
+    return True
+
+
 # People indent lists and tables freely, so indentation never means code here.
 _BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100}).enable("table").disable(["code", "reference", "inline"])
 _BLOCKS.block.ruler.at("html_block", _comment_block, {"alt": ["paragraph", "reference", "blockquote"]})
+
+_BLOCKS.block.ruler.at("table", _table_block, {"alt": ["paragraph", "reference"]})
 
 
 @lru_cache(maxsize=16)

@@ -14,11 +14,6 @@ _OPENING_WORD = re.compile(r"(?:^|, )([^\W\d][\w-]*)")
 _BULLET = re.compile(r"\s*(?:(?:[-*+|]|\d+[.)])\s+)?(?:\[.?\]\s)?")
 
 
-def required_ids(text: str) -> tuple[str, ...]:
-    """The ids under Requires, of whatever scheme."""
-    return tuple(dict.fromkeys(name for entry in _entries(text) for name in ID.findall(entry)))
-
-
 def read_requirements(text: str) -> list[str]:
     """The ids, and the opening word of each entry that has none: some indexes use bare names such as `user-auth`."""
     return [name for entry in _entries(text) for name in ID.findall(entry) or _OPENING_WORD.findall(entry)]

@@ -11,10 +11,7 @@ from feature_loop.backlog.editing import append_block, insert_lines
 from feature_loop.backlog.front_matter import front_matter_source, read_front_matter
 from feature_loop.backlog.inline import fold, plain, without_struck
 from feature_loop.backlog.markdown import Document, Table, is_under
-from feature_loop.backlog.requires import required_ids
 from feature_loop.errors import UsageError
-
-__all__ = ["Decision", "Spec", "acceptance_criteria", "closed_issue", "parse_spec", "record_answer", "required_ids"]
 
 _DECISIONS = re.compile(
     r"(?:key )?(?:tech(?:nical)? decisions?|decisiones tecnicas|decisoes tecnicas|decisions techniques"

@@ -170,6 +170,8 @@ def word_like(words: str, progress: Literal["pending", "complete"]) -> str:
 
 
 def emoji_in(text: str) -> list[str]:
+    if text.isascii():
+        return []
     return [character for character in text if unicodedata.category(character) == "So" and character != "\ufffd"]
 
 

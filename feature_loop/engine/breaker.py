@@ -21,6 +21,11 @@ class Thresholds:
     test_only: int = 3
     false_claims: int = 5
 
+    @classmethod
+    def of_features(cls, max_failures: int) -> "Thresholds":
+        """Someone who allows more failures has allowed calls that change nothing, too."""
+        return cls(stagnation=max(cls.stagnation, max_failures))
+
 
 @dataclass(frozen=True)
 class Observation:

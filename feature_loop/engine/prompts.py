@@ -9,8 +9,9 @@ from pathlib import Path
 import jinja2
 
 from feature_loop.errors import UsageError
+from feature_loop.folders import OWN_PROMPTS, TEMPLATES
 
-BUNDLED = Path(__file__).parent.parent / "templates" / "prompts"
+BUNDLED = TEMPLATES / "prompts"
 
 
 def render(root: Path, name: str, context: Mapping[str, object]) -> str:
@@ -24,7 +25,7 @@ def render(root: Path, name: str, context: Mapping[str, object]) -> str:
 def check_overrides(root: Path) -> None:
     """Refuse a replacement that would be ignored, or that would fail in the middle of the night."""
     known = sorted(path.name for path in BUNDLED.iterdir())
-    for path in sorted((root / ".ralph" / "templates").glob("*.md")):
+    for path in sorted((root / OWN_PROMPTS).glob("*.md")):
         if path.name not in known:
             raise UsageError(f".ralph/templates/{path.name} replaces no prompt. The names are: {', '.join(known)}.")
         try:
@@ -45,7 +46,7 @@ def compile_ahead(root: Path) -> None:
 @cache
 def _environment(root: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([root / ".ralph" / "templates", BUNDLED], encoding="utf-8-sig"),
+        loader=jinja2.FileSystemLoader([root / OWN_PROMPTS, BUNDLED], encoding="utf-8-sig"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

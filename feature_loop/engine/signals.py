@@ -42,6 +42,9 @@ _INVITATION_LINE = re.compile(_INVITATION, re.IGNORECASE)
 # "- x", "1. x", "A) x", "(b) x", "**Option A:** x", or an indented line that continues one.
 _OPTION = re.compile(r"\s+\S|[-*+•]\s|[*_]*(?:\(?(?:\d+|[a-z])[.)][*_]*\s|option \w+\b)", re.IGNORECASE)
 
+# With HTML on, a tag would swallow a fence that follows it.
+_BLOCKS = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).disable("inline")
+
 
 def read_signals(message: str) -> frozenset[Signal]:
     """The signals that stand on lines of their own. One that is quoted in any way is only text."""
@@ -93,7 +96,5 @@ def _signals_by_line(lines: list[str]) -> dict[int, Signal]:
 
 
 def _lines_within(lines: list[str], *token_types: str) -> set[int]:
-    # With HTML on, a tag would swallow a fence that follows it.
-    parser = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).disable("inline")
-    tokens = parser.parse("\n".join(lines))
+    tokens = _BLOCKS.parse("\n".join(lines))
     return {number for token in tokens if token.type in token_types and token.map for number in range(*token.map)}

@@ -171,13 +171,13 @@ def code_key(project: Project, commit: str) -> str:
     """A digest of all that the gates' verdict on a commit depends on. The features folder is left out."""
     config = project.config
     trees, features = project.repo.trees, PurePosixPath(config.features_dir)
-    root, on_the_way = trees.root(commit), {features, *features.parents}
+    root, on_the_way = trees.root(commit), dict(zip(reversed(features.parents), features.parts, strict=True))
     tree = [
         (str(folder), name, entry.mode, entry.oid)
         for folder in features.parents
         if (found := trees.find(root, str(folder))) and found.mode == FOLDER
         for name, entry in trees.children(found.oid).items()
-        if entry.mode != FOLDER or name not in features.parts or folder / name not in on_the_way
+        if entry.mode != FOLDER or name != on_the_way[folder]
     ]
     copied = [
         (str(file), _digest(file.read_bytes())) for file in copied_files(project.repo, config.copy) if file.is_file()

@@ -235,8 +235,10 @@ class Lander:
     def _report_wait(self, entry: QueueEntry, waiting_for: WaitingFor, reason: str) -> None:
         if self._project.state.read().record(entry.feature).reason != reason:
             with self._project.state.edit() as state:
-                if entry in state.queue:
-                    state.record(entry.feature).settle("waiting", waiting_for, reason)
-                    if waiting_for == "red_base":
-                        state.record(entry.feature).wake_at = time.time() + RED_BASE_SECONDS
+                # The courier may have set a hold meanwhile, whose own reason then stands.
+                if entry not in state.queue or (waiting_for != "red_base" and _holds(state, entry)):
+                    return
+                state.record(entry.feature).settle("waiting", waiting_for, reason)
+                if waiting_for == "red_base":
+                    state.record(entry.feature).wake_at = time.time() + RED_BASE_SECONDS
             self._project.journal.emit("waiting", entry.feature, reason)

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from importlib import resources
 from pathlib import Path
 from typing import Protocol
 
@@ -39,7 +38,7 @@ class InPlace:
     def __init__(self, project: Project, name: str, private: Path) -> None:
         self.sandbox = project.in_place_sandbox(name, private)
         self._setup = project.config.setup
-        self._script = resources.files(__package__).joinpath("snapshot.sh").read_text()
+        self._script = Path(__file__).with_name("snapshot.sh").read_text()
         self._folder = ""
 
     def open(self, gates: Gates) -> Failure | None:

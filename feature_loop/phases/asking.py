@@ -16,7 +16,7 @@ from feature_loop.job import Job
 from feature_loop.phases.briefing import write_prompt
 from feature_loop.sandboxes.base import SandboxLost
 from feature_loop.store.record import FeatureRecord, Question
-from feature_loop.text import clip, count, one_line
+from feature_loop.text import clip, count, one_line, some
 
 BASE_ITERATIONS = 15
 _LEADS = {"answer": "The agent asks", "analysis": "The analysis needs your review", "audit": "The test audit found"}
@@ -123,8 +123,7 @@ def iteration_limit(job: Job) -> int:
 
 def remaining_work(job: Job) -> str:
     titles = [one_line(task.title, 60) for task in tasks.remaining(job.tasks())]
-    more = f"; and {len(titles) - 5} more" if len(titles) > 5 else ""
-    return f" Remaining: {'; '.join(titles[:5])}{more}." if titles else ""
+    return f" Remaining: {some(titles, separator='; ')}." if titles else ""
 
 
 def _question_asked(step: Step, outcome: Outcome) -> Question | None:

@@ -35,7 +35,6 @@ def watch(job: Job, attempt: Attempt, shortfall: str | None, finished_work: bool
         unchecked=not shortfall and not finished_work,
     )
     with job.edit() as record:
-        # Someone who allows more failures has allowed calls that change nothing, too.
-        tripped = observe(record.breaker, seen, Thresholds(stagnation=max(3, job.config.limits.max_failures)))
+        tripped = observe(record.breaker, seen, Thresholds.of_features(job.config.limits.max_failures))
     if tripped:
         raise pause(f"The circuit breaker tripped: {tripped}.{remaining_work(job)}")

@@ -1,9 +1,9 @@
 """The Sandbox seam: where the agent, setup and gates run."""
 
 import io
-import logging
 import re
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -99,6 +99,10 @@ class Sandbox(Protocol):
     @property
     def contained(self) -> bool: ...
 
+    @property
+    def holds_a_place(self) -> bool:
+        """Whether its files are in something that runs on after `close`, with the settings that it began with."""
+
     def exists(self) -> bool:
         """Whether an earlier `open`, perhaps by a process now dead, left files."""
 
@@ -142,7 +146,7 @@ class Spec:
     images: Images | None = None
     hosts: Sequence[str] = ()  # all that it may reach
     fills_cache: bool = False  # only the base's own code runs here, so its package cache can be trusted
-    warn: Callable[[str], None] = logging.warning
+    warn: Callable[[str], None] = warnings.warn
     cancel: Cancellation = field(default_factory=Cancellation)  # ends a wait for a place to run
     held_up: Callable[[str | None], None] = lambda _: None  # told why that wait goes on, and None at its end
     with_model: bool = False  # an agent runs here, and not only gates

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 
 from feature_loop.errors import RalphError
@@ -35,7 +34,7 @@ class Checkout:
         self._repo = repo
         self._copy = copy
         self._git_dir: str | None = None
-        self._script = resources.files(__package__).joinpath("checkout.sh").read_text()
+        self._script = Path(__file__).with_name("checkout.sh").read_text()
 
     def open(self, commit: str) -> None:
         if self._git_dir is None:

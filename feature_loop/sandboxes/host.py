@@ -26,6 +26,7 @@ _NOT_FOUND = 127
 
 class HostSandbox:
     contained = False
+    holds_a_place = False
 
     def __init__(self, spec: Spec) -> None:
         self._repo = spec.repo

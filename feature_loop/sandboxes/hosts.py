@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -47,6 +48,10 @@ def parse_host(text: str) -> Host:
     except _Invalid as invalid:
         cure = _cure_for_url(text) or invalid
         raise UsageError(f"sandbox.allow_hosts cannot take `{one_line(_without_secrets(text), 80)}`. {cure}") from None
+
+
+def is_open(entries: Iterable[str]) -> bool:
+    return any(parse_host(entry).name == EVERYWHERE for entry in entries)
 
 
 def _parse(text: str) -> Host:

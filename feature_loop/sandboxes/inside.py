@@ -1,7 +1,7 @@
 """What a container and a pod both look like from inside."""
 
 from collections.abc import Iterable
-from importlib import resources
+from pathlib import Path
 
 from feature_loop.errors import RalphError
 from feature_loop.repo import Repo
@@ -40,7 +40,7 @@ def proxy_variables(url: str) -> dict[str, str]:
 
 
 def set_up_git(repo: Repo, sandbox: Sandbox, object_stores: Iterable[str] = ()) -> None:
-    script = resources.files(__package__).joinpath("setup.sh").read_text()
+    script = Path(__file__).with_name("setup.sh").read_text()
     identity, shallow = repo.identity, repo.common_dir / "shallow"
     facts = [repo.object_format, identity["GIT_AUTHOR_NAME"], identity["GIT_AUTHOR_EMAIL"]]
     command = Command(

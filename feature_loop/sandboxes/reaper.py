@@ -14,10 +14,11 @@ _PATIENCE_SECONDS = 5
 def reap(mark: str) -> None:
     give_up = time.monotonic() + _PATIENCE_SECONDS
     # A process may fork while its parent is being killed, so look until nothing is left.
-    while (marked := [p for p in psutil.process_iter() if _carries(p, mark)]) and time.monotonic() < give_up:
-        for process in marked:
-            family = [process]
+    while (marked := [pid for pid in psutil.pids() if _carries(pid, mark)]) and time.monotonic() < give_up:
+        for pid in marked:
+            family = []
             with contextlib.suppress(psutil.Error):
+                family = [process := psutil.Process(pid)]
                 family += process.children(recursive=True)
             for member in family:
                 with contextlib.suppress(psutil.Error):
@@ -25,9 +26,12 @@ def reap(mark: str) -> None:
         time.sleep(0.005)
 
 
-def _carries(process: psutil.Process, mark: str) -> bool:
+def _carries(pid: int, mark: str) -> bool:
     try:
-        return process.environ().get(MARK) == mark
+        if psutil.LINUX:  # asked of every process after every call, and psutil takes five times as long
+            with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+                return f"{MARK}={mark}".encode() in file.read().split(b"\0")
+        return psutil.Process(pid).environ().get(MARK) == mark
     except (psutil.Error, OSError):
         return False
 

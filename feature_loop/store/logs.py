@@ -9,7 +9,6 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|HEADERS", re.IG
 _SHORTEST_SECRET = 8  # masking a value such as "1" would garble every log
 
 LARGEST_LOG = 32 << 20  # characters that one call or gate may add to a file
-LOGS = ".ralph/logs"
 TRANSCRIPT = "transcript.log"
 LOOP_LOG = "loop.log"
 

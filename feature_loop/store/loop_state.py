@@ -15,6 +15,7 @@ from msgspec import field
 from feature_loop.config import LoopConfig, SandboxKind
 from feature_loop.errors import UsageError
 from feature_loop.events import now
+from feature_loop.folders import LOOPS
 from feature_loop.store.process import Process
 from feature_loop.store.record import Breaker, ReviewRecord
 from feature_loop.store.state import Ledger
@@ -130,7 +131,7 @@ class LoopStore:
     """Each loop's files are written only by its own process, or while it has none."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root / ".ralph" / "loops"
+        self.root = root / LOOPS
 
     def new_name(self) -> str:
         while True:

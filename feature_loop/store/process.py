@@ -1,9 +1,12 @@
 """A process, known by more than its pid."""
 
 import os
+from typing import TYPE_CHECKING
 
 import msgspec
-import psutil
+
+if TYPE_CHECKING:
+    import psutil  # slow to import, and not needed while nothing runs
 
 
 class Process(msgspec.Struct, frozen=True):
@@ -14,9 +17,22 @@ class Process(msgspec.Struct, frozen=True):
 
     @classmethod
     def current(cls) -> "Process":
+        import psutil
+
         return cls(os.getpid(), _start_time(psutil.Process()))
 
-    def find(self) -> psutil.Process | None:
+    @classmethod
+    def from_label(cls, label: str) -> "Process":
+        pid, _, started = label.partition(":")
+        return cls(int(pid), float(started))
+
+    @property
+    def label(self) -> str:
+        return f"{self.pid}:{self.started}"
+
+    def find(self) -> "psutil.Process | None":
+        import psutil
+
         try:
             process = psutil.Process(self.pid)
             same = abs(_start_time(process) - self.started) < 0.05
@@ -25,5 +41,7 @@ class Process(msgspec.Struct, frozen=True):
             return None
 
 
-def _start_time(process: psutil.Process) -> float:
+def _start_time(process: "psutil.Process") -> float:
+    import psutil
+
     return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)

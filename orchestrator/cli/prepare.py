@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -24,15 +25,13 @@ def prepare(
     allow_red_base: options.AllowRedBase = False,
 ) -> int:
     """Get every question out of the way before you leave. Runs only the interview and the analysis."""
-    from orchestrator.dashboard.preparing import PreparingDisplay
     from orchestrator.launch import launch, with_full_ids
     from orchestrator.opening import open_project
     from orchestrator.run import RunOptions
     from orchestrator.scheduler import Policy
     from orchestrator.views.plain import summary
 
-    chosen, new_run = display_for(flags), flags["new_run"]
-    display = PreparingDisplay(chosen.verbose, chosen.quiet, chosen.json, sums_up=False)
+    display, new_run = replace(display_for(flags), preparing=True), flags["new_run"]
     project = open_project(config_flags(flags) | {"merge.auto": False}, online=True)
     policy, put_off = Policy(project.config.max_parallel, names or None, prepare=True), set[str]()
     while True:

@@ -8,8 +8,9 @@ from functools import partial
 from textual.app import App
 
 from feature_loop.errors import RalphError
+from feature_loop.folders import LOGS
 from feature_loop.project import Project
-from feature_loop.store.logs import LOGS, TRANSCRIPT
+from feature_loop.store.logs import TRANSCRIPT
 from feature_loop.store.loop_state import LoopState
 from feature_loop.text import one_line
 from orchestrator import decisions, questions, stopping

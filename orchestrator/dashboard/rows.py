@@ -70,7 +70,7 @@ def feature_row(line: Line, state: State, config: Config) -> Row:
     status, waiting_for, begun = standing.status, standing.waiting_for, record.started_at is not None
     most_failures = config.limits.max_failures
     failures = Strikes(record.failures, most_failures, "failures")
-    strikes = _nearest(record.breaker, Thresholds(stagnation=max(3, most_failures)), failures)
+    strikes = _nearest(record.breaker, Thresholds.of_features(most_failures), failures)
     under_way = status in ("pending", "waiting") and waiting_for != "approval" and state.runner_for(line.id)
     applies: dict[Verb, object] = {
         "diff": begun,

@@ -55,11 +55,9 @@ def has_screen() -> bool:
 class DashboardView(PlainView):
     """Plain lines before and after the dashboard. What was notable meanwhile is then retold, for the scrollback."""
 
-    preparing = False
-
-    def __init__(self, rerun: str, project: Project, names: Sequence[str]) -> None:
+    def __init__(self, rerun: str, project: Project, names: Sequence[str], preparing: bool) -> None:
         super().__init__(rerun, verbose=False)
-        self._project, self._names = project, list(names)
+        self._subject = Subject(project, list(names), preparing)
         self._lock = threading.RLock()
         self._held: deque[Event] = deque(maxlen=_RETOLD_EVENTS)
         self._left_out = 0
@@ -81,7 +79,7 @@ class DashboardView(PlainView):
             os.close(theirs)
         self._pipe, self._showing = os.fdopen(ours, "wb", buffering=0), True
         with contextlib.suppress(BrokenPipeError):
-            self._pipe.write(msgspec.json.encode(Subject(self._project, self._names, self.preparing)) + b"\n")
+            self._pipe.write(msgspec.json.encode(self._subject) + b"\n")
         self._attendant = threading.Thread(target=self._attend, daemon=True)
         self._attendant.start()
         return self
@@ -119,7 +117,7 @@ class DashboardView(PlainView):
                 print(_RESET, end="", flush=True)
                 termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, self._modes)
             if self._left_out:
-                print(f"… {self._left_out} earlier events are in {self._project.journal.activity.name}")
+                print(f"… {self._left_out} earlier events are in {self._subject.project.journal.activity.name}")
             for event in self._held:
                 super().event(event)
             if code == ExitCode.INTERRUPTED:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from feature_loop.backlog import markdown, tasks
 from feature_loop.backlog.spec import closed_issue
-from feature_loop.engine.prompts import BUNDLED
 from feature_loop.errors import UsageError
+from feature_loop.folders import TEMPLATES
 from feature_loop.forges.github.issues import read_issue
 from feature_loop.project import Project
 from feature_loop.repo import LARGEST_DOCUMENT
@@ -23,7 +23,7 @@ _GENERIC_TITLE = re.compile(r"(?i)^(?:(?:feature )?spec(?:ification)?|requiremen
 
 def from_title(project: Project, title: str) -> Draft:
     own = project.root / project.config.features_dir / "_template" / "spec.md"
-    template = read_text(own if own.is_file() else BUNDLED.parent / "feature" / "spec.md", LARGEST_DOCUMENT)
+    template = read_text(own if own.is_file() else TEMPLATES / "feature" / "spec.md", LARGEST_DOCUMENT)
     text = _TITLE_SLOT.sub(lambda _: title, template.replace("FEAT-XXX", ID_SLOT), count=1)
     return Draft(title, {"spec.md": text.replace("{date}", date.today().isoformat())})
 

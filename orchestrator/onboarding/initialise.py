@@ -11,12 +11,13 @@ import yaml
 from feature_loop.backlog.index import parse_index
 from feature_loop.config import CONFIG_FILE, Config, SandboxKind, load_config, override
 from feature_loop.errors import UsageError
+from feature_loop.folders import TEMPLATES
 from feature_loop.repo import Repo, literal
 from orchestrator.drafting.adding import EMPTY_INDEX
 from orchestrator.onboarding.formatters import formatter_warnings
 from orchestrator.onboarding.stacks import root_folder
 from orchestrator.onboarding.stacks.base import Folder, read
-from orchestrator.onboarding.survey import TEMPLATES, Survey, foreign_specs, possible_indexes, survey
+from orchestrator.onboarding.survey import Survey, foreign_specs, possible_indexes, survey
 
 DOCKERFILE = ".ralph/templates/Dockerfile"  # there git tracks it, the audit protects it, and its context is small
 SKILL = ".claude/skills/ralph/SKILL.md"

@@ -4,19 +4,17 @@ import posixpath
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-import feature_loop
 from feature_loop.backlog.index import parse_index
 from feature_loop.config import Config
 from feature_loop.errors import UsageError
+from feature_loop.folders import TEMPLATES
 from feature_loop.forges.github.address import find_address
 from feature_loop.repo import Repo, decode
 from orchestrator.onboarding.registries import Registries, find_registries
 from orchestrator.onboarding.stacks import NOT_THE_PRODUCT, Part, find_parts, gates_of, setup_of
 from orchestrator.onboarding.stacks.base import Folder
 
-TEMPLATES = Path(feature_loop.__file__).parent / "templates"
 _INDEX = re.compile(r"(?:.*/)?[^/]*(?:feature|backlog)[^/]*/(?:_?index|readme|features|backlog)\.md", re.IGNORECASE)
 
 

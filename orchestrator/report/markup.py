@@ -5,20 +5,19 @@ import hashlib
 import re
 import shlex
 from datetime import datetime
-from pathlib import Path
 
 import jinja2
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-import feature_loop
+from feature_loop.folders import TEMPLATES
 from feature_loop.landing.proposal import cost_report
 from feature_loop.store.record import FAILED
 from feature_loop.text import count, dollars, one_line, printable
 from orchestrator.overview import Line
 from orchestrator.views.plain import status_word
 
-_TEMPLATES = Path(feature_loop.__file__).parent / "templates" / "report"
+_TEMPLATES = TEMPLATES / "report"
 # Only what a proposal is laid out with. HTML, links, images and headings stay text.
 _MARKDOWN = MarkdownIt("zero", {"breaks": True}).enable(["list", "blockquote", "code", "backticks", "newline"])
 

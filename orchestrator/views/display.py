@@ -19,7 +19,7 @@ class Display:
     quiet: bool = False
     json: bool = False
     rerun_carries_on: bool = True
-    sums_up: bool = True  # False where the command has more to do, and prints the summary itself
+    preparing: bool = False  # `ralph prepare`, which has more to do after the run, and sums up itself
 
     @property
     def interactive(self) -> bool:
@@ -37,8 +37,8 @@ class Display:
         elif self.verbose or not names or not has_screen():
             view = PlainView(self.rerun, self.verbose)
         else:
-            view = DashboardView(self.rerun, project, names)
-        view.sums_up = self.sums_up
+            view = DashboardView(self.rerun, project, names, self.preparing)
+        view.sums_up = not self.preparing
         return view
 
 

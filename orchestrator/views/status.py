@@ -1,18 +1,16 @@
 """`ralph status`, in its three forms."""
 
 import os
+import shutil
 import sys
+import textwrap
 import time
-from dataclasses import replace
 from typing import Any
 
-import msgspec
-from rich.console import Console, Group
-from rich.text import Text
+from msgspec.structs import replace
 
 from feature_loop.backlog.features import find_id
 from feature_loop.project import Project
-from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import dollars, one_line
 from orchestrator.overview import Line, lines_for, look, total_cost
@@ -22,7 +20,6 @@ from orchestrator.views.plain import explain, warn
 from orchestrator.views.table import feature_table
 from orchestrator.watcher import Watcher
 
-_PIPE_WIDTH = 400  # so that nothing is cut short for grep
 _WATCH_SECONDS = 0.5
 
 
@@ -38,8 +35,7 @@ def show_json(project: Project, name: str | None) -> None:
 
 
 def show_once(project: Project, name: str | None) -> None:
-    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
-    console.print(_page(project, *_read(project, name)))
+    print(_page(project, *_read(project, name)))
 
 
 def watch(project: Project, name: str | None) -> None:
@@ -50,17 +46,16 @@ def watch(project: Project, name: str | None) -> None:
     if has_screen():
         raise typer.Exit(_show_dashboard(project, name))
     watcher, shown = Watcher(project), ""
-    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
     while True:
         if watcher.state_or_base_changed() or watcher.checkout_due():
-            with console.capture() as page:
-                console.print(_page(project, *_read(project, name)))
-            if page.get() != shown:
-                print(shown := page.get(), flush=True)
+            earlier, shown = shown, _page(project, *_read(project, name))
+            if shown != earlier:
+                print(shown, end="\n\n", flush=True)
         time.sleep(_WATCH_SECONDS)
 
 
 def _show_dashboard(project: Project, name: str | None) -> int:
+    from feature_loop.store.loop_state import LoopStore
     from orchestrator.dashboard.app import Dashboard
     from orchestrator.dashboard.board import Board
 
@@ -84,23 +79,34 @@ def _read(project: Project, name: str | None) -> tuple[State, list[Line]]:
     return state, lines_for(names, snapshot, state, plan)
 
 
-def _page(project: Project, state: State, lines: list[Line]) -> Group:
+def _page(project: Project, state: State, lines: list[Line]) -> str:
     done = sum(line.standing.status == "complete" for line in lines)
     pids = ", ".join(str(runner.process.pid) for runner in state.runners)
     activity = f"ralph is running (pid {pids})" if pids else "ralph is not running"
     cost = f" Cost: {dollars(total_cost(lines))}." if any(line.record.calls for line in lines) else ""
-    heading = Text(f"{done} of {len(lines)} complete on {project.base}; {activity}.{cost}\n")
+    heading = f"{done} of {len(lines)} complete on {one_line(project.base)}; {activity}.{cost}"
     unknown = project.state.unknown_words()
     lines = [_in_newer_words(line, unknown[line.id]) if line.id in unknown else line for line in lines]
     notes = [explain(line) for line in lines if line.standing.reason]
     if state.schema_version > SCHEMA_VERSION:
         notes.append(f"{project.state.path.name} is from a newer ralph, so this may be incomplete. Upgrade ralph.")
-    return Group(heading, feature_table(lines), *([Text("\n" + "\n".join(notes))] if notes else []))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # nothing is cut short for grep
+    colour = bool(width) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    remarks = [_wrapped(row, width) for note in notes for row in note.splitlines()]
+    return "\n\n".join("\n".join(rows) for rows in ([heading], feature_table(lines, width, colour), remarks) if rows)
+
+
+def _wrapped(row: str, width: int | None) -> str:
+    """Addresses and commands' words stay whole, to be clicked or copied."""
+    indent = row[: len(row) - len(row.lstrip())]
+    return textwrap.fill(
+        row, width or len(row), subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _in_newer_words(line: Line, words: dict[str, str]) -> Line:
     """The table has no place for them, so they go into the reason; and no phase is drawn in place of an unknown one."""
     said = ", ".join(f"{key} `{word}`" for key, word in words.items())
     standing = replace(line.standing, reason=f"A newer ralph gives it {said}. {line.standing.reason or ''}")
-    record = msgspec.structs.replace(line.record, started_at=None) if "phase" in words else line.record
+    record = replace(line.record, started_at=None) if "phase" in words else line.record
     return replace(line, standing=standing, record=record)

@@ -1,53 +1,63 @@
-"""The table of features, for `ralph status`."""
+"""The table of features, for `ralph status`. Rich's own tables would double that command's time."""
 
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len, set_cell_size
 
 from feature_loop.store.record import PHASES, Status
 from feature_loop.text import dollars, one_line
 from orchestrator.overview import Line, total_cost
 from orchestrator.views.plain import status_word
 
-_STYLES: dict[Status, str] = {
-    "pending": "dim",
-    "running": "cyan",
-    "waiting": "yellow",
-    "needs_input": "magenta",
-    "paused": "red",
-    "max_iterations": "red",
-    "stopped": "yellow",
-    "complete": "green",
+_BOLD, _DIM, _RED, _GREEN, _YELLOW, _MAGENTA, _CYAN = 1, 2, 31, 32, 33, 35, 36  # as terminals number them
+_STYLES: dict[Status, int] = {
+    "pending": _DIM,
+    "running": _CYAN,
+    "waiting": _YELLOW,
+    "needs_input": _MAGENTA,
+    "paused": _RED,
+    "max_iterations": _RED,
+    "stopped": _YELLOW,
+    "complete": _GREEN,
 }
+_FIGURES = ("Tasks", "Cost")
+_GAP = "  "
+_NARROWEST_NAME = 12
 
 
-def feature_table(lines: list[Line]) -> Table:
-    """Cells are `Text`, so nothing is markup."""
-    table = Table(box=None, header_style="bold", pad_edge=False, collapse_padding=True)
-    costed = total_cost(lines) is not None
-    table.add_column("Feature", no_wrap=True, max_width=32)
-    table.add_column("Status", no_wrap=True, min_width=len("complete"))
-    table.add_column("Phase", no_wrap=True, min_width=len(PHASES) + len(" implement"))
-    for heading in ("Tasks", "Cost") if costed else ("Tasks",):
-        table.add_column(heading, no_wrap=True, justify="right")
-    table.add_column("Waits for", no_wrap=True)
-    for line in lines:
-        record, standing = line.record, line.standing
-        style = "red" if standing.faulty else _STYLES[standing.status]
-        table.add_row(
-            Text(one_line(line.id)),
-            Text(status_word(line), style),
-            _progress(line, style),
-            Text(f"{record.tasks_done}/{record.tasks_total}" if record.tasks_total else "-"),
-            *([Text("-" if record.cost_usd is None else dollars(record.cost_usd))] if costed else []),
-            Text((standing.waiting_for or "").replace("_", " "), "dim"),
-        )
-    return table
+def feature_table(lines: list[Line], width: int | None = None, colour: bool = False) -> list[str]:
+    """Its rows. Only the features' names are cut to fit the width."""
+    titles = ["Feature", "Status", "Phase", "Tasks", *([] if total_cost(lines) is None else ["Cost"]), "Waits for"]
+    rows = [{title: (title, _BOLD) for title in titles}, *map(_cells, lines)]
+    sizes = {title: max(cell_len(row[title][0]) for row in rows) for title in titles}
+    if width and (excess := sum(sizes.values()) + len(_GAP) * (len(titles) - 1) - width) > 0:
+        sizes["Feature"] = max(sizes["Feature"] - excess, min(sizes["Feature"], _NARROWEST_NAME))
+
+    def draw(title: str, text: str, style: int) -> str:
+        if cell_len(text) > sizes[title]:
+            text = set_cell_size(text, sizes[title] - 1) + "…"
+        padding = " " * (sizes[title] - cell_len(text))
+        text = f"\x1b[{style}m{text}\x1b[0m" if colour and style and text else text
+        return padding + text if title in _FIGURES else text + padding
+
+    return [_GAP.join(draw(title, *row[title]) for title in titles).rstrip() for row in rows]
 
 
-def _progress(line: Line, style: str) -> Text:
+def _cells(line: Line) -> dict[str, tuple[str, int]]:
+    record, standing = line.record, line.standing
+    style = _RED if standing.faulty else _STYLES[standing.status]
+    return {
+        "Feature": (one_line(line.id), 0),
+        "Status": (status_word(line), style),
+        "Phase": (_progress(line), style),
+        "Tasks": (f"{record.tasks_done}/{record.tasks_total}" if record.tasks_total else "-", 0),
+        "Cost": ("-" if record.cost_usd is None else dollars(record.cost_usd), 0),
+        "Waits for": ((standing.waiting_for or "").replace("_", " "), _DIM),
+    }
+
+
+def _progress(line: Line) -> str:
     if line.standing.status == "complete":
-        return Text("●" * len(PHASES), style)
+        return "●" * len(PHASES)
     if not line.record.started_at:
-        return Text("·" * len(PHASES), "dim")
-    done = PHASES.index(line.record.phase)
-    return Text.assemble(("●" * done + "○", style), ("·" * (len(PHASES) - done - 1), "dim"), f" {line.record.phase}")
+        return "·" * len(PHASES)
+    done = "●" * PHASES.index(line.record.phase)
+    return f"{done + '○':·<{len(PHASES)}} {line.record.phase}"

@@ -5,7 +5,7 @@ import pytest
 
 from feature_loop.backlog.documents import is_blank
 from feature_loop.backlog.index import parse_index
-from feature_loop.backlog.requires import required_ids
+from feature_loop.backlog.requires import read_requirements
 from tests.support.shop import INDEX
 
 FEATURES = "docs/features"
@@ -136,7 +136,7 @@ def test_an_index_with_no_column_for_dependencies_loses_none(shop):
     shop.ralph("new", "--from", "app.txt")
 
     assert (shop.root / INDEX).read_text().endswith("(./PROJ-3-out/) | Offen |\n")
-    assert required_ids((shop.root / FEATURES / "PROJ-3-out/spec.md").read_text()) == ("PROJ-2-in",)
+    assert read_requirements((shop.root / FEATURES / "PROJ-3-out/spec.md").read_text()) == ["PROJ-2-in"]
 
 
 def test_a_document_saved_as_utf16_is_named_and_not_taken_for_blank(shop):

@@ -15,7 +15,7 @@ def judge(old, new, gate="true", *, setup=None, protected=()):
     root = {path: old[path] for path in ROOT_FILES if path in old}
     rules = Rules(root, gates={"test": gate}, setup=setup, protected=protected, features_dir="docs/features")
     changed = sorted(path for path in {*old, *new} if old.get(path) != new.get(path))
-    return rules.apply([Change(p, entry(old, p), entry(new, p), old.get(p), new.get(p)) for p in changed], old)
+    return rules.apply([Change(p, entry(old, p), entry(new, p), old.get(p), new.get(p)) for p in changed], old.keys)
 
 
 def judge_change(language, change):

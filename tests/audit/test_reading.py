@@ -55,6 +55,6 @@ def test_it_reads_only_what_the_rules_need_in_a_few_calls(repo, monkeypatch):
     monkeypatch.setattr(repo, "texts", lambda entries: read.update(entries) or texts(entries))
 
     assert found(repo, old, new) == []
-    assert sorted(commands) == ["diff-tree", "ls-tree", "ls-tree"]
+    assert commands == ["diff-tree"]
     assert "test_0.py" in read
     assert "app.py" not in read

@@ -5,6 +5,7 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 from feature_loop.backlog.analysis import parse_analysis
 from feature_loop.backlog.cycles import find_cycles
@@ -12,7 +13,9 @@ from feature_loop.backlog.documents import is_blank
 from feature_loop.backlog.features import build_backlog
 from feature_loop.backlog.index import mark_complete, parse_index
 from feature_loop.backlog.learnings import add_learnings, extract_learnings
-from feature_loop.backlog.spec import parse_spec, record_answer, required_ids
+from feature_loop.backlog.markdown import _BLOCKS
+from feature_loop.backlog.requires import read_requirements
+from feature_loop.backlog.spec import parse_spec, record_answer
 from feature_loop.backlog.status import PhaseState, update_status
 from feature_loop.backlog.tasks import parse_tasks, remaining, vanished
 from feature_loop.errors import UsageError
@@ -34,7 +37,7 @@ def read_in_every_way(text: str) -> None:
         build_backlog(parse_index(text), ["A-1"], {"A-1": text}, "features")
     with contextlib.suppress(UsageError):
         parse_spec(text)
-    required_ids(text)
+    read_requirements(text)
     parse_analysis(text, None)
     extract_learnings(text)
     update_status(text, "A-1", ["active"] * 8, TODAY)
@@ -79,7 +82,7 @@ def test_mark_complete_completes_one_row(statuses: list[str], newline: str, data
 def test_an_answer_never_changes_how_a_spec_reads(question: str, answer: str) -> None:
     spec = "Pay.\n## Technical Decisions\n|Question|Decision|\n|-|-|\n|a|b|\n## Requires\n- A-9"
     answered = record_answer(record_answer(spec, question, answer, TODAY), answer, question, TODAY)
-    assert (parse_spec(answered), required_ids(answered)) == (parse_spec(spec), ("A-9",))
+    assert (parse_spec(answered), read_requirements(answered)) == (parse_spec(spec), ["A-9"])
     assert answered.count("\n## Answers\n") == 1
 
 
@@ -112,3 +115,28 @@ def test_cycle_members_are_those_that_reach_themselves(graph: dict[str, list[str
     for _ in graph:
         reach = {node: near.union(*(reach[other] for other in near)) for node, near in reach.items()}
     assert sorted(node for cycle in find_cycles(graph) for node in cycle) == [n for n in "abcde" if n in reach[n]]
+
+
+TABLE_LINES = [
+    "| ID | Status |",
+    "|---|---|",
+    "| A-1 | Done |",
+    "A-2 | Open",
+    "  | A-3 |",
+    "",
+    "  ",
+    "# Next",
+    "- item",
+]
+TABLE_LINES += ["1. item", "> quote", "```", "---", "<!-- note -->", "text", "    deep"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from(TABLE_LINES), max_size=8))
+def test_a_table_ends_where_the_library_ends_it(lines: list[str]) -> None:
+    def tables(parser: MarkdownIt) -> list[object]:
+        return [token.map for token in parser.parse(text) if token.type == "table_open"]
+
+    text = "\n".join([*TABLE_LINES[:2], *lines])
+    library = MarkdownIt("commonmark").enable("table").disable("code")
+    assert tables(_BLOCKS) == tables(library)

@@ -3,7 +3,9 @@ from collections.abc import Callable
 
 import pytest
 
-from feature_loop.backlog.spec import Decision, Spec, parse_spec, record_answer, required_ids
+from feature_loop.backlog.ids import ID
+from feature_loop.backlog.requires import read_requirements
+from feature_loop.backlog.spec import Decision, Spec, parse_spec, record_answer
 from feature_loop.errors import UsageError
 
 TODAY = datetime.date(2026, 3, 1)
@@ -81,7 +83,7 @@ def test_bad_depth(line: str, cause: str) -> None:
     ],
 )
 def test_required_ids(text: str, ids: tuple[str, ...]) -> None:
-    assert required_ids(text) == ids
+    assert tuple(filter(ID.fullmatch, read_requirements(text))) == ids
 
 
 def test_answers_gather_in_one_section(saved: Callable[[str], str]) -> None:

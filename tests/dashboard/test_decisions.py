@@ -62,7 +62,7 @@ def test_review_approve_reject_and_answer(shop):
         await user.sees("3 of 3", "How [red]long[/]?")
         shop.git("worktree", "add", "-f", "../mine", "feature/003-pay")
         await user.press("1", "h", "enter")
-        await user.sees("mine", "1h")
+        await user.sees("feature/003-pay is checked out in", "1h")
         shop.git("worktree", "remove", "../mine")
         await user.press("enter")
         await user.sees("Your answer is in spec.md")

@@ -7,6 +7,7 @@ from typing import Literal
 from feature_loop.forges.github.checks import Check
 from feature_loop.forges.github.pulls import Pull, Review
 from feature_loop.store.record import PullRecord
+from feature_loop.text import some
 
 
 @dataclass(frozen=True)
@@ -149,4 +150,4 @@ def _in_state(pull: Pull, state: str) -> tuple[Check, ...]:
 
 
 def _names(checks: Sequence[Check]) -> str:
-    return ", ".join(check.name for check in checks[:5]) + (f" and {len(checks) - 5} more" if checks[5:] else "")
+    return some([check.name for check in checks])

@@ -9,10 +9,10 @@ from feature_loop.landing.audit.findings import Audit, Finding, finding, printab
 from feature_loop.landing.audit.languages import language_of, read_suite, rust
 from feature_loop.landing.audit.languages.base import Case, Suite
 from feature_loop.landing.audit.matching import successors, values
+from feature_loop.text import some
 
 _NOTHING = re.compile(r"(?:pass|\.|return|None|assert(?:True|_eq)?|[Tt]rue|expect|toBe|self|Ok|[()!])*+")
 _TEST_MODULE = re.compile(r"(?:^|_)tests?(?:$|_)")
-_SHOWN = 5  # names in one note
 
 
 def existing_tests(changes: Sequence[Change], searched: Collection[str]) -> Audit:
@@ -88,8 +88,7 @@ def _notes(pairs: dict[Case, Case], new: Sequence[Case]) -> Iterator[str]:
         if (before.head, before.body) != (after.head, after.body):
             edited[before.path].append(f"`{_short(before.name)}`")
     for path, names in edited.items():
-        more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-        yield f"Existing tests in {path} were changed: {', '.join(names[:_SHOWN])}{more}."
+        yield f"Existing tests in {path} were changed: {some(names)}."
     if set(new) <= set(pairs.values()):
         yield "No new test was found in this change."
 

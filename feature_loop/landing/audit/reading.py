@@ -1,6 +1,7 @@
 """The audit's only contact with git: it reads two commits, and hands what changed to the rules."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
 from feature_loop.landing.audit.changes import Change
 from feature_loop.landing.audit.findings import Audit, finding
@@ -22,12 +23,12 @@ def audit(
     protected: Sequence[str],
     features_dir: str,
 ) -> Audit:
-    """Judge the change from `old`, usually the merge base, to `new`. Three git commands, however large it is."""
-    (before, old_large), (after, new_large) = _listing(repo, old), _listing(repo, new)
+    """Judge the change from `old`, usually the merge base, to `new`. The cost follows the change."""
+    changed = repo.changed(old, new)
+    (before, old_large), (after, new_large) = _listing(repo, old, [*changed, *ROOT_FILES]), _listing(repo, new, changed)
     root_files = _texts(repo, before, set(ROOT_FILES) - old_large)
     rules = Rules(root_files, gates=gates, setup=setup, protected=protected, features_dir=features_dir)
 
-    changed = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
     marked = repo.paths("diff-tree", "-r", "--name-only", "--no-renames", "--text", f"-G^{OPENING}", old, new, "--")
     needed = {*filter(rules.reads, changed), *marked}
     large = needed & (old_large | new_large)
@@ -36,15 +37,15 @@ def audit(
         path: Change(path, before.get(path), after.get(path), olds.get(path), news.get(path)) for path in changed
     }
 
-    result = rules.apply(list(changes.values()), before.keys())
+    result = rules.apply(list(changes.values()), cache(lambda: repo.files(old)))
     limit = f"is over {MAX_FILE_BYTES // 1024**2} MiB, so the audit could not read it"
     unread = [finding("too-large", path, f"{path} {limit}.", changes[path].fingerprint()) for path in sorted(large)]
     return Audit((*result.findings, *unread), result.notes)
 
 
-def _listing(repo: Repo, commit: str) -> tuple[dict[str, Entry], set[str]]:
-    """A commit's files, and which of them are too large to read."""
-    files = repo.files(commit)
+def _listing(repo: Repo, commit: str, paths: Sequence[str]) -> tuple[dict[str, Entry], set[str]]:
+    """Those of these files that the commit has, and which of them are too large to read."""
+    files = repo.entries(commit, paths)
     return files, {path for path, entry in files.items() if entry.size > MAX_FILE_BYTES}
 
 

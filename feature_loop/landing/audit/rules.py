@@ -1,7 +1,7 @@
 """All the rules together: changed files in, findings out, no I/O."""
 
 import posixpath
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from feature_loop.landing.audit.changes import Change
 from feature_loop.landing.audit.commands import files_run, gate_scripts, words_of
@@ -40,7 +40,7 @@ class Rules:
         needed = language_of(path) or reader_for(path) or path in self._callers or protection(path, self._protected)
         return bool(needed) and not path.startswith(self._features)
 
-    def apply(self, changes: Sequence[Change], old_paths: Collection[str]) -> Audit:
+    def apply(self, changes: Sequence[Change], old_paths: Callable[[], Collection[str]]) -> Audit:
         # Every feature writes to the features folder, and no gate depends on it.
         code = [change for change in changes if not change.path.startswith(self._features)]
         tests = existing_tests(code, self._searched)

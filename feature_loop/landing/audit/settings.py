@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from feature_loop.landing.audit.changes import Change
 from feature_loop.landing.audit.findings import Finding, finding
@@ -10,10 +10,10 @@ from feature_loop.landing.audit.languages import language_of
 from feature_loop.landing.audit.sections import SCRIPTS, WHOLE, Settings, read_settings
 
 
-def changed_settings(changes: Sequence[Change], old_paths: Collection[str]) -> Iterator[Finding]:
+def changed_settings(changes: Sequence[Change], old_paths: Callable[[], Collection[str]]) -> Iterator[Finding]:
     for change in changes:
         old, new = read_settings(change.path, change.old), read_settings(change.path, change.new)
-        if old == new or not (old or _governs_tests(change.path, old_paths)):
+        if old == new or not (old or _governs_tests(change.path, old_paths())):
             continue
         for name in sorted(old.keys() | new.keys()):
             if old.get(name) == new.get(name) or _is_new_script(name, old):

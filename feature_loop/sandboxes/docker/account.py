@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import docker
 from docker.types import Mount
 
+from feature_loop.sandboxes.docker.engine import is_podman
 from feature_loop.sandboxes.inside import HOME
 
 # SELinux would deny a container the user's folders, and relabelling them is not ralph's to do.
@@ -26,7 +27,7 @@ class Account:
         """The user's own ids where a container can have them without being root, so that files need no handing over."""
         options = client.info().get("SecurityOptions") or ()
         rootless = "name=rootless" in options
-        podman = rootless and any("Podman" in part["Name"] for part in client.version().get("Components", ()))
+        podman = rootless and is_podman(client)
         # Under `userns-remap` no id in a container is the user's, unless the container opts out.
         userns_mode = "host" if "name=userns" in options else None
         # Rootless Docker shows the user's files as root's.

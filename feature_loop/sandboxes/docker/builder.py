@@ -14,6 +14,7 @@ from docker.errors import APIError, DockerException, NotFound
 from urllib3.exceptions import HTTPError
 
 from feature_loop.errors import Stopped
+from feature_loop.text import one_line, without_colours
 
 _TICK_SECONDS = 0.1
 _TAIL_LINES = 20
@@ -22,7 +23,6 @@ _STEP = re.compile(r"step \d+/\d+", re.IGNORECASE)
 _BUILT = re.compile(r"Successfully built ([0-9a-f]+)")
 _BOOKKEEPING = re.compile(r"-+> |Removing intermediate container")
 _QUOTED_COMMAND = re.compile(r"The command '.*' returned")  # can be very long, and is in the output already
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 Message = Mapping[str, Any]
 
@@ -68,7 +68,7 @@ class Builder:
         try:
             for message in self._follow(request):
                 self._report_pull(message)
-                for line in filter(None, map(str.strip, _COLOUR.sub("", message.get("stream", "")).splitlines())):
+                for line in filter(None, map(str.strip, without_colours(message.get("stream", "")).splitlines())):
                     if _STEP.match(line):
                         self._report(line)
                         step = line
@@ -79,7 +79,7 @@ class Builder:
                         tail.append(line)
             return self._made(built)
         except Failed as error:
-            output = (f"  {_shorten(line, 3 * _WIDTH)}" for line in (step, *tail) if line)
+            output = (f"  {one_line(line, 3 * _WIDTH)}" for line in (step, *tail) if line)
             raise Failed("\n".join([str(error), *output])) from error
 
     def _made(self, name: str | None) -> str:
@@ -88,7 +88,7 @@ class Builder:
         raise Failed("The engine finished without an image.")
 
     def _report(self, line: str) -> None:
-        self.report(_shorten(line, _WIDTH))
+        self.report(one_line(line, _WIDTH))
 
     def _report_pull(self, message: Message) -> None:
         status = message.get("status", "")
@@ -139,8 +139,3 @@ def _translate(error: Exception) -> Exception:
     if isinstance(error, DockerException | PermissionError) or type(error) is OSError:
         return Failed(error)
     return error
-
-
-def _shorten(text: str, width: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= width else f"{text[: width - 3]}..."

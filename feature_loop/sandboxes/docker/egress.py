@@ -18,7 +18,8 @@ from docker.types import LogConfig, Mount
 
 from feature_loop.errors import RalphError
 from feature_loop.sandboxes import inside, squid
-from feature_loop.sandboxes.hosts import ENGINE_HOST, EVERYWHERE, parse_host
+from feature_loop.sandboxes.docker.engine import is_podman
+from feature_loop.sandboxes.hosts import ENGINE_HOST, is_open, parse_host
 from feature_loop.text import one_line
 
 REFUSED_LIMIT = 20  # hosts in one report
@@ -60,7 +61,7 @@ class Egress:
         self._name = name
         self._labels = dict(labels)
         self._hosts = list(dict.fromkeys(map(parse_host, hosts)))
-        self._open = any(host.name == EVERYWHERE for host in self._hosts)
+        self._open = is_open(hosts)
         self._proxied = bool(self._hosts) and not self._open
         self._containers: list[Container] = []  # the proxy, then the relay
         self._reported = -1  # the serial number of the last refusal read
@@ -146,8 +147,7 @@ class Egress:
 
     def _engine_host(self) -> dict[str, str]:
         # Podman adds the name by itself, and its older versions refuse `host-gateway`.
-        podman = "podman" in str(self._client.version().get("Components")).lower()
-        return {} if podman else {ENGINE_HOST: "host-gateway"}
+        return {} if is_podman(self._client) else {ENGINE_HOST: "host-gateway"}
 
     def _wait(self) -> None:
         deadline = time.monotonic() + _START_SECONDS

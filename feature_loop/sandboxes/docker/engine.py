@@ -76,13 +76,16 @@ def engine_errors() -> Iterator[None]:
         ) from error
 
 
+def is_podman(client: docker.DockerClient) -> bool:
+    return "podman" in str(client.version().get("Components")).lower()
+
+
 def digest(path: Path) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
 
 
 def labels_for(repo: Repo, path: Path) -> dict[str, str]:
-    me = Process.current()
-    return {REPOSITORY: digest(repo.common_dir), SANDBOX: digest(path), OWNER: f"{me.pid}:{me.started}"}
+    return {REPOSITORY: digest(repo.common_dir), SANDBOX: digest(path), OWNER: Process.current().label}
 
 
 def remove_labelled(client: docker.DockerClient, labels: Mapping[str, str]) -> None:
@@ -120,8 +123,7 @@ def remove_orphans(client: docker.DockerClient, repo: Repo) -> None:
 
 
 def _is_dead(owner: str) -> bool:
-    pid, _, started = owner.partition(":")
-    return Process(int(pid), float(started)).find() is None
+    return Process.from_label(owner).find() is None
 
 
 @contextlib.contextmanager

@@ -36,7 +36,7 @@ class GitView:
             (self._folder / name).mkdir(exist_ok=True)
             (self._folder / name).chmod(0o755)
         settings = repo.run("config", "--get-regexp", _SETTINGS).stdout.decode(errors="replace")
-        config = _CONFIG.format(format=repo.git("rev-parse", "--show-object-format"))
+        config = _CONFIG.format(format=repo.object_format)
         config += "".join(f"{key} = {value}\n" for key, value in re.findall(r"(?m)^core\.(\w+) (\w+)$", settings))
         self._write("config", config.encode())
         self._write("objects/info/alternates", "".join(f"{store}\n" for store in self._stores).encode())

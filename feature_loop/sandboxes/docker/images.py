@@ -8,17 +8,14 @@ from pathlib import Path
 import docker
 from docker.errors import APIError
 
-import feature_loop
 from feature_loop.errors import UsageError
+from feature_loop.folders import TEMPLATES
 from feature_loop.sandboxes.base import Images
 from feature_loop.sandboxes.docker.builder import Builder, Failed
 from feature_loop.sandboxes.docker.engine import engine_errors
 from feature_loop.sandboxes.docker.probe import complaint
 from feature_loop.sandboxes.inside import WORK
 
-__all__ = ["Images", "ensure_images"]
-
-_TEMPLATES = Path(feature_loop.__file__).parent / "templates" / "docker"
 _LAYERS = ("git", "musl", "agent")
 _MUSL_NODE = "node:22-alpine"
 _RETRY = "Check that the engine can download images and packages, and run the command again."
@@ -138,7 +135,7 @@ def _in_repository(program: str) -> bool:
 
 
 def _template(name: str) -> Path:
-    return _TEMPLATES / f"{name}.Dockerfile"
+    return TEMPLATES / "docker" / f"{name}.Dockerfile"
 
 
 def _digest(*inputs: str) -> str:

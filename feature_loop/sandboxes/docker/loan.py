@@ -4,7 +4,6 @@ import os
 import stat
 import sys
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 
 import docker
@@ -75,7 +74,7 @@ class Loan:
                 self._record.unlink()
 
     def _call(self, image: str, labels: Mapping[str, str], function: str, *args: str) -> None:
-        script = resources.files(__package__).joinpath("loan.sh").read_text()
+        script = Path(__file__).with_name("loan.sh").read_text()
         argv = ["sh", "-c", script, "ralph-loan", function, str(BORROWER), *args]
         mounts = [Mount(WORK, str(self._repo.root), "bind")]
         try:

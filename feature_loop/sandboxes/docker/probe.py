@@ -20,13 +20,11 @@ def complaint(
 ) -> str | None:
     """None if the command succeeds, else why it did not."""
     for owner in {found["Labels"][PROBER] for found in client.api.containers(all=True, filters={"label": PROBER})}:
-        pid, _, started = owner.partition(":")
-        if not Process(int(pid), float(started)).find():
+        if not Process.from_label(owner).find():
             remove_labelled(client, {PROBER: owner})
-    me = Process.current()
     container = client.containers.create(
         image,
-        labels={PROBER: f"{me.pid}:{me.started}"},
+        labels={PROBER: Process.current().label},
         entrypoint=list(argv),
         user="10001:10001",
         working_dir="/",

@@ -21,6 +21,7 @@ from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account
 from feature_loop.sandboxes.docker.egress import Egress
 from feature_loop.sandboxes.docker.images import ensure_images
 from feature_loop.sandboxes.docker.loan import Loan
+from feature_loop.sandboxes.hosts import is_open
 
 # Prints on one line the host's files that it sees, then every interface that has a route.
 _PROBE = "echo /probe/*/token; tail -n +2 /proc/net/route | cut -f1 | grep -vx lo; true"
@@ -55,7 +56,7 @@ def make_ready(
             _check_containment(client, repo, [repo.common_dir, worktrees], images, hosts)
     except RalphError as error:
         raise UsageError(str(error)) from error
-    if "*" in hosts:
+    if is_open(hosts):
         report('`sandbox.allow_hosts` holds "*", so the agent can reach any address, this machine included')
     return images
 
@@ -83,7 +84,7 @@ def _check_containment(
 ) -> None:
     """Start the network once, and look from inside: it must have no route, and the engine must see this disk."""
     labels = engine.labels_for(repo, repo.root)
-    egress = Egress(client, images.proxy, f"ralph-check-{labels[engine.OWNER].partition(':')[0]}", labels, hosts)
+    egress = Egress(client, images.proxy, f"ralph-check-{os.getpid()}", labels, hosts)
     unseen = f"The engine cannot see {' or '.join(map(str, places))}. Use an engine on this machine, and share both."
     with contextlib.ExitStack() as stack:
         mounts = [Mount(f"/probe/{n}", stack.enter_context(_token_in(p)), "bind", True) for n, p in enumerate(places)]
@@ -108,7 +109,7 @@ def _check_containment(
     tokens, *routes = seen.decode().splitlines()
     if len(tokens.split()) != len(places):
         raise UsageError(unseen)
-    if routes and "*" not in hosts:
+    if routes and not is_open(hosts):
         raise UsageError(
             "This engine gives a container a route out even when asked not to, so `sandbox.allow_hosts` cannot be "
             'enforced. Use another engine, or accept that with `allow_hosts: ["*"]`.'

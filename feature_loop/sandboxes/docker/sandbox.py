@@ -29,6 +29,7 @@ _OOM_COUNTERS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.o
 
 class DockerSandbox:
     contained = True
+    holds_a_place = False
 
     def __init__(self, spec: Spec) -> None:
         assert spec.images, "the images are made ready before a run starts"

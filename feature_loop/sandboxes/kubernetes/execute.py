@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from importlib import resources
+from pathlib import Path
 
 from websocket import ABNF, WebSocket, WebSocketException, WebSocketTimeoutException
 
@@ -15,7 +15,7 @@ from feature_loop.sandboxes.kubernetes.cluster import Cluster
 from feature_loop.sandboxes.kubernetes.manifests import CONTAINER
 from feature_loop.text import one_line
 
-_WRAPPER = resources.files(__package__).joinpath("wrapper.sh").read_text()
+_WRAPPER = Path(__file__).with_name("wrapper.sh").read_text()
 _STREAMS: dict[bytes, Stream] = {b"\x01": "stdout", b"\x02": "stderr"}
 _STATUS = b"\x03"
 _TICK_SECONDS = 0.1

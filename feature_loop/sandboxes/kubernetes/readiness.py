@@ -12,7 +12,7 @@ import msgspec
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.repo import decode
 from feature_loop.sandboxes.base import Deadline, Spec
-from feature_loop.sandboxes.hosts import EVERYWHERE, Host, parse_host
+from feature_loop.sandboxes.hosts import Host, is_open
 from feature_loop.sandboxes.kubernetes import manifests, pods
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, Refused
 from feature_loop.sandboxes.kubernetes.execute import Broken, Shell
@@ -25,7 +25,7 @@ _ACCEPT = 'To run there all the same, with an open network, set `sandbox.allow_h
 
 
 def check_rights(cluster: Cluster, hosts: Sequence[str]) -> None:
-    needed = _RIGHTS if _is_open(hosts) else _RIGHTS | _NETWORK_RIGHTS
+    needed = _RIGHTS if is_open(hosts) else _RIGHTS | _NETWORK_RIGHTS
     if missing := [f"{verb} {kind}" for kind, verbs in needed.items() for verb in verbs if not cluster.may(verb, kind)]:
         raise UsageError(
             f"In the namespace {cluster.namespace}, the context `{cluster.context}` may not: {', '.join(missing)}. "
@@ -36,7 +36,7 @@ def check_rights(cluster: Cluster, hosts: Sequence[str]) -> None:
 def check_pods(cluster: Cluster, spec: Spec, program: str) -> Iterator[str]:
     """Starts pods as a feature's would be, and says what it found: first of the image, then of a closed network."""
     assert spec.images
-    if _is_open(spec.hosts):
+    if is_open(spec.hosts):
         networks = ["open"]
     else:
         networks = ["open", "open", "closed", *(["proxy"] if spec.hosts else [])]
@@ -45,7 +45,7 @@ def check_pods(cluster: Cluster, spec: Spec, program: str) -> Iterator[str]:
         with _trial_pods(cluster, spec, networks) as started:
             _check_image(cluster, spec, started[0], program)
             yield f"A pod of {spec.images.work} started, and has git and the agent"
-            if not _is_open(spec.hosts):
+            if not is_open(spec.hosts):
                 _check_enforcement(cluster, *started[:3])
                 yield "The cluster enforces NetworkPolicy"
     except Broken as error:
@@ -59,12 +59,8 @@ def make_ready(cluster: Cluster, spec: Spec, program: str, report: Callable[[str
         list(check_pods(cluster, spec, program))
     except RalphError as error:
         raise UsageError(str(error)) from error
-    if _is_open(spec.hosts):
+    if is_open(spec.hosts):
         report('`sandbox.allow_hosts` holds "*", so the agent can reach any address that the cluster lets it')
-
-
-def _is_open(hosts: Sequence[str]) -> bool:
-    return any(parse_host(host).name == EVERYWHERE for host in hosts)
 
 
 def _create_shared_policies(cluster: Cluster) -> None:

@@ -24,7 +24,7 @@ from feature_loop.sandboxes.base import (
     capture,
     git_variables,
 )
-from feature_loop.sandboxes.hosts import EVERYWHERE, Host, parse_host
+from feature_loop.sandboxes.hosts import Host, is_open
 from feature_loop.sandboxes.kubernetes import manifests, pods
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, Unanswered
 from feature_loop.sandboxes.kubernetes.execute import Broken, Killed, Shell
@@ -42,13 +42,14 @@ done"""
 
 class KubernetesSandbox:
     contained = True
+    holds_a_place = True
 
     def __init__(self, spec: Spec) -> None:
         assert spec.images, "the images are chosen before a run starts"
         self._spec, self._repo, self._images = spec, spec.repo, spec.images
         self._labels = pods.labels_for(spec.repo, spec.path)
         self._secret = spec.settings.kubernetes.secret if spec.with_model else None
-        self._is_open = EVERYWHERE in (parse_host(host).name for host in spec.hosts)
+        self._is_open = is_open(spec.hosts)
         self._needs_proxy = bool(spec.hosts) and not self._is_open
         self._shell: Shell | None = None
         self._pod: Any = None
