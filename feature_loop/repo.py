@@ -5,9 +5,10 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
 
 from feature_loop.errors import GitError, UsageError
 from feature_loop.objects import Objects
@@ -25,8 +26,7 @@ SAFE_OPTIONS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", 
 _KEPT_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
-@dataclass(frozen=True)
-class Merged:
+class Merged(Struct, frozen=True):
     tree: str
     conflicts: tuple[str, ...]
 

@@ -1,9 +1,10 @@
 """Decides what to start. Pure: the same backlog, state and time always give the same plan."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from feature_loop.backlog.features import Feature
 from feature_loop.store.record import PREPARING, FeatureRecord, Status, WaitingFor
@@ -20,7 +21,7 @@ class Policy:
     prepare: bool = False  # only as far as the analysis, and whatever the dependencies
 
 
-class Standing(msgspec.Struct, frozen=True):
+class Standing(Struct, frozen=True):
     status: Status
     waiting_for: WaitingFor | None = None
     reason: str | None = None
@@ -34,11 +35,10 @@ class Standing(msgspec.Struct, frozen=True):
         return self.prepared or self.status == "complete"
 
 
-@dataclass
-class Plan:
-    standings: dict[str, Standing] = field(default_factory=dict)  # every feature, in the order of work
-    taken: list[str] = field(default_factory=list)  # those that this run is to complete
-    start: list[str] = field(default_factory=list)
+class Plan(Struct):
+    standings: dict[str, Standing] = {}  # every feature, in the order of work
+    taken: list[str] = []  # those that this run is to complete
+    start: list[str] = []
 
 
 def plan(

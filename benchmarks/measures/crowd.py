@@ -9,6 +9,7 @@ from statistics import median
 
 from benchmarks.contenders import Ralph, backlog
 from benchmarks.table import Bench, Row, milliseconds
+from tests.support.shop import INDEX
 
 CAP = 8
 COST_OF_A_CALL = 0.01  # as claude.sh reports it
@@ -27,8 +28,20 @@ def scale(bench: Bench) -> Iterator[Row]:
     pending, large, complete = time_status(), ralph.run(), time_status()
     figure = f"{large:.1f} s against {small:.1f} s ({large / small:.1f} times)"
     yield Row(f"{many} features against {few}, cap {CAP}", figure, target="at most 11 times", met=large <= 11 * small)
+    control = median(_few_among(bench, few, many).run() for _ in bench.repeats())
+    figure = f"{large:.1f} s against {control:.1f} s ({large / control:.1f} times)"
+    yield Row(f"The same, if the {few} are built in the repository of the {many}", figure)
     figure = f"{milliseconds(pending)} pending, {milliseconds(complete)} complete"
     yield Row(f"`ralph status` with {many} features", figure, target="under 500 ms", met=max(pending, complete) < 0.5)
+
+
+def _few_among(bench: Bench, few: int, many: int) -> Ralph:
+    """A short index beside all the folders, which tells the backlog's length from the repository's size."""
+    ralph = Ralph(bench.shop(), backlog([""] * many), CAP)
+    ralph.work = backlog([""] * few)
+    rows = (ralph.shop.root / INDEX).read_text().splitlines(keepends=True)
+    ralph.shop.commit({INDEX: "".join(rows[: few - many])})
+    return ralph
 
 
 def at_once(bench: Bench) -> Iterator[Row]:

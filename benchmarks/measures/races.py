@@ -1,12 +1,14 @@
 """The same tasks on both tools, from start to exit."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from benchmarks.contenders import Ralph, Ralphy, backlog
+from benchmarks.contenders import Ralph, Ralphy, RunFailed, Work, backlog
 from benchmarks.table import Bench, Row
 
 CAP = 4
+RALPHY_TRIES = 3  # now and then it fails a task, and such a run's time means nothing
 
 
 def uneven(bench: Bench) -> Iterator[Row]:
@@ -30,9 +32,20 @@ def _race(bench: Bench, title: str, naps: Sequence[int], limit: float | None) ->
     times: dict[type[Ralph | Ralphy], list[float]] = {Ralph: [], Ralphy: []}
     for _ in bench.repeats():
         for tool, seconds in times.items():  # in turns, so that a change in the machine's load falls on both
-            contender = tool(bench.shop(), work, CAP)
-            seconds.append(contender.run())
-            contender.check_parallel()
+            seconds.append(_time(tool, bench, work, tries=RALPHY_TRIES if tool is Ralphy else 1))
     ours, theirs = median(times[Ralph]), median(times[Ralphy])
     figures = f"{title}, cap {CAP}", f"{ours:.1f} s ({ours / theirs:.2f} of ralphy's)", f"{theirs:.1f} s"
     return Row(*figures, f"at most {limit} of ralphy's", ours <= limit * theirs) if limit else Row(*figures)
+
+
+def _time(tool: type[Ralph | Ralphy], bench: Bench, work: Work, tries: int) -> float:
+    contender = tool(bench.shop(), work, CAP)
+    try:
+        seconds = contender.run()
+    except RunFailed:
+        if tries == 1:
+            raise
+        print(f"A run of {tool.__name__} failed, and is repeated.", file=sys.stderr)
+        return _time(tool, bench, work, tries - 1)
+    contender.check_parallel()
+    return seconds

@@ -1,6 +1,6 @@
 """Which tables of an index list features, and which column holds what."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from feature_loop.backlog.ids import ID
 from feature_loop.backlog.inline import first_link, plain
@@ -24,8 +24,7 @@ _PHASE = "phase|current phase|fase"
 _UPDATED = "updated|last updated?|updated at|updated on|modified|actualizado|atualizado|aktualisiert|mis a jour"
 
 
-@dataclass(frozen=True)
-class Columns:
+class Columns(Struct, frozen=True):
     table: Table
     id: int
     status: int

@@ -5,7 +5,9 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from feature_loop.backlog.cycles import find_cycles
 from feature_loop.backlog.ids import Names, scheme_and_number
@@ -18,8 +20,7 @@ _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|/\.|[./]$|\.lo
 _MOST_NAMED = 10
 
 
-@dataclass(frozen=True)
-class Feature:
+class Feature(Struct, frozen=True):
     id: str  # the folder's name; without a folder, the name that it should have
     title: str
     row: Row

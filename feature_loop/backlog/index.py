@@ -4,9 +4,10 @@ import datetime
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache
 from typing import Literal
+
+from msgspec import Struct
 
 from feature_loop.backlog import markdown
 from feature_loop.backlog.columns import Columns, feature_tables
@@ -33,8 +34,7 @@ _PRIORITY_WORDS = (
 _RANGE = re.compile(r"\b([A-Za-z]{1,12}-)(\d{1,4}) ?(?:\.{2,3}|\u2026|\u2013|to|through) ?(?:\1)?(\d{1,4})\b")
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Struct, frozen=True):
     id: str
     title: str
     link: str | None

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from feature_loop.backlog.inline import fold, plain
 from feature_loop.backlog.markdown import Document, Heading, Table, is_under
@@ -18,8 +19,7 @@ _ANOTHER_SUBJECT = re.compile(r"priori|risk|effort|complex|severity|size")
 _DEFINES = re.compile(r"[:=]|\s[-\u2013\u2014]\s")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     emoji: str  # may be empty
     word: str  # as written; may be empty
     progress: Progress | None

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 from feature_loop.backlog.inline import fold, plain, without_struck
 
@@ -131,11 +132,10 @@ _HEDGE = re.compile(
 _NOTE = re.compile(r"[(\[,;:.!/]|\s[-\u2013\u2014]\s|\u2014|\d|#|\b(?:v|PR ?#?)\d")
 
 
-@dataclass(frozen=True)
-class Vocabulary:
+class Vocabulary(Struct, frozen=True):
     """The defaults, under a file's own legend. A legend entry of None has a meaning that ralph does not know."""
 
-    legend: Mapping[str, Progress | None] = field(default_factory=dict)  # by emoji or by folded word
+    legend: Mapping[str, Progress | None] = {}  # by emoji or by folded word
 
     def read(self, cell: str) -> Progress | None:
         """Words beat emoji. Doubt gives None, never "complete"."""

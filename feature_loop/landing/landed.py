@@ -1,7 +1,8 @@
 """Which features are on the base. Only a trailer or a merged PR can say: ancestry and content both mislead."""
 
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary
+
+from msgspec import Struct
 
 from feature_loop.project import Project
 from feature_loop.repo import Repo
@@ -10,8 +11,7 @@ from feature_loop.text import one_line
 _FORMAT = "%H%x1f%(trailers:key=Ralph-Feature,valueonly,unfold)%x1f%(trailers:key=Ralph-Commit,valueonly,unfold)"
 
 
-@dataclass(frozen=True)
-class Landing:
+class Landing(Struct, frozen=True):
     commit: str  # on the base
     source: str | None  # the feature branch's commit that it brought
 

@@ -13,7 +13,7 @@ from feature_loop.text import printable
 
 def main() -> int:
     """The one place where an error becomes a message and an exit code."""
-    gc.set_threshold(20_000)  # imports make many objects and no garbage
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # nor is there any use in collecting on the way out
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
@@ -35,7 +35,7 @@ def main() -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    # People and scripts run these all night, and typer takes longer to parse them than ralph does to answer.
+    # People and scripts run these all night, and importing typer would add a third to their time.
     if arguments in (["status"], ["status", "--json"]):
         from orchestrator.opening import open_project
         from orchestrator.views import status

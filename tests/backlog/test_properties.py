@@ -12,6 +12,7 @@ from feature_loop.backlog.cycles import find_cycles
 from feature_loop.backlog.documents import is_blank
 from feature_loop.backlog.features import build_backlog
 from feature_loop.backlog.index import mark_complete, parse_index
+from feature_loop.backlog.inline import first_link, plain
 from feature_loop.backlog.learnings import add_learnings, extract_learnings
 from feature_loop.backlog.markdown import _BLOCKS
 from feature_loop.backlog.requires import read_requirements
@@ -140,3 +141,10 @@ def test_a_table_ends_where_the_library_ends_it(lines: list[str]) -> None:
     text = "\n".join([*TABLE_LINES[:2], *lines])
     library = MarkdownIt("commonmark").enable("table").disable("code")
     assert tables(_BLOCKS) == tables(library)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("aZ9 .-_*&", min_size=1, max_size=6), st.text("aZ9_./-%é", min_size=1, max_size=6))
+def test_a_bare_link_reads_as_it_does_among_other_text(words: str, target: str) -> None:
+    link = f"[{words}]({target})"
+    assert (plain(link), first_link(link)) == (plain(f"{link} "), first_link(f"{link} "))
