@@ -65,6 +65,8 @@ def parse_until(text: str) -> Until:
 
 
 def _term(text: str) -> Comparison:
+    if not text:
+        raise UsageError("--until needs a condition on each side of && and ||, such as `gates && coverage >= 80%`.")
     if _GATES.fullmatch(text):
         return Comparison("gates", "==", 1)
     match = _COMPARISON.fullmatch(text)

@@ -24,7 +24,7 @@ def answer(
             print("Nothing was recorded.")
             return ExitCode.INTERRUPTED
     elif message is None:
-        print(f"{line.id} asks:\n\n{printable(decisions.open_question(line))}\n")
+        print(f"{line.id} asks:\n\n{printable(decisions.open_question(line))}\n", flush=True)
         message = sys.stdin.read()
     confirm(project, line, decisions.answer(project, line, message))
     return ExitCode.OK

@@ -6,11 +6,18 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from feature_loop.errors import UsageError
 from orchestrator.cli.loop_options import calling, looping
 from orchestrator.cli.sharing import Flags, with_flags
 
 Task = Annotated[str | None, Argument(metavar="TASK", help="What to do, in your own words.")]
-app = typer.Typer(help="Loop on work that is no feature, until ralph has seen that it is done.", rich_markup_mode=None)
+app = typer.Typer(help="Loop on work that is no feature, until it is seen done.", rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def _list_the_kinds(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        raise UsageError(f"Name a kind of loop.\n\n{context.get_help()}")
 
 
 @app.command()
@@ -89,7 +96,7 @@ def auto(
     review_loop: Annotated[bool | None, Option("--review-loop/--no-review-loop", help="Review until clean.")] = None,
     max_review_iterations: Annotated[int | None, Option(metavar="N", help="The most reviews; 5.")] = None,
 ) -> int:
-    """Take one task through plan, build, review, fix, check and reflect."""
+    """Plan, build, review, fix and check one task, then reflect."""
     from orchestrator.loops.launching import launch
 
     return launch("auto", flags | {"review_loop": review_loop, "max_review_iterations": max_review_iterations}, task)
@@ -97,7 +104,7 @@ def auto(
 
 @with_flags(calling)
 def reflect(flags: Flags) -> int:
-    """Look back on the last run, and keep learnings for later prompts."""
+    """Look back on the last run, and keep its learnings."""
     from orchestrator.loops.launching import launch
 
     return launch("reflect", flags)

@@ -47,7 +47,9 @@ def looping(
     loop_delay: Annotated[float | None, Option(metavar="SECONDS", help="A pause between iterations.")] = None,
     calls_per_hour: Annotated[int | None, Option(metavar="N", help="100; 0 is no limit.")] = None,
     stagnation_threshold: Annotated[int | None, Option(metavar="N", help="Breaker: calls with no change; 3.")] = None,
-    same_error_threshold: Annotated[int | None, Option(metavar="N", help="Breaker: the same error; 5.")] = None,
+    same_error_threshold: Annotated[
+        int | None, Option(metavar="N", help="Breaker: the same error; 5, or 3 for run.")
+    ] = None,
     output_decline_threshold: Annotated[int | None, Option(metavar="%", help="Breaker: shrinking replies; 70.")] = None,
     max_test_loops: Annotated[int | None, Option(metavar="N", help="Breaker: calls that change only tests; 3.")] = None,
     safety_completion_threshold: Annotated[int | None, Option(metavar="N", help="Breaker: false claims; 5.")] = None,

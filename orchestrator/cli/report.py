@@ -12,7 +12,7 @@ def report(
     ] = None,
     open_it: Annotated[bool, Option("--open", help="Open it in your browser.")] = False,
 ) -> None:
-    """Write one HTML page: what needs you, what landed, when, and at what cost."""
+    """Write one page: what needs you, what landed, and the cost."""
     import webbrowser
 
     from orchestrator.opening import open_project

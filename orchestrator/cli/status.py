@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from feature_loop.errors import UsageError
+from feature_loop.folders import LOOPS
 from orchestrator.cli import options
 
 
@@ -17,6 +18,13 @@ def status(
 
     if json and watch:
         raise UsageError("--watch is for a terminal. For a stream of JSON, follow .ralph/events.jsonl.")
+    project = open_project()
+    if name and not (json or watch) and (project.root / LOOPS).is_dir():
+        from orchestrator.loops.history import describe_named
+
+        if loop := describe_named(project.root, name):
+            print(loop)
+            return 0
     show = view.show_json if json else view.watch if watch else view.show_once
-    show(open_project(), name)
+    show(project, name)
     return 0

@@ -30,6 +30,11 @@ def show(json: bool) -> None:
         print("\n\n".join([*(_describe(state, commands) for state in loops[:_SHOWN]), *older]))
 
 
+def describe_named(root: Path, name: str) -> str | None:
+    loops = LoopStore(root).all()
+    return next((_describe(loop, carry_on_commands(loops)) for loop in loops if loop.loop_id == name.lower()), None)
+
+
 def finish(state: LoopState, code: ExitCode, display: Display) -> None:
     if not display.json:
         print(f"\n{_describe(state, carry_on_commands([state]))}", flush=True)
@@ -82,10 +87,11 @@ def _describe(state: LoopState, commands: dict[str, str]) -> str:
     where = f" in {state.stage}" if state.status != "completed" and state.kind in ("run", "auto") else ""
     figures = [count(state.current_iteration, "iteration"), f"{count(state.files_modified, 'file')} changed"]
     figures += [f"{state.tasks_completed} of {count(state.tasks_total, 'task')} done"] if state.tasks_total else []
+    cost = f"{'Cost' if state.kind == 'reflect' else ', '.join(figures) + '; cost'} {dollars(state.cost_usd)}."
     lines = [
         f"{state.loop_id} ({state.kind})  {state.status.replace('_', ' ')}{where}",
         one_line(state.task or state.file or "", 100),
-        f"{'Cost' if state.kind == 'reflect' else ', '.join(figures) + '; cost'} {dollars(state.cost_usd)}.",
+        cost if state.calls or state.current_iteration else "No agent was called.",
         *printable(state.reason or "").splitlines(),
         *(f"Not done: {title}" for title in state.skipped),
         f"The work is on the branch {state.branch}." if state.branch else "",

@@ -56,6 +56,8 @@ BAD = {
     "loop run a --hooks-file hooks.json": "hooks.json",
     "loop run a --hooks-file missing.json": "missing.json",
     "loop run --continue": "nothing to continue",
+    "loop run a --until 'gates &&'": "each side of &&",
+    "loop": "review-fix",
     "loop itreate -p a": "iterate",
     "loop run a --timeout soon": "not a time",
     "loop run a --max-loops 0": "max_iterations",

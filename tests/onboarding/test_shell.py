@@ -30,6 +30,7 @@ def test_every_example_parses_and_is_shown(checkout):
     root = typer.main.get_command(app)
     for name, examples in EXAMPLES.items():
         shown = checkout.ralph(*{name} - {"ralph"}, "--help")
+        assert "...\n" not in shown.partition("Commands:")[2]  # no summary is cut off
         for example in examples:
             command, words = root, shlex.split(example)
             while hasattr(command, "commands"):
