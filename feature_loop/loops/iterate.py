@@ -1,7 +1,8 @@
 """`iterate` and `tasks`: the same prompt in fresh conversations, until a claim of completion holds."""
 
+from feature_loop.errors import Stopped
 from feature_loop.loops import evidence
-from feature_loop.loops.loop import Loop
+from feature_loop.loops.loop import Ending, Loop
 from feature_loop.loops.task_file import TaskFile
 from feature_loop.loops.turns import note_shortfall, stop_for_a_person, take_turn, watch
 from feature_loop.text import one_line
@@ -17,7 +18,11 @@ def run(loop: Loop) -> None:
             return
         note_shortfall(loop, shortfall)
     while True:
-        turn = take_turn(loop, "loop")
+        try:
+            turn = take_turn(loop, "loop")
+        except (Stopped, Ending):  # a call that was stopped may have marked tasks too
+            file.reread()
+            raise
         finished, shortfall = file.count(turn), None
         if turn.claimed or (file.is_closed and not loop.settings.strict_completion):
             if not (shortfall := _shortfall(loop, file)):

@@ -18,6 +18,7 @@ from feature_loop.loops.places import InPlace, OwnWorktree, Place, read_file
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation, CommandFailed
 from feature_loop.store.loop_state import LoopState, LoopStatus, LoopStore, Stage
+from feature_loop.store.record import STOPPED
 from feature_loop.text import clip
 
 _BUDGET_SPENT = "Its budget is spent. Carry on with a higher --budget."
@@ -41,6 +42,8 @@ class Loop:
         self.project, self.state, self.settings, self.cancel = project, state, state.config, cancel
         self.name = name = state.loop_id
         self.review_threshold = state.config.review_threshold or project.config.review.threshold
+        # Whether its last process died or failed, perhaps before it had seen what the last call did.
+        self.was_cut_short = state.exit_reason in ("interrupted", "error") and state.reason != STOPPED
         self.store = LoopStore(project.root)
         self.gates = Gates(project, name, cancel)
         self.place: Place = (

@@ -16,8 +16,9 @@ class TaskFile:
     def __init__(self, loop: Loop) -> None:
         self._loop, self._state = loop, loop.state
         self._read()
-        if not self._state.calls:
+        if not (self._state.calls and loop.was_cut_short):  # so what changed since the last tally is the user's doing
             self._state.excused = self._skipped_by_the_user()
+            self._forget_what_the_user_removed()
         self._tally()
 
     @property
@@ -30,14 +31,22 @@ class TaskFile:
 
     def count(self, turn: Turn) -> bool:
         """Read it again after a call. Returns whether that finished a task."""
-        state, before = self._state, self._done()
+        state, done = self._state, self.reread()
+        state.iterations[-1].steps = [one_line(title, 80) for title in done[:5]]
+        if self._listed or state.awaited:
+            return bool(done)
+        reported = turn.report.tasks_completed if turn.attempt.changed else 0
+        state.tasks_completed += reported
+        return bool(reported and state.file in turn.attempt.changed)
+
+    def reread(self) -> list[str]:
+        """Returns the tasks that were finished since the last reading."""
+        before = self._done()
         self._read()
         done = list((self._done() - before).elements())
-        reported = turn.report.tasks_completed if turn.attempt.changed else 0
-        state.tasks_completed += len(done) if self._listed else reported
-        state.iterations[-1].steps = [one_line(title, 80) for title in done[:5]]
+        self._state.tasks_completed += len(done)
         self._tally()
-        return bool(done if self._listed else reported and state.file in turn.attempt.changed)
+        return done
 
     def _read(self) -> None:
         text = self._loop.read(self._state.file) if self._state.file else ""
@@ -55,6 +64,12 @@ class TaskFile:
         given_up = {title for other in earlier if other.file == self._state.file for title in other.given_up}
         return [title for title in self._skipped if title not in given_up]
 
+    def _forget_what_the_user_removed(self) -> None:
+        state = self._state
+        for title in tasks.vanished(state.awaited, self._listed):
+            if _as_removed(title) not in state.skipped:
+                state.awaited.remove(title)
+
     def _tally(self) -> None:
         """By what is stored, so that a call that was cut short hides nothing."""
         state = self._state
@@ -63,5 +78,9 @@ class TaskFile:
         dodged_whole = [task.title for task in self._listed if task.state == "skipped" and task.title in dodged]
         state.awaited, state.given_up = [*self.open, *dodged_whole, *gone], [*dodged, *gone]
         state.tasks_total = state.tasks_completed + len(state.awaited) if self._listed or gone else 0
-        left_out = [*(f"{one_line(title, 120)} (removed)" for title in gone), *self._skipped]
+        left_out = [*map(_as_removed, gone), *self._skipped]
         state.skipped = [one_line(title, 130) for title in left_out[:_MOST_LISTED]]
+
+
+def _as_removed(title: str) -> str:
+    return f"{one_line(title, 120)} (removed)"

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from tests.support.shop import until
+
 COBERTURA = """echo '<coverage line-rate="0.%s">' >report"""
 LCOV = "printf 'LF:100\\nLH:%s\\n' >report"
 
@@ -89,6 +91,32 @@ def test_a_task_that_the_agent_skips_is_no_success_until_it_is_done(bench):
 
     bench.write({"todo": bench.read("todo").replace("[⏭️] Two", "[ ] Two").replace("[⏭️] Part", "[x] Part")})
     assert bench.result(*command, "--continue")["skipped"] == ["Mine", "Extra"]
+
+
+def test_what_the_user_leaves_out_between_runs_is_not_held_against_the_agent(bench):
+    bench.write({"todo": "- [ ] One\n- [ ] Two\n- [ ] Three\n- [ ] Four\n- [ ] Five\n"})
+    bench.agent(loop="build; tick todo; edit todo '/Two/ { sub(/\\[ \\]/, \"[⏭️]\") } 1'; hang")
+    process = bench.start("loop", "tasks", "--tasks", "todo")
+    until((bench.out / "hanging").exists)
+    process.terminate()
+    assert "1 of 5 tasks done" in bench.finish(process, 130)
+
+    bench.write({"todo": "- [x] One\n- [⏭️] Two\n- [⏭️] Three\n- [ ] Five\n"})
+    bench.agent(loop="build; tick todo")
+    result = bench.result("loop", "tasks", "--continue", code=1)
+    assert result["skipped"] == ["Two", "Three"] and "1 task left out" in result["error"]
+
+    bench.write({"todo": "- [x] One\n- [⏭️] Three\n- [x] Five\n"})
+    assert bench.result("loop", "tasks", "--continue")["total_tasks_completed"] == 2
+    assert "No agent was called" in bench.cli("loop", "tasks", "--tasks", "todo")
+
+
+def test_a_file_that_the_agent_empties_has_no_task_done_even_after_continue(bench):
+    bench.write({"todo": "- [ ] One\n"})
+    bench.agent(loop="build; : >todo; status COMPLETE")
+    for command in (["--tasks", "todo"], ["--continue"]):
+        result = bench.result("loop", "tasks", *command, code=1)
+        assert (result["total_tasks_completed"], result["skipped"]) == (0, ["One (removed)"])
 
 
 def test_marks_with_nothing_built_are_not_done(bench):
