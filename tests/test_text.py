@@ -72,7 +72,7 @@ def test_documents_that_are_not_utf_8_are_built_and_keep_their_bytes(shop):
     assert b"Caf\xe9" in (shop.root / INDEX).read_bytes()
 
 
-def test_the_table_fits_a_terminal_by_cutting_only_names():
+def test_the_table_fits_a_terminal_by_cutting_names_and_then_columns():
     begun = FeatureRecord(phase="implement", tasks_done=2, tasks_total=10, cost_usd=1.5, started_at=now())
     lines = [
         Line("FEAT-001-" + "機能" * 20, "", Standing("waiting", "usage_limit"), begun),
@@ -83,6 +83,11 @@ def test_the_table_fits_a_terminal_by_cutting_only_names():
         "Feature         Status   Phase               Tasks   Cost  Waits for",
         "FEAT-001-機能…  waiting  ●●●●○··· implement   2/10  $1.50  usage limit",
         "FEAT-002-cart   pending  ········                -      -",
+    ]
+    assert feature_table(lines, width=50, ascii_only=True) == [
+        "Feature         Status   Phase               Tasks",
+        "FEAT-001-機能~  waiting  ####>... implement   2/10",
+        "FEAT-002-cart   pending  ........                -",
     ]
     assert lines[0].id in feature_table(lines)[1]
     assert list(map(without_colours, feature_table(lines, colour=True))) == feature_table(lines)

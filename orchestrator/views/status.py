@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import textwrap
 import time
 from typing import Any
 
@@ -92,16 +91,9 @@ def _page(project: Project, state: State, lines: list[Line]) -> str:
         notes.append(f"{project.state.path.name} is from a newer ralph, so this may be incomplete. Upgrade ralph.")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # nothing is cut short for grep
     colour = bool(width) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    remarks = [_wrapped(row, width) for note in notes for row in note.splitlines()]
-    return "\n\n".join("\n".join(rows) for rows in ([heading], feature_table(lines, width, colour), remarks) if rows)
-
-
-def _wrapped(row: str, width: int | None) -> str:
-    """Addresses and commands' words stay whole, to be clicked or copied."""
-    indent = row[: len(row) - len(row.lstrip())]
-    return textwrap.fill(
-        row, width or len(row), subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
+    table = feature_table(lines, width, colour, ascii_only=not sys.stdout.encoding.lower().startswith("utf"))
+    # The terminal wraps the notes: a line break inside a command would make two commands of it when pasted.
+    return "\n\n".join("\n".join(rows) for rows in ([heading], table, notes) if rows)
 
 
 def _in_newer_words(line: Line, words: dict[str, str]) -> Line:

@@ -21,15 +21,16 @@ _STYLES: dict[Status, int] = {
 _FIGURES = ("Tasks", "Cost")
 _GAP = "  "
 _NARROWEST_NAME = 12
+_IN_ASCII = str.maketrans("●○·…", "#>.~")
 
 
-def feature_table(lines: list[Line], width: int | None = None, colour: bool = False) -> list[str]:
-    """Its rows. Only the features' names are cut to fit the width."""
+def feature_table(
+    lines: list[Line], width: int | None = None, colour: bool = False, ascii_only: bool = False
+) -> list[str]:
     titles = ["Feature", "Status", "Phase", "Tasks", *([] if total_cost(lines) is None else ["Cost"]), "Waits for"]
     rows = [{title: (title, _BOLD) for title in titles}, *map(_cells, lines)]
     sizes = {title: max(cell_len(row[title][0]) for row in rows) for title in titles}
-    if width and (excess := sum(sizes.values()) + len(_GAP) * (len(titles) - 1) - width) > 0:
-        sizes["Feature"] = max(sizes["Feature"] - excess, min(sizes["Feature"], _NARROWEST_NAME))
+    sizes = _fitted(sizes, width) if width else sizes
 
     def draw(title: str, text: str, style: int) -> str:
         if cell_len(text) > sizes[title]:
@@ -38,7 +39,17 @@ def feature_table(lines: list[Line], width: int | None = None, colour: bool = Fa
         text = f"\x1b[{style}m{text}\x1b[0m" if colour and style and text else text
         return padding + text if title in _FIGURES else text + padding
 
-    return [_GAP.join(draw(title, *row[title]) for title in titles).rstrip() for row in rows]
+    drawn = [_GAP.join(draw(title, *row[title]) for title in sizes).rstrip() for row in rows]
+    return [row.translate(_IN_ASCII) for row in drawn] if ascii_only else drawn
+
+
+def _fitted(sizes: dict[str, int], width: int) -> dict[str, int]:
+    """Names are cut first. Where that is not enough, columns go, from the right."""
+    others = {title: size for title, size in sizes.items() if title != "Feature"}
+    narrowest = min(sizes["Feature"], _NARROWEST_NAME)
+    while (room := width - sum(size + len(_GAP) for size in others.values())) < narrowest and len(others) > 1:
+        others.popitem()
+    return {"Feature": min(sizes["Feature"], max(room, narrowest)), **others}
 
 
 def _cells(line: Line) -> dict[str, tuple[str, int]]:
