@@ -94,18 +94,23 @@ def _table_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     if silent or state.level or not table(state, start, end, silent=True):
         return table(state, start, end, silent)
     outer, state.parentType = state.parentType, "table"
-    blocks = state.md.block.ruler.getRules("blockquote")  # those that may follow with no blank line
-    others = (line for line in range(start + 2, end) if not state.src.startswith("|", state.bMarks[line]))
-    endings = (line for line in others if state.isEmpty(line) or any(b(state, line, end, True) for b in blocks))
-    state.line, state.parentType = next(endings, end), outer
+    state.line = next((line for line in range(start + 2, end) if _ends_table(state, line, end)), end)
+    state.parentType = outer
     state.push("table_open", "table", 0).map = [start, state.line]
     return True
+
+
+def _ends_table(state: StateBlock, line: int, end: int) -> bool:
+    text = state.src[state.bMarks[line] : state.eMarks[line]]
+    if text.startswith("|"):
+        return False
+    blocks = state.md.block.ruler.getRules("blockquote")  # those that may follow with no blank line
+    return not text.strip() or any(begins(state, line, end, True) for begins in blocks)
 
 
 # People indent lists and tables freely, so indentation never means code here.
 _BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100}).enable("table").disable(["code", "reference", "inline"])
 _BLOCKS.block.ruler.at("html_block", _comment_block, {"alt": ["paragraph", "reference", "blockquote"]})
-
 _BLOCKS.block.ruler.at("table", _table_block, {"alt": ["paragraph", "reference"]})
 
 

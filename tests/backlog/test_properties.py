@@ -129,7 +129,7 @@ TABLE_LINES = [
     "# Next",
     "- item",
 ]
-TABLE_LINES += ["1. item", "> quote", "```", "---", "<!-- note -->", "text", "    deep"]
+TABLE_LINES += ["1. item", "> quote", "```", "---", "<!-- note -->", "text", "    deep", "\u3000"]
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
