@@ -30,22 +30,26 @@ class Objects:
     """Refs are read afresh at each question. git exits when its stdin closes, however this process ends."""
 
     def __init__(self, git: Sequence[str], root: Path, env: Mapping[str, str], folder: Path, algorithm: str) -> None:
-        process = subprocess.Popen(
-            [*git, "cat-file", "--batch-command"],
-            cwd=root,
-            env=env,
+        self._git, self._root, self._env = git, root, env
+        self._folder, self._algorithm = folder, algorithm
+        self._lock = threading.Lock()
+        self._settled: dict[str, list[bytes]] = {}  # what was found from an object's id cannot change
+        self._contents: dict[str, bytes] = {}
+        self._start_reader()
+
+    def _start_reader(self) -> None:
+        self._reader = reader = subprocess.Popen(
+            [*self._git, "cat-file", "--batch-command"],
+            cwd=self._root,
+            env=self._env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        assert process.stdin and process.stdout
-        self._questions, self._answers = process.stdin, process.stdout
-        self._folder, self._algorithm = folder, algorithm
-        self._lock = threading.Lock()
-        self._settled: dict[str, list[bytes]] = {}  # what was found from an object's id cannot change
-        self._contents: dict[str, bytes] = {}
-        self.close = weakref.finalize(self, process.communicate)
+        assert reader.stdin and reader.stdout
+        self._questions, self._answers = reader.stdin, reader.stdout
+        self.close = weakref.finalize(self, reader.communicate)
 
     def resolve(self, name: str) -> str | None:
         if "\n" in name:
@@ -54,7 +58,7 @@ class Objects:
         return answer[0].decode() if answer[-1].isdigit() else None
 
     def size(self, oid: str) -> int:
-        """0 for one that is not here, such as a submodule's commit."""
+        """0 for one that is not here."""
         size = self._info(oid)[-1]
         return int(size) if size.isdigit() else 0
 
@@ -62,10 +66,12 @@ class Objects:
         with self._lock:
             if oid in self._contents:
                 return self._contents[oid]
-            size = self._ask(f"contents {oid}")[-1]
+            size = self._ask("contents", oid)[-1]
             if not size.isdigit():
                 raise GitError(f"The object {oid} is missing. Check the repository with `git fsck`.")
             content = self._answers.read(int(size) + 1)[:-1]
+            if len(content) < int(size):
+                raise self._reader_ended(oid)
             if len(content) <= _SMALL:
                 _remember(self._contents, oid, content)
             return content
@@ -85,18 +91,28 @@ class Objects:
 
     def _info(self, name: str) -> list[bytes]:
         with self._lock:
-            answer = self._settled.get(name) or self._ask(f"info {name}")
+            answer = self._settled.get(name) or self._ask("info", name)
             if answer[-1].isdigit() and _FROM_AN_ID.match(name):
                 _remember(self._settled, name, answer)
             return answer
 
-    def _ask(self, question: str) -> list[bytes]:
+    def _ask(self, command: str, name: str) -> list[bytes]:
         """The words of `OID TYPE SIZE`, or of `NAME missing`."""
+        if self._reader.poll() is not None:  # one object that git cannot get must not fail every later question
+            self.close()
+            self._start_reader()
         try:
-            os.write(self._questions.fileno(), os.fsencode(f"{question}\n"))
+            os.write(self._questions.fileno(), os.fsencode(f"{command} {name}\n"))
             answer = self._answers.readline().split()
         except BrokenPipeError:
             answer = []
         if not answer:
-            raise GitError("`git cat-file` ended unexpectedly. Check the repository with `git fsck`.")
+            raise self._reader_ended(name)
         return answer
+
+    def _reader_ended(self, name: str) -> GitError:
+        self.close()
+        return GitError(
+            f"git could not read {name}. In a partial clone, check that the remote can be reached. "
+            "Otherwise check the repository with `git fsck`."
+        )

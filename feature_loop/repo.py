@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from feature_loop.errors import GitError, UsageError
 from feature_loop.objects import Objects
-from feature_loop.trees import FOLDER, Entry, Trees
+from feature_loop.trees import FOLDER, SUBMODULE, Entry, Trees
 
 MINIMUM_GIT = (2, 38)  # for `merge-tree --write-tree`
 LARGEST_DOCUMENT = 4 << 20  # bytes, of the index or a feature's document
@@ -22,7 +22,9 @@ _LAYOUT = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
 _UTF_16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")  # as Windows PowerShell writes; it would read as blank
 
 # With husky, a hook written on a feature branch would otherwise run here.
-SAFE_OPTIONS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "maintenance.auto=false")
+_NO_PROGRAMS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "maintenance.auto=false")
+# An id must mean one content: what is remembered, tested and pushed would otherwise differ after a `git replace`.
+SAFE_OPTIONS = ("--no-replace-objects", *_NO_PROGRAMS)
 _KEPT_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
@@ -37,7 +39,7 @@ class Repo:
         # Run from a hook or an alias, GIT_DIR and GIT_INDEX_FILE would point every command at the wrong place.
         self._env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_KEPT_VARIABLES)}
         self._env |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
-        self._known = lru_cache(maxsize=64)(self.git)  # for questions about commits, whose answers never change
+        self._git_once = lru_cache(maxsize=64)(self.git)  # for questions about ids, whose answers never change
 
     @classmethod
     def discover(cls, start: Path) -> "Repo":
@@ -56,7 +58,7 @@ class Repo:
             )
         *layout, top, git_dir = os.fsdecode(found.stdout).splitlines()
         owner = Path(git_dir, OWNER_FILE)
-        repo = cls(Path(owner.read_text() if owner.exists() else top))
+        repo = cls(Path(os.fsdecode(owner.read_bytes()) if owner.exists() else top))
         repo._layout = layout
         return repo
 
@@ -142,7 +144,7 @@ class Repo:
 
     def merge_base(self, one: str, other: str) -> str:
         one, other = self._id(one), self._id(other)
-        return one if self._just_behind(one, other) else self._known("merge-base", one, other)
+        return one if self._just_behind(one, other) else self._git_once("merge-base", one, other)
 
     def _just_behind(self, ancestor: str, commit: str) -> bool:
         """Nearly every ancestor that ralph asks about is a few commits back. False means only that it was not found."""
@@ -168,7 +170,7 @@ class Repo:
         tree = self.trees.root(commit)
         if paths and all(entry.mode != FOLDER for path in paths if (entry := self.trees.find(tree, path))):
             return self.entries(tree, (str(PurePosixPath(path)) for path in paths))
-        listing = self._known("ls-tree", "-z", "-r", "-l", tree, "--", *map(literal, paths))
+        listing = self._git_once("ls-tree", "-z", "-r", "-l", tree, "--", *map(literal, paths))
         lines = (line.split("\t", 1) for line in listing.split("\0")[:-1])
         fields = ((path, *info.split()) for info, path in lines)
         return {path: Entry(mode, oid, int(size) if size.isdigit() else 0) for path, mode, _, oid, size in fields}
@@ -177,7 +179,11 @@ class Repo:
         """Those of these paths that are not folders."""
         tree = self.trees.root(commit)
         found = {path: entry for path in paths if (entry := self.trees.find(tree, path)) and entry.mode != FOLDER}
-        return {path: Entry(entry.mode, entry.oid, self._objects.size(entry.oid)) for path, entry in found.items()}
+        return {path: self._with_size(entry) for path, entry in found.items()}
+
+    def _with_size(self, entry: Entry) -> Entry:
+        """A submodule's commit is in another repository, and a partial clone would try to fetch it."""
+        return entry if entry.mode == SUBMODULE else Entry(entry.mode, entry.oid, self._objects.size(entry.oid))
 
     def texts(self, entries: Mapping[str, Entry]) -> dict[str, str]:
         """The contents of the regular files among these. A link is never followed."""
@@ -248,6 +254,11 @@ def _under(path: str, places: Sequence[str]) -> bool:
 
 def decode(output: bytes) -> str:
     return output.decode(errors="replace")
+
+
+def is_text(name: str) -> bool:
+    """False for a name with bytes that are not UTF-8, which JSON cannot hold."""
+    return name.encode(errors="replace").decode() == name
 
 
 def literal(path: str) -> str:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from feature_loop.errors import GitError
 from feature_loop.objects import Objects
 
-FOLDER = "40000"
+FOLDER, SUBMODULE = "40000", "160000"  # modes
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +85,7 @@ class Trees:
             elif folder:
                 del listing[name]
         # git sorts a folder as if its name ended in a slash.
-        names = sorted(listing, key=lambda name: name + b"/" if listing[name][0] == b"40000" else name)
+        names = sorted(listing, key=lambda name: name + b"/" if listing[name][0] == FOLDER.encode() else name)
         content = b"".join(b"%s %s\0%s" % (listing[name][0], name, listing[name][1]) for name in names)
         return self._objects.write("tree", content) if content else None
 

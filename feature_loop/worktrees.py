@@ -41,8 +41,17 @@ def _linked(repo: Repo) -> Iterator[tuple[str, str]]:
     """Each linked worktree's path and git directory. As strings, since this is asked at every move of a branch."""
     with suppress(FileNotFoundError), os.scandir(repo.common_dir / "worktrees") as entries:
         for entry in entries:
-            with suppress(OSError), open(f"{entry.path}/gitdir") as pointer:  # it may be half made, or just removed
-                yield os.path.dirname(os.path.join(entry.path, pointer.read().rstrip("\n"))), entry.path
+            if pointer := _name_in(f"{entry.path}/gitdir"):  # to the worktree's .git, and perhaps relative
+                yield os.path.dirname(os.path.join(entry.path, pointer)), entry.path
+
+
+def _name_in(file: str | Path) -> str:
+    """A path or a ref, in whatever encoding. Empty if the file is not there, as in a half-made or removed worktree."""
+    try:
+        with open(file, "rb") as reader:
+            return os.fsdecode(reader.read()).rstrip("\n")
+    except OSError:
+        return ""
 
 
 def _git_dir(repo: Repo, path: Path) -> Path | None:
@@ -53,8 +62,7 @@ def _git_dir(repo: Repo, path: Path) -> Path | None:
 def made_here(repo: Repo) -> set[Path]:
     """The worktrees that ralph made from this checkout, by the paths that they were made at."""
     with git_lock(repo, "worktrees"):
-        owners = {place: Path(git_dir, OWNER_FILE) for place, git_dir in _linked(repo)}
-        own = (place for place, file in owners.items() if file.exists() and file.read_text() == str(repo.root))
+        own = (place for place, git_dir in _linked(repo) if _name_in(f"{git_dir}/{OWNER_FILE}") == str(repo.root))
         return {Path(os.path.normpath(place)) for place in own}
 
 
@@ -76,7 +84,7 @@ def ensure(repo: Repo, path: Path, commit: str) -> Path:
         repo.git("worktree", "add", "--force", "--detach", "--no-checkout", str(path), commit)
     if (git_dir := _git_dir(repo, path)) is None:
         raise RalphError(f"{path} is in the way: it is a link. Remove it, or set `worktrees`.")
-    (git_dir / OWNER_FILE).write_text(str(repo.root))
+    (git_dir / OWNER_FILE).write_bytes(os.fsencode(repo.root))
     return git_dir
 
 
@@ -110,16 +118,18 @@ def _make_writable(folder: Path) -> None:
 
 def holder(repo: Repo, branch: str) -> tuple[Path, Path] | None:
     """The path and git directory of the user's checkout that has this branch, if any does."""
-    theirs = (pair for pair in _linked(repo) if not os.path.exists(f"{pair[1]}/{OWNER_FILE}"))
-    places = {Path(place).resolve(): Path(git_dir) for place, git_dir in theirs}
+    places = {
+        Path(place).resolve(): Path(git_dir)
+        for place, git_dir in _linked(repo)
+        if not os.path.exists(f"{git_dir}/{OWNER_FILE}")
+    }
     if repo.common_dir.name == ".git":
         places[repo.common_dir.parent] = repo.common_dir
-    elif repo.root not in places:  # a submodule, or a separate git directory
-        places[repo.root] = repo.common_dir
+    if repo.root not in places:  # a submodule, a separate git directory, or a worktree that was moved with `mv`
+        places[repo.root] = Path(repo.git("rev-parse", "--absolute-git-dir"))
     for path, git_dir in places.items():
         # During a rebase HEAD is detached, though the branch is still in use.
-        names = (git_dir / kind / "head-name" for kind in ("rebase-merge", "rebase-apply"))
-        rebased = [file.read_text().strip() for file in names if file.exists()]
+        rebased = [_name_in(git_dir / kind / "head-name") for kind in ("rebase-merge", "rebase-apply")]
         if f"refs/heads/{branch}" in (_head(repo, git_dir), *rebased) and path.is_dir():
             return path, git_dir
     return None
@@ -129,7 +139,7 @@ def _head(repo: Repo, git_dir: Path) -> str:
     file = git_dir / "HEAD"
     if file.is_symlink() or not file.exists() or (git_dir / "reftable").exists():
         return decode(repo.run(f"--git-dir={git_dir}", "symbolic-ref", "--quiet", "HEAD").stdout).strip()
-    return decode(file.read_bytes()).removeprefix("ref:").strip()
+    return _name_in(file).removeprefix("ref:").strip()
 
 
 def advance(repo: Repo, branch: str, old: str, new: str) -> bool:

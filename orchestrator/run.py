@@ -10,6 +10,7 @@ from feature_loop.assignment import Assignment
 from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.landing.lander import Lander
 from feature_loop.project import Project
+from feature_loop.repo import is_text
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.journal import Follower
 from feature_loop.store.state import Runner, State
@@ -37,6 +38,8 @@ class RunOptions:
 
 class Run:
     def __init__(self, project: Project, options: RunOptions, snapshot: Snapshot, view: View) -> None:
+        if not is_text(project.directory):  # a feature loop is told of it in JSON
+            raise UsageError(f"The path {project.directory} is not UTF-8. Rename the folder. Nothing was started.")
         self._project, self._options, self._view = project, options, view
         self._committed = take_snapshot(project, project.state.read())
         self._snapshot = snapshot

@@ -12,7 +12,7 @@ from feature_loop.backlog.index import NO_PRIORITY, Row, parse_index
 from feature_loop.errors import UsageError
 from feature_loop.landing.landed import trailers
 from feature_loop.project import Project
-from feature_loop.repo import LARGEST_DOCUMENT, literal
+from feature_loop.repo import LARGEST_DOCUMENT, is_text, literal
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import State
 from feature_loop.trees import FOLDER
@@ -108,7 +108,7 @@ def uncommitted_paths(project: Project) -> list[str]:
     """In the features folder. On any branch but the base, the user's edits are not meant for ralph."""
     flags = ("--branch", "--no-ahead-behind", "--untracked-files=all", "--no-renames", "--ignore-submodules")
     listing = project.repo.paths("status", "--porcelain", *flags, "--", literal(project.config.features_dir))
-    branch, *paths = (line[3:] for line in listing)
+    branch, *paths = (line[3:] for line in listing)  # `## main...origin/main`, then `XY path` for each
     return paths if branch.partition("...")[0] == project.base else []
 
 
@@ -126,6 +126,7 @@ def _single_files(project: Project, paths: Iterable[str]) -> set[str]:
 def _backlog(
     project: Project, index: str, folders: set[str], singles: set[str], specs: dict[str, str]
 ) -> dict[str, Feature]:
+    folders, singles = set(filter(is_text, folders)), set(filter(is_text, singles))  # their names become ids
     try:
         return build_backlog(
             parse_index(index, project.config.statuses), folders, specs, project.config.features_dir, singles

@@ -14,7 +14,7 @@ cd "$GIT_WORK_TREE"
 export GIT_INDEX_FILE="$GIT_DIR/ralph-index"
 
 git() {
-    command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.sparseCheckout=false \
+    command git --no-replace-objects -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.sparseCheckout=false \
         -c core.splitIndex=false -c core.untrackedCache=false -c core.ignoreStat=false -c submodule.recurse=false \
         -c core.safecrlf=false -c core.excludesFile="$GIT_DIR/ralph-ignored" "$@"
 }

@@ -40,6 +40,15 @@ def test_a_link_or_submodule_is_no_test(repo, mode):
     assert found(repo, old, repo.commit(tree, [old], "Link")) == [("test-deleted", "test_a.py")]
 
 
+def test_a_file_that_became_a_folder_is_gone_and_a_new_mode_is_a_change(repo):
+    old = committed(repo, {"test_a.py": TEST, "check": "pytest"})
+    edits = {"test_a.py/notes": repo.store("x"), "check": Entry("100755", repo.store("pytest").oid)}
+    new = repo.commit(repo.edit_tree(old, edits), [old], "Folder")
+
+    assert repo.changed(old, new) == ["check", "test_a.py", "test_a.py/notes"]
+    assert ("test-deleted", "test_a.py") in found(repo, old, new)
+
+
 def test_padding_a_file_hides_nothing(repo):
     padding = "#" * (MAX_FILE_BYTES + 1)
     old, new = committed(repo, {"test_a.py": TEST}), committed(repo, {"test_a.py": padding, "data.csv": padding})
