@@ -28,7 +28,7 @@ from feature_loop.landing.landed import trailers
 from feature_loop.project import Project
 from feature_loop.repo import Repo
 
-_FORKS_A_WARMING = 16  # a loop reads for itself what the base has gained since
+_FORKS_BETWEEN_WARMINGS = 16  # a loop reads for itself what the base has gained since
 
 
 class Nursery:
@@ -69,17 +69,10 @@ class Nursery:
     def _with_warm_project(self, assignment: Assignment) -> Assignment:
         if assignment.project != self._project:
             self._project, self._forks = assignment.project, 0
-        project, self._forks = self._project, self._forks + 1
-        if self._forks % _FORKS_A_WARMING == 1:
-            with contextlib.suppress(RalphError, OSError):  # a loop that meets it again can report it
-                _ = project.agent, project.journal, project.repo.identity, project.repo.global_ignore_file
-                project.agent_checkout("")  # imports its kind of sandbox, and starts nothing
-                trailers(project.repo, project.base_tip())
-                # Every wrap-up reads the index again, and all rows but one will be as they are now.
-                parse_index(project.repo.read(project.base_tip(), project.config.index_path) or "")
-            project.repo.close()
-            gc.freeze()  # or each child's collector would copy every page
-        return replace(assignment, project=project)
+        if self._forks % _FORKS_BETWEEN_WARMINGS == 0:
+            _warm(self._project)
+        self._forks += 1
+        return replace(assignment, project=self._project)
 
     def _become_loop(self, assignment: Assignment, line: socket.socket, log: int) -> NoReturn:
         code = 1
@@ -105,6 +98,18 @@ class Nursery:
             if ended:
                 with self._children.pop(pid) as line:
                     _tell(line, os.waitstatus_to_exitcode(status))
+
+
+def _warm(project: Project) -> None:
+    """Fill the caches that every loop would fill for itself. The results are not used here."""
+    with contextlib.suppress(RalphError, OSError):  # a loop that meets it again can report it
+        _ = project.agent, project.journal, project.repo.identity, project.repo.global_ignore_file
+        project.agent_checkout("")  # imports its kind of sandbox, and starts nothing
+        trailers(project.repo, project.base_tip())
+        # Every wrap-up reads the index again, and all rows but one will be as they are now.
+        parse_index(project.repo.read(project.base_tip(), project.config.index_path) or "")
+    project.repo.close()
+    gc.freeze()  # or each child's collector would copy every page
 
 
 def _tell(line: socket.socket, number: int) -> None:

@@ -77,7 +77,8 @@ class StateFile:
     def edit(self) -> Iterator[State]:
         """Read, change and write under the lock. Run no subprocess meanwhile."""
         with file_lock(self._lock):
-            yield (state := self._to_change())
+            state = self._to_change()
+            yield state
             self._write(state)
 
     @contextmanager
@@ -93,8 +94,9 @@ class StateFile:
                 state = self._to_change()
                 state.features[feature] = record
                 self._write(state)
-            elif (changed := layout.encode(record)) != line.content[line.place]:
-                self._replace(b"".join([line.content[: line.place.start], changed, line.content[line.place.stop :]]))
+            else:
+                before, after = line.content[: line.place.start], line.content[line.place.stop :]
+                self._replace(b"".join([before, layout.encode(record), after]))
 
     def _line_of(self, feature: str) -> _Line | None:
         with suppress(OSError, msgspec.DecodeError, ValueError):
