@@ -167,11 +167,13 @@ class Run:
     def _worth_staying(self, current: Plan) -> bool:
         if self._supervisor.children or self._lander.courier.busy:
             return True
-        for standing in (current.standings[name] for name in current.taken):
-            # One that is ready, and was not started, is about to be by another run.
-            if standing.status == "running" or standing.waiting_for == "queue" or standing.ready:
+        for name in current.taken:
+            standing, record = current.standings[name], self._state.features.get(name)
+            # One that is ready, and was not started, is another run's to start. That run may want an approval first.
+            imminent = standing.ready and not (record and record.waiting_for == "approval")
+            if imminent or standing.status == "running" or standing.waiting_for == "queue":
                 return True
-            if self._options.wait and standing.waiting_for not in (None, "dependency"):
+            if self._options.wait and (standing.ready or standing.waiting_for not in (None, "dependency")):
                 return True
         return self._options.wait and self._dependency_in_other_hands(current)
 
