@@ -266,6 +266,8 @@ def _explain(message: str) -> str:
         return f"this version does not support {invalid[1]} for `{key}`. It supports: {', '.join(_choices(key))}."
     if key == "sandbox.memory":
         return "`sandbox.memory` must be a size with its unit, such as 512m or 4g."
+    if problem.endswith(r"matching regex '\\S'"):
+        return f"`{key}` has blank text. Give it a value, or leave it out."
     if not key:
         return "it must be a list of `key: value` lines."
     quote = " Put the value in quotes." if re.match(r"Expected `str.*got `(bool|int|float)`", problem) else ""

@@ -116,6 +116,11 @@ def _make_writable(folder: Path) -> None:
             _make_writable(child)
 
 
+def linked_branches(repo: Repo) -> list[str]:
+    heads = (_name_in(Path(git_dir, "HEAD")) for _, git_dir in _linked(repo))
+    return sorted(head for head in heads if head.startswith("ref:"))
+
+
 def holder(repo: Repo, branch: str) -> tuple[Path, Path] | None:
     """The path and git directory of the user's checkout that has this branch, if any does."""
     places = {

@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from feature_loop import worktrees
 from feature_loop.project import Project
 
 _CHECKOUT_SECONDS = 2
@@ -36,8 +37,7 @@ class Watcher:
     def checkout_changed(self) -> bool:
         repo = self._project.repo
         status = repo.git("status", "--porcelain", "--branch", "--ignore-submodules")
-        linked = sorted(head.read_text() for head in repo.common_dir.glob("worktrees/*/HEAD"))
-        earlier, self._checkout = self._checkout, "\n".join([status, *(h for h in linked if h.startswith("ref:"))])
+        earlier, self._checkout = self._checkout, "\n".join([status, *worktrees.linked_branches(repo)])
         return earlier != self._checkout
 
 

@@ -45,7 +45,7 @@ def test_a_file_as_editors_save_it_reads_like_a_clean_one(tmp_path, content):
         ("max_parallel: three", "`max_parallel` has a wrong value"),
         ("max_parallel: 0", "`max_parallel` has a wrong value"),
         ("gates: {test: true}", "Put the value in quotes"),
-        ("gates: {test: ' '}", "`gates` has a wrong value"),
+        ("gates: {test: ' '}", "`gates` has blank text"),
         ("gates: [pytest]", "`gates` has a wrong value"),
         ("gates:\n\ttest: x", "line 2"),
         ("gates: {a: x}\ngates: {b: y}", "line 2: the key `gates` appears twice"),

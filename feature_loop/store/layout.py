@@ -27,11 +27,15 @@ def find_record(content: bytes, feature: str) -> slice | None:
 
 
 def encode(value: object) -> bytes:
+    return msgspec.json.format(compact(value), indent=0)  # with the spaces that people's greps expect
+
+
+def compact(value: object) -> bytes:
     try:
-        compact = msgspec.json.encode(value)
+        return msgspec.json.encode(value)
     except UnicodeEncodeError:  # a file's name that is not UTF-8 can turn up in any message
-        compact = json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
-    return msgspec.json.format(compact, indent=0)  # with the spaces that people's greps expect
+        document = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
+        return document.encode(errors="replace")
 
 
 def _member(key: str, value: object) -> bytes:

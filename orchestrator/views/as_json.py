@@ -1,9 +1,8 @@
 """JSON for scripts. These keys are public: add to them, and never change one."""
 
-import msgspec
-
 from feature_loop.errors import ExitCode
 from feature_loop.events import Event
+from feature_loop.store.layout import compact
 from feature_loop.store.record import FAILED
 from feature_loop.store.state import State
 from orchestrator.overview import Line, total_cost
@@ -24,7 +23,7 @@ class JsonView(View):
 
 
 def show(value: object) -> None:
-    print(msgspec.json.encode(value).decode(), flush=True)
+    print(compact(value).decode(), flush=True)
 
 
 def show_error(message: str, code: ExitCode) -> None:

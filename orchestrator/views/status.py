@@ -4,11 +4,12 @@ import os
 import shutil
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from feature_loop.backlog.features import find_id
+from feature_loop.folders import LOOPS
 from feature_loop.project import Project
 from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import dollars, one_line
@@ -18,6 +19,9 @@ from orchestrator.views.as_json import show, status_document
 from orchestrator.views.plain import explain, warn
 from orchestrator.views.table import feature_table
 from orchestrator.watcher import Watcher
+
+if TYPE_CHECKING:
+    from feature_loop.store.loop_state import LoopState
 
 _WATCH_SECONDS = 0.5
 
@@ -54,11 +58,10 @@ def watch(project: Project, name: str | None) -> None:
 
 
 def _show_dashboard(project: Project, name: str | None) -> int:
-    from feature_loop.store.loop_state import LoopStore
     from orchestrator.dashboard.app import Dashboard
     from orchestrator.dashboard.board import Board
 
-    loops = [loop.loop_id for loop in LoopStore(project.root).all()]
+    loops = [loop.loop_id for loop in _loops(project)]
     if name and name.lower() in loops:
         names = [name.lower()]
     elif name or not loops:  # a wrong name, or no backlog, is an error and not an empty screen
@@ -80,10 +83,8 @@ def _read(project: Project, name: str | None) -> tuple[State, list[Line]]:
 
 def _page(project: Project, state: State, lines: list[Line]) -> str:
     done = sum(line.standing.status == "complete" for line in lines)
-    pids = ", ".join(str(runner.process.pid) for runner in state.runners)
-    activity = f"ralph is running (pid {pids})" if pids else "ralph is not running"
     cost = f" Cost: {dollars(total_cost(lines))}." if any(line.record.calls for line in lines) else ""
-    heading = f"{done} of {len(lines)} complete on {one_line(project.base)}; {activity}.{cost}"
+    heading = f"{done} of {len(lines)} complete on {one_line(project.base)}; {_activity(project, state)}.{cost}"
     unknown = project.state.unknown_words()
     lines = [_in_newer_words(line, unknown[line.id]) if line.id in unknown else line for line in lines]
     notes = [explain(line) for line in lines if line.standing.reason]
@@ -91,9 +92,23 @@ def _page(project: Project, state: State, lines: list[Line]) -> str:
         notes.append(f"{project.state.path.name} is from a newer ralph, so this may be incomplete. Upgrade ralph.")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # nothing is cut short for grep
     colour = bool(width) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    table = feature_table(lines, width, colour, ascii_only=not sys.stdout.encoding.lower().startswith("utf"))
+    table = feature_table(lines, width, colour, ascii_only="utf" not in str(sys.stdout.encoding).lower())
     # The terminal wraps the notes: a line break inside a command would make two commands of it when pasted.
     return "\n\n".join("\n".join(rows) for rows in ([heading], table, notes) if rows)
+
+
+def _activity(project: Project, state: State) -> str:
+    pids = ", ".join(str(runner.process.pid) for runner in state.runners)
+    running = [f"ralph is running (pid {pids})"] if pids else []
+    if (project.root / LOOPS).is_dir():
+        running += [f"the loop {loop.loop_id} is running" for loop in _loops(project) if loop.alive]
+    return "; ".join(running) or "ralph is not running"
+
+
+def _loops(project: Project) -> list["LoopState"]:
+    from feature_loop.store.loop_state import LoopStore
+
+    return LoopStore(project.root).all()
 
 
 def _in_newer_words(line: Line, words: dict[str, str]) -> Line:

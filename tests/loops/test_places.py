@@ -91,6 +91,7 @@ def test_beside_a_running_loop(bench):
     assert "Forgot 2 loops" in bench.cli("loop", "reset", "--all")
     until(lambda: "Thinking" in bench.cli("logs", name))
     assert bench.cli("status", name.upper()).startswith(f"{name} (run)  running")
+    assert f"the loop {name} is running" in bench.cli("status")
     assert f"Stopped {name}" in bench.cli("stop", name)
     assert "To carry on: ralph loop run --continue" in bench.finish(process, 130)
 
