@@ -10,16 +10,11 @@ from urllib.parse import urlsplit
 
 from feature_loop.errors import UsageError
 from feature_loop.sandboxes.hosts import DEFAULT_PORTS, Host, parse_host
+from orchestrator.onboarding.default_registries import default_addresses
 from orchestrator.onboarding.stacks import Part
 from orchestrator.onboarding.stacks.base import parse, read, table
 
-PUBLIC = {
-    "Python": ("python.example", "python.example"),
-    "Node": ("npm.example",),
-    "yarn": ("yarn.example",),
-    "Go": ("proxy.go.example", "sum.go.example"),
-    "Rust": ("index.crates.example", "static.crates.example", "static.rust-lang.org"),
-}
+_RUSTUP = "static.rust-lang.org"  # for the toolchain and the components that a project pins
 _URL = re.compile(r"""https?://(?:[^\s/]*@)?[^\s"',|]+""")
 
 
@@ -70,12 +65,25 @@ class Registries:
 
 def find_registries(parts: list[Part]) -> Registries:
     found = Registries()
+    defaults: dict[str, list[str]] = {}
     for part in parts:
-        if settings := _SETTINGS.get(part.recipe.manager):
-            found.hosts += [*PUBLIC[part.recipe.language], *PUBLIC.get(part.recipe.manager, ())]
+        if settings := _SETTINGS.get(manager := part.recipe.manager):
+            if manager not in defaults:
+                defaults[manager] = _add_defaults(found, part)
             _add_variables(found, part, settings)
-            _add_files(found, part, settings)
+            _add_files(found, part, settings, defaults[manager])
     return Registries(*(list(dict.fromkeys(values)) for values in (found.hosts, found.variables, found.notes)))
+
+
+def _add_defaults(found: Registries, part: Part) -> list[str]:
+    hosts = list(filter(None, map(_host, default_addresses(part.recipe))))
+    if not hosts:
+        found.notes.append(
+            f"The default registry of {part.recipe.manager} could not be found on this machine. Add its hosts to "
+            "`sandbox.allow_hosts`; a run names each host that the sandbox refuses."
+        )
+    found.hosts += [*hosts, _RUSTUP] if part.recipe.language == "Rust" else hosts
+    return hosts
 
 
 def _add_variables(found: Registries, part: Part, settings: _Settings) -> None:
@@ -92,7 +100,7 @@ def _add_variables(found: Registries, part: Part, settings: _Settings) -> None:
             found.variables.append(name)
 
 
-def _add_files(found: Registries, part: Part, settings: _Settings) -> None:
+def _add_files(found: Registries, part: Part, settings: _Settings, defaults: list[str]) -> None:
     files = list(settings.files)
     if settings is _PIP:
         files += [name for name in part.folder.contents() if re.fullmatch(r"[\w-]*requirements[\w/.-]*\.txt", name)]
@@ -101,7 +109,7 @@ def _add_files(found: Registries, part: Part, settings: _Settings) -> None:
         path = Path(name.replace("$CONFIG", os.environ.get("XDG_CONFIG_HOME") or "~/.config")).expanduser()
         urls = list(_addresses(path.name, read(part.folder.root / part.folder.name / path), settings.keys))
         shown = str(path).replace(str(Path.home()), "~", 1) if path.is_absolute() else part.folder.path(name)
-        hosts = set(_add_hosts(found, urls, shown)).difference(*PUBLIC.values())
+        hosts = set(_add_hosts(found, urls, shown)).difference(defaults)
         if hosts and not part.folder.has(name):
             cure = f"set {settings.variables[0]} and add it to `agent.env`" if settings.variables else "commit it"
             found.notes.append(f"Containers do not see {shown}. If setup needs {', '.join(sorted(hosts))}, {cure}.")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.onboarding.registries import PUBLIC, find_registries
+from orchestrator.onboarding.registries import find_registries
 from orchestrator.onboarding.stacks import find_parts, gates_of, setup_of
 from orchestrator.onboarding.stacks.base import Folder
 
@@ -159,7 +159,6 @@ def test_hosts_come_from_each_managers_settings_and_secrets_do_not(tmp_path, pri
 
     own = {host.replace(".example.com", "") for host in found.hosts if ".example.com" in host}
     assert own == {"variable:8443", "pip", "file", "uv", "p", "scope", "yarn", "go", "go2", "cargo"}
-    assert set(found.hosts).issuperset(host for hosts in PUBLIC.values() for host in hosts)
     assert found.variables == ["GOPROXY"]
     assert "secret" not in str(found).lower()
     for words in ("PIP_INDEX_URL holds a login", "Containers do not see ~/.npmrc", "on this machine"):
