@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -25,6 +26,11 @@ allow = never
 [protocol "ssh"]
 allow = never
 """
+
+
+def pytest_configure():
+    """A script's `pytest &` ignores SIGINT, and its children would too. ralph's do not, since it sets a handler."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
