@@ -52,8 +52,11 @@ class Repo:
             raise UsageError(f"ralph needs git 2.38 or newer, and this is {version}. Upgrade git.")
         found = here.run("rev-parse", *_LAYOUT, "--show-toplevel", "--absolute-git-dir")
         if found.returncode:
+            reason = " ".join(decode(found.stderr).split())
+            if not re.search("not a git repository|must be run in a work tree", reason):
+                raise UsageError(f"git cannot open the repository at {start}: {reason}")
             raise UsageError(
-                f"{start} is not in a git checkout ({decode(found.stderr).strip()}). "
+                f"{start} is not in a git checkout ({reason}). "
                 "Go to your project, or run `git init`; `ralph demo` needs neither."
             )
         *layout, top, git_dir = os.fsdecode(found.stdout).splitlines()

@@ -27,6 +27,15 @@ def test_no_repository(shop):
     assert "git init" in refused(shop)
 
 
+def test_a_repository_that_git_refuses_is_not_called_missing(shop):
+    (shop.root / ".git/config").write_text("[core")
+
+    output = refused(shop)
+
+    assert "bad config line 1" in output
+    assert "git init" not in output
+
+
 def test_no_commits(shop):
     shutil.rmtree(shop.root / ".git")
     shop.git("init", "-q")
