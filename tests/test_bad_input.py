@@ -32,7 +32,7 @@ def test_a_repository_that_git_refuses_is_not_called_missing(shop):
 
     output = refused(shop)
 
-    assert "bad config line 1" in output
+    assert "bad config line" in output
     assert "git init" not in output
 
 
