@@ -50,6 +50,7 @@ class Nursery:
                 continue
             request, descriptors, _, _ = socket.recv_fds(self._control, 1, 2)
             if not request:
+                signal.set_wakeup_fd(-1)  # loops may still end after the bell is closed
                 return
             self._start(socket.socket(fileno=descriptors[0]), log=descriptors[1])
             os.close(descriptors[1])

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -120,6 +121,19 @@ def test_a_loop_whose_orchestrator_died_while_starting_it_ends_quietly(shop):
         done = subprocess.run([sys.executable, "-m", "feature_loop"], stdin=its_control, capture_output=True)
 
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_the_nursery_exits_quietly_while_its_loops_are_ending(shop):
+    command = [sys.executable, "-P", "-m", "feature_loop"]
+    control, theirs = socket.socketpair()
+    with control, theirs:
+        nursery = subprocess.Popen(command, cwd=shop.root, stdin=theirs.fileno(), stderr=subprocess.PIPE)
+    with nursery:
+        while nursery.poll() is None:
+            nursery.send_signal(signal.SIGCHLD)
+            time.sleep(0.0001)
+
+        assert (nursery.returncode, nursery.stderr.read()) == (0, b"")
 
 
 @pytest.mark.parametrize("half_made", [False, True])
