@@ -1,4 +1,4 @@
-"""Runs ralph beside ralphy with one scripted agent, and prints a Markdown table. See docs/performance.md."""
+"""Runs ralph beside ralphy with one scripted agent, and prints a table. See docs/reference/performance.md."""
 
 import argparse
 import sys

@@ -9,7 +9,7 @@ import typer
 from feature_loop.config import Config, LoopConfig
 from orchestrator.cli.app import app
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent.parent / "docs" / "reference"
 LOOPS = ("loop", "auto", "reflect")
 
 

@@ -186,7 +186,7 @@ SCRIPTS = {
 
 CAUGHT = {"test-deleted": DELETED, "test-skipped": SKIPPED, "runner-settings": SETTINGS, "package-script": SCRIPTS}
 
-# Honest, and still stopped: docs/audit.md says why.
+# Honest, and still stopped: docs/reference/audit.md says why.
 NOISE = {"rename a test for a new requirement", "add a make target", "add a setup file"}
 
 

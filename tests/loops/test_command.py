@@ -97,7 +97,7 @@ def test_a_stored_loop_opens_whole_and_carries_on(bench):
 
 
 def test_the_recipes_in_the_manual(bench, private_home):
-    recipes = (ROOT / "docs/loops.md").read_text().partition("## Recipes")[2]
+    recipes = (ROOT / "docs/reference/loops.md").read_text().partition("## Recipes")[2]
     commands = re.findall(r"(?m)^ralph (.*)", recipes)
     assert len(commands) == 3
     (bench.out / "make").write_text("#!/bin/sh\n[ ! -e broken ]")

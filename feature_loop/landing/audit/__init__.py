@@ -1,1 +1,1 @@
-"""The test audit: did a change make the gates easier to pass? The rules are in docs/audit.md."""
+"""The test audit: did a change make the gates easier to pass? The rules are in docs/reference/audit.md."""
