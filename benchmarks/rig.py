@@ -43,7 +43,6 @@ def shops(sandbox: str) -> Iterator[Callable[[], Shop]]:
 def descendants(word: str) -> list[psutil.Process]:
     """Those of this process with an argument that ends in the word. The private engine's containers are among them.
 
-    For `feature_loop`, these are the loops, and not the process that they are forked from.
     psutil compares the start time before it sends a signal, so a pid that was given out again is safe.
     """
     found = []
@@ -52,8 +51,7 @@ def descendants(word: str) -> list[psutil.Process]:
             if any(argument.endswith(word) for argument in process.cmdline()):
                 found.append(process)
     # A child that has forked and not yet started its program still looks like its parent.
-    first = [process for process in found if _parent(process) not in found]
-    return [process for process in found if _parent(process) in first] if word == "feature_loop" else first
+    return [process for process in found if _parent(process) not in found]
 
 
 def _parent(process: psutil.Process) -> psutil.Process | None:

@@ -1,125 +1,151 @@
-"""The process that feature loops are forked from, so that the imports are paid for once a run and shared in memory.
+"""The subprocess that takes one feature through its phases.
 
-Its stdin is a socket. Each byte on it comes with two descriptors: a new socket, and the loop's log. The new socket
-brings an assignment, and takes back two lines: the loop's pid, and in the end its exit code.
+It reads its assignment as a line of JSON on stdin, and stops when stdin closes. It prints `<phase>` signals on stdout,
+and writes events to the journal.
 """
 
-import contextlib
-import gc
 import os
-import select
 import signal
-import socket
 import sys
-import traceback
-from dataclasses import replace
-from pathlib import Path
-from typing import NoReturn
+import threading
+import time
 
 import msgspec
+from filelock import Timeout
 
-from feature_loop import process
+from feature_loop import cycle
 from feature_loop.assignment import Assignment
-from feature_loop.backlog.index import parse_index
-from feature_loop.engine import prompts
-from feature_loop.errors import RalphError
-from feature_loop.landing.audit.rules import Rules
-from feature_loop.landing.landed import trailers
-from feature_loop.project import Project
-from feature_loop.repo import Repo
+from feature_loop.engine.signals import Signal
+from feature_loop.errors import RalphError, Stopped
+from feature_loop.events import now
+from feature_loop.forges.base import Unreachable
+from feature_loop.halt import Halt, pause, wait
+from feature_loop.job import Job
+from feature_loop.landing.landed import landing_of
+from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, SandboxLost
+from feature_loop.store.process import Process
+from feature_loop.store.record import STOPPED, FeatureRecord
+from feature_loop.store.state import QueueEntry
+from feature_loop.text import dollars
+from feature_loop.worktrees import CheckoutInTheWay, claim
 
-_FORKS_BETWEEN_WARMINGS = 16  # a loop reads for itself what the base has gained since
+_CHECKOUT_RETRY_SECONDS = 60  # the orchestrator also wakes it when the checkout changes
+_PAUSE_SIGNALS = {"analysis": Signal.ANALYSIS_NEEDS_REVIEW, "interview": Signal.INTERVIEW_NEEDS_INPUT}
 
 
-class Nursery:
-    def __init__(self) -> None:
-        self._control = socket.socket(fileno=0)
-        self._alarm, self._bell = socket.socketpair()
-        self._children: dict[int, socket.socket] = {}
-        self._project: Project | None = None
-        self._forks = 0
-
-    def serve(self) -> None:
-        self._bell.setblocking(False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
-        while True:
-            if self._alarm in select.select([self._control, self._alarm], [], [])[0]:
-                self._alarm.recv(4096)
-                self._report_exits()
-                continue
-            request, descriptors, _, _ = socket.recv_fds(self._control, 1, 2)
-            if not request:
-                signal.set_wakeup_fd(-1)  # loops may still end after the bell is closed
-                return
-            self._start(socket.socket(fileno=descriptors[0]), log=descriptors[1])
-            os.close(descriptors[1])
-
-    def _start(self, line: socket.socket, log: int) -> None:
-        with line.makefile("rb") as reader:
-            assignment = reader.readline()
-        if not assignment.endswith(b"\n"):  # the orchestrator died while asking
-            line.close()
-            return
-        job = self._with_warm_project(msgspec.json.decode(assignment, type=Assignment))
-        if (pid := os.fork()) == 0:
-            self._become_loop(job, line, log)
-        self._children[pid] = line
-        _tell(line, pid)
-
-    def _with_warm_project(self, assignment: Assignment) -> Assignment:
-        if assignment.project != self._project:
-            self._project, self._forks = assignment.project, 0
-        if self._forks % _FORKS_BETWEEN_WARMINGS == 0:
-            _warm(self._project)
-        self._forks += 1
-        return replace(assignment, project=self._project)
-
-    def _become_loop(self, assignment: Assignment, line: socket.socket, log: int) -> NoReturn:
-        code = 1
+def main() -> int:
+    """Work on the assigned feature until it ends or must wait, and return the exit code."""
+    line = sys.stdin.buffer.readline()
+    if not line.endswith(b"\n"):  # the orchestrator died while writing it
+        return 0
+    assignment = msgspec.json.decode(line, type=Assignment)
+    cancel = Cancellation()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: cancel.request())
+    job, orphaned = Job(assignment, cancel), threading.Event()
+    threading.Thread(target=_stop_with_parent, args=[cancel, orphaned], daemon=True).start()
+    try:
+        held = claim(job.repo, job.id).acquire(timeout=1)
+    except Timeout:
+        return 0  # another process has this feature
+    with held:
         try:
-            os.setsid()
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for source, target in ((line.fileno(), 0), (log, 1), (log, 2)):
-                os.dup2(source, target)
-            for other in (self._alarm, self._bell, *self._children.values()):
-                other.close()
-            os.chdir(assignment.project.root)
-            code = process.main(assignment)
-            sys.stdout.flush()
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(code)
-
-    def _report_exits(self) -> None:
-        for pid in list(self._children):
-            ended, status = os.waitpid(pid, os.WNOHANG)
-            if ended:
-                with self._children.pop(pid) as line:
-                    _tell(line, os.waitstatus_to_exitcode(status))
+            if _begin(job):
+                _record_ending(job, _work(job), orphaned.is_set())
+        except (RalphError, OSError) as error:  # the state cannot be written, so only the log can say it
+            print(error, file=sys.stderr)
+            return 1
+    return 0
 
 
-def _warm(project: Project) -> None:
-    """Fill the caches that every loop would fill for itself. The results are not used here."""
-    with contextlib.suppress(RalphError, OSError):  # a loop that meets it again can report it
-        _ = project.agent, project.journal, project.repo.identity, project.repo.global_ignore_file
-        project.agent_checkout("")  # imports its kind of sandbox, and starts nothing
-        trailers(project.repo, project.base_tip())
-        # Every wrap-up reads the index again, and all rows but one will be as they are now.
-        parse_index(project.repo.read(project.base_tip(), project.config.index_path) or "")
-    project.repo.close()
-    gc.freeze()  # or each child's collector would copy every page
+def _stop_with_parent(cancel: Cancellation, orphaned: threading.Event) -> None:
+    """Cancel the work when stdin closes, which it does however the orchestrator dies."""
+    os.read(0, 1)  # not through sys.stdin, whose lock this thread would still hold at exit
+    orphaned.set()
+    cancel.request()
 
 
-def _tell(line: socket.socket, number: int) -> None:
-    with contextlib.suppress(OSError):
-        line.sendall(b"%d\n" % number)
+def _begin(job: Job) -> bool:
+    """False if another process has finished, paused or stopped the feature since it was chosen."""
+    landed = job.record.status == "complete" and landing_of(job.project, job.id)
+    with job.project.state.edit() as state:
+        record = state.record(job.id)
+        if record.status in ("paused", "stopped") or (record.status == "complete" and landed):
+            return False
+        if record.status == "complete":  # the base was reset to before it
+            record = state.features[job.id] = FeatureRecord(
+                cost_usd=record.cost_usd, charged_usd=record.charged_usd, calls=record.calls
+            )
+        first = record.started_at is None
+        record.settle("running")
+        record.pid, record.process, record.started_at = os.getpid(), Process.current(), record.started_at or now()
+        state.dequeue(job.id)
+        forfeited = state.forfeit(job.id)
+    if forfeited:
+        job.emit(
+            "warning", f"A call was cut off at an unknown cost, so the budget is charged its cap, {dollars(forfeited)}"
+        )
+    if first:
+        job.emit("started", f"Started: {job.title}")
+    return True
+
+
+def _work(job: Job) -> Halt | None:
+    try:
+        cycle.run(job)
+    except Halt as halt:
+        return halt
+    except Stopped:
+        return Halt("stopped", STOPPED)
+    except CheckoutInTheWay as obstacle:
+        return wait("checkout", str(obstacle), time.time() + _CHECKOUT_RETRY_SECONDS)
+    except SandboxLost as loss:
+        return _after_a_loss(job, loss)
+    except Unreachable as outage:
+        retry_at = outage.retry_at or time.time() + job.config.merge.poll_seconds
+        return wait("checks", f"{outage} It will be tried again; no work is lost.", retry_at)
+    except (RalphError, OSError) as error:
+        return pause(str(error))
+    finally:
+        job.workspace.close()
+    return None
+
+
+def _after_a_loss(job: Job, loss: SandboxLost) -> Halt:
+    with job.edit() as record:
+        record.losses += 1
+    if record.losses >= MAX_LOSSES:
+        return pause(f"{loss} That is {MAX_LOSSES} in a row. The work up to the last call is kept.")
+    job.emit("warning", f"{loss} It goes on elsewhere, from its last commit.")
+    job.cancel.sleep(3 ** (record.losses - 1) - 1)  # the cluster itself may be away
+    return Halt("pending", "")
+
+
+def _record_ending(job: Job, halt: Halt | None, orphaned: bool) -> None:
+    journal = job.project.journal  # finding it runs git, which must not happen under the lock
+    with job.project.state.edit() as state:
+        record = state.record(job.id)
+        if halt is None:
+            record.settle("complete")
+            record.worktree = record.feedback = None
+        elif orphaned and halt.status == "stopped":  # the next run may have begun already
+            state.interrupt(job.id, halt.reason)
+        else:
+            record.settle(halt.status, halt.waiting_for, halt.reason or None)
+            record.wake_at, record.out_of_money = halt.wake_at, halt.out_of_money
+            if halt.waiting_for == "queue" and record.proposed:
+                state.enqueue(QueueEntry(job.id, record.proposed, job.title))
+        # Written before the lock is released, so that whoever sees the new state has these lines too.
+        if halt is None:
+            print(f"<phase>{Signal.FEATURE_COMPLETE}</phase>", flush=True)
+            journal.emit("complete", job.id, "Feature complete", Signal.FEATURE_COMPLETE)
+        elif halt.status == "needs_input":
+            name = _PAUSE_SIGNALS.get(record.phase, Signal.NEEDS_INPUT)
+            print(f"<phase>{name}</phase>", flush=True)
+            journal.emit("waiting", job.id, halt.reason, name)
+        elif halt.waiting_for != "queue" and record.status != "pending":
+            job.emit("waiting" if halt.status == "waiting" else "paused", halt.reason)
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(RalphError, OSError):  # while the orchestrator is still checking the base
-        prompts.compile_ahead(Repo.discover(Path.cwd()).root)
-    Rules({}, gates={}, setup=None, protected=(), features_dir="").reads("x/y")  # compiles the audit's patterns
-    Nursery().serve()
+    sys.exit(main())

@@ -2,10 +2,9 @@
 
 import shutil
 import signal
-import socket
 import subprocess
 import sys
-import time
+import threading
 from pathlib import Path
 
 import psutil
@@ -14,9 +13,13 @@ from filelock import FileLock
 
 from benchmarks import aftermath
 from feature_loop import worktrees
+from feature_loop.assignment import Assignment
+from feature_loop.config import Config
+from feature_loop.project import Project
 from feature_loop.repo import OWNER_FILE, Repo
 from feature_loop.sandboxes.docker import probe
 from feature_loop.store.state_file import StateFile
+from orchestrator.supervisor import Supervisor
 from tests.docker.conftest import ContainedShop
 from tests.support.engine import BASE_IMAGE
 from tests.support.shop import until
@@ -113,27 +116,20 @@ def test_a_rerun_takes_over_from_a_loop_that_is_still_winding_down(shop):
 
 
 def test_a_loop_whose_orchestrator_died_while_starting_it_ends_quietly(shop):
-    (control, its_control), (line, its_line) = socket.socketpair(), socket.socketpair()
-    with control, line, its_line:
-        socket.send_fds(control, [b"+"], [its_line.fileno(), 1])
-        line.sendall(b'{"pro')
-    with its_control:
-        done = subprocess.run([sys.executable, "-m", "feature_loop"], stdin=its_control, capture_output=True)
+    done = subprocess.run([sys.executable, "-m", "feature_loop"], input=b'{"pro', capture_output=True)
 
     assert (done.returncode, done.stderr) == (0, b"")
 
 
-def test_the_nursery_exits_quietly_while_its_loops_are_ending(shop):
-    command = [sys.executable, "-P", "-m", "feature_loop"]
-    control, theirs = socket.socketpair()
-    with control, theirs:
-        nursery = subprocess.Popen(command, cwd=shop.root, stdin=theirs.fileno(), stderr=subprocess.PIPE)
-    with nursery:
-        while nursery.poll() is None:
-            nursery.send_signal(signal.SIGCHLD)
-            time.sleep(0.0001)
+def test_a_loop_that_is_stopped_while_it_starts_has_not_crashed(shop):
+    ended = threading.Event()
+    supervisor = Supervisor(ended.set)
 
-        assert (nursery.returncode, nursery.stderr.read()) == (0, b"")
+    supervisor.start(Assignment(Project(str(shop.root), Config(), "main"), A, "Auth", "FEAT-001"))
+    supervisor.ask_to_stop([A])
+    ended.wait()
+
+    assert supervisor.exited() == {A: 0}
 
 
 @pytest.mark.parametrize("half_made", [False, True])

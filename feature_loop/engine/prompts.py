@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -34,13 +33,6 @@ def check_overrides(root: Path) -> None:
             raise UsageError(f".ralph/templates/{path.name}, line {error.lineno}: {error}. Correct it.") from error
         except UnicodeDecodeError as error:
             raise UsageError(f".ralph/templates/{path.name} is not UTF-8. Save it in that encoding.") from error
-
-
-def compile_ahead(root: Path) -> None:
-    """Those that every feature uses. One that is faulty is reported when it is rendered."""
-    for name in ("_parts", "implement", "wrapup"):
-        with suppress(Exception):
-            _environment(root).get_template(f"{name}.md")
 
 
 @cache

@@ -42,10 +42,6 @@ def _dispatch(arguments: list[str]) -> int:
 
         (status.show_json if arguments[1:] else status.show_once)(open_project(), None)
         return ExitCode.OK
-    if arguments[:1] in (["orchestrator"], ["feature"], ["prepare"]):
-        from orchestrator.nursery import nursery
-
-        nursery()  # its imports run beside this process's
     from orchestrator.cli.app import run
 
     return run()
