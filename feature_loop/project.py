@@ -12,7 +12,7 @@ from feature_loop.folders import LOGS
 from feature_loop.locks import file_lock
 from feature_loop.repo import Repo, ignore_pattern
 from feature_loop.sandboxes import SANDBOXES
-from feature_loop.sandboxes.base import Cancellation, Images, Sandbox, Spec
+from feature_loop.sandboxes.base import Cancellation, Images, Sandbox, SandboxSpec
 from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.store.journal import Journal
 from feature_loop.store.logs import Logs
@@ -109,13 +109,15 @@ class Project:
         """For a feature's candidate, or with None for the base. It has no way to the model."""
         return self._checkout(self.spec(self.worktree(f"gates-{number}"), feature, with_model=False, cancel=cancel))
 
-    def _checkout(self, spec: Spec) -> Checkout:
+    def _checkout(self, spec: SandboxSpec) -> Checkout:
         return Checkout(self.repo, SANDBOXES[spec.settings.kind](spec), self.config.copy)
 
-    def spec(self, path: Path, feature: str | None, with_model: bool, cancel: Cancellation | None = None) -> Spec:
+    def spec(
+        self, path: Path, feature: str | None, with_model: bool, cancel: Cancellation | None = None
+    ) -> SandboxSpec:
         settings, warn = self.config.sandbox, partial(self.journal.emit, "warning", feature)
         hosts = [*(self.agent.api_hosts(os.environ) if with_model and self.images else ()), *settings.allow_hosts]
-        return Spec(
+        return SandboxSpec(
             self.repo,
             path,
             settings,

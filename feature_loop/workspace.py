@@ -34,7 +34,7 @@ class Workspace:
             adopted = exchanged is not None and self.checkout.adopt(exchanged)
             self.save("work found in the worktree")
             # What setup built in another kind of sandbox would not run here, and a pod keeps an earlier run's settings.
-            if adopted or (self.checkout.sandbox.holds_a_place and not self.checkout.merging):
+            if adopted or (self.checkout.sandbox.keeps_running and not self.checkout.merging):
                 self._remove()
                 self.checkout = self._project.agent_checkout(self._feature, self._cancel)
 
@@ -71,7 +71,7 @@ class Workspace:
     def close(self) -> None:
         """A worktree stays, for people to look at. A pod would hold its share of a node all night, so it goes."""
         saved = self.checkout.commit is not None and not self.checkout.merging
-        if saved and self.checkout.sandbox.holds_a_place:
+        if saved and self.checkout.sandbox.keeps_running:
             with contextlib.suppress(RalphError):
                 self.checkout.sandbox.destroy()
         self.checkout.sandbox.close()
@@ -88,7 +88,7 @@ class Workspace:
             "update-ref", "--stdin", stdin=f"delete {self._exchanged_ref}\ndelete {self._merging_ref}\n".encode()
         )
         if self.checkout.sandbox.exists():
-            self.checkout.distrust()
+            self.checkout.begin_scratch()
         self.checkout.sandbox.destroy()
 
     def _publish(self, commit: str) -> None:

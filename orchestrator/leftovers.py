@@ -18,9 +18,9 @@ from feature_loop.errors import RalphError
 from feature_loop.landing.cleanup import retire_branch, unlanded
 from feature_loop.landing.landed import Landing, landings
 from feature_loop.project import Project
-from feature_loop.sandboxes.base import Spec
+from feature_loop.sandboxes.base import SandboxSpec
 from feature_loop.sandboxes.docker import engine
-from feature_loop.sandboxes.docker.loan import Loan
+from feature_loop.sandboxes.docker.ownership import Ownership
 from feature_loop.sandboxes.host import HostSandbox
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.text import some
@@ -135,7 +135,7 @@ class Sweep:
                 found = engine.owned(client, self._repo)
                 if not self._dry_run:
                     engine.remove_orphans(client, self._repo)
-                    Loan(client, self._repo).settle()
+                    Ownership(client, self._repo).settle()
             for item in found:
                 yield Leftover(item.kind, item.name, "its run is over" if item.orphan else _IN_USE, goes=item.orphan)
         except RalphError as error:
@@ -169,7 +169,9 @@ class Sweep:
         if path.is_symlink():
             return _LINK
         if not self._dry_run:
-            HostSandbox(Spec(self._repo, path)).destroy()  # ends stray processes and deletes files; it runs no git
+            HostSandbox(
+                SandboxSpec(self._repo, path)
+            ).destroy()  # ends stray processes and deletes files; it runs no git
         return None
 
     def _remove_ref(self, ref: str, tip: str | None) -> None:

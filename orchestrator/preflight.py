@@ -16,7 +16,7 @@ from feature_loop.folders import OWN_PROMPTS
 from feature_loop.landing.gates import Gates, code_key, remember_pass
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation, Images
-from feature_loop.sandboxes.hosts import parse_host
+from feature_loop.sandboxes.network import parse_host
 
 if TYPE_CHECKING:
     from feature_loop.sandboxes.kubernetes.cluster import Cluster
@@ -109,7 +109,7 @@ def open_cluster(project: Project) -> tuple[Project, "Cluster"]:
             f"A cluster cannot build an image. Set `sandbox.image` in {CONFIG_FILE} to one with git and the agent."
         )
     from feature_loop.sandboxes.kubernetes import cluster
-    from feature_loop.sandboxes.kubernetes.template import read_template
+    from feature_loop.sandboxes.kubernetes.manifests import read_template
 
     found = cluster.Cluster(settings.kubernetes.context, settings.kubernetes.namespace)
     named = msgspec.structs.replace(settings.kubernetes, context=found.context, namespace=found.namespace)

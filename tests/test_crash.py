@@ -17,7 +17,7 @@ from feature_loop.assignment import Assignment
 from feature_loop.config import Config
 from feature_loop.project import Project
 from feature_loop.repo import OWNER_FILE, Repo
-from feature_loop.sandboxes.docker import probe
+from feature_loop.sandboxes.docker.images import PROBER, complaint
 from feature_loop.store.state_file import StateFile
 from orchestrator.supervisor import Supervisor
 from tests.docker.conftest import ContainedShop
@@ -191,11 +191,11 @@ def test_what_a_run_left_when_killed_in_its_first_checks_is_removed(tmp_path, en
     shop = ContainedShop(tmp_path, engine)
     with subprocess.Popen(["true"]) as dead:
         pass
-    engine.client.containers.create(BASE_IMAGE, labels={probe.PROBER: f"{dead.pid}:1.0"})
+    engine.client.containers.create(BASE_IMAGE, labels={PROBER: f"{dead.pid}:1.0"})
     shop.write({f"{place}/ralph-probe-{dead.pid}-x/token": "" for place in ("..", ".git")})
     shop.add(A)
 
-    assert probe.complaint(engine.client, BASE_IMAGE, ["true"], lambda: False) is None
+    assert complaint(engine.client, BASE_IMAGE, ["true"], lambda: False) is None
     shop.run()
 
     assert_whole(shop)

@@ -196,7 +196,7 @@ def _digest(value: object) -> str:
 @contextmanager
 def by_products_dropped(checkout: Checkout, commit: str) -> Iterator[None]:
     """Afterwards the files count as work again, so that what a person edits there during a pause is kept."""
-    checkout.distrust()
+    checkout.begin_scratch()
     try:
         yield
     finally:

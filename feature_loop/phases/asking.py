@@ -31,7 +31,7 @@ def ask(job: Job, step: Step) -> Attempt:
     before = job.workspace.load()
     call = _admitted(job, step, write_prompt(job, step))
     if step == "review":  # it may change nothing, so what it writes is not kept
-        job.workspace.checkout.distrust()
+        job.workspace.checkout.begin_scratch()
     reply, halt = _make(job, call)
     if step == "review":
         job.workspace.load()

@@ -15,7 +15,7 @@ from feature_loop.repo import Repo, decode
 
 Stream = Literal["stdout", "stderr"]
 Output = Callable[[Stream, bytes], None]
-Ending = Literal["exited", "timeout", "idle", "lingered", "cancelled"]
+ExitReason = Literal["exited", "timeout", "idle", "lingered", "cancelled"]
 LAST_WORDS_SECONDS = 1.5
 MAX_LOSSES = 6  # of a sandbox, in a row, before a person is needed
 _SCRIPT_SECONDS = 600
@@ -33,7 +33,7 @@ class Command:
 
 @dataclass(frozen=True)
 class Exit:
-    ending: Ending
+    ending: ExitReason
     code: int | None = None  # None unless the command ended by itself
 
 
@@ -70,7 +70,7 @@ class Deadline:
         """The result is in: wait only a little longer. None takes that back."""
         self._grace = None if grace_seconds is None else self._grace or time.monotonic() + grace_seconds
 
-    def reached(self) -> Ending | None:
+    def reached(self) -> ExitReason | None:
         moment = time.monotonic()
         if self._cancel and self._cancel.requested:
             return "cancelled"
@@ -100,7 +100,7 @@ class Sandbox(Protocol):
     def contained(self) -> bool: ...
 
     @property
-    def holds_a_place(self) -> bool:
+    def keeps_running(self) -> bool:
         """Whether its files are in something that runs on after `close`, with the settings that it began with."""
 
     def exists(self) -> bool:
@@ -137,7 +137,7 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Spec:
+class SandboxSpec:
     """What a sandbox is made from."""
 
     repo: Repo

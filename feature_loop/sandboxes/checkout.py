@@ -65,9 +65,9 @@ class Checkout:
         self.sandbox.send(commit)
         return bool(self._call("adopt", commit))
 
-    def distrust(self) -> None:
+    def begin_scratch(self) -> None:
         """Until the next `load`, what gets written here is a by-product and not work."""
-        self._call("distrust")
+        self._call("begin_scratch")
         self.commit = None
 
     def restore(self, commit: str) -> None:
@@ -75,7 +75,7 @@ class Checkout:
         self._call("restore", commit)
 
     def reported_tests(self) -> int | None:
-        """How many tests ran, by the JUnit reports written since `distrust`."""
+        """How many tests ran, by the JUnit reports written since `begin_scratch`."""
         counts = {name: int(number) for number, name in re.findall(r"([0-9]{1,9}) (\w+)", self._call("reports"))}
         return counts.get("testcase", 0) - counts.get("skipped", 0) if "testsuite" in counts else None
 

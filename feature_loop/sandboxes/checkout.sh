@@ -64,7 +64,7 @@ begin() {
 }
 
 # Setup or a gate is about to run: what it writes is nobody's work.
-distrust() {
+begin_scratch() {
     discard "$GIT_DIR/ralph-at"
     : >"$GIT_DIR/ralph-since"
 }
@@ -88,7 +88,7 @@ merge() {
 
 # Make the files those of commit $1. Ignored files stay.
 load() {
-    distrust
+    begin_scratch
     : >"$GIT_DIR/ralph-loaded"
     git read-tree --reset -u "$1"
     git clean -ffdq

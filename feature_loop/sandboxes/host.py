@@ -11,7 +11,16 @@ import uuid
 from pathlib import Path
 
 from feature_loop import worktrees
-from feature_loop.sandboxes.base import LAST_WORDS_SECONDS, Command, Deadline, Ending, Exit, Output, Spec, git_variables
+from feature_loop.sandboxes.base import (
+    LAST_WORDS_SECONDS,
+    Command,
+    Deadline,
+    Exit,
+    ExitReason,
+    Output,
+    SandboxSpec,
+    git_variables,
+)
 from feature_loop.sandboxes.reaper import MARK, Lifeline, reap
 
 ORDINARY_VARIABLES = (
@@ -26,9 +35,9 @@ _NOT_FOUND = 127
 
 class HostSandbox:
     contained = False
-    holds_a_place = False
+    keeps_running = False
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: SandboxSpec) -> None:
         self._repo = spec.repo
         self._path, self._private = spec.path, spec.private
         self._mark = uuid.uuid4().hex
@@ -70,7 +79,7 @@ class HostSandbox:
             assert process.stdout and process.stderr
             pipes.register(process.stdout, selectors.EVENT_READ, "stdout")
             pipes.register(process.stderr, selectors.EVENT_READ, "stderr")
-            ending: Ending = "cancelled"
+            ending: ExitReason = "cancelled"
             try:
                 ending = _watch(process, pipes, deadline, output)
                 if ending != "exited" and command.interrupt_first:
@@ -111,7 +120,9 @@ class HostSandbox:
             reap(mark)
 
 
-def _watch(process: subprocess.Popen[bytes], pipes: selectors.BaseSelector, deadline: Deadline, out: Output) -> Ending:
+def _watch(
+    process: subprocess.Popen[bytes], pipes: selectors.BaseSelector, deadline: Deadline, out: Output
+) -> ExitReason:
     """Wait for the process itself, not for its pipes, which a child may hold open."""
     while process.poll() is None:
         if ending := deadline.reached():

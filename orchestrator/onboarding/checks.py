@@ -114,8 +114,7 @@ def _engine(_: Project) -> Findings:
 
 def _image(project: Project) -> Findings:
     from feature_loop.sandboxes.docker import engine
-    from feature_loop.sandboxes.docker.builder import Builder
-    from feature_loop.sandboxes.docker.images import find_dockerfile
+    from feature_loop.sandboxes.docker.images import Builder, find_dockerfile
 
     settings = project.config.sandbox
     if settings.image:

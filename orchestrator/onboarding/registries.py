@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from feature_loop.errors import UsageError
-from feature_loop.sandboxes.hosts import DEFAULT_PORTS, Host, parse_host
+from feature_loop.sandboxes.network import DEFAULT_PORTS, Host, parse_host
 from orchestrator.onboarding.default_registries import default_addresses
 from orchestrator.onboarding.stacks import Part
 from orchestrator.onboarding.stacks.base import parse, read, table

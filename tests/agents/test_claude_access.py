@@ -3,7 +3,7 @@ import pytest
 from feature_loop.agents.base import Request
 from feature_loop.agents.claude import ClaudeAgent
 from feature_loop.errors import UsageError
-from feature_loop.sandboxes.hosts import parse_host
+from feature_loop.sandboxes.network import parse_host
 
 claude = ClaudeAgent()
 KEY = {"ANTHROPIC_API_KEY": "secret"}

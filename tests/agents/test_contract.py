@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from feature_loop.agents import AGENTS
 from feature_loop.agents.base import Request
-from feature_loop.sandboxes.hosts import parse_host
+from feature_loop.sandboxes.network import parse_host
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 

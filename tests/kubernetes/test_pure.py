@@ -10,7 +10,7 @@ from feature_loop.config import SandboxConfig
 from feature_loop.errors import UsageError
 from feature_loop.sandboxes.kubernetes import manifests
 from feature_loop.sandboxes.kubernetes.execute import Trailer
-from feature_loop.sandboxes.kubernetes.template import read_template
+from feature_loop.sandboxes.kubernetes.manifests import read_template
 
 HOSTILE = """
 metadata:

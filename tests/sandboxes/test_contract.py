@@ -5,7 +5,7 @@ import pytest
 from feature_loop.errors import RalphError
 from feature_loop.repo import Repo
 from feature_loop.sandboxes import SANDBOXES
-from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Exit, Images, Spec
+from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Exit, Images, SandboxSpec
 from feature_loop.sandboxes.checkout import Checkout
 from tests.support.engine import BASE_IMAGE
 
@@ -17,7 +17,7 @@ class Box:
 
     def __init__(self, kind, images, shop, copy):
         self.repo, self.start = Repo(shop.root), shop.git("rev-parse", "HEAD")
-        self.sandbox = SANDBOXES[kind](Spec(self.repo, (shop.root.parent / "a [box]").resolve(), images=images))
+        self.sandbox = SANDBOXES[kind](SandboxSpec(self.repo, (shop.root.parent / "a [box]").resolve(), images=images))
         self.checkout = Checkout(self.repo, self.sandbox, copy)
 
     def run(self, script, deadline=None, on_output=lambda: None, **command):
@@ -223,11 +223,11 @@ def test_a_file_is_not_copied_through_a_link_out_of_the_tree(shop, open_box):
 
 
 def test_by_products_are_not_work(box):
-    box.checkout.distrust()
+    box.checkout.begin_scratch()
     box.sh("mkdir deps; touch deps/lib 'made [1]'; echo setup >app.txt")
     box.checkout.keep_built("recipe")
     box.checkout.load(box.start)
-    box.checkout.distrust()
+    box.checkout.begin_scratch()
     box.sh("touch coverage; git init -q fixture; touch fixture/f")
     assert box.checkout.checkpoint("A gate was running") is None
     box.checkout.load(box.start)

@@ -17,9 +17,9 @@ from docker.models.containers import Container
 from docker.types import LogConfig, Mount
 
 from feature_loop.errors import RalphError
-from feature_loop.sandboxes import inside, squid
+from feature_loop.sandboxes import inside, network
 from feature_loop.sandboxes.docker.engine import is_podman
-from feature_loop.sandboxes.hosts import ENGINE_HOST, is_open, parse_host
+from feature_loop.sandboxes.network import ENGINE_HOST, is_open, parse_host
 from feature_loop.text import one_line
 
 REFUSED_LIMIT = 20  # hosts in one report
@@ -29,7 +29,7 @@ _START_SECONDS = 60
 # A new volume takes its mode from the image's directory, and anyone may write to this one.
 _SHARED = "/var/tmp"
 _SOCKET = f"{_SHARED}/proxy.sock"
-_TCP = f"127.0.0.1:{squid.PORT}"
+_TCP = f"127.0.0.1:{network.PROXY_PORT}"
 _LISTEN = "fork,backlog=1024,max-children=400"
 
 # Squid cannot listen on a unix socket. It reopens its stdout by name, which takes a pipe that its user owns.
@@ -39,7 +39,7 @@ printf %s "$SQUID_CONF" > /tmp/squid.conf
 socat UNIX-LISTEN:{_SOCKET},unlink-early,{_LISTEN} TCP4:{_TCP},nodelay &
 squid -N -d 0 -f /tmp/squid.conf | cat
 """
-_RELAY = f"exec socat TCP4-LISTEN:{squid.PORT},bind=127.0.0.1,reuseaddr,nodelay,{_LISTEN} UNIX:{_SOCKET}"
+_RELAY = f"exec socat TCP4-LISTEN:{network.PROXY_PORT},bind=127.0.0.1,reuseaddr,nodelay,{_LISTEN} UNIX:{_SOCKET}"
 # No entry can allow localhost, so a refusal shows that the whole path works.
 _PROBE = rf"""
 for attempt in 1 2 3 4 5 6 7 8 9 10; do
@@ -104,7 +104,7 @@ class Egress:
             log = self._containers[0].logs(stderr=False, tail=_LOG_LINES).decode(errors="replace")
         except (DockerException, OSError):
             return []  # only advice is lost; the caller's next step reports a dead engine
-        fresh = {serial: host for serial, host in squid.refusals(log) if serial > self._reported}
+        fresh = {serial: host for serial, host in network.refusals(log) if serial > self._reported}
         self._reported = max(fresh, default=self._reported)
         return list(dict.fromkeys(fresh.values()))[:REFUSED_LIMIT]
 
@@ -113,7 +113,7 @@ class Egress:
         # Under SELinux, two containers can share a socket only at the same level.
         level = "s0:c{},c{}".format(*sorted(random.sample(range(1024), 2)))
 
-        def create(role: str, script: str, network: str, env: dict[str, str], hosts: dict[str, str]) -> Container:
+        def create(role: str, script: str, mode: str, env: dict[str, str], hosts: dict[str, str]) -> Container:
             return self._client.containers.create(
                 self._image,
                 [script],
@@ -122,7 +122,7 @@ class Egress:
                 labels=self._labels,
                 environment=env,
                 use_config_proxy=False,
-                network_mode=network,
+                network_mode=mode,
                 extra_hosts=hosts,
                 mounts=[Mount(_SHARED, volume.name)],
                 tmpfs={"/tmp": "size=4m,mode=1777"},
@@ -141,7 +141,7 @@ class Egress:
         hosts = self._engine_host() if any(host.name == ENGINE_HOST for host in self._hosts) else {}
         self._reported = -1
         self._containers = [
-            create("proxy", _PROXY, "bridge", {"SQUID_CONF": squid.configuration(self._hosts)}, hosts),
+            create("proxy", _PROXY, "bridge", {"SQUID_CONF": network.squid_configuration(self._hosts)}, hosts),
             create("relay", _RELAY, "none", {}, {}),
         ]
 

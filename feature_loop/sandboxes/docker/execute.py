@@ -10,7 +10,7 @@ from typing import Any
 import docker
 from docker.errors import APIError
 
-from feature_loop.sandboxes.base import LAST_WORDS_SECONDS, Command, Deadline, Ending, Exit, Output
+from feature_loop.sandboxes.base import LAST_WORDS_SECONDS, Command, Deadline, Exit, ExitReason, Output
 
 # `kill -1` reaches every process of this user's but the caller, however it was detached. The container's own
 # processes belong to another user.
@@ -48,7 +48,7 @@ def execute(
 
 def _exchange(
     connection: socket.socket, stdin: bytes, received: bytearray, deadline: Deadline, output: Output
-) -> Ending | None:
+) -> ExitReason | None:
     """None when the output has ended."""
     unsent = memoryview(stdin)
     with selectors.DefaultSelector() as selector:

@@ -2,19 +2,197 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+import queue
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import docker
-from docker.errors import APIError
+from docker.errors import APIError, DockerException, NotFound
+from docker.types import LogConfig
+from urllib3.exceptions import HTTPError
 
-from feature_loop.errors import UsageError
+from feature_loop.errors import Stopped, UsageError
 from feature_loop.folders import TEMPLATES
 from feature_loop.sandboxes.base import Images
-from feature_loop.sandboxes.docker.builder import Builder, Failed
-from feature_loop.sandboxes.docker.engine import engine_errors
-from feature_loop.sandboxes.docker.probe import complaint
+from feature_loop.sandboxes.docker.engine import engine_errors, remove_labelled
 from feature_loop.sandboxes.inside import WORK
+from feature_loop.store.process import Process
+from feature_loop.text import one_line, without_colours
+
+_TICK_SECONDS = 0.1
+_TAIL_LINES = 20
+_WIDTH = 100
+_STEP = re.compile(r"step \d+/\d+", re.IGNORECASE)
+_BUILT = re.compile(r"Successfully built ([0-9a-f]+)")
+_BOOKKEEPING = re.compile(r"-+> |Removing intermediate container")
+_QUOTED_COMMAND = re.compile(r"The command '.*' returned")  # can be very long, and is in the output already
+
+EngineMessage = Mapping[str, Any]
+
+
+class BuildFailed(Exception):
+    """The engine's reason and the end of the output. The caller knows the cure."""
+
+
+@dataclass(frozen=True)
+class Builder:
+    client: docker.DockerClient
+    report: Callable[[str], None]
+    cancelled: Callable[[], bool]
+
+    def find(self, name: str) -> str | None:
+        """The image's id."""
+        try:
+            return self.client.images.get(name).id
+        except NotFound:
+            return None
+
+    def pull(self, name: str) -> str:
+        for message in self._follow(lambda: self.client.api.pull(name, stream=True, decode=True)):
+            self._report_pull(message)
+        return self._made(name)
+
+    def build(self, dockerfile: Path, arguments: Mapping[str, str], tag: str | None = None) -> str:
+        """The context is the file's folder."""
+
+        def request() -> Iterable[EngineMessage]:
+            return self.client.api.build(
+                path=str(dockerfile.parent),
+                dockerfile=dockerfile.name,
+                buildargs=dict(arguments),
+                tag=tag,
+                rm=True,
+                forcerm=True,
+                decode=True,
+            )
+
+        tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        built = step = None
+        try:
+            for message in self._follow(request):
+                self._report_pull(message)
+                for line in filter(None, map(str.strip, without_colours(message.get("stream", "")).splitlines())):
+                    if _STEP.match(line):
+                        self._report(line)
+                        step = line
+                        tail.clear()
+                    elif match := _BUILT.fullmatch(line):
+                        built = match[1]
+                    elif not _BOOKKEEPING.match(line):
+                        tail.append(line)
+            return self._made(built)
+        except BuildFailed as error:
+            output = (f"  {one_line(line, 3 * _WIDTH)}" for line in (step, *tail) if line)
+            raise BuildFailed("\n".join([str(error), *output])) from error
+
+    def _made(self, name: str | None) -> str:
+        if name and (image := self.find(name)):
+            return image
+        raise BuildFailed("The engine finished without an image.")
+
+    def _report(self, line: str) -> None:
+        self.report(one_line(line, _WIDTH))
+
+    def _report_pull(self, message: EngineMessage) -> None:
+        status = message.get("status", "")
+        if status.startswith(("Pulling from", "Pull complete", "Status:")):
+            self._report(f"{message['id']}: {status}" if message.get("id") else status)
+
+    def _follow(self, request: Callable[[], Iterable[EngineMessage]]) -> Iterator[EngineMessage]:
+        """Reads in a thread, because nothing interrupts a silent stream. The engine gives up once we hang up."""
+        messages: queue.SimpleQueue[EngineMessage | Exception | None] = queue.SimpleQueue()
+        abandoned = threading.Event()
+
+        def read() -> None:
+            try:
+                for message in request():
+                    if abandoned.is_set():
+                        break
+                    messages.put(message)
+            except Exception as error:
+                messages.put(error)
+            messages.put(None)
+
+        threading.Thread(target=read, daemon=True).start()
+        try:
+            while not self.cancelled():
+                try:
+                    item = messages.get(timeout=_TICK_SECONDS)
+                except queue.Empty:
+                    continue
+                if item is None:
+                    return
+                if isinstance(item, Exception):
+                    raise _translate(item)
+                if "error" in item or "errorDetail" in item:
+                    reason = item.get("error") or item["errorDetail"]["message"]
+                    raise BuildFailed(_QUOTED_COMMAND.sub("A step returned", reason))
+                yield item
+            raise Stopped
+        finally:
+            abandoned.set()
+
+
+def _translate(error: Exception) -> Exception:
+    if isinstance(error, APIError):
+        return BuildFailed(error.explanation)
+    if isinstance(error, HTTPError):  # the SDK lets these through when a stream breaks
+        return ConnectionError(error)
+    # A bad name, a broken credential helper, or an unreadable file in the context. Not a lost connection.
+    if isinstance(error, DockerException | PermissionError) or type(error) is OSError:
+        return BuildFailed(error)
+    return error
+
+
+PROBER = "ralph.prober"  # a label: the process that made the container
+_PATIENCE_SECONDS = 120
+
+
+def complaint(
+    client: docker.DockerClient, image: str, argv: Sequence[str], cancelled: Callable[[], bool]
+) -> str | None:
+    """None if the command succeeds, else why it did not."""
+    for owner in {found["Labels"][PROBER] for found in client.api.containers(all=True, filters={"label": PROBER})}:
+        if not Process.from_label(owner).find():
+            remove_labelled(client, {PROBER: owner})
+    container = client.containers.create(
+        image,
+        labels={PROBER: Process.current().label},
+        entrypoint=list(argv),
+        user="10001:10001",
+        working_dir="/",
+        environment={"HOME": "/tmp"},
+        network_mode="none",
+        cap_drop=["ALL"],
+        security_opt=["no-new-privileges"],
+        use_config_proxy=False,
+        healthcheck={"test": ["NONE"]},
+        log_config=LogConfig(type="json-file"),  # the engine's default may be one that cannot be read back
+    )
+    try:
+        try:
+            container.start()
+        except APIError as error:
+            return str(error.explanation)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while (state := client.api.inspect_container(str(container.id))["State"])["Running"]:
+            if cancelled():
+                raise Stopped
+            if time.monotonic() > deadline:
+                return f"It was still running after {_PATIENCE_SECONDS} seconds."
+            time.sleep(0.02)
+        if state["ExitCode"] == 0:
+            return None
+        return container.logs(tail=10).decode(errors="replace").strip() or f"It exited with {state['ExitCode']}."
+    finally:
+        container.remove(v=True, force=True)
+
 
 _LAYERS = ("git", "musl", "agent")
 _MUSL_NODE = "node:22-alpine"
@@ -51,7 +229,7 @@ def _named(builder: Builder, image: str) -> str:
             return found
         builder.report(f"Pulling {image}")
         return builder.pull(image)
-    except (Failed, APIError) as error:
+    except (BuildFailed, APIError) as error:
         raise UsageError(
             f"The image {image} is not on the engine and could not be pulled: {getattr(error, 'explanation', error)}\n"
             "Correct `sandbox.image`, or build the image, or run `docker login` if it is private."
@@ -71,7 +249,7 @@ def _from_dockerfile(builder: Builder, root: Path, dockerfile: str) -> str:
     builder.report(f"Building {dockerfile}")
     try:
         return builder.build(path, {}, f"ralph-project:{_digest(str(path))}")
-    except Failed as error:
+    except BuildFailed as error:
         raise UsageError(
             f"{dockerfile} did not build: {error}\n"
             "Correct it. If it needs BuildKit, build it with `docker build` and name the result in `sandbox.image`."
@@ -85,7 +263,7 @@ def _bundled(builder: Builder, kind: str) -> str:
     builder.report(f"Building the {kind} image (first use only)")
     try:
         return builder.build(_template(kind), {}, tag)
-    except Failed as error:
+    except BuildFailed as error:
         raise UsageError(f"The bundled {kind} image did not build: {error}\n{_RETRY}") from error
 
 
@@ -102,7 +280,7 @@ def _equipped(builder: Builder, image: str, name: str, program: str, install: st
         builder.report(f"Adding {what} to {name}")
         try:
             return builder.build(_template(layer), {"BASE": image, **arguments})
-        except Failed as error:
+        except BuildFailed as error:
             cure = f"{_RETRY} Or install it in {_OWN_IMAGE}."
             raise UsageError(f"Could not add {what} to {name}: {error}\n{cure}") from error
 

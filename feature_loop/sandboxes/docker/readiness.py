@@ -20,8 +20,8 @@ from feature_loop.sandboxes.docker import engine
 from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account
 from feature_loop.sandboxes.docker.egress import Egress
 from feature_loop.sandboxes.docker.images import ensure_images
-from feature_loop.sandboxes.docker.loan import Loan
-from feature_loop.sandboxes.hosts import is_open
+from feature_loop.sandboxes.docker.ownership import Ownership
+from feature_loop.sandboxes.network import is_open
 
 # Prints on one line the host's files that it sees, then every interface that has a route.
 _PROBE = "echo /probe/*/token; tail -n +2 /proc/net/route | cut -f1 | grep -vx lo; true"
@@ -52,7 +52,7 @@ def make_ready(
                 report=report,
                 cancelled=lambda: False,
             )
-            Loan(client, repo).settle(images.proxy)
+            Ownership(client, repo).settle(images.proxy)
             _check_containment(client, repo, [repo.common_dir, worktrees], images, hosts)
     except RalphError as error:
         raise UsageError(str(error)) from error

@@ -13,8 +13,8 @@ from docker.models.containers import Container
 from docker.types import LogConfig
 
 from feature_loop import worktrees
-from feature_loop.sandboxes import bundles, inside
-from feature_loop.sandboxes.base import Command, Deadline, Exit, Output, Spec, git_variables
+from feature_loop.sandboxes import inside
+from feature_loop.sandboxes.base import Command, Deadline, Exit, Output, SandboxSpec, git_variables
 from feature_loop.sandboxes.docker import engine, layout
 from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account, hand_over
 from feature_loop.sandboxes.docker.egress import Egress
@@ -29,9 +29,9 @@ _OOM_COUNTERS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.o
 
 class DockerSandbox:
     contained = True
-    holds_a_place = False
+    keeps_running = False
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: SandboxSpec) -> None:
         assert spec.images, "the images are made ready before a run starts"
         self._spec, self._repo, self._images = spec, spec.repo, spec.images
         self._labels = engine.labels_for(spec.repo, spec.private or spec.path)
@@ -85,7 +85,7 @@ class DockerSandbox:
         self._shared[1:] = [commit]
 
     def receive(self, commit: str) -> None:
-        bundles.fetch(self._repo, self, inside.GIT_DIR, commit, self._shared)
+        inside.fetch_commit(self._repo, self, inside.GIT_DIR, commit, self._shared)
         self._shared[1:] = [commit]
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ class Unanswered(RalphError):
     """The API server could not be reached, or failed."""
 
 
-class Refused(RalphError):
+class ClusterRefused(RalphError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"The cluster refused: {message}")
         self.status = status
@@ -57,7 +57,7 @@ class Cluster:
         """None if there is none."""
         try:
             return json.loads(self.request("GET", self._path(kind, name)))
-        except Refused as refusal:
+        except ClusterRefused as refusal:
             if refusal.status == 404:
                 return None
             raise
@@ -73,7 +73,7 @@ class Cluster:
         """At once, or a dead node's would stay for ever. No name is used twice, so one that lingers confuses nobody."""
         try:
             self.request("DELETE", self._path("pods", name), gracePeriodSeconds="0")
-        except Refused as refusal:
+        except ClusterRefused as refusal:
             if refusal.status != 404:
                 raise
 
@@ -122,7 +122,7 @@ class Cluster:
             raise Unanswered(f"The cluster of the context `{self.context}` failed: {message}")
         if response.status == 401:
             message = f"{message}. Log in again to the context `{self.context}`."
-        raise Refused(response.status, message)
+        raise ClusterRefused(response.status, message)
 
     def _serialize(self, method: str, path: str, body: Any, query: dict[str, str]) -> Any:
         headers = {"Content-Type": "application/json"}

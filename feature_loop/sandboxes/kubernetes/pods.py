@@ -11,11 +11,11 @@ from typing import Any
 
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.repo import Repo
-from feature_loop.sandboxes import squid
-from feature_loop.sandboxes.base import SandboxLost, Spec
-from feature_loop.sandboxes.hosts import parse_host
+from feature_loop.sandboxes import network
+from feature_loop.sandboxes.base import SandboxLost, SandboxSpec
 from feature_loop.sandboxes.kubernetes import manifests
-from feature_loop.sandboxes.kubernetes.cluster import Cluster, Refused
+from feature_loop.sandboxes.kubernetes.cluster import Cluster, ClusterRefused
+from feature_loop.sandboxes.network import parse_host
 from feature_loop.text import one_line
 
 START_SECONDS = 1800  # an autoscaler and a large image both take a while
@@ -37,9 +37,9 @@ def new_name(stem: str) -> str:
     return f"ralph-{'-'.join(re.findall('[a-z0-9]+', stem.lower()[-40:]))}-{uuid.uuid4().hex[:6]}".replace("--", "-")
 
 
-def proxy_for(spec: Spec, name: str, labels: dict[str, str]) -> Any:
+def proxy_for(spec: SandboxSpec, name: str, labels: dict[str, str]) -> Any:
     assert spec.images
-    rules = squid.configuration(list(dict.fromkeys(map(parse_host, spec.hosts))), everyone=True)
+    rules = network.squid_configuration(list(dict.fromkeys(map(parse_host, spec.hosts))), everyone=True)
     own = labels | {manifests.NETWORK: "proxy"}
     return manifests.proxy_pod(name, own, spec.images.proxy, spec.settings, spec.pod_template, rules)
 
@@ -76,7 +76,7 @@ def may_hold_work(pod: Any) -> bool:
 
 
 class Starter:
-    def __init__(self, cluster: Cluster, spec: Spec, pull_seconds: float = _PULL_SECONDS) -> None:
+    def __init__(self, cluster: Cluster, spec: SandboxSpec, pull_seconds: float = _PULL_SECONDS) -> None:
         self._cluster, self._spec, self._pull_seconds = cluster, spec, pull_seconds
         self._suspects = spec.repo.common_dir / "ralph" / "lost-nodes"  # a file each, which every feature loop sees
         self._said: set[str] = set()
@@ -95,7 +95,7 @@ class Starter:
         while True:
             try:
                 return self._cluster.create("pods", manifests.avoiding(manifest, recent))
-            except Refused as refusal:
+            except ClusterRefused as refusal:
                 if "exceeded quota" not in str(refusal):
                     raise
                 self._wait(began, f"A pod waits for room in the namespace's quota. {refusal}", seconds=5)

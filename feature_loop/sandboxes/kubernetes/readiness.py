@@ -11,11 +11,11 @@ import msgspec
 
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.repo import decode
-from feature_loop.sandboxes.base import Deadline, Spec
-from feature_loop.sandboxes.hosts import Host, is_open
+from feature_loop.sandboxes.base import Deadline, SandboxSpec
 from feature_loop.sandboxes.kubernetes import manifests, pods
-from feature_loop.sandboxes.kubernetes.cluster import Cluster, Refused
+from feature_loop.sandboxes.kubernetes.cluster import Cluster, ClusterRefused
 from feature_loop.sandboxes.kubernetes.execute import Broken, Shell
+from feature_loop.sandboxes.network import Host, is_open
 
 _RIGHTS = {"pods": ("create", "get", "list", "delete"), "pods/exec": ("get", "create")}
 _NETWORK_RIGHTS = {"networkpolicies": ("create",), "pods/log": ("get",)}
@@ -33,7 +33,7 @@ def check_rights(cluster: Cluster, hosts: Sequence[str]) -> None:
         )
 
 
-def check_pods(cluster: Cluster, spec: Spec, program: str) -> Iterator[str]:
+def check_pods(cluster: Cluster, spec: SandboxSpec, program: str) -> Iterator[str]:
     """Starts pods as a feature's would be, and says what it found: first of the image, then of a closed network."""
     assert spec.images
     if is_open(spec.hosts):
@@ -52,7 +52,7 @@ def check_pods(cluster: Cluster, spec: Spec, program: str) -> Iterator[str]:
         raise UsageError(f"A pod of {spec.images.work} started, but no command ran in it: {error}.") from error
 
 
-def make_ready(cluster: Cluster, spec: Spec, program: str, report: Callable[[str], None]) -> None:
+def make_ready(cluster: Cluster, spec: SandboxSpec, program: str, report: Callable[[str], None]) -> None:
     report(f"Pods go to the namespace {cluster.namespace} of the context `{cluster.context}`")
     try:
         check_rights(cluster, spec.hosts)
@@ -67,12 +67,12 @@ def _create_shared_policies(cluster: Cluster) -> None:
     for policy in manifests.shared_policies():
         try:
             cluster.create("networkpolicies", policy)
-        except Refused as refusal:
+        except ClusterRefused as refusal:
             if refusal.status != 409:  # it is there already
                 raise
 
 
-def _check_image(cluster: Cluster, spec: Spec, pod: Any, program: str) -> None:
+def _check_image(cluster: Cluster, spec: SandboxSpec, pod: Any, program: str) -> None:
     assert spec.images
     wanted = ["git", *([] if "/" in program and not program.startswith("/") else [program])]
     script = f'for name in {shlex.join(wanted)}; do command -v "$name" >/dev/null || echo "$name"; done'
@@ -109,7 +109,7 @@ def _check_enforcement(cluster: Cluster, listener: Any, free: Any, closed: Any) 
 
 
 @contextlib.contextmanager
-def _trial_pods(cluster: Cluster, spec: Spec, networks: list[str]) -> Iterator[list[Any]]:
+def _trial_pods(cluster: Cluster, spec: SandboxSpec, networks: list[str]) -> Iterator[list[Any]]:
     assert spec.images
     brief = msgspec.structs.replace(spec.settings.kubernetes, deadline_hours=0.5)
     settings = msgspec.structs.replace(spec.settings, kubernetes=brief)

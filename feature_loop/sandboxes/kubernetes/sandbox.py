@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from feature_loop.errors import GitError, RalphError
 from feature_loop.repo import decode
-from feature_loop.sandboxes import bundles, inside, squid
+from feature_loop.sandboxes import inside, network
 from feature_loop.sandboxes.base import (
     LAST_WORDS_SECONDS,
     Command,
@@ -20,14 +20,14 @@ from feature_loop.sandboxes.base import (
     Exit,
     Output,
     SandboxLost,
-    Spec,
+    SandboxSpec,
     capture,
     git_variables,
 )
-from feature_loop.sandboxes.hosts import Host, is_open
 from feature_loop.sandboxes.kubernetes import manifests, pods
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, Unanswered
 from feature_loop.sandboxes.kubernetes.execute import Broken, Killed, Shell
+from feature_loop.sandboxes.network import Host, is_open
 
 _KILLED = 137
 _RECONNECT_SECONDS = 3
@@ -42,9 +42,9 @@ done"""
 
 class KubernetesSandbox:
     contained = True
-    holds_a_place = True
+    keeps_running = True
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: SandboxSpec) -> None:
         assert spec.images, "the images are chosen before a run starts"
         self._spec, self._repo, self._images = spec, spec.repo, spec.images
         self._labels = pods.labels_for(spec.repo, spec.path)
@@ -125,7 +125,7 @@ class KubernetesSandbox:
         self._shared.append(commit)
 
     def receive(self, commit: str) -> None:
-        bundles.fetch(self._repo, self, inside.GIT_DIR, commit, self._shared[:1] + self._shared[-8:])
+        inside.fetch_commit(self._repo, self, inside.GIT_DIR, commit, self._shared[:1] + self._shared[-8:])
         if commit not in self._shared:
             self._shared.append(commit)
 
@@ -167,7 +167,7 @@ class KubernetesSandbox:
             )
             if self._needs_proxy:
                 proxy = self._starter.create(pods.proxy_for(spec, f"{name}-proxy", labels))
-                self._cluster.create("networkpolicies", manifests.policy_for(proxy, squid.PORT))
+                self._cluster.create("networkpolicies", manifests.policy_for(proxy, network.PROXY_PORT))
             self._take(self._starter.started(pod), proxy and self._starter.started(proxy))
         except BaseException:
             self.destroy()
@@ -180,7 +180,7 @@ class KubernetesSandbox:
     def _script(self, command: Command) -> bytes:
         env = {**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR)}
         if self._proxy:
-            address = str(Host(self._proxy["status"]["podIP"], squid.PORT))
+            address = str(Host(self._proxy["status"]["podIP"], network.PROXY_PORT))
             env |= inside.proxy_variables(f"http://{address}")
         exports = [f"export {shlex.quote(f'{name}={value}')}" for name, value in {**env, **command.env}.items()]
         secrets = [_FROM_SECRET] if self._secret and command.for_model else []
@@ -242,7 +242,7 @@ class KubernetesSandbox:
                 self._proxy = None  # the pod itself stays, so that its work can be saved
                 raise SandboxLost(f"The proxy of the pod {self._name} was lost. {error}") from error
             return
-        for warning in inside.unreported((host for _, host in squid.refusals(log)), self._refused):
+        for warning in inside.unreported((host for _, host in network.refusals(log)), self._refused):
             self._spec.warn(warning)
 
 

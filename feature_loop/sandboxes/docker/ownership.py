@@ -30,7 +30,7 @@ class _Terms(msgspec.Struct):
     mode: int
 
 
-class Loan:
+class Ownership:
     def __init__(self, client: docker.DockerClient, repo: Repo) -> None:
         self._client, self._repo = client, repo
         self._config = repo.root / CONFIG_FILE
@@ -74,8 +74,8 @@ class Loan:
                 self._record.unlink()
 
     def _call(self, image: str, labels: Mapping[str, str], function: str, *args: str) -> None:
-        script = Path(__file__).with_name("loan.sh").read_text()
-        argv = ["sh", "-c", script, "ralph-loan", function, str(BORROWER), *args]
+        script = Path(__file__).with_name("ownership.sh").read_text()
+        argv = ["sh", "-c", script, "ralph-ownership", function, str(BORROWER), *args]
         mounts = [Mount(WORK, str(self._repo.root), "bind")]
         try:
             run_as_root(self._client, image, Account.on(self._client), argv, mounts, labels)
@@ -90,4 +90,4 @@ class Loan:
 if __name__ == "__main__":  # run by a lifeline, with the checkout and then labels as KEY=VALUE
     connection = engine.connect()
     engine.remove_labelled(connection, dict(label.split("=", 1) for label in sys.argv[2:]))
-    Loan(connection, Repo(Path(sys.argv[1]))).settle()
+    Ownership(connection, Repo(Path(sys.argv[1]))).settle()
