@@ -98,6 +98,19 @@ def test_a_write_that_fails_leaves_the_old_state(shop):
     assert not (shop.root / ".ralph/state.tmp").exists()
 
 
+def test_an_edit_that_changes_nothing_does_not_write(tmp_path):
+    file = StateFile(tmp_path)
+    with file.edit_feature(A) as record:
+        record.reason = "caf\udce9"
+    rewrite(file)  # a default of 0 is read back as 0.0
+    written = file.path.stat().st_ino
+
+    rewrite(file)
+
+    assert file.path.stat().st_ino == written
+    assert '"reason": "caf?"' in file.path.read_text()
+
+
 AWKWARD = st.sampled_from([A, "FEAT-001", "features", "ledger", 'a": {},', '\n  "ledger": ', "é\\", ","])
 
 

@@ -1,19 +1,19 @@
 """Reads and writes feature-loop-state.json, which several processes share."""
 
 import itertools
+import json
 import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.events import now
 from feature_loop.locks import file_lock
-from feature_loop.store import layout
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import SCHEMA_VERSION, OrchestratorRecord, State
 
@@ -25,13 +25,9 @@ class _Version(msgspec.Struct):
     schema_version: int | None = None
 
 
-class _Line(NamedTuple):
-    content: bytes  # of the whole file
-    place: slice
-    record: FeatureRecord
-
-
 class StateFile:
+    """The state on disk. Any process may read it at any time; changes are made under a lock."""
+
     def __init__(self, root: Path, warn: Callable[[str], None] = warnings.warn) -> None:
         self.path = root / STATE_FILE
         self._private = root / ".ralph"
@@ -39,18 +35,18 @@ class StateFile:
         self._warn = warn
 
     def read(self) -> State:
-        """Needs no lock, since the file is only ever replaced whole. A damaged one reads as empty."""
+        """Return the state, which is empty if the file is damaged. It needs no lock: the file is replaced whole."""
         try:
             return self._decode()
         except msgspec.DecodeError:
             return State()
 
     def read_feature(self, feature: str) -> FeatureRecord:
-        """Without decoding the others, of which there may be hundreds."""
-        line = self._line_of(feature)
-        return line.record if line else self.read().record(feature)
+        """Return one feature's record, or a new one if it has none."""
+        return self.read().record(feature)
 
     def damage(self) -> str | None:
+        """Say what is wrong with the file, if it cannot be decoded."""
         try:
             self._decode()
         except msgspec.DecodeError as error:
@@ -58,6 +54,7 @@ class StateFile:
         return None
 
     def refuse_newer(self) -> None:
+        """Raise if a newer ralph wrote the file."""
         if self.read().schema_version > SCHEMA_VERSION:
             raise _too_new()
 
@@ -83,28 +80,14 @@ class StateFile:
 
     @contextmanager
     def edit_feature(self, feature: str) -> Iterator[FeatureRecord]:
-        """Like `edit`, at a cost that hardly grows with the backlog."""
-        with file_lock(self._lock):
-            line = self._line_of(feature)
-            record = line.record if line else self._to_change().record(feature)
-            status = record.status
+        """Change one feature's record under the lock, and note the time of the change."""
+        with self.edit() as state:
+            record = state.record(feature)
             yield record
             record.updated_at = now()
-            if line is None or record.status != status:  # which the lists of outcomes follow
-                state = self._to_change()
-                state.features[feature] = record
-                self._write(state)
-            else:
-                before, after = line.content[: line.place.start], line.content[line.place.stop :]
-                self._replace(b"".join([before, layout.encode(record), after]))
-
-    def _line_of(self, feature: str) -> _Line | None:
-        with suppress(OSError, msgspec.DecodeError, ValueError):
-            if place := layout.find_record(content := self.path.read_bytes(), feature):
-                return _Line(content, place, msgspec.json.decode(content[place], type=FeatureRecord))
-        return None
 
     def _to_change(self) -> State:
+        """Read the state for an edit: a damaged file is set aside, and a newer ralph's is refused."""
         try:
             state = self._decode()
         except msgspec.DecodeError as error:
@@ -119,10 +102,8 @@ class StateFile:
         return self.path.read_bytes().decode("utf-8-sig", errors="replace")
 
     def _decode(self) -> State:
+        """Decode a file of any version, or raise DecodeError."""
         try:
-            if (saved := self.path.read_bytes()).startswith(layout.OPENING):
-                with suppress(msgspec.DecodeError, ValueError):  # the careful way below names the cause
-                    return msgspec.json.decode(saved, type=State)
             content = self._text()
             version = msgspec.json.decode(content, type=_Version).schema_version
             if version and version > SCHEMA_VERSION:
@@ -135,22 +116,30 @@ class StateFile:
             raise msgspec.DecodeError(str(error)) from error
 
     def _set_aside(self) -> Path:
+        """Move the damaged file to an unused name under .ralph, and return that."""
         stem = f"state-damaged-{now():%Y%m%d-%H%M%S}"
         places = (self._private / f"{stem}{f'-{number}' if number else ''}.json" for number in itertools.count())
         return self.path.replace(next(place for place in places if not place.exists()))
 
     def _write(self, state: State) -> None:
+        """Save the state, unless the file has it already: each write wakes the orchestrator."""
         state.list_outcomes()
-        content = layout.lay_out(state)
-        if not self.path.exists() or self.path.read_bytes() != content:  # each write wakes the orchestrator
-            self._replace(content)
+        content = msgspec.json.format(encode_json(state), indent=2) + b"\n"
+        if not self.path.exists() or self.path.read_bytes() != content:
+            replace_file(self.path, content, draft=self._private / "state.tmp")
 
-    def _replace(self, content: bytes) -> None:
-        replace_file(self.path, content, draft=self._private / "state.tmp")
+
+def encode_json(value: object) -> bytes:
+    """Encode as compact JSON, with `?` for each character that UTF-8 cannot hold."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # a file's name that is not UTF-8 can turn up in any message
+        document = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
+        return document.encode(errors="replace")
 
 
 def replace_file(path: Path, content: bytes, draft: Path) -> None:
-    """Whole, or not at all."""
+    """Replace a file whole or not at all, by syncing a draft and renaming it."""
     try:
         with draft.open("wb") as file:
             file.write(content)
@@ -167,7 +156,7 @@ def replace_file(path: Path, content: bytes, draft: Path) -> None:
 
 
 def _from_unversioned(state: State) -> State:
-    """Its times may be local, and its `failed` may name features that have no record."""
+    """Upgrade a state with no version: its times may be local, and its `failed` may name features with no record."""
     for name in state.failed:
         state.features.setdefault(name, FeatureRecord("paused", reason="An earlier run listed it as failed."))
     for record in (state.orchestrator, *state.features.values()):
@@ -178,7 +167,7 @@ def _from_unversioned(state: State) -> State:
 
 
 def _from_newer(document: dict[str, Any]) -> State:
-    """As much as this version understands, to be shown. A status that it does not know reads as `waiting`."""
+    """Read what this version understands of a newer ralph's state. An unknown status reads as `waiting`."""
     state = _salvage(document, State())
     state.orchestrator = _salvage(document.get("orchestrator"), OrchestratorRecord())
     state.features = {name: _salvage(raw, FeatureRecord("waiting")) for name, raw in _raw_features(document).items()}
@@ -191,6 +180,7 @@ def _raw_features(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _salvage(raw: object, record: _Record) -> _Record:
+    """Copy into the record each field of `raw` that has a valid value."""
     for field in msgspec.structs.fields(record):
         if isinstance(raw, dict) and field.name in raw:
             with suppress(msgspec.ValidationError):

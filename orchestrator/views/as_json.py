@@ -2,9 +2,9 @@
 
 from feature_loop.errors import ExitCode
 from feature_loop.events import Event
-from feature_loop.store.layout import compact
 from feature_loop.store.record import FAILED
 from feature_loop.store.state import State
+from feature_loop.store.state_file import encode_json
 from orchestrator.overview import Line, total_cost
 from orchestrator.views.base import View
 
@@ -23,7 +23,7 @@ class JsonView(View):
 
 
 def show(value: object) -> None:
-    print(compact(value).decode(), flush=True)
+    print(encode_json(value).decode(), flush=True)
 
 
 def show_error(message: str, code: ExitCode) -> None:
