@@ -1,7 +1,5 @@
 """The `ralph` command. One file a command; each imports what it needs only when it runs, to keep `--help` quick."""
 
-import atexit
-import gc
 import io
 import os
 import re
@@ -9,16 +7,15 @@ import sys
 
 from feature_loop.errors import ExitCode, RalphError
 from feature_loop.text import printable
+from orchestrator.cli.app import run
 
 
 def main() -> int:
-    """The one place where an error becomes a message and an exit code."""
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
-    atexit.register(gc.freeze)  # nor is there any use in collecting on the way out
+    """Run the command, and turn any error into a message and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        code = _dispatch(sys.argv[1:])
+        code = run()
         sys.stdout.flush()
         return code
     except RalphError as error:
@@ -34,20 +31,8 @@ def main() -> int:
         return _complain(str(error), ExitCode.FAILED)
 
 
-def _dispatch(arguments: list[str]) -> int:
-    # People and scripts run these all night, and importing typer would add a third to their time.
-    if arguments in (["status"], ["status", "--json"]):
-        from orchestrator.opening import open_project
-        from orchestrator.views import status
-
-        (status.show_json if arguments[1:] else status.show_once)(open_project(), None)
-        return ExitCode.OK
-    from orchestrator.cli.app import run
-
-    return run()
-
-
 def _complain(message: str, code: ExitCode) -> ExitCode:
+    """Print the error, also as JSON if that was asked for, and return the exit code."""
     print(f"ralph: {printable(message)}", file=sys.stderr)
     if re.search(r" (--json|--format[ =]json)( |$)", " ".join(sys.argv)):  # a script counts on a closing result
         from orchestrator.views.as_json import show_error

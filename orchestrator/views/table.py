@@ -1,25 +1,28 @@
-"""The table of features, for `ralph status`. Rich's own tables would double that command's time."""
+"""The table of features, for `ralph status`."""
 
-from rich.cells import cell_len, set_cell_size
+import io
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from feature_loop.store.record import PHASES, Status
 from feature_loop.text import dollars, one_line
 from orchestrator.overview import Line, total_cost
 from orchestrator.views.plain import status_word
 
-_BOLD, _DIM, _RED, _GREEN, _YELLOW, _MAGENTA, _CYAN = 1, 2, 31, 32, 33, 35, 36  # as terminals number them
-_STYLES: dict[Status, int] = {
-    "pending": _DIM,
-    "running": _CYAN,
-    "waiting": _YELLOW,
-    "needs_input": _MAGENTA,
-    "paused": _RED,
-    "max_iterations": _RED,
-    "stopped": _YELLOW,
-    "complete": _GREEN,
+_STYLES: dict[Status, str] = {
+    "pending": "dim",
+    "running": "cyan",
+    "waiting": "yellow",
+    "needs_input": "magenta",
+    "paused": "red",
+    "max_iterations": "red",
+    "stopped": "yellow",
+    "complete": "green",
 }
 _FIGURES = ("Tasks", "Cost")
-_GAP = "  "
+_GAP = 2
 _NARROWEST_NAME = 12
 _IN_ASCII = str.maketrans("●○·…", "#>.~")
 
@@ -27,45 +30,65 @@ _IN_ASCII = str.maketrans("●○·…", "#>.~")
 def feature_table(
     lines: list[Line], width: int | None = None, colour: bool = False, ascii_only: bool = False
 ) -> list[str]:
-    titles = ["Feature", "Status", "Phase", "Tasks", *([] if total_cost(lines) is None else ["Cost"]), "Waits for"]
-    rows = [{title: (title, _BOLD) for title in titles}, *map(_cells, lines)]
-    sizes = {title: max(cell_len(row[title][0]) for row in rows) for title in titles}
-    sizes = _fitted(sizes, width) if width else sizes
+    """Draw the table as lines of text. Without a width, nothing is cut short."""
+    titles = ["Feature", "Status", "Phase", "Tasks", "Cost", "Waits for"]
+    if total_cost(lines) is None:
+        titles.remove("Cost")
+    rows = [{title: _styled(title, "bold") for title in titles}, *map(_cells, lines)]
+    sizes = {title: max(row[title].cell_len for row in rows) for title in titles}
+    if width:
+        sizes = _fitted(sizes, width)
 
-    def draw(title: str, text: str, style: int) -> str:
-        if cell_len(text) > sizes[title]:
-            text = set_cell_size(text, sizes[title] - 1) + "…"
-        padding = " " * (sizes[title] - cell_len(text))
-        text = f"\x1b[{style}m{text}\x1b[0m" if colour and style and text else text
-        return padding + text if title in _FIGURES else text + padding
+    table = Table.grid(padding=(0, _GAP, 0, 0))
+    for title, size in sizes.items():
+        table.add_column(max_width=size, no_wrap=True, justify="right" if title in _FIGURES else "left")
+    for row in rows:
+        table.add_row(*(row[title] for title in sizes))
 
-    drawn = [_GAP.join(draw(title, *row[title]) for title in sizes).rstrip() for row in rows]
-    return [row.translate(_IN_ASCII) for row in drawn] if ascii_only else drawn
+    output = io.StringIO()
+    console = Console(
+        file=output,
+        width=sum(size + _GAP for size in sizes.values()),
+        height=len(rows),  # given only a width, rich takes a dumb terminal's size instead
+        color_system="standard" if colour else None,
+    )
+    console.print(table)
+    drawn = output.getvalue().translate(_IN_ASCII) if ascii_only else output.getvalue()
+    return [row.rstrip() for row in drawn.splitlines()]
 
 
 def _fitted(sizes: dict[str, int], width: int) -> dict[str, int]:
-    """Names are cut first. Where that is not enough, columns go, from the right."""
+    """Fit the columns into the width, by cutting names and then dropping columns from the right."""
     others = {title: size for title, size in sizes.items() if title != "Feature"}
     narrowest = min(sizes["Feature"], _NARROWEST_NAME)
-    while (room := width - sum(size + len(_GAP) for size in others.values())) < narrowest and len(others) > 1:
-        others.popitem()
+    room = width - sum(size + _GAP for size in others.values())
+    while room < narrowest and len(others) > 1:
+        _, size = others.popitem()
+        room += size + _GAP
     return {"Feature": min(sizes["Feature"], max(room, narrowest)), **others}
 
 
-def _cells(line: Line) -> dict[str, tuple[str, int]]:
+def _cells(line: Line) -> dict[str, Text]:
+    """Return a feature's cells, by the title of their column."""
     record, standing = line.record, line.standing
-    style = _RED if standing.faulty else _STYLES[standing.status]
+    style = "red" if standing.faulty else _STYLES[standing.status]
     return {
-        "Feature": (one_line(line.id), 0),
-        "Status": (status_word(line), style),
-        "Phase": (_progress(line), style),
-        "Tasks": (f"{record.tasks_done}/{record.tasks_total}" if record.tasks_total else "-", 0),
-        "Cost": ("-" if record.cost_usd is None else dollars(record.cost_usd), 0),
-        "Waits for": ((standing.waiting_for or "").replace("_", " "), _DIM),
+        "Feature": Text(one_line(line.id)),
+        "Status": _styled(status_word(line), style),
+        "Phase": _styled(_progress(line), style),
+        "Tasks": Text(f"{record.tasks_done}/{record.tasks_total}" if record.tasks_total else "-"),
+        "Cost": Text("-" if record.cost_usd is None else dollars(record.cost_usd)),
+        "Waits for": _styled((standing.waiting_for or "").replace("_", " "), "dim"),
     }
 
 
+def _styled(text: str, style: str) -> Text:
+    """Style the text but not the padding after it, so that a line's trailing spaces can be stripped."""
+    return Text.assemble((text, style))
+
+
 def _progress(line: Line) -> str:
+    """Draw a dot for each phase, and name the present one."""
     if line.standing.status == "complete":
         return "●" * len(PHASES)
     if not line.record.started_at:
