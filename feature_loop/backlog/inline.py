@@ -11,7 +11,6 @@ from markdown_it.token import Token
 _INLINE = MarkdownIt("commonmark").enable("strikethrough")
 remembered = lru_cache(maxsize=8192)  # an index is read again after each landing, with one row changed
 _MARKUP = re.compile(r"[*_`\[<~\\&]")
-_BARE_LINK = re.compile(r"\[([A-Za-z0-9 .-]+)\]\(([\w./-]+)\)", re.ASCII)  # each row has one, and the parser is slow
 _FORMATTING_TAG = re.compile(r"<!--|</?(?:a|b|i|s|u|em|del|sub|sup|code|span|small|strong)\b", re.IGNORECASE)
 _LINE_BREAK_TAG = re.compile(r"<br ?/?>", re.IGNORECASE)
 _STRUCK = re.compile(r"~~[^~]+~~")
@@ -27,19 +26,20 @@ _NOTHING = re.compile(
 def plain(text: str) -> str:
     """What a reader sees, on one line."""
     text = text.encode(errors="replace").decode()  # bytes that were not UTF-8 are kept only for editing
-    if link := _BARE_LINK.fullmatch(text):
-        text = link[1]
-    elif _MARKUP.search(text):
+    if _MARKUP.search(text):
         text = "".join(_visible(token) for token in _tokens(text))
     return " ".join(text.replace("\u200b", "").split())
 
 
 @remembered
 def first_link(text: str) -> str | None:
-    if link := _BARE_LINK.fullmatch(text):
-        return link[2]
-    links = (token for token in _tokens(text) if token.type == "link_open") if "](" in text else ()
-    return next((unquote(str(link.attrs["href"])) for link in links), None)
+    """Return the target of the text's first link, if it has one."""
+    if "](" not in text:  # an autolink, as in <https://example.com>, does not count
+        return None
+    for token in _tokens(text):
+        if token.type == "link_open":
+            return unquote(str(token.attrs["href"]))
+    return None
 
 
 def without_struck(text: str) -> str:

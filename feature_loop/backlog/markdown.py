@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock, html_block, table
+from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.token import Token
 from msgspec import Struct
 
@@ -89,29 +89,9 @@ def _comment_block(state: StateBlock, start: int, end: int, silent: bool) -> boo
     return is_comment and html_block(state, start, end, silent)
 
 
-def _table_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Finds only where a table ends. The library would make three tokens a cell, most of an index's cost."""
-    if silent or state.level or not table(state, start, end, silent=True):
-        return table(state, start, end, silent)
-    outer, state.parentType = state.parentType, "table"
-    state.line = next((line for line in range(start + 2, end) if _ends_table(state, line, end)), end)
-    state.parentType = outer
-    state.push("table_open", "table", 0).map = [start, state.line]
-    return True
-
-
-def _ends_table(state: StateBlock, line: int, end: int) -> bool:
-    text = state.src[state.bMarks[line] : state.eMarks[line]]
-    if text.startswith("|"):
-        return False
-    blocks = state.md.block.ruler.getRules("blockquote")  # those that may follow with no blank line
-    return not text.strip() or any(begins(state, line, end, True) for begins in blocks)
-
-
 # People indent lists and tables freely, so indentation never means code here.
 _BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100}).enable("table").disable(["code", "reference", "inline"])
 _BLOCKS.block.ruler.at("html_block", _comment_block, {"alt": ["paragraph", "reference", "blockquote"]})
-_BLOCKS.block.ruler.at("table", _table_block, {"alt": ["paragraph", "reference"]})
 
 
 @lru_cache(maxsize=16)

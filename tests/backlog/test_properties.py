@@ -5,16 +5,13 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 
 from feature_loop.backlog.analysis import parse_analysis
 from feature_loop.backlog.cycles import find_cycles
 from feature_loop.backlog.documents import is_blank
 from feature_loop.backlog.features import build_backlog
 from feature_loop.backlog.index import mark_complete, parse_index
-from feature_loop.backlog.inline import first_link, plain
 from feature_loop.backlog.learnings import add_learnings, extract_learnings
-from feature_loop.backlog.markdown import _BLOCKS
 from feature_loop.backlog.requires import read_requirements
 from feature_loop.backlog.spec import parse_spec, record_answer
 from feature_loop.backlog.status import PhaseState, update_status
@@ -116,35 +113,3 @@ def test_cycle_members_are_those_that_reach_themselves(graph: dict[str, list[str
     for _ in graph:
         reach = {node: near.union(*(reach[other] for other in near)) for node, near in reach.items()}
     assert sorted(node for cycle in find_cycles(graph) for node in cycle) == [n for n in "abcde" if n in reach[n]]
-
-
-TABLE_LINES = [
-    "| ID | Status |",
-    "|---|---|",
-    "| A-1 | Done |",
-    "A-2 | Open",
-    "  | A-3 |",
-    "",
-    "  ",
-    "# Next",
-    "- item",
-]
-TABLE_LINES += ["1. item", "> quote", "```", "---", "<!-- note -->", "text", "    deep", "\u3000"]
-
-
-@settings(derandomize=True, deadline=None, max_examples=300)
-@given(st.lists(st.sampled_from(TABLE_LINES), max_size=8))
-def test_a_table_ends_where_the_library_ends_it(lines: list[str]) -> None:
-    def tables(parser: MarkdownIt) -> list[object]:
-        return [token.map for token in parser.parse(text) if token.type == "table_open"]
-
-    text = "\n".join([*TABLE_LINES[:2], *lines])
-    library = MarkdownIt("commonmark").enable("table").disable("code")
-    assert tables(_BLOCKS) == tables(library)
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.text("aZ9 .-_*&", min_size=1, max_size=6), st.text("aZ9_./-%é", min_size=1, max_size=6))
-def test_a_bare_link_reads_as_it_does_among_other_text(words: str, target: str) -> None:
-    link = f"[{words}]({target})"
-    assert (plain(link), first_link(link)) == (plain(f"{link} "), first_link(f"{link} "))
