@@ -111,6 +111,8 @@ def _deciding(project: Project, line: Line, event: str) -> Iterator[tuple[State,
         record = state.record(line.id)
         if any(getattr(record, key) != getattr(line.record, key) for key in ("status", "question", "proposed")):
             raise UsageError(f"{line.id} has just moved on. Look again: ralph status {line.id}")
+        if record.being_landed:
+            raise UsageError(f"{line.id} is being landed, so it is too late for that. See: ralph status {line.id}")
         record.settle("pending")
         yield state, record
         journal.emit("decision", line.id, event)

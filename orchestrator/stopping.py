@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from feature_loop.errors import UsageError
 from feature_loop.project import Project
 from feature_loop.repo import Repo
 from feature_loop.store.loop_state import LoopState, LoopStore
@@ -38,6 +39,8 @@ def stop_feature(project: Project, feature: str) -> bool:
     with project.state.edit() as state:
         record = state.record(feature)
         process = record.process
+        if record.being_landed:
+            raise UsageError(f"{feature} is being landed, so it is too late for that. See: ralph status {feature}")
         if not record.alive:
             if record.status not in ("pending", "waiting", "running") or record.waiting_for == "approval":
                 return False

@@ -1,5 +1,17 @@
 """A person approves, rejects, answers and resumes."""
 
+import sys
+from shutil import which
+
+import pytest
+from filelock import FileLock
+
+from feature_loop.errors import UsageError
+from feature_loop.store.process import Process
+from feature_loop.store.state import Runner
+from feature_loop.store.state_file import StateFile
+from orchestrator import decisions
+from orchestrator.cli.lookup import find_feature
 from tests.support.shop import DECIDED, until
 
 A, B = "FEAT-001-auth", "FEAT-002-cart"
@@ -113,3 +125,33 @@ def test_words_do_not_meet_a_rejection_and_resume_keeps_the_spend(shop):
 
     assert "Name it better" in shop.prompts(A)[2]
     assert (shop.stored(A)["waiting_for"], shop.landed()) == ("approval", [])
+
+
+def test_a_rejection_or_a_stop_is_refused_once_the_landing_has_begun(shop):
+    shop.add(A)
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.ralph("approve", A)
+    with FileLock(shop.root / ".git/ralph/locks/advance.lock"):  # as another feature's wrap-up would
+        running = shop.start("orchestrator", "--no-wait")
+        until(lambda: shop.stored(A).get("lander"))
+        assert "being landed" in shop.ralph("reject", A, "-m", "Do not ship this", code=64)
+        assert "being landed" in shop.ralph("stop", A, code=64)
+
+    assert "Changes requested" not in shop.finish(running)
+    assert shop.landed() == [A]
+
+
+def test_a_rejection_during_the_last_gates_keeps_it_off_the_base(shop):
+    shop.configure(gates={"test": f"cd {shop.out}; while [ -e hold ]; do touch held; sleep 0.05; done"})
+    shop.add(A)
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.ralph("approve", A)
+    (shop.out / "hold").touch()
+    running = shop.start("orchestrator", "--no-wait")
+    until((shop.out / "held").exists)
+
+    shop.ralph("reject", A, "-m", "Do not ship this")
+    (shop.out / "hold").unlink()
+
+    shop.finish(running, 2)
+    assert (shop.landed(), shop.steps(A)) == ([], ["implement", "fix"])

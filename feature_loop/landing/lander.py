@@ -18,6 +18,7 @@ from feature_loop.landing.landed import landing_message, trailers
 from feature_loop.landing.queue import RED_BASE_SECONDS, Candidate, Clash, Knowledge, Land, SendBack, Trial, decide
 from feature_loop.project import Project
 from feature_loop.sandboxes.base import Cancellation
+from feature_loop.store.process import Process
 from feature_loop.store.record import IN_QUEUE, MAX_REPAIRS, Status, WaitingFor
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.worktrees import CheckoutInTheWay
@@ -187,12 +188,20 @@ class Lander:
 
     def _merge(self, merge: Merge) -> None:
         project, feature = self._project, merge.entry.feature
-        if self._forge.merge(merge):
-            made = project.state.read().record(feature).merged
-            project.journal.emit(
-                "landed", feature, f"Landed on {project.base} as {(made.commit if made else merge.candidate)[:8]}"
-            )
-            self._leave(merge.entry, "pending")
+        with project.state.edit() as state:
+            if merge.entry not in state.queue:  # rejected or stopped since the queue was read
+                return
+            state.record(feature).lander = Process.current()
+        try:
+            if self._forge.merge(merge):
+                made = project.state.read().record(feature).merged
+                project.journal.emit(
+                    "landed", feature, f"Landed on {project.base} as {(made.commit if made else merge.candidate)[:8]}"
+                )
+                self._leave(merge.entry, "pending")
+        finally:
+            with project.state.edit() as state:
+                state.record(feature).lander = None
 
     def _merge_here(self, merge: Merge) -> None:
         entry = merge.entry

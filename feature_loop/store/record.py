@@ -167,10 +167,11 @@ class FeatureRecord(msgspec.Struct):
     review: ReviewRecord = field(default_factory=ReviewRecord)
     pull: PullRecord | None = None
     merged: MergedPull | None = None
+    lander: Process | None = None  # set while that process moves the base to this feature
 
     def settle(self, status: Status, waiting_for: WaitingFor | None = None, reason: str | None = None) -> None:
         self.status, self.waiting_for, self.reason, self.updated_at = status, waiting_for, reason, now()
-        self.wake_at, self.out_of_money = None, False
+        self.wake_at, self.out_of_money, self.lander = None, False, None
         if status != "running":
             self.pid = self.process = None
 
@@ -215,3 +216,7 @@ class FeatureRecord(msgspec.Struct):
     @property
     def alive(self) -> bool:
         return self.process is not None and self.process.find() is not None
+
+    @property
+    def being_landed(self) -> bool:
+        return self.lander is not None and self.lander.find() is not None
