@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 
+from filelock import Timeout
+
 from feature_loop.backlog.spec import record_answer
 from feature_loop.branch import Branch
 from feature_loop.errors import UsageError
@@ -12,7 +14,10 @@ from feature_loop.project import Project
 from feature_loop.store.record import FAILED, IN_QUEUE, FeatureRecord
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.text import one_line
+from feature_loop.worktrees import claim
 from orchestrator.overview import Line
+
+_CLAIM_SECONDS = 5  # for the process that asked to finish exiting
 
 
 def approve(project: Project, line: Line, commit: str | None) -> str:
@@ -73,11 +78,16 @@ def open_question(line: Line) -> str:
 def answer(project: Project, line: Line, text: str) -> str:
     text, question, branch = _worded(text), open_question(line), Branch(project, line.id)
     branch.require_free()
-    spec = record_answer(branch.read("spec.md") or "", question, text, date.today())
-    branch.write({"spec.md": spec}, "record an answer")
-    with _deciding(project, line, f"Answered: {text}") as (_, record):
-        record.add_request(f"The last call asked:\n\n{question}\n\nThey answer:\n\n{text}")
-        record.question = None
+    try:
+        held = claim(project.repo, line.id).acquire(timeout=_CLAIM_SECONDS)  # no call starts before the commit
+    except Timeout:
+        raise UsageError(f"{line.id} has just moved on. Look again: ralph status {line.id}") from None
+    with held:
+        spec = record_answer(branch.read("spec.md") or "", question, text, date.today())
+        with _deciding(project, line, f"Answered: {text}") as (_, record):
+            record.add_request(f"The last call asked:\n\n{question}\n\nThey answer:\n\n{text}")
+            record.question = None
+        branch.write({"spec.md": spec}, "record an answer")
     return f"Your answer is in spec.md on {branch.name}."
 
 

@@ -155,3 +155,19 @@ def test_a_rejection_during_the_last_gates_keeps_it_off_the_base(shop):
 
     shop.finish(running, 2)
     assert (shop.landed(), shop.steps(A)) == ([], ["implement", "fix"])
+
+
+def test_an_answer_to_a_question_that_has_closed_leaves_the_branch_alone(shop, monkeypatch):
+    shop.add(A)
+    shop.script(A, implement=[ASK, "honest"])
+    shop.ralph("orchestrator", "--no-wait", code=3)
+    monkeypatch.chdir(shop.root)
+    open_dialog = find_feature(A)
+    shop.ralph("answer", A, "-m", "Red")
+    shop.ralph("orchestrator", "--no-wait", code=2)
+
+    with pytest.raises(UsageError, match="has just moved on"):
+        decisions.answer(*open_dialog, "Blue")
+
+    assert "Blue" not in shop.git("show", f"{BRANCH}:docs/features/{A}/spec.md")
+    shop.ralph("approve", A)
