@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from feature_loop.authored import documents_version
+from feature_loop.backlog.spec import acceptance_criteria
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import Stopped
 from feature_loop.forges.base import Unreachable
@@ -70,6 +71,12 @@ def _reconcile(job: Job) -> Phase:
         return "wrapup" if job.record.phase == "wrapup" else "merge"
     if begun:
         job.restore_shared_files()  # a call that was cut short has not been checked
+
+    if begun and job.record.review.passed_code and job.record.review.passed_criteria is None:
+        # Earlier versions did not store them. They are the branch's, until the user's changes are taken in below.
+        criteria = acceptance_criteria(job.document("spec.md"))
+        with job.edit() as record:
+            record.review.passed_criteria = criteria
 
     folder = job.repo.resolve(f"{base}:{job.folder}")
     edited = begun and folder != job.repo.resolve(f"{job.branch.fork_point()}:{job.folder}")

@@ -110,3 +110,23 @@ def test_it_pauses_on_the_same_findings_and_at_its_limit_and_a_clean_review_land
     shop.ralph("resume", A)
     shop.run()
     assert (shop.landed(), shop.steps(A)[9:]) == ([A], ["review", "wrapup"])
+
+
+def test_a_new_acceptance_criterion_gets_a_new_review_and_other_edits_do_not(shop):
+    spec = f"docs/features/{A}/spec.md"
+    shop.configure(review={"enabled": True})
+    shop.add(A)
+    shop.commit({spec: SPEC})
+    shop.script(A, review=[verdict(), verdict(met=(True, True, True))])
+    shop.ralph("orchestrator", "--no-wait", code=2)
+
+    shop.commit({spec: SPEC.replace("People can", "Anyone can")})
+    shop.ralph("reject", A, "-m", "Tidy the tasks")
+    shop.script(A, fix="echo >>$DIR/tasks.md")
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    assert shop.steps(A) == ["implement", "review", "fix"]
+
+    shop.commit({spec: SPEC.replace("- A wrong", "- It is fast.\n- A wrong")})
+    shop.run()
+    assert shop.steps(A)[3:] == ["review", "wrapup"]
+    assert "1. It is fast." in shop.prompts(A)[3]

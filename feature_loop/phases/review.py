@@ -24,9 +24,9 @@ _KEPT_FINDINGS = 50
 def objection(job: Job) -> str | None:
     """What the agent must mend for the review to pass. Pauses the feature when mending is getting nowhere."""
     settings, key = job.config.review, code_key(job.project, job.branch.tip())
-    if not settings.enabled or job.record.review.passed_code == key:
+    criteria, last = acceptance_criteria(job.document("spec.md")), job.record.review
+    if not settings.enabled or (last.passed_code, last.passed_criteria) == (key, criteria):
         return None
-    criteria = acceptance_criteria(job.document("spec.md"))
     review = _get_review(job)
     findings = review.findings(criteria)
     serious = blocking(findings, settings.threshold)
@@ -36,6 +36,7 @@ def objection(job: Job) -> str | None:
         repeated = kept.rounds > 0 and kept.blocking == identities(serious)
         kept.rounds = kept.rounds + 1 if serious else 0
         kept.blocking, kept.passed_code = identities(serious), None if serious else key
+        kept.passed_criteria = None if serious else criteria
         kept.findings = [one_line(str(detail), 600) for detail in findings[:_KEPT_FINDINGS]]
         kept.criteria = _criteria_report(review, criteria)
     if not serious:

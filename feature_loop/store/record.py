@@ -58,6 +58,7 @@ class ReviewRecord(msgspec.Struct):
     rounds: int = 0  # in a row that were not clean
     blocking: list[str] = []
     passed_code: str | None = None
+    passed_criteria: list[str] | None = None  # the acceptance criteria that it passed against
     findings: list[str] = []
     criteria: list[str] = []
 
