@@ -60,7 +60,7 @@ class Project:
 
     @cached_property
     def state(self) -> StateFile:
-        return StateFile(self.root, warn=lambda message: self.journal.emit("warning", None, message))
+        return StateFile(self.root, warn=partial(self.journal.emit, "warning", None))
 
     @cached_property
     def journal(self) -> Journal:

@@ -171,3 +171,25 @@ def test_an_answer_to_a_question_that_has_closed_leaves_the_branch_alone(shop, m
 
     assert "Blue" not in shop.git("show", f"{BRANCH}:docs/features/{A}/spec.md")
     shop.ralph("approve", A)
+
+
+def test_no_decision_runs_git_while_it_holds_the_state_lock(shop):
+    shop.add(A)
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    with StateFile(shop.root).edit() as state:  # a live run that never takes the lock
+        state.runners.append(Runner(Process.current(), None))
+    lock = shop.root / ".ralph/locks/state.lock"
+    probe = f"import fcntl; fcntl.flock(open('{lock}', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    (shop.out / "git").write_text(
+        f'#!/bin/sh\n{sys.executable} -Sc "{probe}" 2>/dev/null || echo "$@" >>{shop.out}/locked\n'
+        f'exec {which("git")} "$@"\n'
+    )
+    (shop.out / "git").chmod(0o755)
+    (shop.out / "locked").touch()
+
+    shop.ralph("approve", A)
+    assert "Stopped" in shop.ralph("stop", A)
+    shop.ralph("resume", A)
+    shop.ralph("reject", A, "-m", "Name it better")
+
+    assert (shop.out / "locked").read_text() == ""
