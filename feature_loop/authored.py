@@ -2,7 +2,7 @@
 
 from feature_loop.backlog.rows import carry_rows
 from feature_loop.project import Project
-from feature_loop.trees import Entry
+from feature_loop.repo import Entry
 
 
 def _span(project: Project) -> tuple[str, str] | None:

@@ -33,7 +33,7 @@ def git_lock(repo: Repo, name: str) -> FileLock:
 
 
 def claim(repo: Repo, feature: str) -> FileLock:
-    """Held by whoever works on the feature. It is apart from the other locks, since a feature may have any name."""
+    """The lock held by whoever works on the feature. It has its own folder, since a feature may have any name."""
     return file_lock(repo.common_dir / "ralph" / f"{feature}.lock")
 
 
@@ -46,7 +46,7 @@ def _linked(repo: Repo) -> Iterator[tuple[str, str]]:
 
 
 def _name_in(file: str | Path) -> str:
-    """A path or a ref, in whatever encoding. Empty if the file is not there, as in a half-made or removed worktree."""
+    """Read the path or ref in one of git's files. Empty if there is no file, as in a half-made worktree."""
     try:
         with open(file, "rb") as reader:
             return os.fsdecode(reader.read()).rstrip("\n")
@@ -55,8 +55,11 @@ def _name_in(file: str | Path) -> str:
 
 
 def _git_dir(repo: Repo, path: Path) -> Path | None:
-    namesakes = ((place, git_dir) for place, git_dir in _linked(repo) if place.endswith(path.name))
-    return next((Path(git_dir) for place, git_dir in namesakes if Path(place).resolve() == path), None)
+    """The git directory of the linked worktree at this path, whoever made it."""
+    for place, git_dir in _linked(repo):
+        if place.endswith(path.name) and Path(place).resolve() == path:
+            return Path(git_dir)
+    return None
 
 
 def made_here(repo: Repo) -> set[Path]:
@@ -102,6 +105,7 @@ def remove(repo: Repo, path: Path) -> None:
 
 
 def remove_tree(path: Path) -> None:
+    """Delete a folder and all that is in it, even what is read-only."""
     try:
         shutil.rmtree(path)
     except PermissionError:  # Go's module cache, for one, is read-only
@@ -117,6 +121,7 @@ def _make_writable(folder: Path) -> None:
 
 
 def linked_branches(repo: Repo) -> list[str]:
+    """The HEADs of the linked worktrees that are on a branch."""
     heads = (_name_in(Path(git_dir, "HEAD")) for _, git_dir in _linked(repo))
     return sorted(head for head in heads if head.startswith("ref:"))
 
@@ -141,6 +146,7 @@ def holder(repo: Repo, branch: str) -> tuple[Path, Path] | None:
 
 
 def _head(repo: Repo, git_dir: Path) -> str:
+    """The ref that a checkout's HEAD names. If it is detached, something that is no ref."""
     file = git_dir / "HEAD"
     if file.is_symlink() or not file.exists() or (git_dir / "reftable").exists():
         return decode(repo.run(f"--git-dir={git_dir}", "symbolic-ref", "--quiet", "HEAD").stdout).strip()
@@ -157,31 +163,39 @@ def advance(repo: Repo, branch: str, old: str, new: str) -> bool:
         _require_idle(repo, branch, path, git_dir)
         if repo.tip(branch) != old:
             return False
-        checkout = Repo(path)
-        # git would quietly bring back a file that the user has deleted.
-        missing = {name for name in repo.changed(old, new) if not os.path.lexists(path / name)}
-        lost = missing.intersection(repo.files(old, *missing)) if missing else missing
-        deleted = lost and lost.intersection(checkout.paths("ls-files", "--deleted"))  # not so in a sparse checkout
-        unmerged = {line.split("\t", 1)[1] for line in checkout.paths("ls-files", "--unmerged")}
-        files = sorted(deleted | unmerged)
-        if not files:
-            settings = ("-c", "core.quotePath=false", "-c", f"branch.{branch}.mergeOptions=")
-            flags = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures")
-            done = checkout.run(*settings, "merge", "--quiet", *flags, new, env=repo.identity)
-            if done.returncode == 0:
-                return True
-            if repo.tip(branch) != old:
-                return False
-            complaint = decode(done.stderr)
-            files = [line.strip() for line in complaint.splitlines() if line.startswith("\t")]
-            if "index.lock" in complaint:
-                raise _locked(git_dir / "index.lock")
-            if not files:
-                raise GitError(f"`git merge --ff-only` failed in {path}: {complaint.strip()}")
-        raise CheckoutInTheWay(f"Your uncommitted files are in the way: {', '.join(files)}. Commit or move them.")
+        return _fast_forward(repo, Repo(path), git_dir, branch, old, new)
+
+
+def _fast_forward(repo: Repo, checkout: Repo, git_dir: Path, branch: str, old: str, new: str) -> bool:
+    """Move a branch and the files of the checkout that has it. False if it is no longer at `old`."""
+    if files := _deleted_or_unmerged(repo, checkout, old, new):
+        raise _uncommitted(files)
+    settings = ("-c", "core.quotePath=false", "-c", f"branch.{branch}.mergeOptions=")
+    flags = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures")
+    done = checkout.run(*settings, "merge", "--quiet", *flags, new, env=repo.identity)
+    if done.returncode == 0:
+        return True
+    if repo.tip(branch) != old:
+        return False
+    complaint = decode(done.stderr)
+    if "index.lock" in complaint:
+        raise _locked(git_dir / "index.lock")
+    if files := [line.strip() for line in complaint.splitlines() if line.startswith("\t")]:
+        raise _uncommitted(files)
+    raise GitError(f"`git merge --ff-only` failed in {checkout.root}: {complaint.strip()}")
+
+
+def _deleted_or_unmerged(repo: Repo, checkout: Repo, old: str, new: str) -> list[str]:
+    """The checkout's unmerged files, and those that the user has deleted and git would quietly bring back."""
+    files = {line.split("\t", 1)[1] for line in checkout.paths("ls-files", "--unmerged")}
+    missing = {name for name in repo.changed(old, new) if not os.path.lexists(checkout.root / name)}
+    if lost := repo.entries(old, missing):
+        files |= lost.keys() & checkout.paths("ls-files", "--deleted")  # in a sparse checkout, missing is not deleted
+    return sorted(files)
 
 
 def _require_idle(repo: Repo, branch: str, path: Path, git_dir: Path) -> None:
+    """Raise `CheckoutInTheWay` if git is in the middle of something in the checkout."""
     for marker, operation in _OPERATIONS.items():
         if (git_dir / marker).exists():
             raise CheckoutInTheWay(f"You are in the middle of {operation} in {path}. Finish or abort it.")
@@ -189,6 +203,10 @@ def _require_idle(repo: Repo, branch: str, path: Path, git_dir: Path) -> None:
     for lock in (git_dir / "index.lock", git_dir / "HEAD.lock", repo.common_dir / f"refs/heads/{branch}.lock"):
         if lock.exists():
             raise _locked(lock)
+
+
+def _uncommitted(files: list[str]) -> CheckoutInTheWay:
+    return CheckoutInTheWay(f"Your uncommitted files are in the way: {', '.join(files)}. Commit or move them.")
 
 
 def _locked(lock: Path) -> CheckoutInTheWay:

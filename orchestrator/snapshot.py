@@ -12,10 +12,9 @@ from feature_loop.backlog.index import NO_PRIORITY, Row, parse_index
 from feature_loop.errors import UsageError
 from feature_loop.landing.landed import trailers
 from feature_loop.project import Project
-from feature_loop.repo import LARGEST_DOCUMENT, is_text, literal
+from feature_loop.repo import FOLDER, LARGEST_DOCUMENT, is_text, literal
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import State
-from feature_loop.trees import FOLDER
 from orchestrator.ordering import order
 
 
@@ -48,8 +47,7 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
     index = repo.read(tree, config.index_path)
     if index is None:
         raise _no_index(project)
-    place = repo.trees.find(repo.trees.root(tree), config.features_dir)
-    children = repo.trees.children(place.oid) if place else {}
+    children = repo.children(tree, config.features_dir)
     folders = {name: entry.oid for name, entry in children.items() if entry.mode == FOLDER}
     singles = _single_files(project, [project.folder(name) for name in children.keys() - folders.keys()])
     versions = folders | {name: folders.get(name, "") + children[f"{name}.md"].oid for name in singles}

@@ -16,13 +16,13 @@ from filelock import Timeout
 from feature_loop.errors import Stopped
 from feature_loop.landing.audit.counting import TestCounter
 from feature_loop.project import Project
+from feature_loop.repo import FOLDER
 from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, Command, Deadline, Sandbox, SandboxLost
 from feature_loop.sandboxes.checkout import Checkout, copied_files
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.record import GateResult
 from feature_loop.store.state import State
 from feature_loop.text import clip, one_line, printable
-from feature_loop.trees import FOLDER
 
 GATES_LOG = "gates.log"
 _REMEMBERED_PASSES = 200
@@ -170,13 +170,12 @@ def gist(report: str) -> str:
 def code_key(project: Project, commit: str) -> str:
     """A digest of all that the gates' verdict on a commit depends on. The features folder is left out."""
     config = project.config
-    trees, features = project.repo.trees, PurePosixPath(config.features_dir)
-    root, on_the_way = trees.root(commit), dict(zip(reversed(features.parents), features.parts, strict=True))
+    features = PurePosixPath(config.features_dir)
+    on_the_way = dict(zip(reversed(features.parents), features.parts, strict=True))
     tree = [
         (str(folder), name, entry.mode, entry.oid)
         for folder in features.parents
-        if (found := trees.find(root, str(folder))) and found.mode == FOLDER
-        for name, entry in trees.children(found.oid).items()
+        for name, entry in project.repo.children(commit, str(folder)).items()
         if entry.mode != FOLDER or name != on_the_way[folder]
     ]
     copied = [

@@ -3,7 +3,7 @@
 from benchmarks.audit_noise import applied, corpus
 from feature_loop.landing.audit.changes import Change
 from feature_loop.landing.audit.rules import ROOT_FILES, Rules
-from feature_loop.trees import Entry
+from feature_loop.repo import Entry
 
 CORPUS = corpus()
 

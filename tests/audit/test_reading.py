@@ -4,8 +4,7 @@ import pytest
 
 from benchmarks.audit_noise import audited, committed
 from feature_loop.landing.audit.reading import MAX_FILE_BYTES
-from feature_loop.repo import Repo
-from feature_loop.trees import Entry
+from feature_loop.repo import Entry, Repo
 
 TEST = "def test_a():\n    assert a()\n"
 CONFLICT = f"{'<' * 7} ours\na\n{'=' * 7}\nb\n{'>' * 7} theirs\n"
@@ -64,6 +63,6 @@ def test_it_reads_only_what_the_rules_need_in_a_few_calls(repo, monkeypatch):
     monkeypatch.setattr(repo, "texts", lambda entries: read.update(entries) or texts(entries))
 
     assert found(repo, old, new) == []
-    assert commands == ["diff-tree"]
+    assert commands == ["diff-tree", "ls-tree", "ls-tree", "diff-tree"]
     assert "test_0.py" in read
     assert "app.py" not in read

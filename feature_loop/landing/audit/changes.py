@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from feature_loop.trees import Entry
+from feature_loop.repo import Entry
 
 MAX_DIFF_LINES = 1000  # difflib is quadratic at worst; a longer stretch of edits counts as one
 

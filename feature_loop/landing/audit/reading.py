@@ -7,8 +7,7 @@ from feature_loop.landing.audit.changes import Change
 from feature_loop.landing.audit.findings import Audit, finding
 from feature_loop.landing.audit.markers import OPENING
 from feature_loop.landing.audit.rules import ROOT_FILES, Rules
-from feature_loop.repo import Repo
-from feature_loop.trees import Entry
+from feature_loop.repo import Entry, Repo
 
 MAX_FILE_BYTES = 2 * 1024 * 1024
 
