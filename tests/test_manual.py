@@ -1,15 +1,22 @@
-"""The reference pages name exactly what the code has."""
+"""The reference names exactly what the code has, the guides use nothing else, and every link leads somewhere."""
 
 import re
+import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
+import pytest
 import typer
+import yaml
+from markdown_it import MarkdownIt
 
 from feature_loop.config import Config, LoopConfig
 from orchestrator.cli.app import app
 
-DOCS = Path(__file__).parent.parent / "docs" / "reference"
+ROOT = Path(__file__).parent.parent
+REFERENCE = ROOT / "docs" / "reference"
+PAGES = [ROOT / "README.md", ROOT / "activity.md", *sorted((ROOT / "docs").rglob("*.md"))]
 LOOPS = ("loop", "auto", "reflect")
 
 
@@ -27,18 +34,48 @@ def flags_of(command):
 
 
 def flags_on(page):
-    return set(re.findall(r"(?<![-\w])--[a-z][a-z-]+", (DOCS / page).read_text()))
+    return set(re.findall(r"(?<![-\w])--[a-z][a-z-]+", (REFERENCE / page).read_text()))
+
+
+def tokens_on(page):
+    for token in MarkdownIt().enable("table").parse(page.read_text()):
+        yield token
+        yield from token.children or ()
+
+
+def anchors_on(page):
+    """The anchors that GitHub gives the page's headings."""
+    tokens = pairwise(tokens_on(page))
+    headings = [text.content for opening, text in tokens if opening.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links_on(page):
+    """Each local link, as its file and its anchor."""
+    for token in tokens_on(page):
+        target = token.attrs.get("href") or token.attrs.get("src")
+        if target and "://" not in target:
+            path, _, anchor = target.partition("#")
+            yield (page.parent / (path or page.name)).resolve(), anchor
+
+
+def commands_on(page):
+    """The arguments of each `ralph` command that a reader is given to type."""
+    for token in tokens_on(page):
+        if token.type == "code_inline" or token.info in ("sh", "console"):
+            for arguments in re.findall(r"(?m)^(?:\$ |uv run )?ralph (.+)", token.content):
+                yield shlex.split(arguments, comments=True)
 
 
 def test_every_config_key_is_documented():
-    table = (DOCS / "configuration.md").read_text().partition("\n## ")[0]
+    table = (REFERENCE / "configuration.md").read_text().partition("\n## ")[0]
     keys = dict.fromkeys("loop" if key.startswith("loop.") else key for key in dotted_keys(Config))
 
     assert re.findall(r"^\| `([\w.]+)` \|", table, re.MULTILINE) == list(keys)
 
 
 def test_every_command_and_flag_is_documented():
-    page, commands = (DOCS / "commands.md").read_text(), typer.main.get_command(app).commands
+    page, commands = (REFERENCE / "commands.md").read_text(), typer.main.get_command(app).commands
     others = (command for name, command in commands.items() if name not in LOOPS)
 
     assert set(re.findall(r"^\| `ralph (\w+)", page, re.MULTILINE)) == set(commands)
@@ -46,9 +83,38 @@ def test_every_command_and_flag_is_documented():
 
 
 def test_every_flag_and_key_of_the_loops_is_documented():
-    commands, page = typer.main.get_command(app).commands, (DOCS / "loops.md").read_text()
+    commands, page = typer.main.get_command(app).commands, (REFERENCE / "loops.md").read_text()
     flags = set().union(*(flags_of(commands[name]) for name in LOOPS))
     keys = [key for key in dotted_keys(LoopConfig) if f"--{key.replace('_', '-')}" not in flags]
 
     assert flags_on("loops.md") == flags
     assert [key for key in keys if f"`loop.{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+class TestEachPage:
+    def test_its_commands_and_flags_exist(self, page):
+        for arguments in commands_on(page):
+            command, words = typer.main.get_command(app), list(arguments)
+            while words and hasattr(command, "commands") and not words[0].startswith("-"):
+                assert words[0] in command.commands, arguments
+                command = command.commands[words.pop(0)]
+            known = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+            assert {word for word in words if word.startswith("-")} <= known | {"--help"}, arguments
+
+    def test_its_settings_are_valid(self, page):
+        examples = [yaml.safe_load(token.content) for token in tokens_on(page) if token.info == "yaml"]
+        for example in examples:
+            if "confidence" not in example:  # the front matter of analysis.md
+                msgspec.convert(example, Config)
+
+    def test_its_links_lead_somewhere(self, page):
+        for file, anchor in links_on(page):
+            assert file.exists()
+            assert not anchor or anchor in anchors_on(file), file
+
+
+def test_the_readme_links_to_every_page():
+    linked = {file for file, _ in links_on(ROOT / "README.md")}
+
+    assert {page.resolve() for page in PAGES[1:]} - linked == set()
