@@ -11,8 +11,9 @@ from feature_loop.errors import RalphError
 from feature_loop.folders import LOGS
 from feature_loop.locks import file_lock
 from feature_loop.repo import Repo, ignore_pattern
-from feature_loop.sandboxes import SANDBOXES
-from feature_loop.sandboxes.base import Cancellation, Images, Sandbox, SandboxSpec
+from feature_loop.sandboxes import backend_for, create_sandbox
+from feature_loop.sandboxes.backend import Backend
+from feature_loop.sandboxes.base import Cancellation, InPlace, Prepared, Sandbox, SandboxSpec
 from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.store.journal import Journal
 from feature_loop.store.logs import Logs
@@ -38,8 +39,7 @@ class Project:
     directory: str
     config: Config
     base: str
-    images: Images | None = None  # of containers or pods, once they are ready
-    pod_template: dict[str, Any] = field(default_factory=dict)
+    prepared: Prepared = field(default_factory=dict)  # what the sandbox back end made ready for this run
     allow_red_base: bool = False
 
     @property
@@ -79,9 +79,9 @@ class Project:
         return {name: os.environ[name] for name in self.config.agent.env if name in os.environ}
 
     @property
-    def has_cluster_secret(self) -> bool:
-        """If so, the model's credentials are the cluster's, and this machine's stay here."""
-        return self.config.sandbox.kind == "kubernetes" and self.config.sandbox.kubernetes.secret is not None
+    def backend(self) -> Backend:
+        """The kind of sandbox that the settings choose."""
+        return backend_for(self.repo, self.config.sandbox)
 
     def logs(self, name: str) -> Logs:
         secrets = self.agent.credentials(os.environ) | self.passed_variables
@@ -99,36 +99,38 @@ class Project:
             STATE_FILE,
             *([self.config.activity] if self.journal.activity.parent.name != ".ralph" else []),
         ]
-        if self.images and not self.state.path.exists():
+        if self.backend.contained and not self.state.path.exists():
             with self.state.edit():  # only a file that is there can be hidden, and the agent must not write one
                 pass
-        spec = replace(self.spec(self.root, loop, with_model=True), private=private, hidden=hidden)
-        return SANDBOXES[spec.settings.kind](spec)
+        spec = replace(self.spec(self.root, loop, with_model=True), in_place=InPlace(private, hidden))
+        return create_sandbox(spec)
 
     def gates_checkout(self, number: int, feature: str | None, cancel: Cancellation | None = None) -> Checkout:
         """For a feature's candidate, or with None for the base. It has no way to the model."""
         return self._checkout(self.spec(self.worktree(f"gates-{number}"), feature, with_model=False, cancel=cancel))
 
     def _checkout(self, spec: SandboxSpec) -> Checkout:
-        return Checkout(self.repo, SANDBOXES[spec.settings.kind](spec), self.config.copy)
+        return Checkout(self.repo, create_sandbox(spec), self.config.copy)
 
     def spec(
         self, path: Path, feature: str | None, with_model: bool, cancel: Cancellation | None = None
     ) -> SandboxSpec:
         settings, warn = self.config.sandbox, partial(self.journal.emit, "warning", feature)
-        hosts = [*(self.agent.api_hosts(os.environ) if with_model and self.images else ()), *settings.allow_hosts]
+        hosts = [
+            *(self.agent.api_hosts(os.environ) if with_model and self.backend.contained else ()),
+            *settings.allow_hosts,
+        ]
         return SandboxSpec(
             self.repo,
             path,
             settings,
-            self.images,
+            self.prepared,
             hosts,
-            fills_cache=feature is None,
+            trusted=feature is None,
             warn=warn,
             cancel=cancel or Cancellation(),
             held_up=partial(self._show_hold_up, feature),
             with_model=with_model,
-            pod_template=self.pod_template,
         )
 
     def _show_hold_up(self, feature: str | None, reason: str | None) -> None:

@@ -1,15 +1,11 @@
 """Finds what runs have left behind, and removes the part that is safely landed."""
 
-import contextlib
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from feature_loop import worktrees
 from feature_loop.backlog.features import branch_name
@@ -18,28 +14,16 @@ from feature_loop.errors import RalphError
 from feature_loop.landing.cleanup import retire_branch, unlanded
 from feature_loop.landing.landed import Landing, landings
 from feature_loop.project import Project
-from feature_loop.sandboxes.base import SandboxSpec
-from feature_loop.sandboxes.docker import engine
-from feature_loop.sandboxes.docker.ownership import Ownership
-from feature_loop.sandboxes.host import HostSandbox
+from feature_loop.sandboxes import clean_backends
+from feature_loop.sandboxes.backend import IN_USE, RUN_IS_OVER, Cleaning, Leftover, Tenant, held_if_free, try_removal
+from feature_loop.sandboxes.host import remove_worktree
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.text import some
 from orchestrator.overview import look
-from orchestrator.preflight import open_cluster
 from orchestrator.scheduler import Policy
 
 _LANDED = "the feature has landed"
 _LINK = "it is a link, or behind one"
-_IN_USE = "a running ralph is using it"
-
-
-@dataclass(frozen=True)
-class Leftover:
-    kind: str
-    name: str
-    why: str
-    goes: bool = False
-    failed: bool = False  # it should have gone, and could not be removed
 
 
 class Sweep:
@@ -55,9 +39,9 @@ class Sweep:
         snapshot, state, _ = look(project, Policy(slots=0), self._warn)
         landed = landings(project)
         complete = {*state.completed, *(name for name, f in snapshot.features.items() if f.row.status == "complete")}
-        yield from self._containers()  # first, since one may still be writing to its worktree
-        if project.config.sandbox.kind == "kubernetes":
-            yield from self._pods({*snapshot.features, *state.features}, complete)
+        cleaning = Cleaning(self._tenants({*snapshot.features, *state.features}, complete), self._dry_run, self._warn)
+        # First, since a container may still be writing to its worktree.
+        yield from clean_backends(self._repo, project.config.sandbox, cleaning)
         for name in dict.fromkeys([*snapshot.features, *state.features, *landed]):
             yield from self._feature(name, landed.get(name), name in complete)
         for path in sorted(self._worktrees):
@@ -84,9 +68,9 @@ class Sweep:
             why = f"its wrap-up is still to do: ralph feature {name}" if landing else why
             yield from (Leftover(*item, why) for item in found)
             return
-        with _if_free(worktrees.claim(self._repo, name)) as free:
+        with held_if_free(worktrees.claim(self._repo, name)) as free:
             tips = {ref: tip for ref in refs if (tip := self._repo.resolve(ref))}
-            obstacle = self._obstacle(name, landing, tips) if free else _IN_USE
+            obstacle = self._obstacle(name, landing, tips) if free else IN_USE
             for kind, item in found:
                 if obstacle:
                     yield Leftover(kind, item, obstacle)
@@ -97,7 +81,7 @@ class Sweep:
                     "branch": partial(retire_branch, self._project, name, landing, self._dry_run),
                     "logs": partial(self._remove_logs, logs),
                 }
-                yield (result := _attempt(kind, item, _LANDED, removals[kind]))
+                yield (result := try_removal(kind, item, _LANDED, removals[kind]))
                 obstacle = "the rest of the feature could not be removed" if result.failed else None
 
     def _obstacle(self, name: str, landing: Landing, tips: dict[str, str]) -> str | None:
@@ -124,54 +108,27 @@ class Sweep:
                 return Leftover("worktree", name, f"the loop {loop.loop_id} has not finished; see `ralph loop status`")
         if not slot or path != self._project.worktree(slot[0]):
             return Leftover("worktree", name, "no known feature has its worktree there, and it may hold work")
-        with _if_free(self._project.lock(slot[0])) as free:
+        with held_if_free(self._project.lock(slot[0])) as free:
             if not free:
-                return Leftover("clean checkout", name, _IN_USE)
-            return _attempt("clean checkout", name, "its run is over", partial(self._remove_worktree, path))
+                return Leftover("clean checkout", name, IN_USE)
+            return try_removal("clean checkout", name, RUN_IS_OVER, partial(self._remove_worktree, path))
 
-    def _containers(self) -> Iterator[Leftover]:
-        try:
-            with contextlib.closing(engine.connect()) as client, engine.engine_errors():
-                found = engine.owned(client, self._repo)
-                if not self._dry_run:
-                    engine.remove_orphans(client, self._repo)
-                    Ownership(client, self._repo).settle()
-            for item in found:
-                yield Leftover(item.kind, item.name, "its run is over" if item.orphan else _IN_USE, goes=item.orphan)
-        except RalphError as error:
-            if self._project.config.sandbox.kind == "docker" or isinstance(error, engine.EngineError):
-                self._warn(f"Containers were not cleaned. {str(error).partition('. ')[0]}.")
-
-    def _pods(self, features: set[str], complete: set[str]) -> Iterator[Leftover]:
+    def _tenants(self, features: set[str], complete: set[str]) -> dict[Path, Tenant]:
+        """Say which feature or gate run each sandbox would be for."""
         project = self._project
-        try:
-            cluster = open_cluster(project)[1]
-            from feature_loop.sandboxes.kubernetes import leftovers as pods  # an optional extra
-
-            for group in pods.find(cluster, self._repo):
-                slots = (file.stem for file in project.root.glob(".ralph/locks/gates-*.lock"))
-                slot = next((name for name in slots if group.is_for(project.worktree(name))), None)
-                feature = next((name for name in features if group.is_for(project.feature_worktree(name))), None)
-                lock = project.lock(slot) if slot else worktrees.claim(self._repo, feature) if feature else None
-                with _if_free(lock) if lock else contextlib.nullcontext(group.abandoned) as free:
-                    for name in group.names:
-                        if not free:
-                            yield Leftover("pod", name, _IN_USE if lock else group.doubt)
-                        elif feature and feature not in complete and group.running:
-                            yield Leftover("pod", name, f"it may hold work, which `ralph feature {feature}` takes in")
-                        else:
-                            remove = (lambda: None) if self._dry_run else partial(cluster.delete_pod, name)
-                            yield _attempt("pod", name, "its run is over", remove)
-        except RalphError as error:
-            self._warn(f"Pods were not cleaned. {error}")
+        tenants = {}
+        for name in features:
+            unfinished = None if name in complete else f"ralph feature {name}"
+            tenants[project.feature_worktree(name)] = Tenant(worktrees.claim(self._repo, name), unfinished)
+        for file in project.root.glob(".ralph/locks/gates-*.lock"):
+            tenants[project.worktree(file.stem)] = Tenant(project.lock(file.stem))
+        return tenants
 
     def _remove_worktree(self, path: Path) -> str | None:
         if path.is_symlink():
             return _LINK
         if not self._dry_run:
-            HostSandbox(
-                SandboxSpec(self._repo, path)
-            ).destroy()  # ends stray processes and deletes files; it runs no git
+            remove_worktree(self._repo, path)
         return None
 
     def _remove_ref(self, ref: str, tip: str | None) -> None:
@@ -187,19 +144,3 @@ class Sweep:
 
     def _short(self, path: Path) -> str:
         return os.path.relpath(path, self._project.root)
-
-
-def _attempt(kind: str, name: str, why: str, remove: Callable[[], str | None]) -> Leftover:
-    try:
-        excuse = remove()
-    except (RalphError, OSError) as error:
-        return Leftover(kind, name, f"it could not be removed: {error}", failed=True)
-    return Leftover(kind, name, excuse or why, goes=not excuse)
-
-
-@contextlib.contextmanager
-def _if_free(lock: FileLock) -> Iterator[bool]:
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(Timeout):
-            held.enter_context(lock.acquire(blocking=False))
-        yield lock.is_locked

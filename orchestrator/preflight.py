@@ -3,23 +3,15 @@
 import os
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import msgspec
 
 from feature_loop.config import CONFIG_FILE, Config
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.folders import OWN_PROMPTS
 from feature_loop.landing.gates import Gates, code_key, remember_pass
 from feature_loop.project import Project
-from feature_loop.sandboxes.base import Cancellation, Images
+from feature_loop.sandboxes.base import Cancellation
 from feature_loop.sandboxes.network import parse_host
-
-if TYPE_CHECKING:
-    from feature_loop.sandboxes.kubernetes.cluster import Cluster
 
 
 def check_prerequisites(project: Project, with_worktrees: bool = True) -> None:
@@ -52,8 +44,8 @@ def check_agent(project: Project) -> None:
         )
     if (config.limits.budget_usd or config.limits.feature_budget_usd) and not agent.reports_cost:
         raise UsageError(f"The `{config.agent.name}` agent reports no cost, so a budget could not be kept. Remove it.")
-    on_host = config.sandbox.kind == "host"
-    if on_host and not (shutil.which(agent.program) or os.access(project.root / agent.program, os.X_OK)):
+    installed = shutil.which(agent.program) or os.access(project.root / agent.program, os.X_OK)
+    if not installed and not project.backend.contained:
         raise UsageError(f"The agent's program, `{agent.program}`, is not on the PATH. {agent.install_hint}")
 
 
@@ -79,55 +71,9 @@ def _worktrees_place(project: Project) -> Path:
 
 
 def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
-    """Check the credentials, and make the containers' images. Never falls back to the host."""
-    if project.config.sandbox.kind == "kubernetes":
-        return _prepare_cluster(project, report)
-    contained = project.config.sandbox.kind != "host"
-    if contained:
-        from feature_loop.sandboxes.docker import engine, readiness  # the SDK is slow to import
-
-        client = engine.connect()
-    if notice := project.agent.check_credentials(os.environ, contained):
-        report(notice)
-    if not contained:
-        return project
-    agent, settings, place = project.agent, project.config.sandbox, _worktrees_place(project)
-    hosts = [*agent.api_hosts(os.environ), *settings.allow_hosts]
-    images = readiness.make_ready(client, project.repo, place, settings, agent.program, agent.package, hosts, report)
-    return project.updated(images=images)
-
-
-def open_cluster(project: Project) -> tuple[Project, "Cluster"]:
-    """The project with its context, namespace, images and template fixed for the run."""
-    settings = project.config.sandbox
-    if not find_spec("kubernetes"):
-        raise UsageError(
-            "`sandbox.kind: kubernetes` needs ralph's extra. Install it as 'ralph-feature-loop[kubernetes]'."
-        )
-    if not settings.image:
-        raise UsageError(
-            f"A cluster cannot build an image. Set `sandbox.image` in {CONFIG_FILE} to one with git and the agent."
-        )
-    from feature_loop.sandboxes.kubernetes import cluster
-    from feature_loop.sandboxes.kubernetes.manifests import read_template
-
-    found = cluster.Cluster(settings.kubernetes.context, settings.kubernetes.namespace)
-    named = msgspec.structs.replace(settings.kubernetes, context=found.context, namespace=found.namespace)
-    config = msgspec.structs.replace(project.config, sandbox=msgspec.structs.replace(settings, kubernetes=named))
-    template = read_template(project.root, named.pod_template)
-    images = Images(settings.image, named.proxy_image)
-    return project.updated(config=config, images=images, pod_template=template), found
-
-
-def _prepare_cluster(project: Project, report: Callable[[str], None]) -> Project:
-    project, cluster = open_cluster(project)
-    from feature_loop.sandboxes.kubernetes import readiness
-
-    if not project.has_cluster_secret and (notice := project.agent.check_credentials(os.environ, contained=True)):
-        report(notice)
-    spec = replace(project.spec(project.root, None, with_model=True), warn=report)
-    readiness.make_ready(cluster, spec, project.agent.program, report)
-    return project
+    """Return the project with its sandbox back end made ready. It never falls back to another."""
+    prepared = project.backend.prepare(project.agent, _worktrees_place(project), report)
+    return project.updated(prepared=prepared)
 
 
 def base_is_known_green(project: Project) -> bool:

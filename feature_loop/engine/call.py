@@ -79,7 +79,7 @@ def call_agent(project: Project, sandbox: Sandbox, call: Call, cancel: Cancellat
         invocation.argv if call.folder == "." else ["sh", "-c", 'cd "./$0" && exec "$@"', call.folder, *invocation.argv]
     )
     prompt = "\n\n".join(filter(None, [invocation.preamble, call.prompt]))
-    credentials = {} if project.has_cluster_secret else agent.credentials(os.environ, sandbox.contained)
+    credentials = {} if project.backend.own_credentials else agent.credentials(os.environ, sandbox.contained)
     if credentials and sandbox.contained:
         credentials |= {
             name: _carry_in(sandbox, name, path) for name, path in agent.credential_files(os.environ).items()

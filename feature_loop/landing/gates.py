@@ -181,7 +181,7 @@ def code_key(project: Project, commit: str) -> str:
     copied = [
         (str(file), _digest(file.read_bytes())) for file in copied_files(project.repo, config.copy) if file.is_file()
     ]
-    return _digest([tree, config.gates, config.setup, config.sandbox, project.images, project.pod_template, copied])
+    return _digest([tree, config.gates, config.setup, config.sandbox, project.prepared, copied])
 
 
 def remember_pass(state: State, key: str, verdict: Verdict) -> None:

@@ -1,26 +1,40 @@
-"""Places where the agent, setup and gates run. Each kind is imported only when it is used."""
+"""Places where the agent, setup and gates run. Only this package knows which kinds there are."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import get_args
 
+from feature_loop.config import SandboxConfig, SandboxKind
+from feature_loop.repo import Repo
+from feature_loop.sandboxes.backend import Backend, Cleaning, Leftover
 from feature_loop.sandboxes.base import Sandbox, SandboxSpec
+from feature_loop.sandboxes.host import HostBackend
+
+KINDS: tuple[SandboxKind, ...] = get_args(SandboxKind)
 
 
-def _host(spec: SandboxSpec) -> Sandbox:
-    from feature_loop.sandboxes.host import HostSandbox
-
-    return HostSandbox(spec)
-
-
-def _docker(spec: SandboxSpec) -> Sandbox:
-    from feature_loop.sandboxes.docker import in_place, sandbox
-
-    return in_place.InPlaceSandbox(spec) if spec.private else sandbox.DockerSandbox(spec)
+def backend_for(repo: Repo, settings: SandboxConfig) -> Backend:
+    """Return the back end that the settings choose."""
+    return _backend(settings.kind, repo, settings)
 
 
-def _kubernetes(spec: SandboxSpec) -> Sandbox:
-    from feature_loop.sandboxes.kubernetes.sandbox import KubernetesSandbox
+def create_sandbox(spec: SandboxSpec) -> Sandbox:
+    """Return a sandbox, not yet open, of the kind that the spec's settings choose."""
+    return backend_for(spec.repo, spec.settings).create(spec)
 
-    return KubernetesSandbox(spec)
+
+def clean_backends(repo: Repo, settings: SandboxConfig, cleaning: Cleaning) -> Iterator[Leftover]:
+    """Have every back end clean up, since an earlier run may have used another than the settings choose."""
+    for kind in KINDS:
+        yield from _backend(kind, repo, settings).leftovers(cleaning)
 
 
-SANDBOXES: dict[str, Callable[[SandboxSpec], Sandbox]] = {"docker": _docker, "host": _host, "kubernetes": _kubernetes}
+def _backend(kind: SandboxKind, repo: Repo, settings: SandboxConfig) -> Backend:
+    if kind == "docker":
+        from feature_loop.sandboxes.docker.backend import DockerBackend
+
+        return DockerBackend(repo, settings)
+    if kind == "kubernetes":
+        from feature_loop.sandboxes.kubernetes.backend import KubernetesBackend
+
+        return KubernetesBackend(repo, settings)
+    return HostBackend()

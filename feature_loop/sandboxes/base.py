@@ -16,6 +16,7 @@ from feature_loop.repo import Repo, decode
 Stream = Literal["stdout", "stderr"]
 Output = Callable[[Stream, bytes], None]
 ExitReason = Literal["exited", "timeout", "idle", "lingered", "cancelled"]
+Prepared = dict[str, Any]  # JSON, which only the back end that returned it reads
 LAST_WORDS_SECONDS = 1.5
 MAX_LOSSES = 6  # of a sandbox, in a row, before a person is needed
 _SCRIPT_SECONDS = 600
@@ -129,31 +130,28 @@ class Sandbox(Protocol):
 
 
 @dataclass(frozen=True)
-class Images:
-    """For an engine by id, so that a tag which moves in the night changes nothing."""
+class InPlace:
+    """How a sandbox uses the user's own checkout, which is taken as it is and never removed."""
 
-    work: str
-    proxy: str
+    private: Path  # where the sandbox's own files go
+    hidden: Sequence[str] = ()  # ralph's own files in the checkout
 
 
 @dataclass(frozen=True)
 class SandboxSpec:
-    """What a sandbox is made from."""
+    """What a sandbox of any kind is made from."""
 
     repo: Repo
-    path: Path
+    path: Path  # of its worktree, which also tells it from other sandboxes
     settings: SandboxConfig = field(default_factory=SandboxConfig)
-    images: Images | None = None
+    prepared: Prepared = field(default_factory=dict)
     hosts: Sequence[str] = ()  # all that it may reach
-    fills_cache: bool = False  # only the base's own code runs here, so its package cache can be trusted
+    with_model: bool = False  # an agent runs here, and not only gates
+    trusted: bool = False  # only the base's own code runs here, so others may use what it downloads
+    in_place: InPlace | None = None  # if set, `path` is the user's own checkout
     warn: Callable[[str], None] = warnings.warn
     cancel: Cancellation = field(default_factory=Cancellation)  # ends a wait for a place to run
     held_up: Callable[[str | None], None] = lambda _: None  # told why that wait goes on, and None at its end
-    with_model: bool = False  # an agent runs here, and not only gates
-    pod_template: Mapping[str, Any] = field(default_factory=dict)
-    # With this, `path` is the user's own checkout, to be used as it is and never removed. The sandbox's files go here.
-    private: Path | None = None
-    hidden: Sequence[str] = ()  # ralph's own files in that checkout
 
 
 class SandboxLost(RalphError):

@@ -8,9 +8,22 @@ import signal
 import subprocess
 import tempfile
 import uuid
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 
 from feature_loop import worktrees
+from feature_loop.config import CONFIG_FILE
+from feature_loop.repo import Repo
+from feature_loop.sandboxes.backend import (
+    AgentNeeds,
+    Cleaning,
+    Diagnostic,
+    Leftover,
+    Observations,
+    Report,
+    check_credentials,
+)
 from feature_loop.sandboxes.base import (
     LAST_WORDS_SECONDS,
     Command,
@@ -18,6 +31,8 @@ from feature_loop.sandboxes.base import (
     Exit,
     ExitReason,
     Output,
+    Prepared,
+    Sandbox,
     SandboxSpec,
     git_variables,
 )
@@ -31,6 +46,45 @@ ORDINARY_VARIABLES = (
 )
 _TICK_SECONDS = 0.1
 _NOT_FOUND = 127
+_PRINT_MISSING = 'for name; do command -v "$name" >/dev/null || echo "$name"; done'  # the shell knows its own words too
+
+
+class HostBackend:
+    """Runs everything as the user, with the user's own programs."""
+
+    contained = False
+    own_credentials = None
+
+    def check_in_place(self) -> None:
+        """The user's checkout is a folder like any other."""
+
+    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Report) -> Prepared:
+        check_credentials(agent, self.contained, report)
+        return {}
+
+    def diagnose(self, load_agent: Callable[[], AgentNeeds], programs: Collection[str]) -> list[Diagnostic]:
+        return [Diagnostic("tools", partial(_diagnose_tools, programs), (CONFIG_FILE,))]
+
+    def leftovers(self, cleaning: Cleaning) -> Iterator[Leftover]:
+        """List nothing: there are only worktrees, and `remove_worktree` ends what still runs in one."""
+        return iter(())
+
+    def create(self, spec: SandboxSpec) -> Sandbox:
+        return HostSandbox(spec)
+
+
+def _diagnose_tools(programs: Collection[str]) -> Observations:
+    done = subprocess.run(["/bin/sh", "-c", _PRINT_MISSING, "sh", *sorted(programs)], capture_output=True, text=True)
+    missing = ", ".join(done.stdout.split())
+    if missing:
+        yield "warn", f"Setup or a gate runs {missing}, which is not on the PATH. Install it, unless setup does."
+    else:
+        yield "ok", "The programs of setup and the gates are on the PATH"
+
+
+def remove_worktree(repo: Repo, path: Path) -> None:
+    """Delete the worktree of a sandbox of any kind, and end its stray processes. No git runs in it."""
+    HostSandbox(SandboxSpec(repo, path)).destroy()
 
 
 class HostSandbox:
@@ -39,7 +93,8 @@ class HostSandbox:
 
     def __init__(self, spec: SandboxSpec) -> None:
         self._repo = spec.repo
-        self._path, self._private = spec.path, spec.private
+        self._path = spec.path
+        self._private = spec.in_place.private if spec.in_place else None
         self._mark = uuid.uuid4().hex
         self._lifeline: Lifeline | None = None
         self._git_variables: dict[str, str] = {}

@@ -55,13 +55,11 @@ def launch(kind: Kind, flags: dict[str, Any], task: str | None = None, file: Pat
         _mind_the_others(state, loops, display, may_move=not carry_on)
     if not carry_on:
         requests.choose_start(repo, config, state)
-    if config.sandbox.kind == "kubernetes" and not state.branch:
-        raise UsageError("A pod cannot work in your checkout. Give the loop --worktree, or another --sandbox.")
+    if not state.branch:
+        project.backend.check_in_place()
     check_prerequisites(project, with_worktrees=bool(state.branch))
     # What the agent would refuse is said now, before the loop is recorded.
-    project.agent.invocation(
-        Request(contained=config.sandbox.kind != "host", skip_permissions=settings.skip_permissions)
-    )
+    project.agent.invocation(Request(contained=project.backend.contained, skip_permissions=settings.skip_permissions))
     view = display.view(project, [state.loop_id])
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     project.hide_own_files()

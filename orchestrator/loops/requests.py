@@ -13,6 +13,7 @@ from feature_loop.errors import RalphError, UsageError
 from feature_loop.events import now
 from feature_loop.loops.until import parse_until
 from feature_loop.repo import Repo, literal
+from feature_loop.sandboxes import backend_for
 from feature_loop.store.loop_state import Kind, LoopState
 from feature_loop.text import one_line
 from feature_loop.worktrees import holder
@@ -180,7 +181,7 @@ def choose_start(repo: Repo, config: Config, state: LoopState) -> None:
         if head is None:
             raise UsageError("--worktree needs a commit to start from. Make one: git add -A && git commit -m 'Start'")
         _require_committed(repo, head, state)
-    elif state.file and Path(state.file).is_absolute() and config.sandbox.kind != "host":
+    elif state.file and Path(state.file).is_absolute() and backend_for(repo, config.sandbox).contained:
         raise UsageError(f"{state.file} is outside the checkout, where a container cannot see it. Move it inside.")
     if state.kind == "review-fix":
         usual = (config.base, "origin/HEAD", "main", "master")

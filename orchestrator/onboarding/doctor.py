@@ -1,63 +1,77 @@
 """`ralph doctor`: runs every check that it can, and changes nothing."""
 
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
 from feature_loop.config import CONFIG_FILE, Config, load_config, override
+from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import ExitCode, RalphError
+from feature_loop.landing.audit.commands import words_of
 from feature_loop.project import Project
 from feature_loop.repo import Repo
+from feature_loop.sandboxes.backend import Diagnostic, Health, Observations
+from feature_loop.store.state_file import STATE_FILE
 from feature_loop.text import count, one_line
-from orchestrator.onboarding.checks import Check, Findings, Level, checks_for
+from orchestrator import preflight
+from orchestrator.channels import open_channels
+from orchestrator.onboarding.formatters import formatter_warnings
 from orchestrator.opening import find_base
+from orchestrator.snapshot import commit_command, take_snapshot, uncommitted_paths
 
 _STYLES = {"ok": "green", "warn": "yellow", "FAIL": "red", "skip": "dim"}
 
 
 class Examination:
-    """The first three checks open the project. For as much of it as fails to open, the defaults stand in."""
+    """Runs the checks in order. The first three open the project; for what fails to open, the defaults stand in."""
 
     def __init__(self, flags: dict[str, object]) -> None:
         self._flags = flags
         self._project = Project(str(Path.cwd()), override(Config(), flags), base="")
         self._causes: dict[str, str] = {}  # for each check that failed or was skipped, the one that failed
 
-    def run(self) -> Iterator[tuple[str, Level, str]]:
-        yield from self._check(Check("git", self._git))
-        yield from self._check(Check(CONFIG_FILE, self._config, ("git",)))
-        yield from self._check(Check("base", self._base, (CONFIG_FILE,)))
-        for check in checks_for(self._project.config.sandbox.kind):
+    def run(self) -> Iterator[tuple[str, Health, str]]:
+        """Yield each line of the result: the check's name, how it went, and what it found."""
+        yield from self._check(Diagnostic("git", self._git))
+        yield from self._check(Diagnostic(CONFIG_FILE, self._config, ("git",)))
+        yield from self._check(Diagnostic("base", self._base, (CONFIG_FILE,)))
+        for check in diagnostics_for(self._project):
             yield from self._check(check)
 
-    def _check(self, check: Check) -> Iterator[tuple[str, Level, str]]:
-        if cause := next((self._causes[name] for name in check.needs if name in self._causes), None):
-            self._causes[check.name] = cause
-            yield check.name, "skip", f"Mend {cause} first"
+    def _check(self, check: Diagnostic) -> Iterator[tuple[str, Health, str]]:
+        causes = [self._causes[name] for name in check.needs if name in self._causes]
+        if causes:
+            self._causes[check.name] = causes[0]
+            yield check.name, "skip", f"Mend {causes[0]} first"
             return
         try:
-            yield from ((check.name, level, text) for level, text in check.look(self._project))
+            for health, text in check.look():
+                yield check.name, health, text
         except (RalphError, OSError) as error:
             self._causes[check.name] = check.name
             yield check.name, "FAIL", str(error).replace(" Nothing was started.", "")
 
-    def _git(self, project: Project) -> Findings:
-        repo = Repo.discover(project.root)
-        self._project = replace(project, directory=str(repo.root))
+    def _git(self) -> Observations:
+        repo = Repo.discover(self._project.root)
+        self._project = replace(self._project, directory=str(repo.root))
         yield "ok", f"{repo.git('version').removeprefix('git ').capitalize()}, with the repository {repo.root}"
 
-    def _config(self, project: Project) -> Findings:
-        self._project = replace(project, config=override(load_config(project.root), self._flags))
-        if (project.root / CONFIG_FILE).exists():
+    def _config(self) -> Observations:
+        root = self._project.root
+        self._project = replace(self._project, config=override(load_config(root), self._flags))
+        if (root / CONFIG_FILE).exists():
             yield "ok", "Valid"
         else:
             yield "warn", "There is none, so the defaults apply. Write one: ralph init"
 
-    def _base(self, project: Project) -> Findings:
-        self._project = replace(project, base=find_base(project.repo, project.config))
+    def _base(self) -> Observations:
+        self._project = replace(self._project, base=find_base(self._project.repo, self._project.config))
         yield "ok", self._project.base
 
 
@@ -72,3 +86,134 @@ def examine(flags: dict[str, object]) -> ExitCode:
     warnings = f", with {count(levels.count('warn'), 'warning')}" if "warn" in levels else ""
     print(f"\nReady{warnings}. To see what would be built: ralph orchestrator --dry-run")
     return ExitCode.OK
+
+
+def _backlog(project: Project) -> Observations:
+    features = take_snapshot(project, project.state.read()).features.values()
+    if problems := [f"{feature.id}: {feature.problem}" for feature in features if feature.problem]:
+        yield from (("FAIL", problem) for problem in problems)
+    elif features:
+        yield "ok", f"{count(len(features), 'feature')} in {project.config.index_path}"
+    else:
+        yield "warn", f'{project.config.index_path} has no features on {project.base}. Add one: ralph new "TITLE"'
+
+
+def _uncommitted(project: Project) -> Observations:
+    if paths := uncommitted_paths(project):
+        command = commit_command([project.config.features_dir])
+        yield (
+            "warn",
+            f"{count(len(paths), 'file')} of the backlog changed, and ralph reads only commits. Run: {command}",
+        )
+    else:
+        yield "ok", f"No edits to the backlog are waiting on {project.base}"
+
+
+def _gates(project: Project) -> Observations:
+    config = project.config
+    preflight.check_gates(config)
+    if config.gates:
+        yield "ok", f"{', '.join(config.gates)}; a run tries them on the base before it calls the agent"
+    else:
+        yield "warn", f"There are none, so nothing checks the work. Add `gates: {{test: COMMAND}}` to {CONFIG_FILE}."
+    yield from (("warn", warning) for warning in formatter_warnings(project.repo, config))
+
+
+def _prompts(project: Project) -> Observations:
+    check_overrides(project.root)
+    if own := sorted(path.name for path in project.root.glob(".ralph/templates/*.md")):
+        yield "ok", f"Your own: {', '.join(own)}"
+
+
+def _agent(project: Project) -> Observations:
+    preflight.check_agent(project)
+    where = "which runs from the image" if project.backend.contained else "on this machine"
+    yield "ok", f"{project.agent.program}, {where}"
+
+
+def _credentials(project: Project) -> Observations:
+    agent, contained = project.agent, project.backend.contained
+    if project.backend.own_credentials:
+        yield "ok", f"In {project.backend.own_credentials}, and not tried"
+    elif notice := agent.check_credentials(os.environ, contained):
+        yield "warn", notice
+    elif names := sorted(agent.credentials(os.environ, contained)):
+        yield "ok", f"Set, but not tried: {', '.join(names)}"
+    else:
+        yield "ok", f"None in the environment; {agent.program} needs none, or its own login, which was not tried"
+    if unset := [name for name in project.config.agent.env if name not in os.environ]:
+        yield "warn", f"`agent.env` names {', '.join(unset)}, which is not set. Set it, or take it out."
+
+
+def _programs(project: Project) -> set[str]:
+    """Those that setup and the gates start by name."""
+    lines = [project.config.setup or "", *project.config.gates.values()]
+    commands = ([word for word in words if "=" not in word] for line in lines for words in words_of(line))
+    return {words[0] for words in commands if words and re.fullmatch(r"[A-Za-z][\w.+-]*", words[0])}
+
+
+def _hosts(project: Project) -> Observations:
+    config = project.config
+    preflight.check_hosts(config)
+    hosts = [*project.agent.api_hosts(os.environ), *config.sandbox.allow_hosts]
+    if "*" in hosts:
+        yield "warn", '"*" lets the agent reach any address. List only the hosts it needs in `sandbox.allow_hosts`.'
+    elif config.setup and not config.sandbox.allow_hosts:
+        yield "warn", "`setup` can download nothing. If it must, list the registry in `sandbox.allow_hosts`."
+    else:
+        yield "ok", ", ".join(hosts) or "None"
+
+
+def _worktrees(project: Project) -> Observations:
+    preflight.check_worktrees(project)
+    yield "ok", f"In {project.worktree('').parent}"
+
+
+def _forge(project: Project) -> Observations:
+    if project.config.forge == "local":
+        yield "ok", "local: review with `ralph show` and `ralph approve`"
+        return
+    from feature_loop.forges.github import access
+
+    access.check_rights(client := access.connect(project.repo), project.config.merge.method)
+    yield "ok", f"gh is signed in, and may push to {client.address}"
+
+
+def _notify(project: Project) -> Observations:
+    channels = open_channels(project.config.notify)
+    for channel in channels:
+        channel.close()
+    yield "ok", f"{count(len(channels), 'valid URL')}; nothing was sent" if channels else "Off"
+
+
+def _state(project: Project) -> Observations:
+    project.state.refuse_newer()
+    if damage := project.state.damage():
+        cure = "Restore a copy, or let the next run take progress from git, without the costs and approvals."
+        yield "warn", f"{STATE_FILE} is damaged ({damage}). {cure}"
+    else:
+        yield "ok", f"{STATE_FILE} is readable" if project.state.path.exists() else "No run yet"
+
+
+def diagnostics_for(project: Project) -> list[Diagnostic]:
+    """List the checks that follow the opening of the project, in the order in which they are shown."""
+
+    def check(name: str, look: Callable[[Project], Observations], *needs: str) -> Diagnostic:
+        return Diagnostic(name, partial(look, project), needs)
+
+    of_sandbox = project.backend.diagnose(lambda: project.agent, _programs(project))
+    if project.backend.contained:
+        of_sandbox.append(check("hosts", _hosts, CONFIG_FILE))
+    return [
+        check("backlog", _backlog, "base"),
+        check("uncommitted", _uncommitted, "backlog"),
+        check("gates", _gates, CONFIG_FILE),
+        check("prompts", _prompts),
+        check("agent", _agent),
+        check("credentials", _credentials),
+        *of_sandbox,
+        check("worktrees", _worktrees, "base"),
+        check("forge", _forge, CONFIG_FILE),
+        check("notify", _notify, CONFIG_FILE),
+        check("state", _state, "git"),
+    ]

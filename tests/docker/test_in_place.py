@@ -8,8 +8,8 @@ import pytest
 from feature_loop import loops
 from feature_loop.errors import UsageError
 from feature_loop.repo import Repo
-from feature_loop.sandboxes import SANDBOXES
-from feature_loop.sandboxes.base import Command, Deadline, Images, SandboxSpec
+from feature_loop.sandboxes import create_sandbox
+from feature_loop.sandboxes.base import Command, Deadline, InPlace, SandboxSpec
 from tests.docker.conftest import owners
 from tests.support.engine import BASE_IMAGE
 
@@ -28,10 +28,9 @@ def box(engine, monkeypatch):
     def make(root, name="one", hidden=(".ralph",), warn=pytest.fail):
         private = root / ".ralph/loops" / name / "box"
         private.parent.mkdir(parents=True, exist_ok=True)
-        spec = SandboxSpec(
-            Repo(root), root, images=Images(BASE_IMAGE, BASE_IMAGE), warn=warn, private=private, hidden=hidden
-        )
-        made.append(SANDBOXES["docker"](spec))
+        images = {"work": BASE_IMAGE, "proxy": BASE_IMAGE}
+        spec = SandboxSpec(Repo(root), root, prepared=images, warn=warn, in_place=InPlace(private, hidden))
+        made.append(create_sandbox(spec))
         return made[-1]
 
     yield make

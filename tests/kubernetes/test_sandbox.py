@@ -6,14 +6,14 @@ import socket
 
 import pytest
 
-from feature_loop.sandboxes.base import Exit, Images, SandboxLost
-from tests.sandboxes.test_contract import Box
+from feature_loop.sandboxes.base import Exit, SandboxLost
+from tests.sandboxes.test_contract import Box, placement_in
 
 
 def test_later_transfers_are_small_and_only_a_lost_connection_is_a_loss(shop, cluster, monkeypatch, request):
     monkeypatch.setenv("KUBECONFIG", cluster.env["KUBECONFIG"])
     shop.commit({"large.txt": base64.encodebytes(random.Random(1).randbytes(1 << 20)).decode()})
-    box, sizes = Box("kubernetes", Images(cluster.image, cluster.image), shop, ()), []
+    box, sizes = Box("kubernetes", placement_in(cluster), shop, ()), []
     request.addfinalizer(box.sandbox.destroy)
     run = box.sandbox.run
 

@@ -1,11 +1,19 @@
 """What every kind of sandbox must do. Files inside are only ever made and seen by running commands there."""
 
-import pytest
+import json
+import subprocess
+import sys
 
-from feature_loop.errors import RalphError
+import pytest
+from filelock import FileLock
+
+from feature_loop.agents.command import CommandAgent
+from feature_loop.config import CONFIG_FILE, SandboxConfig
+from feature_loop.errors import RalphError, UsageError
 from feature_loop.repo import Repo
-from feature_loop.sandboxes import SANDBOXES
-from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Exit, Images, SandboxSpec
+from feature_loop.sandboxes import KINDS, backend_for, clean_backends, create_sandbox
+from feature_loop.sandboxes.backend import IN_USE, Cleaning, Tenant
+from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Exit, SandboxSpec
 from feature_loop.sandboxes.checkout import Checkout
 from tests.support.engine import BASE_IMAGE
 
@@ -15,9 +23,10 @@ COMMIT = "git add -A; git -c user.name=Agent -c user.email=agent@example.com com
 class Box:
     """A sandbox with the shop's newest commit loaded."""
 
-    def __init__(self, kind, images, shop, copy):
+    def __init__(self, kind, prepared, shop, copy):
         self.repo, self.start = Repo(shop.root), shop.git("rev-parse", "HEAD")
-        self.sandbox = SANDBOXES[kind](SandboxSpec(self.repo, (shop.root.parent / "a [box]").resolve(), images=images))
+        self.path = (shop.root.parent / "a [box]").resolve()
+        self.sandbox = create_sandbox(SandboxSpec(self.repo, self.path, SandboxConfig(kind=kind), prepared))
         self.checkout = Checkout(self.repo, self.sandbox, copy)
 
     def run(self, script, deadline=None, on_output=lambda: None, **command):
@@ -46,20 +55,31 @@ class Box:
 
 
 @pytest.fixture(
-    params=[pytest.param(kind, marks=() if kind == "host" else getattr(pytest.mark, kind)) for kind in SANDBOXES]
+    params=[pytest.param(kind, marks=() if kind == "host" else getattr(pytest.mark, kind)) for kind in KINDS]
 )
-def open_box(request, shop, monkeypatch):
-    boxes, images = [], None
+def kind(request, monkeypatch):
+    """Each kind of sandbox, with its engine or cluster within reach."""
     if request.param == "docker":
         monkeypatch.setenv("DOCKER_HOST", request.getfixturevalue("engine").url)
-        images = Images(work=BASE_IMAGE, proxy=BASE_IMAGE)
     if request.param == "kubernetes":
-        cluster = request.getfixturevalue("cluster")
-        monkeypatch.setenv("KUBECONFIG", cluster.env["KUBECONFIG"])
-        images = Images(work=cluster.image, proxy=cluster.image)
+        monkeypatch.setenv("KUBECONFIG", request.getfixturevalue("cluster").env["KUBECONFIG"])
+    return request.param
+
+
+def placement_in(cluster):
+    return {"context": cluster.context, "namespace": cluster.namespace, "image": cluster.image, "template": {}}
+
+
+@pytest.fixture
+def open_box(request, kind, shop):
+    boxes, prepared = [], {}  # written by hand, since `prepare` takes seconds
+    if kind == "docker":
+        prepared = {"work": BASE_IMAGE, "proxy": BASE_IMAGE}
+    if kind == "kubernetes":
+        prepared = placement_in(request.getfixturevalue("cluster"))
 
     def make(copy=(), load=True):
-        boxes.append(box := Box(request.param, images, shop, copy))
+        boxes.append(box := Box(kind, prepared, shop, copy))
         if load:
             box.checkout.load(box.start)
             box.checkout.copy_in()
@@ -291,3 +311,113 @@ def test_a_command_that_asks_for_it_is_interrupted_and_heard_before_it_is_killed
     ended, out, _ = box.run(script, Deadline(60, cancel=cancel), cancel.request, interrupt_first=True)
 
     assert (ended, out) == (Exit("cancelled"), b"ready\nlast words\n")
+
+
+@pytest.fixture
+def settings(request, kind):
+    """As a user would write them, with an open network: the test cluster enforces no policy by default."""
+    if kind == "kubernetes":
+        return SandboxConfig(kind, request.getfixturevalue("cluster").image, memory="256m", allow_hosts=("*",))
+    return SandboxConfig(kind, BASE_IMAGE, allow_hosts=("*",))
+
+
+@pytest.fixture
+def backend(shop, settings):
+    return backend_for(Repo(shop.root), settings)
+
+
+def clean(backend, tenants, dry_run=False):
+    return list(backend.leftovers(Cleaning(tenants, dry_run, warn=pytest.fail)))
+
+
+def test_what_prepare_returns_goes_through_json_and_makes_a_working_sandbox(shop, settings, backend):
+    class Dear(CommandAgent):
+        def check_credentials(self, environ, contained):
+            return f"It costs money; contained is {contained}"
+
+    said = []
+
+    prepared = backend.prepare(Dear(["sh"]), shop.root.parent, said.append)
+
+    assert f"It costs money; contained is {backend.contained}" in said
+    assert clean(backend, {}, dry_run=True) == []
+    handed_over = json.loads(json.dumps(prepared))
+    assert repr(handed_over) == repr(prepared)  # the key of a cached verdict is made from it, in either process
+    box = Box(settings.kind, handed_over, shop, ())
+    try:
+        box.checkout.load(box.start)
+        assert box.sandbox.contained == backend.contained
+        assert box.sh(f"test -e '{shop.root}' && echo seen || echo unseen") == (
+            "unseen" if backend.contained else "seen"
+        )
+    finally:
+        box.sandbox.destroy()
+
+
+def test_prepare_refuses_an_agent_without_credentials(shop, backend):
+    class Keyless(CommandAgent):
+        def check_credentials(self, environ, contained):
+            raise UsageError("There is no key.")
+
+    with pytest.raises(UsageError, match="There is no key"):
+        backend.prepare(Keyless(["sh"]), shop.root.parent, pytest.fail)
+
+
+def test_a_sound_back_end_passes_its_diagnostics_and_they_leave_nothing(backend):
+    diagnostics = backend.diagnose(lambda: CommandAgent(["sh"]), {"git"})
+
+    assert diagnostics
+    earlier = {CONFIG_FILE}
+    for diagnostic in diagnostics:
+        assert set(diagnostic.needs) <= earlier
+        assert {health for health, _ in diagnostic.look()} == {"ok"}
+        earlier.add(diagnostic.name)
+    assert clean(backend, {}, dry_run=True) == []
+
+
+def test_cleaning_spares_a_sandbox_in_use_or_with_work_and_removes_the_rest(box, backend, tmp_path):
+    box.sh("echo work >unsaved")
+    lock_file = tmp_path / "tenant.lock"
+    finished = {box.path: Tenant(FileLock(lock_file))}
+    unfinished = {box.path: Tenant(FileLock(lock_file), "ralph feature a")}
+
+    with FileLock(lock_file):
+        in_use = clean(backend, finished)
+    assert {(item.goes, item.why) for item in in_use} == ({(False, IN_USE)} if backend.contained else set())
+    assert box.sh("cat unsaved") == "work"
+
+    box.sandbox.close()
+    assert not any(item.goes for item in clean(backend, unfinished))
+    assert box.sandbox.exists()
+
+    forecast = clean(backend, finished, dry_run=True)
+    assert [item.goes for item in forecast] == ([True] if box.sandbox.keeps_running else [])
+    assert clean(backend, finished) == forecast
+    assert clean(backend, finished) == []
+
+
+@pytest.mark.parametrize("name", [name for name in KINDS if name != "host"])
+def test_a_back_end_out_of_reach_says_so_in_each_operation(shop, name):
+    backend = backend_for(Repo(shop.root), SandboxConfig(name, BASE_IMAGE))
+    agent, warnings = CommandAgent(["sh"]), []
+
+    with pytest.raises(UsageError) as refusal:
+        backend.prepare(agent, shop.root.parent, pytest.fail)
+    with pytest.raises(UsageError) as diagnosis:
+        list(backend.diagnose(lambda: agent, ())[0].look())
+
+    assert str(diagnosis.value) == str(refusal.value)
+    assert list(backend.leftovers(Cleaning({}, False, warnings.append))) == []
+    assert len(warnings) == 1 and "were not cleaned" in warnings[0]
+    assert list(clean_backends(Repo(shop.root), SandboxConfig("host"), Cleaning({}, False, pytest.fail))) == []
+
+
+def test_a_missing_kubernetes_extra_is_named(shop):
+    shop.configure(sandbox={"kind": "kubernetes", "image": BASE_IMAGE})
+    script = (
+        "import sys; sys.modules.update(kubernetes=None, websocket=None); from orchestrator.cli import main; main()"
+    )
+
+    said = subprocess.check_output([sys.executable, "-c", script, "doctor"], cwd=shop.root, env=shop.env, text=True)
+
+    assert "needs ralph's extra" in said

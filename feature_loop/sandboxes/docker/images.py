@@ -19,7 +19,6 @@ from urllib3.exceptions import HTTPError
 
 from feature_loop.errors import Stopped, UsageError
 from feature_loop.folders import TEMPLATES
-from feature_loop.sandboxes.base import Images
 from feature_loop.sandboxes.docker.engine import engine_errors, remove_labelled
 from feature_loop.sandboxes.inside import WORK
 from feature_loop.store.process import Process
@@ -34,6 +33,14 @@ _BOOKKEEPING = re.compile(r"-+> |Removing intermediate container")
 _QUOTED_COMMAND = re.compile(r"The command '.*' returned")  # can be very long, and is in the output already
 
 EngineMessage = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Images:
+    """The ids of a run's two images. Not their tags, so that one which moves in the night changes nothing."""
+
+    work: str
+    proxy: str
 
 
 class BuildFailed(Exception):

@@ -103,9 +103,9 @@ class GitView:
 class InPlaceSandbox(DockerSandbox):
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)
-        assert spec.private
-        self._private = spec.private
-        self._hidden = [os.path.normpath(name) for name in spec.hidden]
+        assert spec.in_place
+        self._private = spec.in_place.private
+        self._hidden = [os.path.normpath(name) for name in spec.in_place.hidden]
         git = spec.repo.common_dir
         if git.is_relative_to(spec.path) and git != spec.path / ".git":
             self._hidden.append(str(git.relative_to(spec.path)))

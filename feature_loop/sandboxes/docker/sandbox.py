@@ -20,6 +20,7 @@ from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account, han
 from feature_loop.sandboxes.docker.egress import Egress
 from feature_loop.sandboxes.docker.engine import EngineError, engine_errors
 from feature_loop.sandboxes.docker.execute import execute
+from feature_loop.sandboxes.docker.images import Images
 from feature_loop.sandboxes.reaper import Lifeline
 
 MAX_PROCESSES = 4096  # threads count too
@@ -32,9 +33,10 @@ class DockerSandbox:
     keeps_running = False
 
     def __init__(self, spec: SandboxSpec) -> None:
-        assert spec.images, "the images are made ready before a run starts"
-        self._spec, self._repo, self._images = spec, spec.repo, spec.images
-        self._labels = engine.labels_for(spec.repo, spec.private or spec.path)
+        self._spec = spec
+        self._repo = spec.repo
+        self._images = Images(**spec.prepared)
+        self._labels = engine.labels_for(spec.repo, spec.in_place.private if spec.in_place else spec.path)
         self._container: Container | None = None
         self._egress: Egress | None = None
         self._lifeline: Lifeline | None = None
@@ -128,7 +130,7 @@ class DockerSandbox:
     def _start(self, commit: str) -> None:
         spec = self._spec
         private = worktrees.ensure(self._repo, spec.path, commit) / "ralph-box"
-        place = layout.Layout(self._repo, spec.path, private, self._account, spec.fills_cache)
+        place = layout.Layout(self._repo, spec.path, private, self._account, spec.trusted)
         place.prepare()
         self._launch(place)
 

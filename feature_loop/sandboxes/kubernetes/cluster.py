@@ -1,20 +1,23 @@
-"""One namespace of a cluster. Plain JSON, since the client's typed models cost two seconds and 50 MB to import."""
+"""Talks to one namespace of a cluster, in plain JSON.
+
+The client's typed models cost two seconds and 50 MB to import. The client itself is an optional extra, so it is
+imported where it is used: the back end must load without it, to say that it is missing.
+"""
 
 import contextlib
 import json
 import os
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import urllib3
-from kubernetes import config as kubeconfig
-from kubernetes.client import ApiClient, Configuration
-from kubernetes.client.exceptions import ApiException
-from kubernetes.stream.ws_client import create_websocket, get_websocket_url
-from websocket import WebSocket
 
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.text import one_line
+
+if TYPE_CHECKING:
+    from kubernetes.client import ApiClient
+    from websocket import WebSocket
 
 _TIMEOUT: dict[str, Any] = {"_request_timeout": 20}  # seconds
 _GROUPS = {"pods": "api/v1", "networkpolicies": "apis/networking.k8s.io/v1"}
@@ -32,6 +35,8 @@ class ClusterRefused(RalphError):
 
 def resolve(context: str | None, namespace: str | None) -> tuple[str, str]:
     """Both by name, so that a `kubectl config use-context` in the night changes nothing."""
+    from kubernetes import config as kubeconfig
+
     try:
         contexts, current = kubeconfig.list_kube_config_contexts(config_file=_kubeconfig())
     except Exception as error:  # it raises whatever reading the file does
@@ -95,8 +100,10 @@ class Cluster:
             json.loads(self.request("POST", path, {"spec": {"resourceAttributes": asked}}))["status"]["allowed"]
         )
 
-    def attach(self, pod: str, container: str, argv: list[str]) -> WebSocket:
+    def attach(self, pod: str, container: str, argv: list[str]) -> "WebSocket":
         """A connection of its own, which no other thread shares."""
+        from kubernetes.stream.ws_client import create_websocket, get_websocket_url
+
         _, url, headers, *_ = self._serialize("GET", self._path("pods", f"{pod}/exec"), None, {})
         query = [
             ("container", container),
@@ -107,6 +114,8 @@ class Cluster:
         return socket
 
     def request(self, method: str, path: str, body: Any = None, **query: str) -> bytes:
+        from kubernetes.client.exceptions import ApiException
+
         try:
             response = self._client.call_api(*self._serialize(method, path, body, query), **_TIMEOUT)
             content = bytes(response.read())
@@ -140,7 +149,10 @@ class Cluster:
 
 
 @cache
-def _connect(file: str, context: str | None, namespace: str | None) -> tuple[str, str, ApiClient]:
+def _connect(file: str, context: str | None, namespace: str | None) -> tuple[str, str, "ApiClient"]:
+    from kubernetes import config as kubeconfig
+    from kubernetes.client import ApiClient, Configuration
+
     context, namespace = resolve(context, namespace)
     settings = Configuration()
     try:

@@ -7,13 +7,15 @@ import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-
-from websocket import ABNF, WebSocket, WebSocketException, WebSocketTimeoutException
+from typing import TYPE_CHECKING
 
 from feature_loop.sandboxes.base import Deadline, Exit, Output, Stream
 from feature_loop.sandboxes.kubernetes.cluster import Cluster
 from feature_loop.sandboxes.kubernetes.manifests import CONTAINER
 from feature_loop.text import one_line
+
+if TYPE_CHECKING:  # it comes with the optional kubernetes client
+    from websocket import WebSocket
 
 _WRAPPER = Path(__file__).with_name("wrapper.sh").read_text()
 _STREAMS: dict[bytes, Stream] = {b"\x01": "stdout", b"\x02": "stderr"}
@@ -122,6 +124,8 @@ class Shell:
         self._socket = result
 
     def _send(self, data: bytes, ping: bool = False) -> None:
+        from websocket import WebSocketException
+
         assert self._socket
         self._socket.settimeout(_STALL_SECONDS)
         try:
@@ -134,6 +138,8 @@ class Shell:
         self._socket.settimeout(_TICK_SECONDS)
 
     def _receive(self) -> bytes | None:
+        from websocket import ABNF, WebSocketException, WebSocketTimeoutException
+
         assert self._socket
         try:
             opcode, frame = self._socket.recv_data(control_frame=True)

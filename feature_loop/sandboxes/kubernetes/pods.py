@@ -6,6 +6,7 @@ import re
 import socket
 import time
 import uuid
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,16 @@ _PULLING = ("ErrImagePull", "ImagePullBackOff")
 _HOPELESS = ("ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CrashLoopBackOff")
 
 
+@dataclass(frozen=True)
+class Placement:
+    """Where a run's pods go, and what they are made from. Fixed at its start, whatever changes in the night."""
+
+    context: str
+    namespace: str
+    image: str
+    template: dict[str, Any]
+
+
 def labels_for(repo: Repo, path: Path | None = None) -> dict[str, str]:
     """A team shares a namespace, and two laptops may have the same paths."""
     own = {manifests.CHECKOUT: _digest(f"{socket.gethostname()}:{repo.root}")}
@@ -37,11 +48,28 @@ def new_name(stem: str) -> str:
     return f"ralph-{'-'.join(re.findall('[a-z0-9]+', stem.lower()[-40:]))}-{uuid.uuid4().hex[:6]}".replace("--", "-")
 
 
-def proxy_for(spec: SandboxSpec, name: str, labels: dict[str, str]) -> Any:
-    assert spec.images
-    rules = network.squid_configuration(list(dict.fromkeys(map(parse_host, spec.hosts))), everyone=True)
-    own = labels | {manifests.NETWORK: "proxy"}
-    return manifests.proxy_pod(name, own, spec.images.proxy, spec.settings, spec.pod_template, rules)
+def work_manifest(spec: SandboxSpec, name: str, labels: dict[str, str]) -> Any:
+    """Describe the pod where a sandbox's commands run. Only one that runs the agent gets the Secret."""
+    placement = Placement(**spec.prepared)
+    secret = spec.settings.kubernetes.secret if spec.with_model else None
+    return manifests.work_pod(name, labels, placement.image, spec.settings, placement.template, secret)
+
+
+def proxy_manifest(spec: SandboxSpec, name: str, labels: dict[str, str]) -> Any:
+    """Describe the pod through which a sandbox reaches its allowed hosts."""
+    hosts = list(dict.fromkeys(map(parse_host, spec.hosts)))
+    rules = network.squid_configuration(hosts, everyone=True)
+    image, template = spec.settings.kubernetes.proxy_image, Placement(**spec.prepared).template
+    return manifests.proxy_pod(name, labels | {manifests.NETWORK: "proxy"}, image, spec.settings, template, rules)
+
+
+def label(pod: Any, name: str) -> str:
+    """Return the value of a pod's label, or "" if it has none."""
+    return str(pod["metadata"]["labels"].get(name, ""))
+
+
+def is_proxy(pod: Any) -> bool:
+    return label(pod, manifests.NETWORK) == "proxy"
 
 
 def is_ready(pod: Any) -> bool:

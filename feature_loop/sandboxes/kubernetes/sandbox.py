@@ -45,10 +45,9 @@ class KubernetesSandbox:
     keeps_running = True
 
     def __init__(self, spec: SandboxSpec) -> None:
-        assert spec.images, "the images are chosen before a run starts"
-        self._spec, self._repo, self._images = spec, spec.repo, spec.images
+        self._spec = spec
+        self._repo = spec.repo
         self._labels = pods.labels_for(spec.repo, spec.path)
-        self._secret = spec.settings.kubernetes.secret if spec.with_model else None
         self._is_open = is_open(spec.hosts)
         self._needs_proxy = bool(spec.hosts) and not self._is_open
         self._shell: Shell | None = None
@@ -60,7 +59,8 @@ class KubernetesSandbox:
 
     @cached_property
     def _cluster(self) -> Cluster:
-        return Cluster(self._spec.settings.kubernetes.context, self._spec.settings.kubernetes.namespace)
+        placement = pods.Placement(**self._spec.prepared)
+        return Cluster(placement.context, placement.namespace)
 
     @cached_property
     def _starter(self) -> pods.Starter:
@@ -146,29 +146,37 @@ class KubernetesSandbox:
         return str(self._pod["metadata"]["name"])
 
     def _adopt(self) -> bool:
-        """A pod that a killed process left may hold work."""
+        """Take over the pod that a killed process left, since it may hold work. False if none is ready."""
         found = self._cluster.pods(self._labels)
-        ready = {pod["metadata"]["labels"][manifests.NETWORK] == "proxy": pod for pod in found if pods.is_ready(pod)}
-        if False in ready:
-            self._take(ready[False], ready.get(True))
-            self._reach_or_lose("it does not answer")
-            return True
-        if found:
-            self.destroy()
-        return False
+        work_pod = proxy = None
+        for pod in filter(pods.is_ready, found):
+            if pods.is_proxy(pod):
+                proxy = pod
+            else:
+                work_pod = pod
+        if work_pod is None:
+            if found:
+                self.destroy()
+            return False
+        self._take(work_pod, proxy)
+        self._reach_or_lose("it does not answer")
+        return True
 
     def _start(self) -> None:
-        spec, proxy = self._spec, None
-        name, labels = pods.new_name(spec.path.name), self._labels | {manifests.INSTANCE: uuid.uuid4().hex}
+        """Create the pod, and its proxy if it needs one, and wait until they are ready."""
+        name = pods.new_name(self._spec.path.name)
+        labels = self._labels | {manifests.INSTANCE: uuid.uuid4().hex}
+        own_labels = labels | {manifests.NETWORK: "open" if self._is_open else "closed"}
+        proxy = None
         try:
-            own = labels | {manifests.NETWORK: "open" if self._is_open else "closed"}
-            pod = self._starter.create(
-                manifests.work_pod(name, own, self._images.work, spec.settings, spec.pod_template, self._secret)
-            )
+            pod = self._starter.create(pods.work_manifest(self._spec, name, own_labels))
             if self._needs_proxy:
-                proxy = self._starter.create(pods.proxy_for(spec, f"{name}-proxy", labels))
+                proxy = self._starter.create(pods.proxy_manifest(self._spec, f"{name}-proxy", labels))
                 self._cluster.create("networkpolicies", manifests.policy_for(proxy, network.PROXY_PORT))
-            self._take(self._starter.started(pod), proxy and self._starter.started(proxy))
+            pod = self._starter.started(pod)
+            if proxy:
+                proxy = self._starter.started(proxy)
+            self._take(pod, proxy)
         except BaseException:
             self.destroy()
             raise
@@ -183,7 +191,8 @@ class KubernetesSandbox:
             address = str(Host(self._proxy["status"]["podIP"], network.PROXY_PORT))
             env |= inside.proxy_variables(f"http://{address}")
         exports = [f"export {shlex.quote(f'{name}={value}')}" for name, value in {**env, **command.env}.items()]
-        secrets = [_FROM_SECRET] if self._secret and command.for_model else []
+        has_secret = self._spec.with_model and self._spec.settings.kubernetes.secret
+        secrets = [_FROM_SECRET] if has_secret and command.for_model else []
         return os.fsencode("\n".join([*secrets, *exports, f"cd {inside.WORK} && exec {shlex.join(command.argv)}"]))
 
     def _after_a_break(self, broken: Broken, output: Output, own: bool) -> Exit:
