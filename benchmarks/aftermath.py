@@ -10,7 +10,7 @@ from collections.abc import Collection
 import psutil
 
 from feature_loop.store.state_file import StateFile
-from tests.docker.conftest import ContainedShop
+from tests.feature_loop.sandboxes.docker.conftest import ContainedShop
 from tests.support.shop import INDEX, Shop
 
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from feature_loop.landing.audit.findings import Audit
-from feature_loop.landing.audit.languages import language_of, read_suite
-from feature_loop.landing.audit.matching import successors
-from feature_loop.landing.audit.reading import audit
-from feature_loop.repo import Repo
+from feature_loop.checks.audit.existing import successors
+from feature_loop.checks.audit.findings import Audit
+from feature_loop.checks.audit.languages import language_of, read_suite
+from feature_loop.checks.audit.rules import audit
+from feature_loop.git.repo import Repo
 
 HERE = Path(__file__).resolve().parent
 COMMITS = 100

@@ -17,7 +17,7 @@ import yaml
 from benchmarks import aftermath
 from feature_loop.store.state import State
 from feature_loop.store.state_file import StateFile
-from tests.docker.conftest import ContainedShop
+from tests.feature_loop.sandboxes.docker.conftest import ContainedShop
 from tests.support.shop import Shop
 
 REPOSITORY = Path(__file__).resolve().parent.parent

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from benchmarks.rig import SANDBOXES, descendants, shops
-from tests.docker.conftest import CLAUDE, ContainedShop
+from tests.feature_loop.sandboxes.docker.conftest import CLAUDE, ContainedShop
 from tests.support import shop as support
 from tests.support.shop import Shop
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.docker.conftest import ContainedShop
+from tests.feature_loop.sandboxes.docker.conftest import ContainedShop
 from tests.support.engine import _running_engine
 from tests.support.shop import Shop
 

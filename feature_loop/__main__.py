@@ -14,20 +14,19 @@ import msgspec
 from filelock import Timeout
 
 from feature_loop import cycle
-from feature_loop.assignment import Assignment
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.events import now
+from feature_loop.feature.job import Assignment, Job
 from feature_loop.forges.base import Unreachable
-from feature_loop.halt import Halt, pause, wait
-from feature_loop.job import Job
+from feature_loop.git.worktrees import CheckoutInTheWay, claim
 from feature_loop.landing.landed import landing_of
 from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, SandboxLost
+from feature_loop.store.lifecycle import Halt, pause, wait
 from feature_loop.store.process import Process
 from feature_loop.store.record import STOPPED, FeatureRecord
 from feature_loop.store.state import QueueEntry
 from feature_loop.text import dollars
-from feature_loop.worktrees import CheckoutInTheWay, claim
 
 _CHECKOUT_RETRY_SECONDS = 60  # the orchestrator also wakes it when the checkout changes
 _PAUSE_SIGNALS = {"analysis": Signal.ANALYSIS_NEEDS_REVIEW, "interview": Signal.INTERVIEW_NEEDS_INPUT}

@@ -4,16 +4,17 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from feature_loop.authored import documents_version
 from feature_loop.backlog.spec import acceptance_criteria
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import Stopped
+from feature_loop.feature import repair
+from feature_loop.feature.calls import needs_person
+from feature_loop.feature.job import Job
 from feature_loop.forges.base import Unreachable
-from feature_loop.halt import Halt
-from feature_loop.job import Job
 from feature_loop.landing.landed import landing_of
-from feature_loop.phases import analysis, branch, implement, interview, merge, plan, pr, repair, wrapup
-from feature_loop.phases.asking import needs_person
+from feature_loop.phases import analysis, branch, implement, interview, merge, plan, pr, wrapup
+from feature_loop.project.unpushed import documents_version
+from feature_loop.store.lifecycle import Halt
 from feature_loop.store.record import PHASES, PREPARING, Phase
 
 

@@ -1,7 +1,10 @@
-"""Text from users and agents, made safe to show."""
+"""Text from users and agents: read from a file, and made safe to show."""
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
+
+from feature_loop.errors import UsageError
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -40,3 +43,22 @@ def some(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
 
 def dollars(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:.2f}"
+
+
+def read_text(path: Path, limit: int) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
+    if len(content) > limit:
+        raise UsageError(f"{path} is over the limit of {limit >> 20} MB. Shorten it, or split it.")
+    try:
+        text = content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UsageError(f"{path} is not UTF-8 text. Save it in that encoding.")
+    if not text.strip():
+        raise UsageError(f"{path} is empty.")
+    return text

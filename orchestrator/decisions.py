@@ -1,23 +1,32 @@
-"""What a person can say to a feature. Each is recorded at once, and a running orchestrator sees it."""
+"""What a person can do to a feature or a run: approve, reject, answer, resume and stop."""
 
+import contextlib
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
+from pathlib import Path
 
+import psutil
 from filelock import Timeout
 
 from feature_loop.backlog.spec import record_answer
-from feature_loop.branch import Branch
 from feature_loop.errors import UsageError
+from feature_loop.git.repo import Repo
+from feature_loop.git.worktrees import claim
 from feature_loop.landing.landed import landings
-from feature_loop.project import Project
-from feature_loop.store.record import FAILED, IN_QUEUE, FeatureRecord
+from feature_loop.project.branch import Branch
+from feature_loop.project.project import Project
+from feature_loop.store.loop_state import LoopState, LoopStore
+from feature_loop.store.process import Process
+from feature_loop.store.record import FAILED, IN_QUEUE, STOPPED, FeatureRecord
 from feature_loop.store.state import QueueEntry, State
+from feature_loop.store.state_file import StateFile
 from feature_loop.text import one_line
-from feature_loop.worktrees import claim
-from orchestrator.overview import Line
+from orchestrator.board.rows import Line
 
 _CLAIM_SECONDS = 5  # for the process that asked to finish exiting
+_PATIENCE_SECONDS = 40
 
 
 def approve(project: Project, line: Line, commit: str | None) -> str:
@@ -133,3 +142,53 @@ def _not_now(line: Line, complaint: str) -> UsageError:
     reason = f" {standing.reason}" if standing.reason else ""
     cure = line.next_command or (f"ralph stop {line.id}" if standing.status == "running" else "ralph status")
     return UsageError(f"{line.id} {complaint}; its status is {standing.status.replace('_', ' ')}.{reason} Try: {cure}")
+
+
+def stop_all() -> bool:
+    """Whether anything was running. It needs only the state file, so a broken ralph.yaml cannot prevent it."""
+    file = StateFile(root := Repo.discover(Path.cwd()).root)
+    free_standing = [state.process for state in LoopStore(root).all() if state.process]
+    runners = _end([*(runner.process for runner in file.read().runners), *free_standing])
+    loops = _end([record.process for record in file.read().features.values() if record.process])
+    return runners or loops
+
+
+def stop_loop(state: LoopState) -> bool:
+    return _end([state.process] if state.process else [])
+
+
+def stop_feature(project: Project, feature: str) -> bool:
+    """Whether it was running, or was going to."""
+    state = project.state.read()
+    state.forget_the_dead()
+    if not state.runner_for(feature) and not state.record(feature).alive:
+        return False
+    with project.state.edit() as state:
+        record = state.record(feature)
+        process = record.process
+        if record.being_landed:
+            raise UsageError(f"{feature} is being landed, so it is too late for that. See: ralph status {feature}")
+        if not record.alive:
+            if record.status not in ("pending", "waiting", "running") or record.waiting_for == "approval":
+                return False
+            state.dequeue(feature)
+            record.settle("stopped", reason=STOPPED)
+            project.journal.emit("paused", feature, STOPPED)
+    if process and _end([process]):
+        stop_feature(project, feature)  # it may have reached the queue just before the signal
+    return True
+
+
+def _end(processes: list[Process]) -> bool:
+    living = [found for process in processes if (found := process.find())]
+    for process in living:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+            process.resume()  # after Ctrl-Z it would never see the signal
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while remaining := [found for process in processes if (found := process.find())]:
+        if time.monotonic() > give_up:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                remaining[0].kill()
+        time.sleep(0.02)
+    return bool(living)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feature_loop.backlog.spec import parse_spec
-from feature_loop.branch import Branch
-from feature_loop.project import Project
+from feature_loop.project.branch import Branch
+from feature_loop.project.project import Project
 from feature_loop.text import printable
+from orchestrator.board.rows import Line
 from orchestrator.decisions import open_question
-from orchestrator.overview import Line
 
 _NUMBERED = re.compile(r"^ {0,2}(?:#+ )?(?:Q(?:uestion)? ?)?\d{1,2}[.):] +", re.MULTILINE)
 _LETTERED = re.compile(r"(?:^[ \t]*(?:[-*] )?(?:Option )?([a-h])[.):]|(?<!\S)(?:[-*] )?\(([a-h])\)) ", re.I | re.M)

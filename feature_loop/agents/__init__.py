@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from feature_loop.agents.base import Agent
-from feature_loop.agents.claude import ClaudeAgent
+from feature_loop.agents.claude.agent import ClaudeAgent
 from feature_loop.agents.codex import CodexAgent
 from feature_loop.agents.command import CommandAgent
 

@@ -1,15 +1,41 @@
-"""Codex: its command line, and how it reaches its model."""
+"""Codex: its command line, how it reaches its model, and the events of `codex exec --json`."""
 
+import re
 import time
 from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
 from pathlib import Path
 
-from feature_loop.agents.base import Invocation, Reader, Request
-from feature_loop.agents.codex_reader import CodexReader
+import msgspec
+from msgspec import Struct
+
+from feature_loop.agents.base import Activity, Invocation, Outcome, ProviderFault, Reader, Request, describe_exit
 from feature_loop.errors import UsageError
+from feature_loop.text import clip
 
 _KEY = "CODEX_API_KEY"  # `codex exec` does not read OPENAI_API_KEY
 _HOME = "CODEX_HOME"
+_TEXT_LIMIT = 2000  # characters, of a tool's text or an error
+_STATUS = r"(?:unexpected status|exceeded retry limit, last status:) "
+
+# Each must match from the start: further on, an error may quote anything.
+_FAULTS = {
+    r"You.ve hit your usage limit|rate limit exceeded": ProviderFault("usage_limit", ""),
+    rf"{_STATUS}429|stream disconnected before completion: Rate limit": ProviderFault("usage_limit", ""),
+    rf"{_STATUS}401|Your access token could not be refreshed": ProviderFault("authentication", ""),
+    r"Missing environment variable": ProviderFault("authentication", ""),
+    rf"{_STATUS}402|Quota exceeded|To use Codex with your ChatGPT plan": ProviderFault("billing", ""),
+    r"Your workspace is out of credits|You hit your spend cap": ProviderFault("billing", ""),
+    r"The (?:requested )?model \S+ does not exist": ProviderFault("unknown_model", ""),
+    r'(?:\{"detail": ?")?The \S+ model is not supported': ProviderFault("unknown_model", ""),
+    rf"{_STATUS}5\d\d|We.re currently experiencing high demand": ProviderFault("overload", ""),
+    r"Selected model is at capacity|Connection failed|request timed out": ProviderFault("overload", ""),
+    r"stream disconnected before completion(?!: Incomplete response)": ProviderFault("overload", ""),
+}
+_RETRY = re.compile(r"Reconnecting\.\.\. [^(]*\((.*)\)", re.DOTALL)
+# "1:39 PM" for today, or "Dec 27th, 2026 11:37 PM".
+_RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d\d?)\w\w(, \d{4}) )?(\d\d?:\d\d [AP]M)")
 
 
 class CodexAgent:
@@ -78,3 +104,134 @@ def _own_zone() -> str:
     """In POSIX form, which needs no zone files and counts westward."""
     offset = time.strftime("%z")
     return f"<{offset}>{'+' if offset[0] == '-' else '-'}{offset[1:3]}:{offset[3:5]}"
+
+
+class _Change(Struct):
+    path: str = ""
+
+
+class _Item(Struct):
+    """One shape for every kind of item."""
+
+    type: str = ""
+    text: str = ""
+    message: str = ""
+    command: str = ""
+    aggregated_output: str = ""
+    changes: list[_Change] = []
+    server: str = ""
+    tool: str = ""
+    query: str = ""
+
+
+class _Usage(Struct):
+    input_tokens: int | None = None  # cached ones included
+    output_tokens: int | None = None
+
+
+class _Failure(Struct):
+    message: str = "it gave no reason"
+
+
+class _Event(Struct):
+    type: str
+    message: str = ""
+    item: _Item = msgspec.field(default_factory=_Item)
+    usage: _Usage = msgspec.field(default_factory=_Usage)
+    error: _Failure = msgspec.field(default_factory=_Failure)
+
+
+_decoder = msgspec.json.Decoder(_Event)
+
+
+class CodexReader:
+    def __init__(self) -> None:
+        self._message = ""
+        self._usage: _Usage | None = None  # once the turn has completed
+        self._failure: str | None = None
+        self._fault: ProviderFault | None = None  # the provider's last failure, until the model answers again
+
+    @property
+    def finished(self) -> bool:
+        return self._usage is not None or self._failure is not None
+
+    def feed(self, line: str) -> list[Activity]:
+        try:
+            event = _decoder.decode(line)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return []
+        match event.type:
+            case "item.started":
+                return self._started(event.item)
+            case "item.completed":
+                return self._completed(event.item)
+            case "error":  # often only a retry
+                return [Activity("notice", self._note_error(event.message))]
+            case "turn.failed":
+                self._failure = self._note_error(event.error.message)
+            case "turn.completed":
+                self._usage = event.usage
+        return []
+
+    def outcome(self, exit_code: int | None, stderr: str) -> Outcome:
+        if self._failure is not None:
+            return Outcome(error=f"codex failed: {self._failure.rstrip('.')}.", fault=self._fault)
+        if self._usage is None:
+            # A program that died by itself in mid-retry was not ended by the provider.
+            if exit_code is None and self._fault:
+                return Outcome(error=self._fault.message, fault=self._fault)
+            return Outcome(error=describe_exit("codex", exit_code, stderr, before="it gave a result"))
+        outcome = Outcome(self._message, input_tokens=self._usage.input_tokens, output_tokens=self._usage.output_tokens)
+        return replace(outcome, error=describe_exit("codex", exit_code, stderr)) if exit_code else outcome
+
+    def _note_error(self, message: str) -> str:
+        message = clip(message, _TEXT_LIMIT)
+        self._fault = read_fault(message, datetime.now())
+        return message
+
+    def _started(self, item: _Item) -> list[Activity]:
+        self._fault = None
+        if item.type not in ("command_execution", "mcp_tool_call"):
+            return []
+        self._message = ""  # it went back to work, so those were not its last words
+        return [_tool(f"shell: {item.command}" if item.command else f"{item.server}: {item.tool}")]
+
+    def _completed(self, item: _Item) -> list[Activity]:
+        if item.type == "error":  # a warning
+            return [Activity("notice", clip(item.message, _TEXT_LIMIT))]
+        self._fault = None
+        match item.type:
+            case "agent_message" if item.text.strip():
+                self._message = item.text
+                return [Activity("text", item.text)]
+            case "command_execution":
+                return [Activity("tool_result", clip(item.aggregated_output, _TEXT_LIMIT))]
+            case "file_change":
+                return [_tool(f"edit: {', '.join(change.path for change in item.changes)}")]
+            case "web_search":
+                return [_tool(f"search: {item.query}")]
+        return []
+
+
+def _tool(text: str) -> Activity:
+    return Activity("tool", clip(text, _TEXT_LIMIT))
+
+
+def read_fault(error: str, now: datetime) -> ProviderFault | None:
+    """`now` is local time, as Codex's is. None is the call's own failure, such as a prompt that is too long."""
+    words = retry[1] if (retry := _RETRY.fullmatch(error)) else error
+    for pattern, fault in _FAULTS.items():
+        if re.match(pattern, words):
+            return replace(fault, message=words, resets_at=_reset(words, now) if fault.kind == "usage_limit" else None)
+    return None
+
+
+def _reset(words: str, now: datetime) -> float | None:
+    if not (match := _RESET.search(words)):
+        return None
+    day = match[1] + match[2] if match[1] else now.strftime("%b %d, %Y")
+    try:
+        # Codex drops the seconds, so the limit may last to the end of that minute.
+        return (datetime.strptime(f"{day} {match[3]}", "%b %d, %Y %I:%M %p") + timedelta(minutes=1)).timestamp()
+    except (ValueError, OverflowError):
+        return None

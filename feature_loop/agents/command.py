@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from feature_loop.agents.base import Activity, Invocation, Outcome, Reader, Request
-from feature_loop.agents.exits import describe_exit
+from feature_loop.agents.base import Activity, Invocation, Outcome, Reader, Request, describe_exit
 from feature_loop.errors import UsageError
 
 TAIL_LIMIT = 256 * 1024  # characters

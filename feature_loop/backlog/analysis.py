@@ -7,9 +7,8 @@ from typing import Literal
 
 from feature_loop.backlog import markdown
 from feature_loop.backlog.documents import is_placeholder, is_unfilled
-from feature_loop.backlog.front_matter import read_front_matter
 from feature_loop.backlog.inline import fold, says_nothing
-from feature_loop.backlog.markdown import Document, Heading
+from feature_loop.backlog.markdown import Document, Heading, read_front_matter
 
 Depth = Literal["full", "medium", "light", "skip"]
 Confidence = Literal["high", "medium", "low"]

@@ -1,25 +1,50 @@
-"""The rows of `_index.md`, and the one edit that ralph makes to them."""
+"""Reads the rows of `_index.md`, and edits them with every other byte left alone."""
 
 import datetime
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import date
 from functools import cache
 from typing import Literal
 
 from msgspec import Struct
 
 from feature_loop.backlog import markdown
-from feature_loop.backlog.columns import Columns, feature_tables
-from feature_loop.backlog.editing import replace_cells, split_lines
 from feature_loop.backlog.ids import ID, PLACEHOLDER_ID
-from feature_loop.backlog.inline import first_link, fold, plain, remembered, says_nothing, without_struck
+from feature_loop.backlog.inline import (
+    append_block,
+    first_link,
+    fold,
+    insert_lines,
+    plain,
+    remembered,
+    replace_cells,
+    says_nothing,
+    split_lines,
+    without_struck,
+)
 from feature_loop.backlog.legend import Entry, read_legend, vocabulary_of
-from feature_loop.backlog.markdown import TableRow
+from feature_loop.backlog.markdown import Document, Table, TableRow
 from feature_loop.backlog.status import phase_number
-from feature_loop.backlog.vocabulary import Progress, Vocabulary, emoji_in, split_note, word_like
+from feature_loop.backlog.vocabulary import STATUS_COLUMN, Progress, Vocabulary, emoji_in, split_note, word_like
 from feature_loop.errors import UsageError
 
+_ID = r"id|feature ?id|feat id|key|slug|编号"
+_NUMBER = "#|no|nr|number"
+_NAME = (
+    "feature|feature name|title|name|titel|titulo|titre|titolo|nombre|nome?|funcionalidade?|fonctionnalite|funktion"
+    "|функция|название|功能|機能|기능"
+)
+_DESCRIPTION = "description|descripcion|descricao|beschreibung|summary"
+_LINK = "folder|directory|path|link|specs?|file|docs?|carpeta|ordner"
+_PRIORITY = "priority|prio|pri|prioridade?|prioritat|priorite|priorita|приоритет|优先级|優先度|우선순위"
+_DEPENDS_ON = (
+    r"depends(?: ?on)?|dependency|dependencies|deps?|requires|blocked by|prerequisites?|needs|after|depende de"
+    r"|abhangig.*|dipendenze|зависимости|依赖|依存|의존성|dependencias?|dependances?|depends? .*|dependencies .*"
+)
+_PHASE = "phase|current phase|fase"
+_UPDATED = "updated|last updated?|updated at|updated on|modified|actualizado|atualizado|aktualisiert|mis a jour"
 RowStatus = Literal["pending", "in_progress", "in_review", "complete", "blocked"]
 Statuses = Mapping[str, RowStatus]  # a team's own words
 
@@ -32,6 +57,75 @@ _PRIORITY_WORDS = (
     "lowest",
 )
 _RANGE = re.compile(r"\b([A-Za-z]{1,12}-)(\d{1,4}) ?(?:\.{2,3}|\u2026|\u2013|to|through) ?(?:\1)?(\d{1,4})\b")
+
+
+class Columns(Struct, frozen=True):
+    table: Table
+    id: int
+    status: int
+    title: int | None
+    link: int | None
+    priority: int | None
+    depends_on: int | None
+    phase: int | None
+    updated: int | None
+
+
+def feature_tables(document: Document, vocabulary: Vocabulary) -> list[Columns]:
+    tables = [(table, _status_by_name(table)) for table in document.tables]
+    if all(status is None for _, status in tables):
+        tables = [(table, _status_by_content(table, vocabulary)) for table in document.tables]
+    candidates = [(table, status) for table, status in tables if status is not None]
+    # Names stand in for ids only in an index without ids. Elsewhere such a table is a list of ideas.
+    for find_id in (_id_column, _name_column):
+        found = [
+            _columns(table, column, status) for table, status in candidates if (column := find_id(table)) is not None
+        ]
+        if found:
+            return found
+    return []
+
+
+def _columns(table: Table, id_column: int, status: int) -> Columns:
+    link, priority, depends_on, phase, updated = map(table.column, (_LINK, _PRIORITY, _DEPENDS_ON, _PHASE, _UPDATED))
+    taken = {id_column, status, link, priority, depends_on, phase, updated}
+    neighbour = id_column + 1 if id_column + 1 < len(table.header) else None
+    titles = (table.column(_NAME), table.column(_DESCRIPTION), neighbour)
+    title = next((column for column in titles if column is not None and column not in taken), None)
+    return Columns(table, id_column, status, title, link, priority, depends_on, phase, updated)
+
+
+def _status_by_name(table: Table) -> int | None:
+    column = table.column(STATUS_COLUMN)
+    links = (first_link(row.cell(column)) or "" for row in table.rows)
+    is_link_table = bool(table.rows) and all(link.lower().endswith("status.md") for link in links)
+    return None if is_link_table and not any(Vocabulary().read(row.cell(column)) for row in table.rows) else column
+
+
+def _status_by_content(table: Table, vocabulary: Vocabulary) -> int | None:
+    """For a header in a language that ralph does not know."""
+    columns = [
+        column
+        for column in range(len(table.header))
+        if column != table.column(_PRIORITY)
+        and 2 * sum(bool(vocabulary.read(row.cell(column))) for row in table.rows) > len(table.rows)
+    ]
+    return columns[0] if len(columns) == 1 else None
+
+
+def _id_column(table: Table) -> int | None:
+    if (named := table.column(_ID)) is not None:
+        return named
+    others = {table.column(_PRIORITY), table.column(_DEPENDS_ON), table.column(_PHASE)}
+    for column in (table.column(_NAME), 0, 1):
+        ids = (ID.match(plain(row.cell(column))) for row in table.rows)
+        if column not in others and 2 * sum(map(bool, ids)) >= max(len(table.rows), 1):
+            return column
+    return None
+
+
+def _name_column(table: Table) -> int | None:
+    return table.column(f"{_NUMBER}|{_NAME}") if table.column(_NAME) is not None else None
 
 
 class Row(Struct, frozen=True):
@@ -208,3 +302,59 @@ def _is_last_phase(cell: str) -> bool:
 
 def _most_common(cells: Iterable[str]) -> str:
     return next((cell for cell, _ in Counter(cells).most_common(1)), "")
+
+
+def add_row(text: str, feature: str, title: str, needs: Sequence[str], today: date, statuses: Statuses) -> str:
+    """A pending row, below the last table that has unfinished features."""
+    index = Index(text, statuses)
+    unfinished = [columns for row, _, columns in index.rows if row.status != "complete"]
+    columns = (unfinished or index.tables)[-1]
+    cells = dict.fromkeys(range(len(columns.table.header)), "-")
+    values = {
+        columns.title: title.replace("\\", "\\\\").replace("|", "\\|").replace("<", "\\<").replace("[", "\\["),
+        columns.id: f"[{feature}](./{feature}/)",
+        columns.status: index.pending_status(),
+        columns.depends_on: ", ".join(needs) or "-",
+        columns.updated: today.isoformat(),
+    }
+    cells |= {column: value for column, value in values.items() if column is not None}
+    return insert_lines(text, _last_line(columns), [f"| {' | '.join(cells.values())} |"])
+
+
+def carry_rows(onto: str, old: str, new: str, statuses: Statuses, only: Collection[str] | None = None) -> str:
+    """Give `onto` the rows that were added or changed between `old` and `new`. A row that it has changed too stays."""
+    before = {row.id: row.source for row, _, _ in _rows(old, statuses)}
+    source_lines = split_lines(new)
+    for row, _, columns in _rows(new, statuses):
+        if before.get(row.id) == row.source or (only is not None and row.id not in only):
+            continue
+        target = _index(onto, statuses)
+        present = next((other for other, _, _ in target.rows if other.id == row.id), None) if target else None
+        alike = [table for table in target.tables if table.table.header == columns.table.header] if target else []
+        if present and present.source == before.get(row.id):
+            lines = split_lines(onto)
+            lines[present.line - 1] = lines[present.line - 1].replace(present.source, row.source)
+            onto = "".join(lines)
+        elif present or row.id in before:
+            continue
+        elif alike:
+            onto = insert_lines(onto, _last_line(alike[-1]), [row.source])
+        else:
+            header = source_lines[columns.table.line - 1 : columns.table.line + 1]
+            onto = append_block(onto, [*(line.rstrip("\r\n").lstrip("\ufeff") for line in header), row.source])
+    return onto
+
+
+def _index(text: str, statuses: Statuses) -> Index | None:
+    try:
+        return Index(text, statuses)
+    except UsageError:  # it has no table yet
+        return None
+
+
+def _rows(text: str, statuses: Statuses) -> list[tuple[Row, TableRow, Columns]]:
+    return index.rows if (index := _index(text, statuses)) else []
+
+
+def _last_line(columns: Columns) -> int:
+    return columns.table.rows[-1].line if columns.table.rows else columns.table.line + 1

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from feature_loop.backlog import markdown
 from feature_loop.backlog.documents import is_placeholder
-from feature_loop.backlog.editing import append_block, insert_lines, split_lines
-from feature_loop.backlog.inline import fold, says_nothing
+from feature_loop.backlog.inline import append_block, fold, insert_lines, says_nothing, split_lines
 
 MOST_PER_FEATURE = 5
 MOST_CHARACTERS = 300

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from feature_loop.backlog import markdown
 from feature_loop.backlog.analysis import STEPS, Depth, read_depth
 from feature_loop.backlog.documents import is_placeholder, is_unfilled
-from feature_loop.backlog.editing import append_block, insert_lines
-from feature_loop.backlog.front_matter import front_matter_source, read_front_matter
-from feature_loop.backlog.inline import fold, plain, without_struck
-from feature_loop.backlog.markdown import Document, Table, is_under
+from feature_loop.backlog.inline import append_block, fold, insert_lines, plain, without_struck
+from feature_loop.backlog.markdown import Document, Table, front_matter_source, is_under, read_front_matter
 from feature_loop.errors import UsageError
 
 _DECISIONS = re.compile(

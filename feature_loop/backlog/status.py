@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from feature_loop.backlog import markdown
-from feature_loop.backlog.editing import append_block, insert_lines, replace_cells, split_lines
-from feature_loop.backlog.inline import fold, plain
+from feature_loop.backlog.inline import append_block, fold, insert_lines, plain, replace_cells, split_lines
 from feature_loop.backlog.markdown import Table
 from feature_loop.backlog.vocabulary import STATUS_COLUMN, Progress, Vocabulary
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from feature_loop.backlog import markdown
-from feature_loop.backlog.editing import replace_cells, split_lines
-from feature_loop.backlog.inline import plain
+from feature_loop.backlog.inline import plain, replace_cells, split_lines
 from feature_loop.backlog.tasks import TaskState, state_of
 from feature_loop.backlog.vocabulary import STATUS_COLUMN, Vocabulary
 

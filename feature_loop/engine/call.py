@@ -8,10 +8,10 @@ from pathlib import Path
 from feature_loop.agents.base import Outcome, Request
 from feature_loop.config import Step
 from feature_loop.engine.signals import Signal, read_signals, without_signals
-from feature_loop.project import Project
+from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox, Stream, capture
 from feature_loop.sandboxes.lines import Excerpt, Lines
-from feature_loop.store.logs import TRANSCRIPT
+from feature_loop.store.journal import TRANSCRIPT
 from feature_loop.text import clip
 
 GRACE_SECONDS = 5  # from the agent's result to its exit

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from feature_loop.errors import UsageError
-from feature_loop.folders import OWN_PROMPTS, TEMPLATES
+from feature_loop.paths import OWN_PROMPTS, TEMPLATES
 
 BUNDLED = TEMPLATES / "prompts"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from feature_loop.forges.base import Forge
 from feature_loop.forges.local import LocalForge
-from feature_loop.project import Project
+from feature_loop.project.project import Project
 
 
 def _github(project: Project) -> Forge:

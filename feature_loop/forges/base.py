@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Protocol
 
 from feature_loop.errors import RalphError
-from feature_loop.halt import Halt
-from feature_loop.project import Project
+from feature_loop.project.project import Project
+from feature_loop.store.lifecycle import Halt
 from feature_loop.store.state import QueueEntry
 
 Writer = Callable[[str], str]  # given a commit, returns it with documents committed on top

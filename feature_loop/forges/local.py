@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from feature_loop import worktrees
 from feature_loop.forges.base import Merge, Proposal, Writer, keep_proposal
-from feature_loop.halt import Halt, wait
-from feature_loop.project import Project
+from feature_loop.git import worktrees
+from feature_loop.project.project import Project
+from feature_loop.store.lifecycle import Halt, wait
 from feature_loop.store.record import IN_QUEUE
 
 

@@ -1,1 +1,1 @@
-"""Gates and the merge queue: what stands between a branch and the base."""
+"""The merge queue: what stands between a finished branch and the base."""

@@ -1,14 +1,20 @@
-"""Which features are on the base. Only a trailer or a merged PR can say: ancestry and content both mislead."""
+"""Which features are on the base, and what of theirs may then be removed.
+
+Only a trailer or a merged PR shows a landing: ancestry and content both mislead.
+"""
 
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
-from feature_loop.project import Project
-from feature_loop.repo import Repo
+from feature_loop.git import worktrees
+from feature_loop.git.repo import Repo
+from feature_loop.project.branch import Branch
+from feature_loop.project.project import Project
 from feature_loop.text import one_line
 
 _FORMAT = "%H%x1f%(trailers:key=Ralph-Feature,valueonly,unfold)%x1f%(trailers:key=Ralph-Commit,valueonly,unfold)"
+WRAP_UP = "context/wrap_up.md"
 
 
 class Landing(Struct, frozen=True):
@@ -54,3 +60,27 @@ def _search(repo: Repo, span: str) -> dict[str, Landing]:
     return {
         name: Landing(commit, source.strip() or None) for commit, names, source in fields for name in names.splitlines()
     }
+
+
+def unlanded(project: Project, feature: str, landing: Landing, commit: str) -> list[str]:
+    """The paths in which this commit has work that the landing did not bring, apart from the wrap-up's own pages."""
+    repo = project.repo
+    source = landing.source and repo.resolve(f"{landing.source}^{{commit}}")
+    if source and repo.is_ancestor(commit, source):
+        return []
+    own_pages = [f"{project.folder(feature)}/{name}" for name in (WRAP_UP, "status.md")]
+    # From where the two parted: what someone added to a PR before merging it is not this commit's work.
+    return repo.changed(repo.merge_base(source or project.base_tip(), commit), commit, without=own_pages)
+
+
+def retire_branch(project: Project, feature: str, landing: Landing, dry_run: bool = False) -> str | None:
+    """Delete the feature's branch, or say why it stays."""
+    branch = Branch(project, feature)
+    tip = branch.tip()
+    if paths := unlanded(project, feature, landing, tip):
+        return f"it has changes that did not land, in {', '.join(paths)}"
+    if worktrees.holder(project.repo, branch.name):
+        return "you have it checked out"
+    if not dry_run:
+        branch.delete(tip)
+    return None

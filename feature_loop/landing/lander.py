@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from filelock import Timeout
 
 from feature_loop.backlog.features import branch_name
+from feature_loop.checks.gates import Failure, Gates, Verdict, code_key, gist, remember_pass
 from feature_loop.errors import GitError, RalphError, Stopped
 from feature_loop.forges import FORGES
 from feature_loop.forges.base import Merge
-from feature_loop.landing.courier import Courier
-from feature_loop.landing.gates import Failure, Gates, Verdict, code_key, gist, remember_pass
+from feature_loop.git.worktrees import CheckoutInTheWay
+from feature_loop.landing.forge_worker import ForgeWorker
 from feature_loop.landing.landed import landing_message, trailers
 from feature_loop.landing.queue import RED_BASE_SECONDS, Candidate, Clash, Knowledge, Land, SendBack, Trial, decide
-from feature_loop.project import Project
+from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.process import Process
 from feature_loop.store.record import IN_QUEUE, MAX_REPAIRS, Status, WaitingFor
 from feature_loop.store.state import QueueEntry, State
-from feature_loop.worktrees import CheckoutInTheWay
 
 _RETRY_SECONDS = 2  # when the user's checkout is in the way
 
@@ -44,7 +44,7 @@ class Lander:
         self._project = project
         self._wake = wake
         self._forge = FORGES[project.config.forge](project)
-        self.courier = Courier(project, self._forge, wake)
+        self.forge_worker = ForgeWorker(project, self._forge, wake)
         self._lock = project.lock("landing")
         self._threads = ThreadPoolExecutor(2 * project.config.merge.depth, thread_name_prefix="trial")
         self._running: dict[Trial, _Running] = {}
@@ -57,7 +57,7 @@ class Lander:
 
     @property
     def busy(self) -> bool:
-        return bool(self._running) or self.courier.busy
+        return bool(self._running) or self.forge_worker.busy
 
     @property
     def holds_lock(self) -> bool:
@@ -83,7 +83,7 @@ class Lander:
         for running in self._running.values():
             running.cancel.request()
         self._threads.shutdown()
-        self.courier.close()
+        self.forge_worker.close()
         self._lock.release()
 
     def _advance(self) -> bool:
@@ -177,13 +177,13 @@ class Lander:
         merge = Merge(entry, base, land.candidate.commit, message)
         if not self._forge.remote:
             self._merge_here(merge)
-        elif _holds(state, entry) or self.courier.resting:
+        elif _holds(state, entry) or self.forge_worker.resting:
             for other in (e for e in state.queue if e.feature in self._wanted and not _holds(state, e)):
                 self._report_wait(
                     other, "checks", f"It is in the merge queue, where {entry.feature} waits for the forge."
                 )
-        elif not self.courier.busy:
-            self.courier.send(lambda: self._merge(merge))
+        elif not self.forge_worker.busy:
+            self.forge_worker.send(lambda: self._merge(merge))
         return not self._forge.remote
 
     def _merge(self, merge: Merge) -> None:
@@ -244,7 +244,7 @@ class Lander:
     def _report_wait(self, entry: QueueEntry, waiting_for: WaitingFor, reason: str) -> None:
         if self._project.state.read().record(entry.feature).reason != reason:
             with self._project.state.edit() as state:
-                # The courier may have set a hold meanwhile, whose own reason then stands.
+                # The forge worker may have set a hold meanwhile, whose own reason then stands.
                 if entry not in state.queue or (waiting_for != "red_base" and _holds(state, entry)):
                     return
                 state.record(entry.feature).settle("waiting", waiting_for, reason)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from feature_loop.backlog import tasks
 from feature_loop.backlog.analysis import parse_analysis
 from feature_loop.backlog.spec import acceptance_criteria, parse_spec
-from feature_loop.branch import Branch
-from feature_loop.project import Project
-from feature_loop.repo import outside
+from feature_loop.git.repo import outside
+from feature_loop.project.branch import Branch
+from feature_loop.project.project import Project
 from feature_loop.store.record import FeatureRecord, GateResult
 from feature_loop.text import count, dollars, one_line
 

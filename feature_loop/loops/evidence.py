@@ -3,11 +3,11 @@
 from functools import cache
 from pathlib import PurePosixPath
 
-from feature_loop.engine.review import Detail
+from feature_loop.checks.review import Detail
 from feature_loop.loops import reviewing
 from feature_loop.loops.loop import Loop
-from feature_loop.loops.places import modified_at, read_file, remove_file
 from feature_loop.loops.until import coverage_percent, parse_until
+from feature_loop.loops.workplace import modified_at, read_file, remove_file
 
 _LARGEST_COVERAGE = 64 << 20  # bytes
 

@@ -3,7 +3,7 @@
 from feature_loop.errors import Stopped
 from feature_loop.loops import evidence
 from feature_loop.loops.loop import Ending, Loop
-from feature_loop.loops.task_file import TaskFile
+from feature_loop.loops.tasks import TaskFile
 from feature_loop.loops.turns import note_shortfall, stop_for_a_person, take_turn, watch
 from feature_loop.text import one_line
 

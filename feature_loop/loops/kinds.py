@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from feature_loop.engine.allowance import presumption
-from feature_loop.engine.review import blocking, for_the_author
+from feature_loop.checks.review import blocking, for_the_author
+from feature_loop.engine.budget import presumption
 from feature_loop.errors import ExitCode, RalphError, Stopped
 from feature_loop.loops import iterate, planned, reflect, review_fix, reviewing
 from feature_loop.loops.loop import Ending, Loop

@@ -6,17 +6,17 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from feature_loop.agents.base import Request
+from feature_loop.checks.gates import Gates
 from feature_loop.config import Step
-from feature_loop.engine import allowance
+from feature_loop.engine import budget
 from feature_loop.engine.call import Attempt, Call, Reply, call_agent
 from feature_loop.engine.prompts import render
 from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.events import Kind
-from feature_loop.halt import Halt
-from feature_loop.landing.gates import Gates
-from feature_loop.loops.places import InPlace, OwnWorktree, Place, read_file
-from feature_loop.project import Project
+from feature_loop.loops.workplace import InPlace, OwnWorktree, Place, read_file
+from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, CommandFailed
+from feature_loop.store.lifecycle import Halt
 from feature_loop.store.loop_state import LoopState, LoopStatus, LoopStore, Stage
 from feature_loop.store.record import STOPPED
 from feature_loop.text import clip
@@ -97,7 +97,7 @@ class Loop:
                 changed = self._note_changes(before, self.place.snapshot(f"{step}, call {call.number}"))
             if not reply.outcome.fault:
                 break
-            self._wait_out(allowance.note_fault(self.state.ledger, reply.outcome.fault, time.time()))
+            self._wait_out(budget.note_fault(self.state.ledger, reply.outcome.fault, time.time()))
         if (attempt := Attempt.of(call, reply, before, changed)).capped:  # which is no failure of the work
             raise Ending("paused", "budget", _BUDGET_SPENT)
         return attempt
@@ -106,7 +106,7 @@ class Loop:
         state, cap = self.state, None
         while not self.cancel.requested:
             try:
-                cap = allowance.reserve(state.ledger, state, self.name, self.project.config.limits, 1, time.time())
+                cap = budget.reserve(state.ledger, state, self.name, self.project.config.limits, 1, time.time())
                 break
             except Halt as halt:
                 self._wait_out(halt)
@@ -132,8 +132,8 @@ class Loop:
     def _call(self, call: Call) -> Reply:
         with self.place.scratch() if call.step in _LOOKING else nullcontext():
             reply = call_agent(self.project, self.place.sandbox, call, self.cancel)
-            if presumed := allowance.book(self.state.ledger, self.state, self.name, reply.outcome, reply.worked):
-                self.emit("warning", allowance.presumption(presumed))
+            if presumed := budget.book(self.state.ledger, self.state, self.name, reply.outcome, reply.worked):
+                self.emit("warning", budget.presumption(presumed))
             self.save()
         if self.cancel.requested and reply.outcome.error:  # one that ended by itself just in time is judged first
             raise Stopped

@@ -2,12 +2,12 @@
 
 from feature_loop.backlog import tasks
 from feature_loop.backlog.task_plan import PlanStep, mark, next_step, parse_plan, plan_fault
-from feature_loop.engine.recovery import PLAN_LADDER
+from feature_loop.checks.gates import gist
+from feature_loop.engine.retries import PLAN_LADDER
 from feature_loop.errors import UsageError
-from feature_loop.landing.gates import gist
 from feature_loop.loops.loop import Ending, Loop
-from feature_loop.loops.places import write_file
 from feature_loop.loops.turns import Turn, back_off, note_shortfall, stop_for_a_person, take_turn, watch
+from feature_loop.loops.workplace import write_file
 from feature_loop.text import count, one_line
 
 PLAN_FILES = (".caw/task_plan.md", "task_plan.md")  # the first is used only if it is there

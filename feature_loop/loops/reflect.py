@@ -3,7 +3,7 @@
 from feature_loop.backlog.learnings import add_learnings, extract_learnings
 from feature_loop.events import Event
 from feature_loop.loops.loop import Loop
-from feature_loop.project import LEARNINGS_FILE, Project
+from feature_loop.project.project import LEARNINGS_FILE, Project
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state_file import replace_file
 from feature_loop.text import clip, count

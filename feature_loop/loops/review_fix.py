@@ -1,6 +1,6 @@
 """`review-fix`: review and fix, until nothing at or above the threshold is left."""
 
-from feature_loop.engine.review import Detail, blocking, for_the_author, identities
+from feature_loop.checks.review import Detail, blocking, for_the_author, identities
 from feature_loop.loops import iterate, reviewing
 from feature_loop.loops.loop import Ending, Loop
 from feature_loop.loops.turns import stop_for_a_person, take_turn, watch

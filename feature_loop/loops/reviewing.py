@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from feature_loop.engine.blocks import Malformed
-from feature_loop.engine.review import Detail, read_review, write_result
+from feature_loop.checks.review import Detail, read_review, write_result
+from feature_loop.engine.signals import Malformed
 from feature_loop.loops.loop import Ending, Loop
 
 

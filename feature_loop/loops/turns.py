@@ -5,17 +5,15 @@ from dataclasses import dataclass
 
 import msgspec
 
-from feature_loop.config import Step
-from feature_loop.engine.breaker import Observation, observe, only_tests
+from feature_loop.checks.gates import gist
+from feature_loop.config import LoopConfig, Step
 from feature_loop.engine.call import Attempt
-from feature_loop.engine.recovery import back_off_seconds
+from feature_loop.engine.retries import Observation, Thresholds, back_off_seconds, observe, only_tests
 from feature_loop.engine.signals import closing_question
 from feature_loop.errors import ExitCode
 from feature_loop.events import now
-from feature_loop.landing.gates import gist
 from feature_loop.loops.completion import Report, claims_completion, quoted_errors, read_report, without_report
 from feature_loop.loops.loop import Ending, Loop
-from feature_loop.loops.thresholds import thresholds_for
 from feature_loop.store.loop_state import Iteration
 from feature_loop.text import count, one_line
 
@@ -119,3 +117,13 @@ def watch(
 def back_off(loop: Loop, turn: Turn, failures: int) -> None:
     if turn.error and not turn.attempt.worked:
         loop.sleep(back_off_seconds(failures))
+
+
+def thresholds_for(settings: LoopConfig) -> Thresholds:
+    return Thresholds(
+        stagnation=settings.stagnation_threshold,
+        same_error=settings.same_error_threshold or Thresholds.same_error,
+        output_decline_percent=settings.output_decline_threshold,
+        test_only=settings.max_test_loops,
+        false_claims=settings.safety_completion_threshold,
+    )

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from feature_loop.engine.review import SEVERITIES
+from feature_loop.checks.review import SEVERITIES
 from feature_loop.errors import UsageError
 from feature_loop.text import one_line
 

@@ -2,10 +2,9 @@
 
 from feature_loop.backlog.analysis import Analysis, parse_analysis
 from feature_loop.backlog.spec import parse_spec
-from feature_loop.halt import Halt
-from feature_loop.job import Job
-from feature_loop.phases.asking import needs_person
-from feature_loop.phases.attempt import work_until
+from feature_loop.feature.calls import needs_person, work_until
+from feature_loop.feature.job import Job
+from feature_loop.store.lifecycle import Halt
 from feature_loop.store.record import Question
 
 

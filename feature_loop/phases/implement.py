@@ -1,21 +1,20 @@
 """Phase 5: a few tasks a call, until none is open, something was built, and the gates, audit and review pass."""
 
 from feature_loop.backlog import tasks
+from feature_loop.checks.gates import code_key
 from feature_loop.engine.call import Attempt
-from feature_loop.engine.recovery import rung
+from feature_loop.engine.retries import rung
 from feature_loop.engine.signals import Signal
-from feature_loop.job import Job
-from feature_loop.landing.gates import code_key
+from feature_loop.feature import verify
+from feature_loop.feature.calls import ask, judge
+from feature_loop.feature.job import Job
+from feature_loop.feature.verify import set_up
 from feature_loop.landing.proposal import left_out
-from feature_loop.phases import audit, gates, review
-from feature_loop.phases.asking import ask
-from feature_loop.phases.attempt import judge
-from feature_loop.phases.branch import set_up
 
 
 def run(job: Job) -> None:
     _build(job)
-    while objection := audit.objection(job) or review.objection(job):
+    while objection := verify.audit_objection(job) or verify.review_objection(job):
         with job.edit() as record:
             record.needs_fix, record.feedback = True, objection
         _build(job)
@@ -84,7 +83,7 @@ def _fault(job: Job) -> str | None:
         return "tasks.md no longer lists any task. Restore it from git's history: a task that disappears is not done."
     if not _has_code(job):
         return _nothing_built(job)
-    failure = gates.failure(job)
+    failure = verify.gate_failure(job)
     return str(failure) if failure else None
 
 

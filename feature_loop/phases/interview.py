@@ -2,9 +2,8 @@
 
 from feature_loop.backlog.spec import parse_spec
 from feature_loop.engine.signals import Signal
-from feature_loop.job import Job
-from feature_loop.phases.asking import ask, needs_person
-from feature_loop.phases.attempt import judge
+from feature_loop.feature.calls import ask, judge, needs_person
+from feature_loop.feature.job import Job
 from feature_loop.store.record import Question
 
 

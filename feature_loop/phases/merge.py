@@ -1,10 +1,10 @@
 """Phase 7: wait for approval, then in the queue. The lander does the merging, and wakes the feature afterwards."""
 
+from feature_loop.checks.gates import code_key, gist, remember_pass
 from feature_loop.engine.signals import Signal
-from feature_loop.job import Job
-from feature_loop.landing.gates import code_key, gist, remember_pass
+from feature_loop.feature import repair
+from feature_loop.feature.job import Job
 from feature_loop.landing.landed import landing_of
-from feature_loop.phases import repair
 from feature_loop.store.record import GateResult, Phase
 
 

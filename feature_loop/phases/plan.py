@@ -1,7 +1,7 @@
 """Phase 3: a design, and ordered tasks."""
 
-from feature_loop.job import Job
-from feature_loop.phases.attempt import work_until
+from feature_loop.feature.calls import work_until
+from feature_loop.feature.job import Job
 
 
 def run(job: Job) -> None:

@@ -1,11 +1,11 @@
 """Phase 6: propose the change, with its evidence."""
 
-from feature_loop.authored import backlog_tree, spec_in
 from feature_loop.backlog.spec import closed_issue
+from feature_loop.checks.gates import code_key
+from feature_loop.feature.job import Job
 from feature_loop.forges.base import Proposal
-from feature_loop.job import Job
-from feature_loop.landing.gates import code_key
 from feature_loop.landing.proposal import describe
+from feature_loop.project.unpushed import backlog_tree, spec_in
 from feature_loop.store.record import Phase
 
 

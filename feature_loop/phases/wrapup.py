@@ -3,17 +3,16 @@
 from datetime import date
 from functools import partial
 
-from feature_loop.authored import index_with_unpushed
 from feature_loop.backlog.index import mark_complete
 from feature_loop.backlog.learnings import add_learnings, extract_learnings
 from feature_loop.errors import RalphError
-from feature_loop.halt import Halt
-from feature_loop.job import Job
-from feature_loop.landing.cleanup import WRAP_UP, retire_branch
-from feature_loop.landing.landed import Landing, landing_of
+from feature_loop.feature.calls import ask
+from feature_loop.feature.job import Job
+from feature_loop.git.repo import outside
+from feature_loop.landing.landed import WRAP_UP, Landing, landing_of, retire_branch
 from feature_loop.landing.proposal import cost_report, gate_report, task_report
-from feature_loop.phases.asking import ask
-from feature_loop.repo import outside
+from feature_loop.project.unpushed import index_with_unpushed
+from feature_loop.store.lifecycle import Halt
 from feature_loop.store.record import PHASES
 
 FIGURES = "## Measured by ralph"

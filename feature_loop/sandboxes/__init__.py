@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from feature_loop.config import SandboxConfig, SandboxKind
-from feature_loop.repo import Repo
+from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.backend import Backend, Cleaning, Leftover
 from feature_loop.sandboxes.base import Sandbox, SandboxSpec
 from feature_loop.sandboxes.host import HostBackend

@@ -11,7 +11,7 @@ from typing import IO, Any, Literal, Protocol
 
 from feature_loop.config import SandboxConfig
 from feature_loop.errors import RalphError
-from feature_loop.repo import Repo, decode
+from feature_loop.git.repo import Repo, decode
 
 Stream = Literal["stdout", "stderr"]
 Output = Callable[[Stream, bytes], None]

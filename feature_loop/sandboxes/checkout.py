@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from feature_loop.errors import RalphError
-from feature_loop.repo import Repo, ignore_pattern
+from feature_loop.git.repo import Repo, ignore_pattern
 from feature_loop.sandboxes.base import Command, CommandFailed, Sandbox, capture
 
 

@@ -12,9 +12,9 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path
 
-from feature_loop import worktrees
 from feature_loop.config import CONFIG_FILE
-from feature_loop.repo import Repo
+from feature_loop.git import worktrees
+from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.backend import (
     AgentNeeds,
     Cleaning,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from feature_loop.errors import RalphError
-from feature_loop.repo import Repo, decode
+from feature_loop.git.repo import Repo, decode
 from feature_loop.sandboxes.base import Command, CommandFailed, Sandbox, capture
 
 WORK = "/work"

@@ -15,7 +15,7 @@ from msgspec import field
 from feature_loop.config import LoopConfig, SandboxKind
 from feature_loop.errors import UsageError
 from feature_loop.events import now
-from feature_loop.folders import LOOPS
+from feature_loop.paths import LOOPS
 from feature_loop.store.process import Process
 from feature_loop.store.record import Breaker, ReviewRecord
 from feature_loop.store.state import Ledger

@@ -13,7 +13,7 @@ import msgspec
 
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.events import now
-from feature_loop.locks import file_lock
+from feature_loop.paths import file_lock
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import SCHEMA_VERSION, OrchestratorRecord, State
 

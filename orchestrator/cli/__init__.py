@@ -35,7 +35,7 @@ def _complain(message: str, code: ExitCode) -> ExitCode:
     """Print the error, also as JSON if that was asked for, and return the exit code."""
     print(f"ralph: {printable(message)}", file=sys.stderr)
     if re.search(r" (--json|--format[ =]json)( |$)", " ".join(sys.argv)):  # a script counts on a closing result
-        from orchestrator.views.as_json import show_error
+        from orchestrator.views.json import show_error
 
         show_error(message, code)
     return code

@@ -7,9 +7,8 @@ import typer
 
 from feature_loop.errors import ExitCode, UsageError
 from orchestrator.cli import (
-    answer,
-    approve,
     clean,
+    decide,
     demo,
     doctor,
     feature,
@@ -19,9 +18,7 @@ from orchestrator.cli import (
     new,
     orchestrator,
     prepare,
-    reject,
     report,
-    resume,
     show,
     status,
     stop,
@@ -38,7 +35,7 @@ app = typer.Typer(
 for command in (
     *(init.init, doctor.doctor),
     *(orchestrator.orchestrator, feature.feature, status.status, stop.stop),
-    *(approve.approve, reject.reject, answer.answer, resume.resume),
+    *(decide.approve, decide.reject, decide.answer, decide.resume),
     *(loop.auto, loop.reflect),
     *(new.new, prepare.prepare, show.show, report.report, logs.logs, clean.clean, demo.demo),
 ):

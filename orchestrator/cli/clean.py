@@ -10,8 +10,8 @@ def clean(
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be removed, and remove nothing.")] = False,
 ) -> int:
     """List leftovers, and remove what has safely landed."""
-    from orchestrator.leftovers import Sweep
-    from orchestrator.opening import open_project
+    from orchestrator.run.clean import Sweep
+    from orchestrator.start.load_project import open_project
     from orchestrator.views.plain import warn
 
     project = open_project()

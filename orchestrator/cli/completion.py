@@ -6,9 +6,9 @@ from feature_loop.errors import RalphError
 
 
 def feature_ids() -> list[str]:
-    from orchestrator.opening import open_project
-    from orchestrator.overview import look
-    from orchestrator.scheduler import Policy
+    from orchestrator.board.rows import look
+    from orchestrator.board.scheduler import Policy
+    from orchestrator.start.load_project import open_project
 
     try:
         snapshot, _, _ = look(open_project(), Policy(slots=0), warn=lambda _: None)

@@ -1,8 +1,8 @@
 import sys
 from dataclasses import replace
 
+from orchestrator.cli.flags import Flags, with_flags
 from orchestrator.cli.running import display_for, showing
-from orchestrator.cli.sharing import Flags, with_flags
 
 
 @with_flags(showing)
@@ -10,10 +10,10 @@ def demo(
     flags: Flags,
 ) -> int:
     """Watch a scripted agent build a sample project. Needs no key and no network."""
+    from orchestrator.board.scheduler import Policy
     from orchestrator.demo import narration, sample
-    from orchestrator.launch import launch
-    from orchestrator.run import RunOptions
-    from orchestrator.scheduler import Policy
+    from orchestrator.run.run import RunOptions
+    from orchestrator.start.features import launch
 
     display = display_for(flags)
     sample.ignore_user_git_settings()

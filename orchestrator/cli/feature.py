@@ -3,8 +3,8 @@ from typing import Annotated
 from typer import Argument
 
 from orchestrator.cli import options
+from orchestrator.cli.flags import Flags, with_flags
 from orchestrator.cli.running import calling, config_flags, display_for, landing, showing
-from orchestrator.cli.sharing import Flags, with_flags
 
 
 @with_flags(landing, calling, showing)
@@ -14,10 +14,10 @@ def feature(
     max_iterations: Annotated[int | None, Argument(min=1, help="The most agent calls that it may use.")] = None,
 ) -> int:
     """Build one feature, whatever its row says. Safe beside other ralph processes."""
-    from orchestrator.launch import launch
-    from orchestrator.opening import open_project
-    from orchestrator.run import RunOptions
-    from orchestrator.scheduler import Policy
+    from orchestrator.board.scheduler import Policy
+    from orchestrator.run.run import RunOptions
+    from orchestrator.start.features import launch
+    from orchestrator.start.load_project import open_project
 
     display = display_for(flags)
     project = open_project({"limits.max_iterations": max_iterations, **config_flags(flags)}, online=True)

@@ -12,7 +12,7 @@ def init(
     sandbox: options.SandboxKind = None,
 ) -> None:
     """Set ralph up in this repository. Finds its setup and gates, and overwrites nothing."""
-    from feature_loop.repo import Repo
+    from feature_loop.git.repo import Repo
     from orchestrator.onboarding.initialise import initialise
 
     for line in initialise(Repo.discover(Path.cwd()), skill, sandbox):

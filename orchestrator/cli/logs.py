@@ -14,8 +14,8 @@ def logs(
     follow: Annotated[bool, Option("--follow", "-f", help="Go on printing until Ctrl-C.")] = False,
 ) -> None:
     """Print the transcript of a feature's agent. Prompts and gate output are beside it, in .ralph/logs."""
-    from feature_loop.folders import LOGS
-    from feature_loop.store.logs import TRANSCRIPT
+    from feature_loop.paths import LOGS
+    from feature_loop.store.journal import TRANSCRIPT
     from orchestrator.cli.lookup import find_feature, find_loop
 
     if loop := find_loop(name):

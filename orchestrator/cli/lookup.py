@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from feature_loop.backlog.features import find_id
-from feature_loop.project import Project
-from feature_loop.repo import Repo
+from feature_loop.git.repo import Repo
+from feature_loop.project.project import Project
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import printable
-from orchestrator.opening import open_project
-from orchestrator.overview import Line, lines_for, look
-from orchestrator.scheduler import Policy
+from orchestrator.board.rows import Line, lines_for, look
+from orchestrator.board.scheduler import Policy
+from orchestrator.start.load_project import open_project
 from orchestrator.views.plain import warn
 
 

@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 from feature_loop.errors import UsageError
+from orchestrator.cli.flags import Flags, with_flags
 from orchestrator.cli.loop_options import calling, looping
-from orchestrator.cli.sharing import Flags, with_flags
 
 Task = Annotated[str | None, Argument(metavar="TASK", help="What to do, in your own words.")]
 app = typer.Typer(help="Loop on work that is no feature, until it is seen done.", rich_markup_mode=None)
@@ -28,9 +28,9 @@ def iterate(
     prompt_file: Annotated[Path | None, Option(metavar="FILE", help="Or a file that holds it.")] = None,
 ) -> int:
     """Give the same prompt to fresh conversations."""
-    from orchestrator.loops import launching, requests
+    from orchestrator.start import loop
 
-    return launching.launch("iterate", flags, requests.one_prompt(prompt, prompt_file, "-p", "--prompt-file"))
+    return loop.launch("iterate", flags, loop.one_prompt(prompt, prompt_file, "-p", "--prompt-file"))
 
 
 @app.command()
@@ -42,17 +42,17 @@ def tasks(
     task_prompt_file: Annotated[Path | None, Option(metavar="FILE", help="Or a file that says so.")] = None,
 ) -> int:
     """Work through a file of tasks, one at a time."""
-    from orchestrator.loops import launching, requests
+    from orchestrator.start import loop
 
-    prompt = requests.one_prompt(task_prompt, task_prompt_file, "--task-prompt", "--task-prompt-file")
-    return launching.launch("tasks", flags, prompt, file)
+    prompt = loop.one_prompt(task_prompt, task_prompt_file, "--task-prompt", "--task-prompt-file")
+    return loop.launch("tasks", flags, prompt, file)
 
 
 @app.command()
 @with_flags(looping, calling)
 def run(flags: Flags, task: Task = None) -> int:
     """Write a plan, and work through it."""
-    from orchestrator.loops.launching import launch
+    from orchestrator.start.loop import launch
 
     return launch("run", flags, task)
 
@@ -63,7 +63,7 @@ def review_fix(
     flags: Flags, task: Annotated[str | None, Argument(metavar="[INTENT]", help="What the change is for.")] = None
 ) -> int:
     """Review and fix your change until it is clean."""
-    from orchestrator.loops.launching import launch
+    from orchestrator.start.loop import launch
 
     return launch("review-fix", flags, task)
 
@@ -71,7 +71,7 @@ def review_fix(
 @app.command()
 def status(json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """Show the loops of this checkout."""
-    from orchestrator.loops.history import show
+    from orchestrator.views.loops import show
 
     show(json)
 
@@ -82,9 +82,9 @@ def reset(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print nothing.")] = False,
 ) -> None:
     """Clear tripped circuit breakers."""
-    from orchestrator.loops import history
+    from orchestrator.views import loops
 
-    said = history.reset(everything)
+    said = loops.reset(everything)
     if not quiet:
         print(said)
 
@@ -97,7 +97,7 @@ def auto(
     max_review_iterations: Annotated[int | None, Option(metavar="N", help="The most reviews; 5.")] = None,
 ) -> int:
     """Plan, build, review, fix and check one task, then reflect."""
-    from orchestrator.loops.launching import launch
+    from orchestrator.start.loop import launch
 
     return launch("auto", flags | {"review_loop": review_loop, "max_review_iterations": max_review_iterations}, task)
 
@@ -105,6 +105,6 @@ def auto(
 @with_flags(calling)
 def reflect(flags: Flags) -> int:
     """Look back on the last run, and keep its learnings."""
-    from orchestrator.loops.launching import launch
+    from orchestrator.start.loop import launch
 
     return launch("reflect", flags)

@@ -22,10 +22,10 @@ def new(
     budget: options.Budget = None,
 ) -> None:
     """Add features to the backlog, for you to read and commit."""
+    from orchestrator.board.snapshot import commit_command
     from orchestrator.drafting import sources
     from orchestrator.drafting.adding import add_features, read_index
-    from orchestrator.opening import open_project
-    from orchestrator.snapshot import commit_command
+    from orchestrator.start.load_project import open_project
 
     words = one_line(" ".join(title or ()), 200)
     if bool(words) + (source is not None) + (issue is not None) != 1:

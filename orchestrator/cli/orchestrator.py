@@ -4,8 +4,8 @@ from typer import Argument, Option
 
 from feature_loop.errors import UsageError
 from orchestrator.cli.completion import feature_ids
+from orchestrator.cli.flags import Flags, with_flags
 from orchestrator.cli.running import calling, config_flags, display_for, landing, showing
-from orchestrator.cli.sharing import Flags, with_flags
 from orchestrator.cli.status import status
 from orchestrator.cli.stop import stop
 
@@ -23,10 +23,10 @@ def orchestrator(
     stop_all: Annotated[bool, Option("--stop", help="The same as `ralph stop`.")] = False,
 ) -> int:
     """Build all pending features, N at once. Carries on an earlier run."""
-    from orchestrator import launch
-    from orchestrator.opening import open_project
-    from orchestrator.run import RunOptions
-    from orchestrator.scheduler import Policy
+    from orchestrator.board.scheduler import Policy
+    from orchestrator.run.run import RunOptions
+    from orchestrator.start import features
+    from orchestrator.start.load_project import open_project
 
     display = display_for(flags)
     valued = any(value is not None for value in (slots, only, *config_flags(flags).values()))
@@ -43,8 +43,8 @@ def orchestrator(
     )
     policy = Policy(project.config.max_parallel, only or None, auto_merge=project.config.merge.auto)
     if dry_run:
-        launch.dry_run(project, policy, display)
+        features.dry_run(project, policy, display)
         return 0
-    return launch.launch(
+    return features.launch(
         project, RunOptions(policy, not flags["no_wait"], flags["allow_red_base"], flags["new_run"]), display
     )

@@ -6,13 +6,13 @@ from typer import Argument
 from feature_loop.errors import ExitCode
 from orchestrator.cli import options
 from orchestrator.cli.completion import feature_ids
+from orchestrator.cli.flags import Flags, with_flags
 from orchestrator.cli.running import calling, config_flags, display_for, showing
-from orchestrator.cli.sharing import Flags, with_flags
 
 if TYPE_CHECKING:
-    from feature_loop.project import Project
-    from orchestrator.overview import Line
-    from orchestrator.scheduler import Policy
+    from feature_loop.project.project import Project
+    from orchestrator.board.rows import Line
+    from orchestrator.board.scheduler import Policy
 
 
 @with_flags(calling, showing)
@@ -25,10 +25,10 @@ def prepare(
     allow_red_base: options.AllowRedBase = False,
 ) -> int:
     """Get every question out of the way before you leave. Runs only the interview and the analysis."""
-    from orchestrator.launch import launch, with_full_ids
-    from orchestrator.opening import open_project
-    from orchestrator.run import RunOptions
-    from orchestrator.scheduler import Policy
+    from orchestrator.board.scheduler import Policy
+    from orchestrator.run.run import RunOptions
+    from orchestrator.start.features import launch, with_full_ids
+    from orchestrator.start.load_project import open_project
     from orchestrator.views.plain import summary
 
     display, new_run = replace(display_for(flags), preparing=True), flags["new_run"]
@@ -46,7 +46,7 @@ def prepare(
 
 
 def _lines(project: "Project", policy: "Policy") -> list["Line"]:
-    from orchestrator.overview import lines_for, look
+    from orchestrator.board.rows import lines_for, look
 
     snapshot, state, plan = look(project, policy)
     lines = lines_for(list(policy.only or snapshot.features), snapshot, state, plan)

@@ -15,9 +15,9 @@ def report(
     """Write one page: what needs you, what landed, and the cost."""
     import webbrowser
 
-    from orchestrator.opening import open_project
-    from orchestrator.report.page import write_report
+    from orchestrator.start.load_project import open_project
     from orchestrator.views.plain import warn
+    from orchestrator.views.report.page import write_report
 
     file = write_report(open_project(), output)
     print(printable(str(file)), flush=True)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from orchestrator.cli import options
-from orchestrator.cli.sharing import Flags
+from orchestrator.cli.flags import Flags
 
 if TYPE_CHECKING:
     from orchestrator.views.display import Display

@@ -4,7 +4,7 @@ from orchestrator.cli import options
 def stop(name: options.AnyFeatureId = None) -> int:
     """Stop everything, or one feature. The work is kept. Returns when the processes are gone."""
     from orchestrator.cli.lookup import find_feature, find_loop
-    from orchestrator.stopping import stop_all, stop_feature, stop_loop
+    from orchestrator.decisions import stop_all, stop_feature, stop_loop
 
     if name is None:
         stopped = stop_all()

@@ -11,8 +11,8 @@ import yaml
 
 from feature_loop.config import CONFIG_FILE, load_config
 from feature_loop.errors import UsageError
-from feature_loop.project import Project
-from feature_loop.repo import Repo
+from feature_loop.git.repo import Repo
+from feature_loop.project.project import Project
 from orchestrator.demo import agent
 
 _START = Path(__file__).parent / "data" / "project"

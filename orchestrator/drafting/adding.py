@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
-from feature_loop.backlog.index import parse_index
-from feature_loop.backlog.rows import add_row
+from feature_loop.backlog.index import add_row, parse_index
 from feature_loop.errors import UsageError
-from feature_loop.project import Project
+from feature_loop.project.project import Project
 from feature_loop.text import one_line
 
 EMPTY_INDEX = "# Features\n\n| ID | Feature | Status | Priority | Depends On | Updated |\n|---|---|---|---|---|---|\n"

@@ -8,13 +8,12 @@ from pathlib import Path
 from feature_loop.backlog import markdown, tasks
 from feature_loop.backlog.spec import closed_issue
 from feature_loop.errors import UsageError
-from feature_loop.folders import TEMPLATES
-from feature_loop.forges.github.issues import read_issue
-from feature_loop.project import Project
-from feature_loop.repo import LARGEST_DOCUMENT
-from feature_loop.text import one_line, printable
+from feature_loop.forges.github.client import read_issue
+from feature_loop.git.repo import LARGEST_DOCUMENT
+from feature_loop.paths import TEMPLATES
+from feature_loop.project.project import Project
+from feature_loop.text import one_line, printable, read_text
 from orchestrator.drafting.adding import ID_SLOT, Draft
-from orchestrator.reading import read_text
 
 _RENAMED = {"requirements.md": "spec.md", "plan.md": "design.md"}  # Kiro's, and spec-kit's
 _TITLE_SLOT = re.compile(r"[\[{<]+ ?(?:feature(?:[ _]name)?|title|name) ?[\]}>]+", re.IGNORECASE)

@@ -8,21 +8,20 @@ from pathlib import Path
 import msgspec
 
 from feature_loop.config import Limits, Text
-from feature_loop.engine import allowance
-from feature_loop.engine.blocks import Malformed, last_block
+from feature_loop.engine import budget
 from feature_loop.engine.call import Call, call_agent
 from feature_loop.engine.prompts import render
+from feature_loop.engine.signals import Malformed, last_block
 from feature_loop.errors import RalphError
-from feature_loop.halt import Halt
-from feature_loop.project import Project
+from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, Sandbox
+from feature_loop.store.lifecycle import Halt
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Ledger
-from feature_loop.text import dollars, one_line, printable
+from feature_loop.text import dollars, one_line, printable, read_text
 from orchestrator.drafting.adding import ID_SLOT, Draft, read_index
-from orchestrator.preflight import check_prerequisites, prepare_sandbox
-from orchestrator.presence import stopped_by_signals
-from orchestrator.reading import read_text
+from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
+from orchestrator.run.signals import stopped_by_signals
 
 _LARGEST_SOURCE = 1 << 20  # bytes
 MOST_FEATURES = 100
@@ -67,7 +66,7 @@ def _ask(
     }
     for number in range(1, limits.max_failures + 1):
         try:
-            cap = allowance.reserve(ledger, spender, _OWNER, Limits(calls_per_hour=0), 1, time.time())
+            cap = budget.reserve(ledger, spender, _OWNER, Limits(calls_per_hour=0), 1, time.time())
         except Halt:
             cure = f"The budget of {dollars(limits.budget_usd)} is spent. Run again with a higher --budget."
             break
@@ -79,8 +78,8 @@ def _ask(
             raise KeyboardInterrupt
         if outcome.fault:
             raise RalphError(f"The model's provider refused the call: {outcome.fault.message} Nothing was added.")
-        if presumed := allowance.book(ledger, spender, _OWNER, outcome, reply.worked):
-            say(f"{allowance.presumption(presumed)}.")
+        if presumed := budget.book(ledger, spender, _OWNER, outcome, reply.worked):
+            say(f"{budget.presumption(presumed)}.")
         try:
             drafts = last_block(outcome.final_message, "features", _drafts)
         except Malformed as error:

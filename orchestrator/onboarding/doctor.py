@@ -10,20 +10,20 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from feature_loop.checks.audit.files import words_of
 from feature_loop.config import CONFIG_FILE, Config, load_config, override
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import ExitCode, RalphError
-from feature_loop.landing.audit.commands import words_of
-from feature_loop.project import Project
-from feature_loop.repo import Repo
+from feature_loop.git.repo import Repo
+from feature_loop.project.project import Project
 from feature_loop.sandboxes.backend import Diagnostic, Health, Observations
 from feature_loop.store.state_file import STATE_FILE
 from feature_loop.text import count, one_line
-from orchestrator import preflight
-from orchestrator.channels import open_channels
+from orchestrator.board.snapshot import commit_command, take_snapshot, uncommitted_paths
 from orchestrator.onboarding.formatters import formatter_warnings
-from orchestrator.opening import find_base
-from orchestrator.snapshot import commit_command, take_snapshot, uncommitted_paths
+from orchestrator.run import preflight
+from orchestrator.start.load_project import find_base
+from orchestrator.views.notify import open_channels
 
 _STYLES = {"ok": "green", "warn": "yellow", "FAIL": "red", "skip": "dim"}
 
@@ -173,9 +173,10 @@ def _forge(project: Project) -> Observations:
     if project.config.forge == "local":
         yield "ok", "local: review with `ralph show` and `ralph approve`"
         return
-    from feature_loop.forges.github import access
+    from feature_loop.forges.github.client import check_rights, connect
 
-    access.check_rights(client := access.connect(project.repo), project.config.merge.method)
+    client = connect(project.repo)
+    check_rights(client, project.config.merge.method)
     yield "ok", f"gh is signed in, and may push to {client.address}"
 
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
+from feature_loop.checks.audit.files import MAX_DEPTH, words_of
 from feature_loop.config import Config
-from feature_loop.landing.audit.commands import MAX_DEPTH, words_of
-from feature_loop.repo import Repo, literal
+from feature_loop.git.repo import Repo, literal
 from orchestrator.onboarding.stacks.base import parse, read, table
 from orchestrator.onboarding.stacks.compiled import MAKEFILES
 

@@ -11,8 +11,8 @@ import yaml
 from feature_loop.backlog.index import parse_index
 from feature_loop.config import CONFIG_FILE, Config, SandboxKind, load_config, override
 from feature_loop.errors import UsageError
-from feature_loop.folders import TEMPLATES
-from feature_loop.repo import Repo, literal
+from feature_loop.git.repo import Repo, literal
+from feature_loop.paths import TEMPLATES
 from orchestrator.drafting.adding import EMPTY_INDEX
 from orchestrator.onboarding.formatters import formatter_warnings
 from orchestrator.onboarding.stacks import root_folder

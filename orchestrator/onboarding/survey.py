@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from feature_loop.backlog.index import parse_index
 from feature_loop.config import Config
 from feature_loop.errors import UsageError
-from feature_loop.folders import TEMPLATES
-from feature_loop.forges.github.address import find_address
-from feature_loop.repo import Repo, decode
+from feature_loop.forges.github.client import find_address
+from feature_loop.git.repo import Repo, decode
+from feature_loop.paths import TEMPLATES
 from orchestrator.onboarding.registries import Registries, find_registries
 from orchestrator.onboarding.stacks import NOT_THE_PRODUCT, Part, find_parts, gates_of, setup_of
 from orchestrator.onboarding.stacks.base import Folder

@@ -4,7 +4,7 @@ from typing import Self
 
 from feature_loop.errors import ExitCode
 from feature_loop.events import Event
-from orchestrator.overview import Line
+from orchestrator.board.rows import Line
 
 
 class View:

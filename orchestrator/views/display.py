@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feature_loop.errors import UsageError
-from feature_loop.project import Project
-from orchestrator.dashboard.view import DashboardView, has_screen
-from orchestrator.views.as_json import JsonView
+from feature_loop.project.project import Project
 from orchestrator.views.base import View
+from orchestrator.views.dashboard.view import DashboardView, has_screen
+from orchestrator.views.json import JsonView
 from orchestrator.views.plain import PlainView, QuietView
 
 

@@ -1,11 +1,11 @@
 """What a run would do, in what order, and why."""
 
 from feature_loop.backlog.index import NO_PRIORITY
-from feature_loop.project import Project
+from feature_loop.project.project import Project
 from feature_loop.text import count, one_line
-from orchestrator.ordering import chain_lengths
-from orchestrator.scheduler import Plan
-from orchestrator.snapshot import Snapshot
+from orchestrator.board.ordering import chain_lengths
+from orchestrator.board.scheduler import Plan
+from orchestrator.board.snapshot import Snapshot
 
 
 def describe_plan(project: Project, snapshot: Snapshot, plan: Plan, slots: int) -> str:

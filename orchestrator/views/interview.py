@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from feature_loop.project import Project
+from feature_loop.project.project import Project
 from feature_loop.text import one_line, printable
+from orchestrator.board.rows import Line
 from orchestrator.decisions import open_question
-from orchestrator.overview import Line
 from orchestrator.questions import Asked, compose, open_questions
 
 ACCEPTED = ""  # no answer is empty

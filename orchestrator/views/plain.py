@@ -5,7 +5,7 @@ import sys
 from feature_loop.errors import ExitCode
 from feature_loop.events import ICONS, Event
 from feature_loop.text import count, dollars, one_line, printable
-from orchestrator.overview import Line, total_cost
+from orchestrator.board.rows import Line, total_cost
 from orchestrator.views.base import View
 
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from feature_loop.backlog.features import find_id
-from feature_loop.folders import LOOPS
-from feature_loop.project import Project
+from feature_loop.paths import LOOPS
+from feature_loop.project.project import Project
 from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import dollars, one_line
-from orchestrator.overview import Line, lines_for, look, total_cost
-from orchestrator.scheduler import Policy
-from orchestrator.views.as_json import show, status_document
+from orchestrator.board.rows import Line, lines_for, look, total_cost
+from orchestrator.board.scheduler import Policy
+from orchestrator.board.snapshot import Watcher
+from orchestrator.views.json import show, status_document
 from orchestrator.views.plain import explain, warn
 from orchestrator.views.table import feature_table
-from orchestrator.watcher import Watcher
 
 if TYPE_CHECKING:
     from feature_loop.store.loop_state import LoopState
@@ -44,7 +44,7 @@ def show_once(project: Project, name: str | None) -> None:
 def watch(project: Project, name: str | None) -> None:
     import typer
 
-    from orchestrator.dashboard.view import has_screen
+    from orchestrator.views.dashboard.view import has_screen
 
     if has_screen():
         raise typer.Exit(_show_dashboard(project, name))
@@ -58,8 +58,8 @@ def watch(project: Project, name: str | None) -> None:
 
 
 def _show_dashboard(project: Project, name: str | None) -> int:
-    from orchestrator.dashboard.app import Dashboard
-    from orchestrator.dashboard.board import Board
+    from orchestrator.views.dashboard.app import Dashboard
+    from orchestrator.views.dashboard.board import Board
 
     loops = [loop.loop_id for loop in _loops(project)]
     if name and name.lower() in loops:

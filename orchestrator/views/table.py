@@ -8,7 +8,7 @@ from rich.text import Text
 
 from feature_loop.store.record import PHASES, Status
 from feature_loop.text import dollars, one_line
-from orchestrator.overview import Line, total_cost
+from orchestrator.board.rows import Line, total_cost
 from orchestrator.views.plain import status_word
 
 _STYLES: dict[Status, str] = {

@@ -1,4 +1,7 @@
-"""Requests to GitHub. Only `gh api` is used, since it alone behaves the same in old and new versions of gh."""
+"""Finds the repository that `origin` is, and makes requests to it.
+
+Only `gh api` is used, since it alone behaves the same in old and new versions of gh.
+"""
 
 import itertools
 import os
@@ -6,6 +9,7 @@ import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,15 +17,56 @@ import msgspec
 
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.forges.base import Unreachable
-from feature_loop.forges.github.address import Address
-from feature_loop.repo import decode
+from feature_loop.git.repo import Repo, decode
 from feature_loop.text import one_line
 
+_URL = re.compile(
+    r"(?:(?P<scheme>https?|ssh|git\+ssh|git)://)?(?:[^/]*@)?(?P<host>\w[\w.-]*)"
+    r"(?(scheme)(?::\d+)?/|:/?)(?P<owner>\w[\w.-]*)/(?P<name>[\w.-]+?)(?:\.git)?/?"
+)
 _PAGE = 100  # the most that GitHub gives at once
 _PATIENCE_SECONDS = 60
 _LEAST_REST_SECONDS = 60  # what GitHub asks for after a secondary limit that names no time
 _RAW = "--allow-escape-sequences"
 _NO_LOGIN = 4  # gh's exit code
+FIELDS = "viewerPermission isArchived defaultBranchRef { name } mergeCommitAllowed squashMergeAllowed"
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    owner: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.host}/{self.owner}/{self.name}"
+
+    @property
+    def is_plainly_github(self) -> bool:
+        """Any other host may still be GitHub Enterprise, which only gh can tell."""
+        return self.host in ("github.com", os.environ.get("GH_HOST")) or self.host.endswith(".ghe.com")
+
+
+def find_address(repo: Repo) -> Address:
+    written = decode(repo.run("config", "--get", "remote.origin.url").stdout).strip()
+    if not written:
+        raise UsageError("`forge: github` needs a remote named origin. Add it: git remote add origin URL")
+    # `insteadOf` may turn a short name into the address, or the address into a mirror.
+    match = _URL.fullmatch(repo.git("remote", "get-url", "origin")) or _URL.fullmatch(written)
+    if not match:
+        shown = re.sub(r"(?<=//)[^/]*@", "", written)
+        raise UsageError(f"origin ({shown}) is not a repository on GitHub. Set `forge: local` in ralph.yaml.")
+    host = match["host"].lower()
+    if host != "github.com" and not (match["scheme"] or "").startswith("http"):
+        host = _behind_alias(host)
+    return Address(re.sub(r"^(ssh|www)\.(?=github\.com$)", "", host), match["owner"], match["name"])
+
+
+def _behind_alias(host: str) -> str:
+    """People with two accounts give GitHub a name of their own in ~/.ssh/config. This connects to nothing."""
+    settings = subprocess.run(["sh", "-c", 'ssh -G "$0"', host], capture_output=True, stdin=subprocess.DEVNULL)
+    real = re.search(r"^hostname (\S+)$", decode(settings.stdout), re.MULTILINE)
+    return real[1].lower() if real else host
 
 
 class Refused(RalphError):
@@ -150,3 +195,57 @@ def _limited(headers: Mapping[str, str]) -> Unreachable:
     return Unreachable(
         f"GitHub's rate limit is reached until {time.strftime('%H:%M:%S', time.localtime(until))}.", until
     )
+
+
+def connect(repo: Repo) -> Client:
+    address = find_address(repo)
+    host = address.host
+    if not address.is_plainly_github:
+        # gh would send either of these to any host at all, so they do not show that this one is GitHub's.
+        stored = gh("auth", "token", "--hostname", host, without=("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"))
+        if stored.returncode:
+            raise UsageError(
+                f"origin is on {host}, which gh does not know as GitHub. If it is GitHub Enterprise, run "
+                f"`gh auth login --hostname {host}`. If not, set `forge: local` in ralph.yaml."
+            )
+    return Client(address)
+
+
+def check_rights(client: Client, method: str) -> str:
+    """Returns the repository's default branch."""
+    try:
+        found, address = client.about_repository(FIELDS), client.address
+    except (Unreachable, Refused) as error:
+        raise UsageError(f"{error} Nothing was started. Try `gh repo view {client.address}`.") from error
+    if found["isArchived"]:
+        raise UsageError(f"{address} is archived, so nothing can be pushed. Unarchive it, or set `forge: local`.")
+    # An app's token has no permission to report; its first push will tell.
+    if found["viewerPermission"] in ("READ", "TRIAGE"):
+        raise UsageError(
+            f"gh's account may not push to {address}. Ask for write access, or make your own fork the origin."
+        )
+    allowed = [name for name, key in (("merge", "mergeCommitAllowed"), ("squash", "squashMergeAllowed")) if found[key]]
+    if method not in allowed:
+        cure = f"Set `merge: {{method: {allowed[0]}}}` in ralph.yaml" if allowed else "Allow it in its settings"
+        raise UsageError(f"{address} does not allow the merge method `{method}`. {cure}.")
+    if not found["defaultBranchRef"]:
+        raise UsageError(f"{address} is empty. Push your branch first: git push -u origin HEAD")
+    return str(found["defaultBranchRef"]["name"])
+
+
+@dataclass(frozen=True)
+class Issue:
+    title: str
+    body: str  # without the comments, which anyone may have added
+    url: str
+
+
+def read_issue(repo: Repo, number: int) -> Issue:
+    client = connect(repo)
+    try:
+        found = client.rest("GET", f"issues/{number}")
+    except Refused as error:
+        raise UsageError(f"Issue {number} of {client.address} cannot be read: {error.cause}.") from error
+    if "pull_request" in found:
+        raise UsageError(f"Number {number} of {client.address} is a pull request. Give an issue's number.")
+    return Issue(found["title"], found["body"] or "", found["html_url"])

@@ -1,17 +1,19 @@
-"""Carries out the verdict on a pull request, in its feature's record."""
+"""Acts on a pull request's news: records it for the feature, brings the PR up to date, or has it merged."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from feature_loop.backlog.features import branch_name
-from feature_loop.forges.github.client import Client
-from feature_loop.forges.github.feedback import describe_checks, describe_request
-from feature_loop.forges.github.merging import note_merge
+from feature_loop.forges.base import Merge
+from feature_loop.forges.github.body import inert
+from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.origin import Origin
-from feature_loop.forges.github.pulls import Pull
+from feature_loop.forges.github.pulls import Pull, describe_checks, describe_request
 from feature_loop.forges.github.rules import (
     CLOSED,
     EJECTED,
+    IN_THEIR_QUEUE,
     UNSEEN,
     Excused,
     Red,
@@ -21,11 +23,79 @@ from feature_loop.forges.github.rules import (
     Wait,
     judge,
 )
-from feature_loop.forges.github.tracker import Tracker
-from feature_loop.project import Project
-from feature_loop.store.record import IN_QUEUE, MAX_REPAIRS, MergedPull
-from feature_loop.store.state import QueueEntry
+from feature_loop.project.project import Project
+from feature_loop.store.record import IN_QUEUE, MAX_REPAIRS, FeatureRecord, MergedPull, PullRecord
+from feature_loop.store.state import QueueEntry, State
 from feature_loop.text import one_line
+
+_ENQUEUE = """mutation($id: ID!, $head: GitObjectID!) {
+  enqueuePullRequest(input: {pullRequestId: $id, expectedHeadOid: $head}) { clientMutationId }
+}"""
+
+
+class MovedOn(Exception):
+    """A person or a feature loop changed the record while GitHub was being asked."""
+
+
+class Tracker:
+    def __init__(self, project: Project, origin: Origin, feature: str, record: FeatureRecord) -> None:
+        assert record.pull
+        self._project, self._origin, self._journal = project, origin, project.journal
+        self.feature, self.record, self.known = feature, record, record.pull
+        self.expects_news = False  # within moments
+
+    @property
+    def head(self) -> str:
+        return self.known.head or ""
+
+    def wait(self, wait: Wait) -> None:
+        reason, self.expects_news = one_line(f"{wait.reason} See {self.record.pr_url}", 600), wait.brief
+        if (self.record.reason, self.known.fresh) == (reason, False) and self.known.holding <= wait.keeps_place:
+            return
+        with self.editing() as (state, record, known):
+            known.holding = wait.keeps_place and any(entry.feature == self.feature for entry in state.queue)
+            if not known.holding:
+                state.dequeue(self.feature)
+            record.settle("waiting", wait.waiting_for, reason)
+            news, known.told = known.told != reason, reason
+        if news:
+            self._journal.emit("waiting", self.feature, reason)
+
+    def pause(self, reason: str) -> None:
+        with self.editing() as (state, record, known):
+            known.closed, known.enqueued = reason == CLOSED, known.enqueued and reason not in (CLOSED, EJECTED)
+            record.proposed = None if known.closed else record.proposed
+            state.dequeue(self.feature)
+            record.settle("paused", reason=reason)
+        self._journal.emit("paused", self.feature, reason)
+
+    def push_update(self, tree: str, base: str, wait: Wait) -> None:
+        """`tree` is the head's clean merge with the commit `base`, so an approval covers it."""
+        name = self._project.base
+        update = self._project.repo.commit(tree, [self.head, base], f"{self.feature}: merge {name}")
+        if not self._origin.push(update, branch_name(self.feature)):  # someone else has pushed
+            self.wait(UNSEEN)
+            return
+        self._journal.emit("info", self.feature, f"Brought its PR up to date with {name}, as {update[:8]}")
+        self.wait(wait)
+        self.note_update(update)
+
+    def note_update(self, commit: str) -> None:
+        with self.editing() as (_, _record, known):
+            known.note_update(commit, time.time())
+            known.fresh = True
+
+    @contextmanager
+    def editing(self) -> Iterator[tuple[State, FeatureRecord, PullRecord]]:
+        with self._project.state.edit() as state:
+            record = state.record(self.feature)
+            if not (record.awaits_forge and record.pull):
+                raise MovedOn
+            if (record.approved, record.pull.heads) != (self.record.approved, self.known.heads):
+                raise MovedOn
+            record.pull.fresh = False
+            yield state, record, record.pull
+        self.record, self.known = record, record.pull
 
 
 class Follower:
@@ -153,3 +223,62 @@ class Follower:
         self._journal.emit("failure", self._feature, f"{names} failed on GitHub, at {head[:8]}")
         if record.reason:
             self._journal.emit("paused", self._feature, record.reason)
+
+
+def note_merge(project: Project, origin: Origin, feature: str, number: int, merged: MergedPull) -> bool:
+    """Record a merged PR, once the base is seen to have it."""
+    origin.fetch(project.base)
+    if not project.repo.is_ancestor(merged.commit, project.base_tip()):
+        return False
+    if not project.repo.resolve(f"{merged.head}^{{commit}}"):
+        origin.fetch_pull(number)  # someone added to it before they merged
+    with project.state.edit_feature(feature) as record:
+        record.merged = merged
+    return True
+
+
+class Merger:
+    def __init__(self, project: Project, client: Client, origin: Origin, tracker: Tracker) -> None:
+        self._project, self._client, self._origin, self._tracker = project, client, origin, tracker
+
+    def land(self, pull: Pull, merge: Merge) -> bool:
+        """GitHub lets an administrator merge past the protection, so only a fresh verdict of "ready" gets this far."""
+        repo, base, tracker = self._project.repo, self._project.base, self._tracker
+        stale = pull.merge_state in ("BEHIND", "DIRTY")
+        # A base that has gained only wrap-ups is not worth another round of checks, unless the protection says so.
+        differs = bool(repo.code_changes(pull.head, merge.candidate, self._project.config.features_dir))
+        if differs or (stale and not repo.is_ancestor(merge.base, pull.head)):
+            wait = Wait(
+                "checks", f"It is next to merge, once its checks pass with the newest {base}.", keeps_place=True
+            )
+            tracker.push_update(f"{merge.candidate}^{{tree}}", merge.base, wait)
+        elif stale:
+            tracker.wait(UNSEEN)
+        else:
+            try:
+                return self._enqueue(pull) if pull.has_queue else self._merge(pull, merge)
+            except Refused as refusal:
+                if self._origin.fetch(base) == merge.base:  # otherwise a push won the race, and the queue builds on it
+                    # A head that has moved, or a push that GitHub is still taking in: another look sorts both out.
+                    brief = refusal.status == 409 or "was modified" in refusal.cause
+                    reason = f"GitHub will not merge it: {refusal.cause}"
+                    tracker.wait(Wait("checks" if brief else "approval", reason, keeps_place=brief, brief=brief))
+        return False
+
+    def _merge(self, pull: Pull, merge: Merge) -> bool:
+        title, _, trailers = merge.message.partition("\n\n")
+        request = {
+            "sha": pull.head,
+            "merge_method": self._project.config.merge.method,
+            "commit_title": f"{inert(title)} (#{pull.number})",
+            "commit_message": trailers,
+        }
+        merged = MergedPull(self._client.rest("PUT", f"pulls/{pull.number}/merge", request)["sha"], pull.head)
+        return note_merge(self._project, self._origin, self._tracker.feature, pull.number, merged)
+
+    def _enqueue(self, pull: Pull) -> bool:
+        self._client.graphql(_ENQUEUE, id=pull.node, head=pull.head)
+        with self._tracker.editing() as (_, _record, known):
+            known.enqueued = True
+        self._tracker.wait(IN_THEIR_QUEUE)
+        return False

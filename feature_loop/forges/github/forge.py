@@ -9,18 +9,15 @@ from functools import cached_property
 from feature_loop.backlog.features import branch_name
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import Merge, Proposal, Unreachable, Writer, keep_proposal
-from feature_loop.forges.github.address import find_address
-from feature_loop.forges.github.client import Client, LoggedOut
-from feature_loop.forges.github.following import Follower
-from feature_loop.forges.github.merging import Merger
+from feature_loop.forges.github.client import Client, LoggedOut, find_address
+from feature_loop.forges.github.following import Follower, Merger, MovedOn, Tracker
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.proposing import Proposer
 from feature_loop.forges.github.pulls import Pull, PullReader
-from feature_loop.forges.github.rolling import Publisher
 from feature_loop.forges.github.rules import Wait
-from feature_loop.forges.github.tracker import MovedOn, Tracker
-from feature_loop.halt import Halt, wait
-from feature_loop.project import Project
+from feature_loop.forges.github.wrapup_pr import Publisher
+from feature_loop.project.project import Project
+from feature_loop.store.lifecycle import Halt, wait
 from feature_loop.store.record import FeatureRecord
 
 _GLANCE_SECONDS = (0.5, 1, 2, 4)  # before each early poll for something that GitHub is working out

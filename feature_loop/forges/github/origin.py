@@ -9,9 +9,9 @@ from filelock import FileLock
 
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import Unreachable
-from feature_loop.repo import Repo, decode
+from feature_loop.git.repo import Repo, decode
+from feature_loop.git.worktrees import git_lock
 from feature_loop.text import one_line
-from feature_loop.worktrees import git_lock
 
 _PATIENCE_SECONDS = 600
 _REFETCH_SECONDS = (0.1, 0.4)

@@ -4,17 +4,17 @@ import contextlib
 import time
 from typing import Any
 
-from feature_loop.branch import Branch
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import Proposal, Unreachable
 from feature_loop.forges.github.body import answer_marker, answered_in, inert, marker, pull_body
 from feature_loop.forges.github.client import Client, Refused
-from feature_loop.forges.github.merging import note_merge
+from feature_loop.forges.github.following import note_merge
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.pulls import pulls_from
 from feature_loop.forges.github.rules import CLOSED
-from feature_loop.halt import pause
-from feature_loop.project import Project
+from feature_loop.project.branch import Branch
+from feature_loop.project.project import Project
+from feature_loop.store.lifecycle import pause
 from feature_loop.store.record import MergedPull, PullRecord
 from feature_loop.text import one_line
 

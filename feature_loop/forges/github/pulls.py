@@ -1,13 +1,23 @@
-"""Reads where pull requests stand: many in one request, with further pages only for those that have changed."""
+"""Reads where pull requests stand, with their checks and reviews, and puts their feedback into words for the agent."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from feature_loop.forges.github.checks import Check, checks_field, checks_page, current_checks
 from feature_loop.forges.github.client import Client, Refused, every_node, paged
+from feature_loop.text import clip, one_line, printable
 
+CheckState = Literal["passed", "failed", "pending", "stalled"]  # stalled: cancelled, or waiting for a person
+_STATES: dict[str | None, CheckState] = {
+    **dict.fromkeys(("SUCCESS", "NEUTRAL", "SKIPPED"), "passed"),
+    **dict.fromkeys(("FAILURE", "ERROR", "TIMED_OUT", "STARTUP_FAILURE"), "failed"),
+    **dict.fromkeys((None, "PENDING", "EXPECTED"), "pending"),
+}
+_RUN = """... on CheckRun {
+  databaseId name conclusion title detailsUrl checkSuite { app { slug } workflowRun { event workflow { databaseId } } }
+}"""
+_STATUS = "... on StatusContext { context state description targetUrl }"
 _AT_ONCE = 25  # more could take GitHub past its ten seconds for a query
 _NEWER_FIELDS = re.compile(r" (?:isMergeQueueEnabled|isInMergeQueue|event)\b")  # than some Enterprise Servers
 _RULES = {
@@ -16,6 +26,49 @@ _RULES = {
     "requiresSignatures": "signed commits",
     "requiresLinearHistory": "a linear history",
 }
+_LONGEST_REQUEST = 60_000  # characters
+_LOGS_SHOWN = 4
+_LOG_LINES = 150
+_TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: CheckState
+    url: str | None = None
+    run: int | None = None  # the check run's id; a commit status has none
+    summary: str = ""
+
+
+def checks_field(after: str | None = None) -> str:
+    """Of a commit."""
+    return f"statusCheckRollup {{ state {paged('contexts', f'{_RUN} {_STATUS}', after)} }}"
+
+
+def checks_page(commit: Any) -> Any:
+    """None for a commit that has no checks, or that GitHub does not know."""
+    return commit and (commit["statusCheckRollup"] or {}).get("contexts")
+
+
+def current_checks(nodes: Iterable[Any]) -> tuple[Check, ...]:
+    """GitHub lists a job's earlier runs beside its newest. Jobs of one name in two workflows are two checks."""
+    oldest_first = sorted(nodes, key=lambda node: node.get("databaseId") or 0)
+    newest = {(node.get("name"), node.get("context"), str(node.get("checkSuite"))): node for node in oldest_first}
+    checks = list(map(_check, newest.values()))
+    # A concurrency group cancels the run for a push in favour of the one for its PR, or the other way round.
+    live = {check.name for check in checks if check.state != "stalled"}
+    return tuple(check for check in checks if check.state != "stalled" or check.name not in live)
+
+
+def _check(node: Any) -> Check:
+    return Check(
+        node.get("name") or node["context"],
+        _STATES.get(node.get("conclusion") or node.get("state"), "stalled"),
+        node.get("detailsUrl") or node.get("targetUrl"),
+        node.get("databaseId"),
+        node.get("title") or node.get("description") or "",
+    )
 
 
 @dataclass(frozen=True)
@@ -151,3 +204,49 @@ def _commit_field(commit: str, after: str | None = None) -> str:
 
 def _review(node: Any) -> Review:
     return Review(node["id"], (node["author"] or {}).get("login", ""), node["state"], (node["commit"] or {}).get("oid"))
+
+
+def describe_request(client: Client, review: Review) -> str:
+    """A review's comments are all its author's. Others' replies are reviews of their own, which are never read."""
+
+    def ask(after: str | None = None) -> Any:
+        fields = f"body {paged('comments', 'path line originalLine body diffHunk', after)}"
+        query = f"query($id: ID!) {{ node(id: $id) {{ ... on PullRequestReview {{ {fields} }} }} }}"
+        return client.graphql(query, id=review.id)["node"] or {}
+
+    first = ask()
+    parts = [first.get("body")]
+    for comment in every_node(first.get("comments"), lambda after: ask(after).get("comments")):
+        line = comment["line"] or comment["originalLine"]
+        context = "".join(f"    {text}\n" for text in comment["diffHunk"].splitlines()[-4:])
+        parts.append(f"On {comment['path']}{f', line {line}' if line else ''}:\n{context}{comment['body']}")
+    words = clip(printable("\n\n".join(filter(None, parts))), _LONGEST_REQUEST)
+    return f"{review.author} reviewed the pull request, and asks for these changes:\n\n{words or '(no words given)'}"
+
+
+def describe_checks(client: Client, checks: Sequence[Check]) -> str:
+    parts = [
+        "Your branch passes ralph's gates, and was pushed. These checks then failed on GitHub, which tests it merged "
+        "with the base. Find the cause in their output, and see the CI configuration for what they run."
+    ]
+    for number, check in enumerate(checks):
+        parts.append(one_line(f"The check `{check.name}` failed. {check.summary} {check.url or ''}"))
+        if check.run and number < _LOGS_SHOWN and (output := _output(client, check.run)):
+            parts.append(f"Its output:\n\n{output}")
+    return "\n\n".join(parts)
+
+
+def _output(client: Client, run: int) -> str:
+    """An Actions job has its check run's id. Other apps' checks, and old jobs, have no log there."""
+    try:
+        log = client.text("GET", f"actions/jobs/{run}/logs")
+    except Refused:
+        try:
+            output = client.rest("GET", f"check-runs/{run}")["output"]
+        except Refused:
+            return ""
+        log = "\n".join(output.get(key) or "" for key in ("summary", "text"))
+    if (error := log.rfind("##[error]")) >= 0:  # what follows is the runner's tidying up
+        log = log[:error] + log[error:].partition("\n")[0]
+    lines = printable(_TIMESTAMP.sub("", log[-200_000:])).splitlines()[-_LOG_LINES:]
+    return clip("\n".join(lines), 8000).strip()

@@ -4,8 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from feature_loop.forges.github.checks import Check
-from feature_loop.forges.github.pulls import Pull, Review
+from feature_loop.forges.github.pulls import Check, Pull, Review
 from feature_loop.store.record import PullRecord
 from feature_loop.text import some
 

@@ -16,7 +16,7 @@ from docker.types import LogConfig, Mount
 
 from feature_loop.config import CONFIG_FILE, SandboxConfig
 from feature_loop.errors import RalphError, UsageError
-from feature_loop.repo import Repo
+from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.backend import (
     IN_USE,
     RUN_IS_OVER,

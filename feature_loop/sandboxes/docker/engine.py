@@ -14,7 +14,7 @@ from docker.context import ContextAPI
 from docker.errors import APIError, DockerException, NotFound
 
 from feature_loop.errors import RalphError, UsageError
-from feature_loop.repo import Repo
+from feature_loop.git.repo import Repo
 from feature_loop.store.process import Process
 
 REPOSITORY = "ralph.repository"

@@ -18,7 +18,7 @@ from docker.types import LogConfig
 from urllib3.exceptions import HTTPError
 
 from feature_loop.errors import Stopped, UsageError
-from feature_loop.folders import TEMPLATES
+from feature_loop.paths import TEMPLATES
 from feature_loop.sandboxes.docker.engine import engine_errors, remove_labelled
 from feature_loop.sandboxes.inside import WORK
 from feature_loop.store.process import Process

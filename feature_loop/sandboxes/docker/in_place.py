@@ -10,10 +10,10 @@ from pathlib import Path
 
 from docker.models.containers import Container
 
-from feature_loop import worktrees
 from feature_loop.config import CONFIG_FILE
 from feature_loop.errors import UsageError
-from feature_loop.repo import Repo
+from feature_loop.git import worktrees
+from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.base import Command, Deadline, Exit, Output, SandboxSpec
 from feature_loop.sandboxes.checkout import ignore_rules
 from feature_loop.sandboxes.docker.account import BORROWER, Account

@@ -8,7 +8,7 @@ from pathlib import Path
 from docker.types import Mount
 
 from feature_loop.config import CONFIG_FILE
-from feature_loop.repo import Repo
+from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.docker.account import Account
 from feature_loop.sandboxes.docker.engine import digest
 from feature_loop.sandboxes.inside import CACHE, GIT_DIR, HOME, SEED, WORK

@@ -11,10 +11,10 @@ import msgspec
 from docker.errors import ContainerError
 from docker.types import Mount
 
-from feature_loop import worktrees
 from feature_loop.config import CONFIG_FILE
 from feature_loop.errors import RalphError
-from feature_loop.repo import Repo, decode
+from feature_loop.git import worktrees
+from feature_loop.git.repo import Repo, decode
 from feature_loop.sandboxes.docker import engine
 from feature_loop.sandboxes.docker.account import BORROWER, Account, run_as_root
 from feature_loop.sandboxes.inside import WORK

@@ -12,7 +12,7 @@ from docker.errors import NotFound
 from docker.models.containers import Container
 from docker.types import LogConfig
 
-from feature_loop import worktrees
+from feature_loop.git import worktrees
 from feature_loop.sandboxes import inside
 from feature_loop.sandboxes.base import Command, Deadline, Exit, Output, SandboxSpec, git_variables
 from feature_loop.sandboxes.docker import engine, layout

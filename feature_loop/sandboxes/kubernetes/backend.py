@@ -18,7 +18,7 @@ import msgspec
 
 from feature_loop.config import CONFIG_FILE, SandboxConfig
 from feature_loop.errors import RalphError, Stopped, UsageError
-from feature_loop.repo import Repo, decode
+from feature_loop.git.repo import Repo, decode
 from feature_loop.sandboxes.backend import (
     IN_USE,
     RUN_IS_OVER,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from feature_loop.errors import RalphError, Stopped
-from feature_loop.repo import Repo
+from feature_loop.git.repo import Repo
 from feature_loop.sandboxes import network
 from feature_loop.sandboxes.base import SandboxLost, SandboxSpec
 from feature_loop.sandboxes.kubernetes import manifests

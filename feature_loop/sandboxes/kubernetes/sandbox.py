@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from feature_loop.errors import GitError, RalphError
-from feature_loop.repo import decode
+from feature_loop.git.repo import decode
 from feature_loop.sandboxes import inside, network
 from feature_loop.sandboxes.base import (
     LAST_WORDS_SECONDS,

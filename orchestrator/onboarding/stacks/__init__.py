@@ -5,7 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from feature_loop.repo import Repo
+from feature_loop.git.repo import Repo
 from orchestrator.onboarding.stacks import compiled, node, python
 from orchestrator.onboarding.stacks.base import Folder, Recipe
 

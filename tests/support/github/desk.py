@@ -1,11 +1,11 @@
 """Drives a forge in this process, as the phases, the poller and the lander do."""
 
-from feature_loop.branch import Branch
 from feature_loop.config import Config, MergeConfig
 from feature_loop.forges import FORGES
 from feature_loop.forges.base import Merge, Proposal
 from feature_loop.landing.landed import landing_message
-from feature_loop.project import Project
+from feature_loop.project.branch import Branch
+from feature_loop.project.project import Project
 from feature_loop.store.state import QueueEntry
 
 A, B, C = "FEAT-001-auth", "FEAT-002-cart", "FEAT-003-pay"

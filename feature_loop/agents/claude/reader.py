@@ -1,0 +1,250 @@
+"""Turns Claude Code's stream-json output into activity and an outcome."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from feature_loop.agents.base import Activity, Outcome, ProviderFault, describe_exit
+from feature_loop.agents.claude.hooks import ASK_FOR_STATUS
+
+# By claude's class of error. Any other class, such as a prompt that is too long, is the call's own failure.
+_FAULTS = {
+    "authentication_failed": ProviderFault("authentication", "The provider refused claude's credentials."),
+    "billing_error": ProviderFault("billing", "The provider refused to bill the account."),
+    "model_not_found": ProviderFault("unknown_model", "The provider does not know the model."),
+    "rate_limit": ProviderFault("usage_limit", "The provider is limiting requests."),
+    "overloaded": ProviderFault("overload", "The provider is overloaded."),
+    "server_error": ProviderFault("overload", "The provider failed to answer."),
+}
+
+# The inputs that say most about a tool call, best first.
+_TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
+_TOOL_TEXT_LIMIT = 2000  # characters
+_DENIED_TOOLS_LIMIT = 100
+
+
+class Block(Struct):
+    """One shape for every kind of content, so that a new kind does not spoil its message."""
+
+    type: str = ""
+    text: str = ""
+    name: str = ""
+    input: Any = None
+    content: Any = None
+
+
+class Message(Struct):
+    content: list[Block] | str = ""
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [Block("text", self.content)] if isinstance(self.content, str) else self.content
+
+
+class Assistant(Struct, tag="assistant"):
+    message: Message
+    parent_tool_use_id: str | None = None  # set on a subagent's messages
+    error: str | None = None  # set when claude words an API failure as a message
+
+
+class User(Struct, tag="user"):
+    message: Message
+
+
+class System(Struct, tag="system"):
+    subtype: str = ""
+    error: str | None = None
+    error_status: int | None = None
+    attempt: int | None = None
+    tool_name: str | None = None
+
+
+class RateLimitInfo(Struct, rename="camel"):
+    status: str = ""
+    resets_at: float | None = None
+
+
+class RateLimit(Struct, tag="rate_limit_event"):
+    rate_limit_info: RateLimitInfo
+
+
+class ModelUsage(Struct, rename="camel"):
+    input_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def all_input_tokens(self) -> int:
+        return self.input_tokens + self.cache_read_input_tokens + self.cache_creation_input_tokens
+
+
+class Denial(Struct):
+    tool_name: str = ""
+
+
+class Result(Struct, tag="result"):
+    subtype: str = "success"
+    is_error: bool = False
+    result: str | None = None
+    errors: list[str] | None = None
+    total_cost_usd: float | None = None
+    # Unlike `usage`, this adds up all turns and subagents.
+    model_usage: dict[str, ModelUsage] | None = msgspec.field(default=None, name="modelUsage")
+    permission_denials: list[Denial] | None = None
+
+    @property
+    def failed(self) -> bool:
+        # An API failure has the subtype "success".
+        return self.is_error or self.subtype != "success"
+
+
+Event = Assistant | User | System | RateLimit | Result
+
+_decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+
+
+def parse_event(line: str) -> Event | None:
+    """None for a line that is not JSON, or not an event that ralph knows."""
+    try:
+        return _decoder.decode(line)
+    except (msgspec.ValidationError, RecursionError):
+        return None
+    except ValueError:
+        return _parse_broken_unicode(line)
+
+
+def _parse_broken_unicode(line: str) -> Event | None:
+    # JavaScript writes half a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
+    try:
+        return _decoder.decode(json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+
+
+class ClaudeReader:
+    def __init__(self) -> None:
+        self._result: Result | None = None
+        self._fault: ProviderFault | None = None  # the provider's last failure, until the model answers again
+        self._resets_at: float | None = None
+        self._denied_tools: list[str] = []
+        self._last_said = ""
+        self._before_status = ""  # the message after which ralph's hook asked for a status block
+
+    @property
+    def finished(self) -> bool:
+        # claude would go on trying a refused key for three minutes.
+        return self._result is not None or (self._fault is not None and self._fault.kind == "authentication")
+
+    def feed(self, line: str) -> list[Activity]:
+        match event := parse_event(line):
+            case Assistant():
+                return self._read_assistant(event)
+            case User():
+                if any(ASK_FOR_STATUS in block.text for block in event.message.blocks):
+                    self._before_status = self._last_said
+                return [_tool_result(block) for block in event.message.blocks if block.type == "tool_result"]
+            case System(subtype="api_retry"):
+                self._fault = _FAULTS.get(event.error or "")
+                return [_retry_notice(event)]
+            case System(subtype="permission_denied", tool_name=str(tool)):
+                self._note_denial(tool)
+                return [Activity("notice", f"Permission to use {tool} was denied.")]
+            case RateLimit(rate_limit_info=limit):
+                # Healthy calls report their limits too, and a rejected one can go on at extra cost.
+                self._resets_at = limit.resets_at if limit.status == "rejected" else None
+            case Result():
+                self._result = event
+                for denial in event.permission_denials or ():
+                    self._note_denial(denial.tool_name)
+        return []
+
+    def outcome(self, exit_code: int | None, stderr: str) -> Outcome:
+        outcome = replace(_spending(self._result), denied_tools=tuple(self._denied_tools))
+        if self._result is None:
+            # A program that died by itself in mid-retry was not ended by the provider.
+            fault = self._current_fault() if exit_code is None or self.finished else None
+            error = describe_exit("claude", exit_code, stderr, before="it gave a result")
+            return replace(outcome, error=fault.message if fault else error, fault=fault)
+        if self._result.failed:
+            return replace(outcome, error=_describe_failure(self._result), fault=self._current_fault())
+        error_after_result = describe_exit("claude", exit_code, stderr) if exit_code else None
+        message = "\n\n".join(filter(None, [self._before_status, self._result.result]))
+        return replace(outcome, final_message=message, error=error_after_result)
+
+    def _read_assistant(self, event: Assistant) -> list[Activity]:
+        blocks = event.message.blocks
+        if event.error is None:
+            self._fault = None
+            if event.parent_tool_use_id is None:
+                self._follow_message(blocks)
+            return [activity for block in blocks if (activity := _said_or_done(block))]
+        words = " ".join(block.text for block in blocks).strip()
+        if event.parent_tool_use_id is None:  # the main agent outlives a subagent's failure
+            fault = _FAULTS.get(event.error)
+            self._fault = replace(fault, message=words) if fault and words else fault
+        return [Activity("notice", words or event.error)]
+
+    def _follow_message(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            if block.type == "text":
+                self._last_said = block.text
+            elif block.type == "tool_use":  # it went back to work, so those were not its last words
+                self._last_said = self._before_status = ""
+
+    def _current_fault(self) -> ProviderFault | None:
+        if self._fault and self._fault.kind == "usage_limit":
+            return replace(self._fault, resets_at=self._resets_at)
+        return self._fault
+
+    def _note_denial(self, tool: str) -> None:
+        if tool and tool not in self._denied_tools and len(self._denied_tools) < _DENIED_TOOLS_LIMIT:
+            self._denied_tools.append(tool)
+
+
+def _spending(result: Result | None) -> Outcome:
+    if result is None:
+        return Outcome()
+    if result.model_usage is None:
+        return Outcome(cost_usd=result.total_cost_usd)
+    return Outcome(
+        cost_usd=result.total_cost_usd,
+        input_tokens=sum(usage.all_input_tokens for usage in result.model_usage.values()),
+        output_tokens=sum(usage.output_tokens for usage in result.model_usage.values()),
+    )
+
+
+def _describe_failure(result: Result) -> str:
+    reason = result.result or "; ".join(result.errors or ()) or result.subtype
+    return f"claude failed: {reason.rstrip('.')}."
+
+
+def _retry_notice(event: System) -> Activity:
+    status = f", HTTP {event.error_status}" if event.error_status else ""
+    return Activity("notice", f"The request failed ({event.error or 'unknown'}{status}); retry {event.attempt or 1}.")
+
+
+def _said_or_done(block: Block) -> Activity | None:
+    if block.type == "text" and block.text.strip():
+        return Activity("text", block.text)
+    if block.type == "tool_use":
+        inputs = block.input if isinstance(block.input, dict) else {}
+        detail = next((inputs[key] for key in _TELLING_INPUTS if key in inputs), None)
+        return Activity("tool", _shorten(f"{block.name}: {detail}" if detail else block.name))
+    return None
+
+
+def _tool_result(block: Block) -> Activity:
+    content = block.content
+    if isinstance(content, list):
+        content = "\n".join(str(part["text"]) for part in content if isinstance(part, dict) and "text" in part)
+    return Activity("tool_result", _shorten(str(content or "")))
+
+
+def _shorten(text: str) -> str:
+    """Keep both ends: a command's verdict is often its last line."""
+    half = _TOOL_TEXT_LIMIT // 2
+    return text if len(text) <= _TOOL_TEXT_LIMIT else f"{text[:half]}\n…\n{text[-half:]}"

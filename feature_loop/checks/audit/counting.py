@@ -1,0 +1,109 @@
+"""How many tests ran, by the runner's own account."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from feature_loop.checks.audit.findings import Finding, finding
+
+MAX_LINE = 1000  # no summary is longer
+
+_COLOUR = re.compile(r"\x1b(?:\[[0-9;?]*+[A-Za-z]|\(B)")
+_RAN = re.compile(r"\b(\d++) (?:passed|failed|xpassed)\b")
+_NOT_RUN = re.compile(r"(?:skipped|expected failures)=(\d++)")
+
+# Summaries that list outcomes, as in "2 failed, 3 passed, 1 skipped".
+_OUTCOMES = re.compile(
+    r"(?:=++ )?(?:no tests ran|(?:\d++ (?:subtests )?[a-z]++(?:, )?)++) in [\d.]++ ?s(?:econds)?(?: \(.*\))?(?: =++)?"
+    r"|Tests: .* total"  # Jest; pytest is above
+    r"|Tests  .*\(\d++\)"  # Vitest
+)
+# Summaries that give one number.
+_NUMBER = re.compile(
+    r"(\d++) passing \(\w++\)|(\d++) failing"  # Mocha
+    r"|[#\u2139] (?:pass|fail) (\d++)"  # node:test
+)
+_UNITTEST = re.compile(r"Ran (\d++) tests? in [\d.]++s")
+_UNITTEST_VERDICT = re.compile(r"(?:OK|FAILED|NO TESTS RAN)(?: \(.*\))?")
+_GO = re.compile(r"--- (PASS|FAIL|SKIP): (\S++) \([\d.]++s\)")
+_CARGO = re.compile(r"test result: \w++\. .*")
+_NEXTEST_START = re.compile(r"Starting \d++ tests? across .*")
+_NEXTEST = re.compile(r"Summary \[[^\]]*+\] (\d++)(?:/\d++)? tests? run:.*")
+# The lines for single classes go on with "Time elapsed", and so do not match.
+_SUREFIRE = re.compile(r"(?:\[\w++\] )?Tests run: (\d++), Failures: \d++, Errors: \d++, Skipped: (\d++)(?:, Flakes.*)?")
+_GRADLE_TEST = re.compile(r"\S++ > .* (PASSED|FAILED|SKIPPED)")
+_GRADLE = re.compile(r"(\d++) tests? completed(?:, \d++ failed)?(?:, (\d++) skipped)?")
+
+
+class TestCounter:
+    """Feed it a gate's output. `total` is the number of tests that ran, or None if no runner has said."""
+
+    __test__ = False  # pytest would collect it by its name
+
+    def __init__(self) -> None:
+        self.total: int | None = None
+        self._unittest = 0  # held until the verdict line, which says how many of them were skipped
+        self._provisional: Counter[str] = Counter()  # counted already, and included in a summary that may follow
+        self._go_leaves: set[str] = set()
+
+    def feed(self, line: str) -> None:
+        if len(line) <= MAX_LINE:
+            ran = self._read(_COLOUR.sub("", line).strip().rpartition("\r")[2].strip())
+            if ran is not None:
+                self.total = max(0, (self.total or 0) + ran)
+
+    def _read(self, line: str) -> int | None:
+        """By how much this line changes the total."""
+        if _OUTCOMES.fullmatch(line) and re.search("passed|failed|skipped|deselected|error|todo|no tests|total", line):
+            return _sum(_RAN, line)
+        if match := _NUMBER.fullmatch(line):
+            return int(match[match.lastindex or 0])
+        if match := _UNITTEST.fullmatch(line):
+            self._unittest = int(match[1])
+            return self._unittest
+        if self._unittest and _UNITTEST_VERDICT.fullmatch(line):
+            ran, self._unittest = self._unittest, 0
+            return -min(ran, _sum(_NOT_RUN, line))
+        if match := _GO.fullmatch(line):
+            return self._go(match[2], ran=match[1] != "SKIP")
+        if match := _SUREFIRE.fullmatch(line):
+            return int(match[1]) - int(match[2])
+        if _CARGO.fullmatch(line):
+            return self._for_now("cargo", _sum(_RAN, line))
+        if match := _NEXTEST.fullmatch(line):
+            return int(match[1]) - self._provisional.pop("cargo", 0)
+        if match := _GRADLE_TEST.fullmatch(line):
+            return self._for_now("gradle", int(match[1] != "SKIPPED"))
+        if match := _GRADLE.fullmatch(line):
+            return int(match[1]) - int(match[2] or 0) - self._provisional.pop("gradle", 0)
+        if _NEXTEST_START.fullmatch(line) or (line.startswith("> Task ") and not line.endswith(" FAILED")):
+            self._provisional.clear()
+        return None
+
+    def _for_now(self, runner: str, ran: int) -> int:
+        self._provisional[runner] += ran
+        return ran
+
+    def _go(self, name: str, *, ran: bool) -> int:
+        """A test with subtests counts as its subtests, which go reports after it."""
+        parents = {name[:at] for at, character in enumerate(name) if character == "/"} & self._go_leaves
+        self._go_leaves -= parents
+        if ran:
+            self._go_leaves.add(name)
+        return ran - len(parents)
+
+
+def _sum(pattern: re.Pattern[str], line: str) -> int:
+    return sum(map(int, pattern.findall(line)))
+
+
+def fewer_tests(before: Mapping[str, int], after: Mapping[str, int]) -> list[Finding]:
+    findings = []
+    for gate, had in before.items():
+        has = after.get(gate, 0)
+        if has < had:
+            now = f"ran {has}" if gate in after else "reports none"
+            message = f"The gate `{gate}` ran {had} test{'s' * (had != 1)} before this change, and {now} with it."
+            # The shortfall, unlike the totals, survives a newer base with more tests.
+            findings.append(finding("fewer-tests", "", message, gate, had - has if has else "all"))
+    return findings

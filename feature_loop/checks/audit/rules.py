@@ -1,0 +1,119 @@
+"""Audits a change: reads two commits, and applies every rule to the files that differ."""
+
+import posixpath
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
+
+from feature_loop.checks.audit.existing import existing_tests
+from feature_loop.checks.audit.files import (
+    OPENING,
+    conflict_markers,
+    files_run,
+    gate_scripts,
+    protected_paths,
+    protection,
+    words_of,
+)
+from feature_loop.checks.audit.findings import Audit, Change, finding
+from feature_loop.checks.audit.languages import language_of
+from feature_loop.checks.audit.settings import changed_settings, read_settings, reader_for
+from feature_loop.git.repo import Entry, Repo
+
+# These say what the gates run and where the runner looks, so they are read even if they have not changed.
+ROOT_FILES = ("package.json", "pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
+_RUNNERS = ("pytest", "unittest", "jest", "vitest", "mocha", "--test", "test")
+MAX_FILE_BYTES = 2 * 1024 * 1024
+
+
+class Rules:
+    def __init__(
+        self,
+        root_files: Mapping[str, str],
+        *,
+        gates: Mapping[str, str],
+        setup: str | None,
+        protected: Sequence[str],
+        features_dir: str,
+    ) -> None:
+        self._protected, self._features = protected, f"{features_dir}/"
+        settings = {name: value for item in root_files.items() for name, value in read_settings(*item).items()}
+        scripts = {name.removeprefix("scripts."): str(v) for name, v in settings.items() if name.startswith("scripts.")}
+        commands = {"`setup`": setup or "", **{f"the gate `{name}`": command for name, command in gates.items()}}
+        self._callers = {path: who for who, command in commands.items() for path in files_run(command, scripts)}
+        self._searched = _searched([*gates.values(), scripts.get("test", "")], settings)
+
+    def reads(self, path: str) -> bool:
+        """Whether a rule needs the text of this file, if it has changed."""
+        needed = language_of(path) or reader_for(path) or path in self._callers or protection(path, self._protected)
+        return bool(needed) and not path.startswith(self._features)
+
+    def apply(self, changes: Sequence[Change], old_paths: Callable[[], Collection[str]]) -> Audit:
+        # Every feature writes to the features folder, and no gate depends on it.
+        code = [change for change in changes if not change.path.startswith(self._features)]
+        tests = existing_tests(code, self._searched)
+        findings = (
+            *tests.findings,
+            *changed_settings(code, old_paths),
+            *gate_scripts(code, self._callers),
+            *protected_paths(code, self._protected),
+            *conflict_markers(changes),
+        )
+        return Audit(tuple(dict.fromkeys(findings)), tests.notes)
+
+
+def _searched(commands: Sequence[str], settings: Mapping[str, object]) -> set[str]:
+    """Where the runner is told to look: its arguments, and pytest's `testpaths`."""
+    lines = [words for command in commands for words in words_of(command)]
+    named = [word for words in lines for word in _arguments(words)]
+    for name, value in settings.items():
+        if name.endswith(".testpaths"):
+            named += map(str, value) if isinstance(value, list) else str(value).split()
+    return {posixpath.normpath(word.partition("*")[0].removesuffix("...")) for word in named if word[:1] != "-"}
+
+
+def _arguments(words: list[str]) -> list[str]:
+    """What follows the name of a test runner."""
+    runners = (at for at, word in enumerate(words) if word in _RUNNERS)
+    return words[next(runners, len(words)) + 1 :]
+
+
+def audit(
+    repo: Repo,
+    old: str,
+    new: str,
+    *,
+    gates: Mapping[str, str],
+    setup: str | None,
+    protected: Sequence[str],
+    features_dir: str,
+) -> Audit:
+    """Judge the change from `old`, usually the merge base, to `new`. The cost follows the change."""
+    changed = repo.changed(old, new)
+    (before, old_large), (after, new_large) = _listing(repo, old, [*changed, *ROOT_FILES]), _listing(repo, new, changed)
+    root_files = _texts(repo, before, set(ROOT_FILES) - old_large)
+    rules = Rules(root_files, gates=gates, setup=setup, protected=protected, features_dir=features_dir)
+
+    marked = repo.paths("diff-tree", "-r", "--name-only", "--no-renames", "--text", f"-G^{OPENING}", old, new, "--")
+    needed = {*filter(rules.reads, changed), *marked}
+    large = needed & (old_large | new_large)
+    olds, news = _texts(repo, before, needed - large), _texts(repo, after, needed - large)
+    changes = {
+        path: Change(path, before.get(path), after.get(path), olds.get(path), news.get(path)) for path in changed
+    }
+
+    # Names only: for their sizes, a partial clone would fetch every file.
+    old_paths = cache(lambda: set(repo.paths("ls-tree", "-r", "--name-only", old)))
+    result = rules.apply(list(changes.values()), old_paths)
+    limit = f"is over {MAX_FILE_BYTES // 1024**2} MiB, so the audit could not read it"
+    unread = [finding("too-large", path, f"{path} {limit}.", changes[path].fingerprint()) for path in sorted(large)]
+    return Audit((*result.findings, *unread), result.notes)
+
+
+def _listing(repo: Repo, commit: str, paths: Sequence[str]) -> tuple[dict[str, Entry], set[str]]:
+    """Those of these files that the commit has, and which of them are too large to read."""
+    files = repo.entries(commit, paths)
+    return files, {path for path, entry in files.items() if entry.size > MAX_FILE_BYTES}
+
+
+def _texts(repo: Repo, files: Mapping[str, Entry], paths: Collection[str]) -> dict[str, str]:
+    return repo.texts({path: files[path] for path in sorted(paths) if path in files})

@@ -1,0 +1,220 @@
+"""Runs the project's setup and gates. ralph does this itself, and takes no agent's word for it."""
+
+import hashlib
+import itertools
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Literal
+
+from filelock import Timeout
+
+from feature_loop.checks.audit.counting import TestCounter
+from feature_loop.errors import Stopped
+from feature_loop.git.repo import FOLDER
+from feature_loop.project.project import Project
+from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, Command, Deadline, Sandbox, SandboxLost
+from feature_loop.sandboxes.checkout import Checkout, copied_files
+from feature_loop.sandboxes.lines import Excerpt, Lines
+from feature_loop.store.record import GateResult
+from feature_loop.store.state import State
+from feature_loop.text import clip, one_line, printable
+
+GATES_LOG = "gates.log"
+_REMEMBERED_PASSES = 200
+_WRITES_JUNIT = re.compile(r"junit|gradle|mvn|\.xml", re.IGNORECASE)
+_TROUBLE = re.compile(r"^.*\b(FAIL|FAILED|ERROR|[Ee]rror|not ok|panic)\b.*", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Failure:
+    gate: str | None  # None is `setup`
+    command: str
+    how: str
+    output: str
+
+    @property
+    def headline(self) -> str:
+        return f"{f'The gate `{self.gate}`' if self.gate else 'Setup'} (`{self.command}`) {self.how}."
+
+    def __str__(self) -> str:
+        return f"{self.headline} Its output:\n\n{self.output or '(none)'}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    results: list[GateResult]
+    failure: Failure | None
+
+    @property
+    def tests_run(self) -> dict[str, int]:
+        return {result.name: result.tests for result in self.results if result.tests is not None}
+
+
+@dataclass(frozen=True)
+class Gates:
+    project: Project
+    feature: str | None  # whose logs and events these are; None for the base
+    cancel: Cancellation
+
+    def set_up(self, checkout: Checkout, commit: str) -> Failure | None:
+        """Load the commit, and run `setup` unless this checkout has had it."""
+        checkout.load(commit)
+        setup = self.project.config.setup
+        if not setup or checkout.set_up_for == _digest(setup):
+            return None
+        self.project.journal.emit("info", self.feature, "Running setup")
+        with by_products_dropped(checkout, commit):
+            if (failure := self.run(checkout.sandbox, commit, None, setup)) is None:
+                checkout.keep_built(_digest(setup))
+        return failure
+
+    def check(self, checkout: Checkout, commit: str, place: Literal["worktree", "clean checkout"]) -> Verdict:
+        """Run the gates in order, up to the first that fails."""
+        if failure := self.set_up(checkout, commit):
+            return Verdict([], failure)
+        with by_products_dropped(checkout, commit) if place == "worktree" else nullcontext():
+            return self._run_gates(checkout, commit, place)
+
+    def _run_gates(self, checkout: Checkout, commit: str, place: Literal["worktree", "clean checkout"]) -> Verdict:
+        results: list[GateResult] = []
+        failure = None
+        for name, command in self.project.config.gates.items():
+            if results:  # a gate that rewrites files must not mend them for the next one
+                checkout.restore(commit)
+            began, counter = time.monotonic(), TestCounter()
+            failure = self.run(checkout.sandbox, commit, name, command, counter.feed)
+            seconds, tests = round(time.monotonic() - began, 1), counter.total
+            if tests is None and _WRITES_JUNIT.search(command):
+                tests = checkout.reported_tests()
+            results.append(GateResult(name, failure is None, seconds, commit, place, tests))
+            subject = f"in a {place}" if self.feature else f"on {self.project.base}"
+            verdict = "failed" if failure else "passed"
+            self.project.journal.emit("gate", self.feature, f"Gate `{name}` {verdict} {subject} ({commit[:8]})")
+            if failure:
+                break
+        return Verdict(results, failure)
+
+    def trial(self, commit: str) -> Verdict:
+        """Check a commit in a new checkout, which no agent has had."""
+        if not (self.project.config.gates or self.project.config.setup):
+            return Verdict([], None)
+        for _ in range(MAX_LOSSES - 1):
+            try:
+                return self._trial(commit)
+            except SandboxLost as loss:
+                self.project.journal.emit("warning", self.feature, f"{loss} Its gates have not passed; they run again.")
+                if not self.cancel.sleep(1):
+                    raise Stopped from loss
+        return self._trial(commit)
+
+    def _trial(self, commit: str) -> Verdict:
+        with _clean_checkout(self.project, self.feature, self.cancel) as checkout:
+            checkout.load(commit)
+            checkout.copy_in()
+            return self.check(checkout, commit, "clean checkout")
+
+    def check_as_it_is(self, sandbox: Sandbox) -> Failure | None:
+        """For a loop, whose files may be the user's own: nothing is loaded first, or undone afterwards."""
+        for name, command in self.project.config.gates.items():
+            failure = self.run(sandbox, "", name, command)
+            self.project.journal.emit("gate", self.feature, f"Gate `{name}` {'failed' if failure else 'passed'}")
+            if failure:
+                return failure
+        return None
+
+    def run(
+        self,
+        sandbox: Sandbox,
+        commit: str,
+        gate: str | None,
+        command: str,
+        watch: Callable[[str], None] | None = None,
+    ) -> Failure | None:
+        logs, excerpt = self.project.logs(self.feature or "_base"), Excerpt()
+        logs.append(GATES_LOG, f"\n=== {gate or 'setup'} at {commit[:12] or 'present'}: {command} ===\n")
+
+        def take(line: str) -> None:
+            logs.append(GATES_LOG, f"{line}\n")
+            excerpt.add(logs.mask(line))
+            if watch:
+                watch(line)
+
+        lines = Lines(take)
+        minutes = self.project.config.limits.timeout_minutes
+        credentials = self.project.agent.credentials(os.environ)
+        env = {name: value for name, value in self.project.passed_variables.items() if name not in credentials}
+        # With -e, a gate of several lines fails if any of them does.
+        shell = Command(["sh", "-ec", f"exec 2>&1\n{command}"], env=env)
+        ended = sandbox.run(shell, Deadline(minutes * 60, cancel=self.cancel), lambda _, data: lines.feed(data))
+        lines.flush()
+        if ended.ending == "cancelled":
+            raise Stopped
+        if ended.code == 0:
+            return None
+        how = f"ran past its limit of {minutes:g} minutes" if ended.code is None else f"exited with {ended.code}"
+        return Failure(gate, command, how, clip(printable(str(excerpt)), 12_000))
+
+
+def gist(report: str) -> str:
+    """One line for people, out of a report for the agent: the headline, and the output's first sign of trouble."""
+    headline, _, output = report.partition(" Its output:")
+    clue = _TROUBLE.search(output)
+    return one_line(clip(headline, 300) + (f" {one_line(clue[0], 160)}" if clue else ""), 500)
+
+
+def code_key(project: Project, commit: str) -> str:
+    """A digest of all that the gates' verdict on a commit depends on. The features folder is left out."""
+    config = project.config
+    features = PurePosixPath(config.features_dir)
+    on_the_way = dict(zip(reversed(features.parents), features.parts, strict=True))
+    tree = [
+        (str(folder), name, entry.mode, entry.oid)
+        for folder in features.parents
+        for name, entry in project.repo.children(commit, str(folder)).items()
+        if entry.mode != FOLDER or name != on_the_way[folder]
+    ]
+    copied = [
+        (str(file), _digest(file.read_bytes())) for file in copied_files(project.repo, config.copy) if file.is_file()
+    ]
+    return _digest([tree, config.gates, config.setup, config.sandbox, project.prepared, copied])
+
+
+def remember_pass(state: State, key: str, verdict: Verdict) -> None:
+    state.passes = dict([*state.passes.items(), (key, verdict.tests_run)][-_REMEMBERED_PASSES:])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+
+
+@contextmanager
+def by_products_dropped(checkout: Checkout, commit: str) -> Iterator[None]:
+    """Afterwards the files count as work again, so that what a person edits there during a pause is kept."""
+    checkout.begin_scratch()
+    try:
+        yield
+    finally:
+        checkout.load(commit)
+
+
+@contextmanager
+def _clean_checkout(project: Project, feature: str | None, cancel: Cancellation) -> Iterator[Checkout]:
+    """Numbered places are reused, so that the next trial clears away what a killed one left."""
+    for number in itertools.count(1):
+        try:
+            held = project.lock(f"gates-{number}").acquire(blocking=False)
+        except Timeout:
+            continue
+        with held:
+            checkout = project.gates_checkout(number, feature, cancel)
+            checkout.sandbox.destroy()
+            try:
+                yield checkout
+            finally:
+                checkout.sandbox.destroy()
+        return

@@ -1,0 +1,107 @@
+"""Brings the base into a feature's branch. Conflicts go to the agent, with what the other side was for."""
+
+import re
+from collections import Counter
+
+from feature_loop.backlog.spec import parse_spec
+from feature_loop.errors import UsageError
+from feature_loop.feature.calls import ask, judge
+from feature_loop.feature.job import Job
+from feature_loop.landing.landed import landings
+from feature_loop.project.branch import Conflict
+from feature_loop.store.lifecycle import Halt, pause
+from feature_loop.store.record import OpenMerge
+from feature_loop.text import clip, one_line
+
+_MARKER = re.compile(r"^(<{7}|={7}|>{7}|\|{7})(?=\s|$)", re.MULTILINE)
+_NEIGHBOURS = 6  # described in full
+
+
+def catch_up(job: Job) -> None:
+    """Return when the branch holds the newest base."""
+    if job.record.open_merge:
+        _resolve(job, job.record.open_merge)
+    ours, base = job.branch.tip(), job.project.base_tip()
+    if (fork := job.branch.fork_point()) == base:
+        return
+    try:
+        job.branch.catch_up()
+        conflicts: tuple[str, ...] = ()
+    except Conflict as conflict:
+        conflicts = conflict.paths
+    news = _what_landed(job, fork, base, set(conflicts or job.repo.changed(fork, ours)))
+    if news:  # it may have brought a new dependency
+        job.workspace.checkout.forget_setup()
+    with job.edit() as record:
+        record.base_news = news
+        record.open_merge = OpenMerge(ours, base, list(conflicts)) if conflicts else None
+        if conflicts:  # an earlier complaint is of code that is about to change, and all is checked again afterwards
+            record.needs_fix, record.feedback = False, None
+    if record.open_merge:
+        _resolve(job, record.open_merge)
+
+
+def _resolve(job: Job, merge: OpenMerge) -> None:
+    while _unresolved(job, merge):
+        if not job.repo.is_ancestor(merge.theirs, job.branch.tip()):
+            job.workspace.begin_merge(merge.theirs)
+        attempt = ask(job, "resolve")
+        try:
+            judge(job, attempt, _unresolved(job, merge), progress=False)
+        except Halt as halt:
+            if halt.status == "paused":
+                raise pause(f"{halt.reason} {_by_hand(job, merge)}") from halt
+            raise
+    with job.edit() as record:
+        record.open_merge = None
+    job.emit("info", f"Resolved the conflict with {job.project.base} in {', '.join(merge.paths)}")
+
+
+def _by_hand(job: Job, merge: OpenMerge) -> str:
+    command = f"git switch {job.branch.name} && git merge {merge.theirs[:12]}"
+    return f"To resolve it yourself: `{command}`, mend the files, commit, and switch back."
+
+
+def _unresolved(job: Job, merge: OpenMerge) -> str | None:
+    tip = job.branch.tip()
+    if not job.repo.is_ancestor(merge.theirs, tip):
+        return f"The merge is not finished. Resolve and `git add` (or `git rm`) each of: {', '.join(merge.paths)}."
+    merged, ours, theirs = (_markers(job, commit, merge.paths) for commit in (tip, merge.ours, merge.theirs))
+    # A line of equals signs may be a heading's, so only those that neither side had count.
+    if marked := sorted({path for path, _ in merged - ours - theirs}):
+        return f"Conflict markers are left in {', '.join(marked)}."
+    return None
+
+
+def _markers(job: Job, commit: str, paths: list[str]) -> Counter[tuple[str, str]]:
+    texts = job.repo.texts(job.repo.files(commit, *paths))
+    return Counter((path, marker) for path, text in texts.items() for marker in _MARKER.findall(text))
+
+
+def _what_landed(job: Job, fork: str, base: str, files: set[str]) -> str:
+    """Each change to the base since the fork, with a feature's own purpose. Those that touch `files` come first."""
+    features = {landing.commit: name for name, landing in landings(job.project).items()}
+    log = job.repo.git(
+        "log", "--first-parent", "--no-show-signature", "-100", "--format=%H %s", f"{fork}..{base}", "--"
+    )
+    changes = []
+    for commit, _, subject in (line.partition(" ") for line in log.split("\n") if line):
+        touched = job.repo.code_changes(f"{commit}^", commit, job.config.features_dir)
+        if touched:
+            changes.append((not files.intersection(touched), commit, subject, touched))
+    changes.sort(key=lambda change: change[0])
+    lines = []
+    for number, (_, commit, subject, touched) in enumerate(changes):
+        lines.append(f"- {commit[:12]} {one_line(subject, 120)}")
+        if number < _NEIGHBOURS:
+            lines.append(f"  Changed: {one_line(', '.join(touched), 300)}")
+            if name := features.get(commit):
+                lines.append(f"  Its purpose: {_purpose(job, base, name)} (see {job.project.folder(name)}/spec.md)")
+    return clip("\n".join(lines), 8000)
+
+
+def _purpose(job: Job, base: str, feature: str) -> str:
+    try:
+        return one_line(parse_spec(job.repo.read(base, f"{job.project.folder(feature)}/spec.md") or "").summary, 600)
+    except UsageError:  # a fault in another feature's spec is not this one's
+        return "not stated"

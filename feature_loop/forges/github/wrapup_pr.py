@@ -1,0 +1,105 @@
+"""Wrap-ups: pushed straight to a base that allows it, and otherwise gathered in one rolling pull request."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from feature_loop.backlog.index import carry_rows
+from feature_loop.forges.base import Unreachable, Writer
+from feature_loop.forges.github.client import Client, Refused
+from feature_loop.forges.github.origin import Origin, PushRefused
+from feature_loop.forges.github.pulls import pulls_from
+from feature_loop.project.project import Project
+
+_TRIES = 5  # at a branch that others push to
+_TITLE = "Wrap-ups of finished features"
+_BODY = (
+    "ralph may not push to `{base}`, so the wrap-ups of features that have landed gather here: each one's figures and "
+    "learnings, and its row in the index. Only `{folder}` changes. Nothing waits for this; merge it when it suits you."
+)
+
+
+class Publisher:
+    def __init__(self, project: Project, client: Client, origin: Origin) -> None:
+        self._project, self._client, self._origin = project, client, origin
+        self._repo, self._base = project.repo, project.base
+        self._branch = f"ralph/wrap-ups-{project.base}"
+
+    def publish(self, write: Writer) -> None:
+        if not self._protected():
+            with self._origin.turn(self._base):  # so that it can lose no race to ralph's own merges and wrap-ups
+                if self._push_to_base(write):
+                    return
+        with self._origin.turn(self._branch):
+            if not any(self._add_to_rolling_pull(write) for _ in range(_TRIES)):
+                raise Unreachable(f"origin could not update {self._branch}.")
+
+    def _protected(self) -> bool:
+        """Asked first, because GitHub would let an administrator's push through."""
+        name = quote(self._base)
+        if self._client.rest("GET", f"branches/{name}")["protected"]:
+            return True
+        try:
+            return bool(self._client.rest("GET", f"rules/branches/{name}"))
+        except Refused:  # a plan or a server that has no rulesets
+            return False
+
+    def _push_to_base(self, write: Writer) -> bool:
+        for _ in range(_TRIES):
+            self._origin.fetch(self._base)
+            commit = write(base := self._project.base_tip())
+            try:
+                if commit == base or self._origin.push(commit, self._base):
+                    self._origin.fetch(self._base)
+                    return True
+            except PushRefused:
+                return False
+        raise Unreachable(f"origin could not update {self._base}.")
+
+    def _add_to_rolling_pull(self, write: Writer) -> bool:
+        last = self._last_pull()
+        self._origin.fetch(self._base)
+        base = self._project.base_tip()
+        commit = write(self._start(base, self._origin.fetch(self._branch), last))
+        if not self._repo.changed(base, commit):
+            return True
+        if not self._origin.push(commit, self._branch):
+            return False
+        last = self._last_pull()  # it may just have been merged
+        if not last or last["state"] != "open":
+            body = _BODY.format(base=self._base, folder=self._project.config.features_dir)
+            request = {"title": _TITLE, "head": self._branch, "base": self._base, "body": body}
+            url = self._client.rest("POST", "pulls", request)["html_url"]
+            self._project.journal.emit("info", None, f"{self._base} is protected, so wrap-ups gather in {url}")
+        return True
+
+    def _last_pull(self) -> Any:
+        return next(iter(pulls_from(self._client, self._branch, self._base)), None)
+
+    def _start(self, base: str, tip: str | None, last: Any) -> str:
+        """The base, with whatever the rolling branch has that is not merged yet. It descends from both."""
+        repo, config = self._repo, self._project.config
+        if tip is None or repo.is_ancestor(tip, base):
+            return base
+        if repo.is_ancestor(base, tip):
+            return tip
+        if last and last["merged_at"] and last["head"]["sha"] == tip:  # squashed, and the branch was left
+            return repo.commit(f"{base}^{{tree}}", [tip, base], f"Start again from {self._base}")
+        merged = repo.merge(tip, base)
+        edits = dict.fromkeys(merged.conflicts) | repo.files(tip, *merged.conflicts) if merged.conflicts else {}
+        for path in edits.keys() & {config.index_path, config.learnings_path}:  # people write to these too
+            newest, fork, ours = (repo.read(commit, path) or "" for commit in (base, repo.merge_base(tip, base), tip))
+            if path == config.index_path:
+                edits[path] = repo.store(carry_rows(newest, fork, ours, config.statuses))
+            else:
+                edits[path] = repo.store(self._union(newest, fork, ours))
+        return repo.commit(repo.edit_tree(merged.tree, edits), [tip, base], f"Merge {self._base}")
+
+    def _union(self, *texts: str) -> str:
+        """Of one side, the fork and the other side: a merge that keeps the lines of both."""
+        with tempfile.TemporaryDirectory(prefix="ralph-") as folder:
+            files = [Path(folder, str(number)) for number in range(len(texts))]
+            for file, text in zip(files, texts, strict=True):
+                file.write_bytes(text.encode(errors="surrogateescape"))
+            return self._repo.git("merge-file", "--union", "--stdout", *map(str, files)) + "\n"

@@ -1,0 +1,1 @@
+"""Git on the host: objects, refs and worktrees."""

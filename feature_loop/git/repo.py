@@ -1,0 +1,384 @@
+"""Git on the host. It reads and writes objects and refs, and never scans a directory that an agent can write."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from msgspec import Struct
+
+from feature_loop.errors import GitError, UsageError
+from feature_loop.git.client import GitClient
+
+FOLDER, LINK, SUBMODULE = "40000", "120000", "160000"  # modes, as a tree stores them
+MINIMUM_GIT = (2, 38)  # for `merge-tree --write-tree`
+LARGEST_DOCUMENT = 4 << 20  # bytes, of the index or a feature's document
+OWNER_FILE = "ralph-owner"  # in a worktree's git directory: the checkout that made it
+_PATHS_PER_COMMAND = 200  # a command line has a limit
+_LAYOUT = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
+_UTF_16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")  # as Windows PowerShell writes; it would read as blank
+
+# The user's settings for their checkout must not change which paths a temporary index holds, or leave files behind.
+_OFF_IN_TEMPORARY_INDEX = (
+    "core.sparseCheckout",
+    "core.splitIndex",
+    "core.ignoreCase",
+    "core.protectNTFS",
+    "core.protectHFS",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file, link, folder or submodule in a tree."""
+
+    mode: str
+    oid: str
+    size: int = field(default=0, compare=False)
+
+
+class Merged(Struct, frozen=True):
+    """The tree that a merge gives, and the paths that conflict in it."""
+
+    tree: str
+    conflicts: tuple[str, ...]
+
+
+class Repo:
+    """A git repository, seen from one of its checkouts."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._client = GitClient(root)
+        self._git_once = lru_cache(maxsize=64)(self.git)  # for questions about ids, whose answers never change
+        weakref.finalize(self, self._client.close)
+
+    @classmethod
+    def discover(cls, start: Path) -> "Repo":
+        """The user's checkout, from anywhere inside it or inside one of ralph's worktrees."""
+        if not shutil.which("git"):
+            raise UsageError("git is not installed. Install git 2.38 or newer.")
+        here = cls(start)
+        version = here.git("version")
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM_GIT:
+            raise UsageError(f"ralph needs git 2.38 or newer, and this is {version}. Upgrade git.")
+        found = here.run("rev-parse", *_LAYOUT, "--show-toplevel", "--absolute-git-dir")
+        if found.returncode:
+            reason = " ".join(decode(found.stderr).split())
+            if not re.search("not a git repository|must be run in a work tree", reason):
+                raise UsageError(f"git cannot open the repository at {start}: {reason}")
+            raise UsageError(
+                f"{start} is not in a git checkout ({reason}). "
+                "Go to your project, or run `git init`; `ralph demo` needs neither."
+            )
+        *layout, top, git_dir = os.fsdecode(found.stdout).splitlines()
+        owner = Path(git_dir, OWNER_FILE)
+        if owner.exists():
+            top = os.fsdecode(owner.read_bytes())
+        repo = cls(Path(top))
+        repo._layout = layout
+        return repo
+
+    def run(
+        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, seconds: float | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run a git command, whatever its exit code."""
+        return self._client.run(args, stdin, env, seconds)
+
+    def git(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}) -> str:
+        """Run a git command and return its output. Raise `GitError` if it fails."""
+        done = self.run(*args, stdin=stdin, env=env)
+        if done.returncode:
+            raise _failure(args[0], done)
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def paths(self, command: str, *args: str) -> list[str]:
+        """Run a git command that lists paths, and return them."""
+        return self.git(command, "-z", *args).split("\0")[:-1]
+
+    @cached_property
+    def _layout(self) -> list[str]:
+        return self.git("rev-parse", *_LAYOUT).split("\n", 1)
+
+    @property
+    def common_dir(self) -> Path:
+        """The git directory that all the checkouts share."""
+        return Path(self._layout[1])
+
+    @property
+    def object_format(self) -> str:
+        """The hash that names objects: `sha1` or `sha256`."""
+        return self._layout[0]
+
+    @cached_property
+    def global_ignore_file(self) -> Path:
+        """The user's own ignore file, which need not exist."""
+        default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
+        return self.root / self.git("config", "--type=path", "--default", str(default), "core.excludesFile")
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        """Variables that make commits the user's, or ralph's where git knows no name."""
+        known = re.match(r"(.*) <(.*)>", decode(self.run("var", "GIT_AUTHOR_IDENT").stdout))
+        name, email = known.groups() if known else ("ralph", "ralph@localhost")
+        roles = ("AUTHOR", "COMMITTER")
+        return {f"GIT_{role}_NAME": name for role in roles} | {f"GIT_{role}_EMAIL": email for role in roles}
+
+    def close(self) -> None:
+        """End the processes that read objects. Any later use starts them again."""
+        self._client.close()
+
+    def resolve(self, name: str) -> str | None:
+        """The id of the object with this name, such as `main` or `main:docs`, or None if there is none."""
+        header = self._client.header(name)
+        return header.oid if header else None
+
+    def _tree_id(self, name: str) -> str:
+        if tree := self.resolve(f"{name}^{{tree}}"):
+            return tree
+        raise GitError(f"`{name}` is not in this repository. Check it with `git fsck`.")
+
+    def tip(self, branch: str) -> str | None:
+        """The commit that a branch is at, or None if there is no such branch."""
+        return self.resolve(f"refs/heads/{branch}")
+
+    def current_branch(self) -> str | None:
+        """The branch that is checked out, or None if HEAD is detached."""
+        return self.git("branch", "--show-current") or None
+
+    def is_ancestor(self, ancestor: str, commit: str) -> bool:
+        """Whether `commit` is `ancestor` or descends from it. False if either is pruned, or not fetched yet."""
+        older, newer = self.resolve(f"{ancestor}^{{commit}}"), self.resolve(f"{commit}^{{commit}}")
+        if older is None or newer is None:
+            return False
+        if older == newer:
+            return True
+        done = self.run("merge-base", "--is-ancestor", older, newer)
+        # Some versions of git also exit with 1 when they cannot read a commit on the way.
+        if done.returncode == 1 and b"error:" not in done.stderr:
+            return False
+        if done.returncode:
+            raise _failure("merge-base", done)
+        return True
+
+    def merge_base(self, one: str, other: str) -> str:
+        """The newest commit that both have in their history."""
+        return self._git_once("merge-base", self.resolve(one) or one, self.resolve(other) or other)
+
+    def changed(self, old: str, new: str, *within: str, without: Sequence[str] = ()) -> list[str]:
+        """The files that differ: all, or those at or under `within`; but none at or under `without`."""
+        old, new = self._tree_id(old), self._tree_id(new)
+        if old == new:
+            return []
+        flags = ("-z", "-r", "--name-only", "--no-renames", "--ignore-submodules=none")
+        paths = self._git_once("diff-tree", *flags, old, new, "--").split("\0")[:-1]
+        if within:
+            paths = [path for path in paths if _under(path, within)]
+        return sorted(path for path in paths if not _under(path, without))
+
+    def code_changes(self, old: str, new: str, features_dir: str) -> list[str]:
+        """The files that differ outside the features folder."""
+        return self.changed(old, new, without=[features_dir])
+
+    def files(self, commit: str, *paths: str) -> dict[str, Entry]:
+        """Everything but folders at or under the paths, or in the whole commit if none is given."""
+        return self._list_paths(commit, paths or ["."], "-r")
+
+    def entries(self, commit: str, paths: Iterable[str]) -> dict[str, Entry]:
+        """Those of these paths that exist and are not folders."""
+        tidied = {path: _tidy(path) for path in paths}
+        found = self._list_paths(commit, tidied)
+        return {path: found[name] for path, name in tidied.items() if name in found and found[name].mode != FOLDER}
+
+    def children(self, commit: str, folder: str) -> dict[str, Entry]:
+        """What is directly in a folder, by name, in git's order and without sizes. Empty if it is not a folder."""
+        listing = self._list_tree(self._tree_id(commit))
+        for name in _parts(folder):
+            if name not in listing or listing[name].mode != FOLDER:
+                return {}
+            listing = self._list_tree(listing[name].oid)
+        return listing
+
+    def _list_paths(self, commit: str, paths: Iterable[str], *flags: str) -> dict[str, Entry]:
+        tree = self._tree_id(commit)
+        pathspecs = [literal(_tidy(path)) for path in paths if ".." not in _parts(path)]
+        found: dict[str, Entry] = {}
+        for start in range(0, len(pathspecs), _PATHS_PER_COMMAND):
+            found |= self._list_tree("--long", *flags, tree, "--", *pathspecs[start : start + _PATHS_PER_COMMAND])
+        return found
+
+    def _list_tree(self, *args: str) -> dict[str, Entry]:
+        """Run `git ls-tree` on a tree's id. It never looks for a submodule's commit, which is in another repository."""
+        found = {}
+        for line in self._git_once("ls-tree", "-z", "--full-tree", *args).split("\0")[:-1]:
+            details, path = line.split("\t", 1)
+            mode, _, oid, *rest = details.split()
+            size = int(rest[0]) if rest and rest[0].isdigit() else 0
+            found[path] = Entry(mode.lstrip("0"), oid, size)
+        return found
+
+    def texts(self, entries: Mapping[str, Entry]) -> dict[str, str]:
+        """The contents of the regular files among these. A link is never followed."""
+        return {path: self._text(entry.oid) for path, entry in entries.items() if entry.mode.startswith("100")}
+
+    def _text(self, oid: str) -> str:
+        contents = self._client.contents(oid)
+        if contents is None:
+            raise GitError(f"The object {oid} is missing. Check the repository with `git fsck`.")
+        return contents.decode(errors="surrogateescape")
+
+    def read(self, commit: str, path: str) -> str | None:
+        """The text of one document, or None if it does not exist."""
+        return self.documents(commit, path).get(path)
+
+    def documents(self, commit: str, *paths: str) -> dict[str, str]:
+        """The texts of those of these that are regular files. One past the limit is refused unread."""
+        tree = self._tree_id(commit)
+        entries = {path: entry for path in paths if (entry := self._document_entry(tree, path))}
+        for path, entry in entries.items():
+            if entry.size > LARGEST_DOCUMENT:
+                raise UsageError(f"{path} is over the limit of {LARGEST_DOCUMENT >> 20} MB for a document. Shorten it.")
+        texts = self.texts(entries)
+        for path, text in texts.items():
+            if text.startswith(_UTF_16_MARKS):
+                raise UsageError(f"{path} is UTF-16. Save it as UTF-8, and commit it.")
+        return texts
+
+    def _document_entry(self, tree: str, path: str) -> Entry | None:
+        """Look up a file through the reader if it can, since a backlog has hundreds. Its executable bit is lost."""
+        parts = _parts(path)
+        if not parts or ".." in parts:
+            return None
+        if "\n" not in path and "\r" not in path:  # the reader takes a line at a time
+            folder = "".join(f"{part}/" for part in parts[:-1])
+            siblings = self._client.contents(f"{tree}:{folder}") or b""
+            name = os.fsencode(f" {parts[-1]}\0")
+            if name not in siblings:
+                return None
+            # The reader gives no modes: it takes a link for a file, and would fetch a submodule's commit.
+            if LINK.encode() + name not in siblings and SUBMODULE.encode() + name not in siblings:
+                header = self._client.header(f"{tree}:{folder}{parts[-1]}")
+                if header and header.kind == "blob":
+                    return Entry("100644", header.oid, header.size)
+        return self.entries(tree, [path]).get(path)
+
+    def store(self, text: str) -> Entry:
+        """Write a text as a blob, and return a regular file that holds it."""
+        contents = text.encode(errors="surrogateescape")
+        return Entry("100644", self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=contents))
+
+    def edit_tree(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
+        """Write the tree with these files replaced, or with None removed, and return its id."""
+        tree = self._tree_id(tree)
+        if not edits:
+            return tree
+        removal = Entry("0", "0" * len(tree))
+        lines = []
+        for path in sorted(edits):
+            # git would skip such a path, and report success.
+            if any(part in ("", ".", "..", ".git") for part in path.lower().split("/")):
+                raise GitError(f"`{path}` cannot be a path in a commit.")
+            entry = edits[path] or removal
+            lines.append(f"{entry.mode} {entry.oid}\t{path}\0")
+        with tempfile.TemporaryDirectory(prefix="ralph-index-") as folder:
+            env = {"GIT_INDEX_FILE": f"{folder}/index", **_switched_off(_OFF_IN_TEMPORARY_INDEX)}
+            self.git("read-tree", tree, env=env)
+            self.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)), env=env)
+            return self.git("write-tree", "--missing-ok", env=env)  # a partial clone would fetch every file
+
+    def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
+        """Write a commit and return its id. No ref moves."""
+        flags = [flag for parent in parents for flag in ("-p", parent)]
+        return self.git("commit-tree", tree, *flags, stdin=f"{message}\n".encode(errors="replace"), env=self.identity)
+
+    def commit_texts(self, parent: str, texts: Mapping[str, str], message: str) -> str:
+        """Write a commit that gives these files these texts, and return its id. No ref moves."""
+        tree = self.edit_tree(parent, {path: self.store(text) for path, text in texts.items()})
+        return self.commit(tree, [parent], message)
+
+    def merge(self, ours: str, theirs: str) -> Merged:
+        """Merge two commits into a tree, without touching a checkout."""
+        done = self.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
+        if done.returncode > 1 or not done.stdout:
+            raise _failure("merge-tree", done)
+        tree, *paths = os.fsdecode(done.stdout).split("\0")
+        conflicts = tuple(path for path in paths if path)
+        if done.returncode and not conflicts:  # such as a folder renamed to two places, which belongs to no file
+            conflicts = ("a renamed folder",)
+        return Merged(tree, conflicts)
+
+    def swap_ref(self, ref: str, old: str | None, new: str) -> bool:
+        """Move a ref from `old` to `new`. False if someone else has moved it first."""
+        try:
+            self.git("update-ref", "--create-reflog", "-m", "ralph", ref, new, old or "", env=self.identity)
+        except GitError:
+            if self.resolve(ref) == old:
+                raise
+            return False
+        return True
+
+    def exclude(self, patterns: Iterable[str]) -> None:
+        """Keep files out of `git status` without touching the user's .gitignore."""
+        path = self.common_dir / "info" / "exclude"
+        path.parent.mkdir(exist_ok=True)
+        present = decode(path.read_bytes()).splitlines() if path.exists() else []
+        if missing := [pattern for pattern in patterns if pattern not in present]:
+            with path.open("a", encoding="utf-8") as file:
+                file.write("\n".join(["", "# ralph", *missing, ""]))
+
+
+def _failure(command: str, done: subprocess.CompletedProcess[bytes]) -> GitError:
+    return GitError(f"`git {command}` failed: {decode(done.stderr).strip()}")
+
+
+def _switched_off(settings: Sequence[str]) -> dict[str, str]:
+    """The variables that set these of git's settings to false."""
+    env = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, setting in enumerate(settings):
+        env[f"GIT_CONFIG_KEY_{number}"] = setting
+        env[f"GIT_CONFIG_VALUE_{number}"] = "false"
+    return env
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split("/") if part not in ("", ".")]
+
+
+def _tidy(path: str) -> str:
+    """The path as git lists it."""
+    return "/".join(_parts(path)) or "."
+
+
+def _under(path: str, places: Sequence[str]) -> bool:
+    return any(path == place or path.startswith(f"{place}/") for place in places)
+
+
+def decode(output: bytes) -> str:
+    """A program's output as text for people."""
+    return output.decode(errors="replace")
+
+
+def is_text(name: str) -> bool:
+    """Whether a name is valid UTF-8, and so can be held in JSON."""
+    return name.encode(errors="replace").decode() == name
+
+
+def literal(path: str) -> str:
+    """A pathspec that matches this path, with no wildcards."""
+    return f":(literal){path}"
+
+
+def outside(folder: str) -> str:
+    """A pathspec that leaves out this folder."""
+    return f":(exclude,literal){folder}"
+
+
+def ignore_pattern(path: str) -> str:
+    """A .gitignore line that matches this path alone."""
+    return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?")

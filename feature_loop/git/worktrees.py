@@ -1,0 +1,213 @@
+"""Git's worktrees: ralph's own, which it makes and removes, and the user's, which it only ever fast-forwards."""
+
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from feature_loop.errors import GitError, RalphError
+from feature_loop.git.repo import OWNER_FILE, Repo, decode
+from feature_loop.paths import file_lock
+
+_OPERATIONS = {
+    "rebase-merge": "a rebase",
+    "rebase-apply": "a rebase",
+    "MERGE_HEAD": "a merge",
+    "CHERRY_PICK_HEAD": "a cherry-pick",
+    "REVERT_HEAD": "a revert",
+}
+
+
+class CheckoutInTheWay(RalphError):
+    """Moving a branch would disturb a checkout of the user's."""
+
+
+def git_lock(repo: Repo, name: str) -> FileLock:
+    """A lock that every checkout of the repository shares."""
+    return file_lock(repo.common_dir / "ralph" / "locks" / f"{name}.lock")
+
+
+def claim(repo: Repo, feature: str) -> FileLock:
+    """The lock held by whoever works on the feature. It has its own folder, since a feature may have any name."""
+    return file_lock(repo.common_dir / "ralph" / f"{feature}.lock")
+
+
+def _linked(repo: Repo) -> Iterator[tuple[str, str]]:
+    """Each linked worktree's path and git directory. As strings, since this is asked at every move of a branch."""
+    with suppress(FileNotFoundError), os.scandir(repo.common_dir / "worktrees") as entries:
+        for entry in entries:
+            if pointer := _name_in(f"{entry.path}/gitdir"):  # to the worktree's .git, and perhaps relative
+                yield os.path.dirname(os.path.join(entry.path, pointer)), entry.path
+
+
+def _name_in(file: str | Path) -> str:
+    """Read the path or ref in one of git's files. Empty if there is no file, as in a half-made worktree."""
+    try:
+        with open(file, "rb") as reader:
+            return os.fsdecode(reader.read()).rstrip("\n")
+    except OSError:
+        return ""
+
+
+def _git_dir(repo: Repo, path: Path) -> Path | None:
+    """The git directory of the linked worktree at this path, whoever made it."""
+    for place, git_dir in _linked(repo):
+        if place.endswith(path.name) and Path(place).resolve() == path:
+            return Path(git_dir)
+    return None
+
+
+def made_here(repo: Repo) -> set[Path]:
+    """The worktrees that ralph made from this checkout, by the paths that they were made at."""
+    with git_lock(repo, "worktrees"):
+        own = (place for place, git_dir in _linked(repo) if _name_in(f"{git_dir}/{OWNER_FILE}") == str(repo.root))
+        return {Path(os.path.normpath(place)) for place in own}
+
+
+def own_git_dir(repo: Repo, path: Path) -> Path | None:
+    """The git directory of the worktree at this path, if ralph made it."""
+    git_dir = _git_dir(repo, path)
+    return git_dir if git_dir and (git_dir / OWNER_FILE).exists() else None
+
+
+def ensure(repo: Repo, path: Path, commit: str) -> Path:
+    """Make an empty, detached worktree unless there is one, and return its git directory."""
+    if (git_dir := own_git_dir(repo, path)) and path.is_dir():
+        return git_dir
+    if path.exists() and any(child.name != ".git" or not _git_dir(repo, path) for child in path.iterdir()):
+        raise RalphError(f"{path} is in the way: it is not a worktree of ralph's. Move it, or set `worktrees`.")
+    # Two `git worktree add` at once can each trip over the other's half-written entry.
+    with git_lock(repo, "worktrees"):
+        (path / ".git").unlink(missing_ok=True)
+        repo.git("worktree", "add", "--force", "--detach", "--no-checkout", str(path), commit)
+    if (git_dir := _git_dir(repo, path)) is None:
+        raise RalphError(f"{path} is in the way: it is a link. Remove it, or set `worktrees`.")
+    (git_dir / OWNER_FILE).write_bytes(os.fsencode(repo.root))
+    return git_dir
+
+
+def remove(repo: Repo, path: Path) -> None:
+    """Delete one of ralph's worktrees. Links inside it are not followed."""
+    if git_dir := own_git_dir(repo, path):
+        if path.is_dir():
+            remove_tree(path)
+        # Moved aside first: an entry that is half deleted has no owner, and would stay in `git worktree list`.
+        trash = repo.common_dir / "ralph" / "trash"
+        with git_lock(repo, "worktrees"):
+            trash.mkdir(exist_ok=True)
+            git_dir.rename(trash / uuid.uuid4().hex)
+            remove_tree(trash)
+
+
+def remove_tree(path: Path) -> None:
+    """Delete a folder and all that is in it, even what is read-only."""
+    try:
+        shutil.rmtree(path)
+    except PermissionError:  # Go's module cache, for one, is read-only
+        _make_writable(path)
+        shutil.rmtree(path)
+
+
+def _make_writable(folder: Path) -> None:
+    folder.chmod(stat.S_IRWXU)
+    for child in folder.iterdir():
+        if child.is_dir() and not child.is_symlink():
+            _make_writable(child)
+
+
+def linked_branches(repo: Repo) -> list[str]:
+    """The HEADs of the linked worktrees that are on a branch."""
+    heads = (_name_in(Path(git_dir, "HEAD")) for _, git_dir in _linked(repo))
+    return sorted(head for head in heads if head.startswith("ref:"))
+
+
+def holder(repo: Repo, branch: str) -> tuple[Path, Path] | None:
+    """The path and git directory of the user's checkout that has this branch, if any does."""
+    places = {
+        Path(place).resolve(): Path(git_dir)
+        for place, git_dir in _linked(repo)
+        if not os.path.exists(f"{git_dir}/{OWNER_FILE}")
+    }
+    if repo.common_dir.name == ".git":
+        places[repo.common_dir.parent] = repo.common_dir
+    if repo.root not in places:  # a submodule, a separate git directory, or a worktree that was moved with `mv`
+        places[repo.root] = Path(repo.git("rev-parse", "--absolute-git-dir"))
+    for path, git_dir in places.items():
+        # During a rebase HEAD is detached, though the branch is still in use.
+        rebased = [_name_in(git_dir / kind / "head-name") for kind in ("rebase-merge", "rebase-apply")]
+        if f"refs/heads/{branch}" in (_head(repo, git_dir), *rebased) and path.is_dir():
+            return path, git_dir
+    return None
+
+
+def _head(repo: Repo, git_dir: Path) -> str:
+    """The ref that a checkout's HEAD names. If it is detached, something that is no ref."""
+    file = git_dir / "HEAD"
+    if file.is_symlink() or not file.exists() or (git_dir / "reftable").exists():
+        return decode(repo.run(f"--git-dir={git_dir}", "symbolic-ref", "--quiet", "HEAD").stdout).strip()
+    return _name_in(file).removeprefix("ref:").strip()
+
+
+def advance(repo: Repo, branch: str, old: str, new: str) -> bool:
+    """Fast-forward a branch from `old` to `new`, along with its checkout. False if it is no longer at `old`."""
+    with git_lock(repo, "advance"):
+        held = holder(repo, branch)
+        if held is None:
+            return repo.swap_ref(f"refs/heads/{branch}", old, new)
+        path, git_dir = held
+        _require_idle(repo, branch, path, git_dir)
+        if repo.tip(branch) != old:
+            return False
+        return _fast_forward(repo, Repo(path), git_dir, branch, old, new)
+
+
+def _fast_forward(repo: Repo, checkout: Repo, git_dir: Path, branch: str, old: str, new: str) -> bool:
+    """Move a branch and the files of the checkout that has it. False if it is no longer at `old`."""
+    if files := _deleted_or_unmerged(repo, checkout, old, new):
+        raise _uncommitted(files)
+    settings = ("-c", "core.quotePath=false", "-c", f"branch.{branch}.mergeOptions=")
+    flags = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures")
+    done = checkout.run(*settings, "merge", "--quiet", *flags, new, env=repo.identity)
+    if done.returncode == 0:
+        return True
+    if repo.tip(branch) != old:
+        return False
+    complaint = decode(done.stderr)
+    if "index.lock" in complaint:
+        raise _locked(git_dir / "index.lock")
+    if files := [line.strip() for line in complaint.splitlines() if line.startswith("\t")]:
+        raise _uncommitted(files)
+    raise GitError(f"`git merge --ff-only` failed in {checkout.root}: {complaint.strip()}")
+
+
+def _deleted_or_unmerged(repo: Repo, checkout: Repo, old: str, new: str) -> list[str]:
+    """The checkout's unmerged files, and those that the user has deleted and git would quietly bring back."""
+    files = {line.split("\t", 1)[1] for line in checkout.paths("ls-files", "--unmerged")}
+    missing = {name for name in repo.changed(old, new) if not os.path.lexists(checkout.root / name)}
+    if lost := repo.entries(old, missing):
+        files |= lost.keys() & checkout.paths("ls-files", "--deleted")  # in a sparse checkout, missing is not deleted
+    return sorted(files)
+
+
+def _require_idle(repo: Repo, branch: str, path: Path, git_dir: Path) -> None:
+    """Raise `CheckoutInTheWay` if git is in the middle of something in the checkout."""
+    for marker, operation in _OPERATIONS.items():
+        if (git_dir / marker).exists():
+            raise CheckoutInTheWay(f"You are in the middle of {operation} in {path}. Finish or abort it.")
+    # git changes the files first, and would leave them changed on finding that it cannot move the branch.
+    for lock in (git_dir / "index.lock", git_dir / "HEAD.lock", repo.common_dir / f"refs/heads/{branch}.lock"):
+        if lock.exists():
+            raise _locked(lock)
+
+
+def _uncommitted(files: list[str]) -> CheckoutInTheWay:
+    return CheckoutInTheWay(f"Your uncommitted files are in the way: {', '.join(files)}. Commit or move them.")
+
+
+def _locked(lock: Path) -> CheckoutInTheWay:
+    return CheckoutInTheWay(f"Another git command holds {lock}. If none runs, delete it.")

@@ -1,0 +1,1 @@
+"""The user's repository as ralph works in it: its settings, a feature's branch and its workspace."""

@@ -1,0 +1,97 @@
+"""A feature's worktree, kept in step with its branch so that nothing written there is lost."""
+
+import contextlib
+
+from feature_loop.errors import RalphError
+from feature_loop.project.branch import Branch
+from feature_loop.project.project import Project
+from feature_loop.sandboxes.base import Cancellation
+from feature_loop.sandboxes.checkout import Checkout
+
+
+class Workspace:
+    def __init__(self, project: Project, feature: str, branch: Branch, cancel: Cancellation) -> None:
+        self.checkout: Checkout = project.agent_checkout(feature, cancel)
+        self._repo = project.repo
+        self._project = project
+        self._feature, self._cancel = feature, cancel
+        self._copied = self._just_saved = False
+        self._branch = branch
+        # What last crossed between the two, to tell new work from a branch that a person has reset.
+        self._exchanged_ref = f"refs/ralph/{branch.name}/exchanged"
+        # Work that could not go onto the branch yet.
+        self._waiting_ref = f"refs/ralph/{branch.name}/waiting"
+        # A merge whose conflicts are not all resolved.
+        self._merging_ref = f"refs/ralph/{branch.name}/merging"
+
+    def recover(self) -> None:
+        """Keep what a killed process left behind."""
+        if waiting := self._repo.resolve(self._waiting_ref):
+            self._publish(waiting)
+        if self.checkout.sandbox.exists():
+            self.checkout.open(self._project.base_tip())
+            exchanged = self._repo.resolve(self._exchanged_ref)
+            adopted = exchanged is not None and self.checkout.adopt(exchanged)
+            self.save("work found in the worktree")
+            # What setup built in another kind of sandbox would not run here, and a pod keeps an earlier run's settings.
+            if adopted or (self.checkout.sandbox.keeps_running and not self.checkout.merging):
+                self._remove()
+                self.checkout = self._project.agent_checkout(self._feature, self._cancel)
+
+    def load(self) -> str:
+        """Bring the worktree to the branch's tip, which a person may have moved."""
+        self._branch.require_free()
+        tip, self._just_saved = self._branch.tip(), False
+        if tip != self.checkout.commit:
+            self.checkout.load(tip)
+            self._repo.git("update-ref", self._exchanged_ref, tip)
+        if not self._copied:  # at every start: the last may have been killed, or the user has mended a file since
+            self.checkout.copy_in()
+            self._copied = True
+        return tip
+
+    def begin_merge(self, commit: str) -> None:
+        """Unless it is under way: a second try at the conflicts goes on from the first."""
+        self.load()
+        if not self.checkout.merging:
+            self.checkout.begin_merge(commit)
+
+    def save(self, message: str) -> None:
+        commit = self.checkout.checkpoint(f"{self._feature}: {message}")
+        if commit and self.checkout.merging:
+            self._repo.git("update-ref", "--create-reflog", self._merging_ref, commit, env=self._repo.identity)
+        elif commit and commit != self._repo.resolve(self._exchanged_ref):
+            try:
+                self._publish(commit)
+            except RalphError:
+                self._repo.git("update-ref", self._waiting_ref, commit)
+                raise
+        self._just_saved = True
+
+    def close(self) -> None:
+        """A worktree stays, for people to look at. A pod would hold its share of a node all night, so it goes."""
+        saved = self.checkout.commit is not None and not self.checkout.merging
+        if saved and self.checkout.sandbox.keeps_running:
+            with contextlib.suppress(RalphError):
+                self.checkout.sandbox.destroy()
+        self.checkout.sandbox.close()
+
+    def destroy(self) -> None:
+        """Remove the worktree, but only once all that is in it is on the branch."""
+        if not self._just_saved:
+            self.recover()
+        self._remove()
+
+    def _remove(self) -> None:
+        # Both first, or a removal cut short would look like work that deletes files.
+        self._repo.git(
+            "update-ref", "--stdin", stdin=f"delete {self._exchanged_ref}\ndelete {self._merging_ref}\n".encode()
+        )
+        if self.checkout.sandbox.exists():
+            self.checkout.begin_scratch()
+        self.checkout.sandbox.destroy()
+
+    def _publish(self, commit: str) -> None:
+        self._branch.take_in(commit)
+        done_waiting = f"delete {self._waiting_ref}\n" if self._repo.resolve(self._waiting_ref) else ""  # it is slow
+        self._repo.git("update-ref", "--stdin", stdin=f"update {self._exchanged_ref} {commit}\n{done_waiting}".encode())

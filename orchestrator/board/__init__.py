@@ -1,0 +1,1 @@
+"""Where every feature stands, read from git and the state file."""

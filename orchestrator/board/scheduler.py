@@ -1,0 +1,129 @@
+"""Decides what to start. Pure: the same backlog, state and time always give the same plan."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Struct
+
+from feature_loop.backlog.features import Feature
+from feature_loop.store.record import PREPARING, FeatureRecord, Status, WaitingFor
+from feature_loop.store.state import Hold
+from orchestrator.board.snapshot import Snapshot, commit_command
+
+
+@dataclass(frozen=True)
+class Policy:
+    slots: int
+    only: Collection[str] | None = None
+    single: bool = False  # `ralph feature`, which takes its feature whatever the row says, short of complete
+    auto_merge: bool = False
+    prepare: bool = False  # only as far as the analysis, and whatever the dependencies
+
+
+class Standing(Struct, frozen=True):
+    status: Status
+    waiting_for: WaitingFor | None = None
+    reason: str | None = None
+    ready: bool = False  # it would start, given a slot
+    faulty: bool = False  # the backlog is wrong about it
+    until: float | None = None  # when the wait ends by itself, in epoch seconds
+    prepared: bool = False  # and that is all that this run is for
+
+    @property
+    def at_goal(self) -> bool:
+        return self.prepared or self.status == "complete"
+
+
+class Plan(Struct):
+    standings: dict[str, Standing] = {}  # every feature, in the order of work
+    taken: list[str] = []  # those that this run is to complete
+    start: list[str] = []
+
+
+def plan(
+    snapshot: Snapshot,
+    records: Mapping[str, FeatureRecord],
+    policy: Policy,
+    now: float,
+    ours: Collection[str] = (),
+    reserved: Collection[str] = (),
+    hold: Hold | None = None,
+) -> Plan:
+    """`ours` are the feature loops that this run has going; only they fill its slots. Another run starts `reserved`."""
+    result = Plan()
+    for name in snapshot.order:
+        feature, record = snapshot.features[name], records.get(name)
+        standing = Standing("running") if name in ours else _standing(snapshot, feature, record, policy, now)
+        if standing.ready and hold and hold.until > now:
+            standing = Standing("waiting", "usage_limit", hold.reason, until=hold.until)
+        if policy.prepare and record and record.phase not in PREPARING and name not in ours and not standing.at_goal:
+            standing = Standing(record.status, prepared=True)
+        elif excuse := _left_alone(snapshot, feature, record, policy):
+            standing = (
+                msgspec.structs.replace(standing, reason=excuse, ready=False)
+                if record
+                else Standing("pending", reason=excuse)
+            )
+        elif standing.status != "complete" and (policy.only is None or name in policy.only):
+            result.taken.append(name)
+        result.standings[name] = standing
+    ready = [name for name in result.taken if result.standings[name].ready and name not in reserved]
+    # Finish what is begun before beginning more: open branches only grow stale.
+    ready.sort(key=lambda name: not _begun(snapshot, name, records.get(name)))
+    result.start = ready[: max(0, policy.slots - len(ours))]
+    return result
+
+
+def _begun(snapshot: Snapshot, name: str, record: FeatureRecord | None) -> bool:
+    return name in snapshot.branched or name in snapshot.landed or bool(record and record.started_at)
+
+
+def _left_alone(snapshot: Snapshot, feature: Feature, record: FeatureRecord | None, policy: Policy) -> str | None:
+    row = feature.row
+    if policy.single or row.status in ("pending", "complete", None) or feature.id in snapshot.landed:
+        return None
+    if row.status != "blocked" and record and record.started_at:
+        return None
+    return f"Its row {f'says {row.status_text}' if row.line else 'is gone'}, so the orchestrator leaves it alone."
+
+
+def _standing(
+    snapshot: Snapshot,
+    feature: Feature,
+    record: FeatureRecord | None,
+    policy: Policy,
+    now: float,
+) -> Standing:
+    name, merged = feature.id, snapshot.merged
+    if record and record.status in ("running", "complete") and (record.status == "running" or name in merged):
+        return Standing(record.status, reason=record.reason if record.status == "running" else None)
+    # A landed feature whose row is complete may still have been killed before its cleanup.
+    untidy = name in snapshot.landed and (record is not None or name in snapshot.branched)
+    if feature.row.status == "complete" and not untidy:
+        by_hand = name in snapshot.branched and record is not None and record.status != "complete"
+        return Standing(
+            "complete", reason="Its row was marked complete; ralph did not merge its branch." if by_hand else None
+        )
+    if record and record.status not in ("pending", "complete") and not _woken(snapshot, name, record, policy, now):
+        return Standing(record.status, record.waiting_for, record.reason, until=record.wake_at)
+    if name in snapshot.landed:
+        return Standing("pending", reason="It has landed; only its wrap-up is left.", ready=True)
+    if name in snapshot.uncommitted and not _begun(snapshot, name, record):
+        reason = f"Its row or folder has uncommitted changes. Run: {commit_command(snapshot.uncommitted[name])}"
+        return Standing("waiting", "checkout", reason)
+    if feature.problem and not (policy.single and feature.row.status is None and feature.has_folder):
+        return Standing("pending", reason=feature.problem, faulty=True)
+    if not policy.prepare and (unmet := [required for required in feature.requires if required not in merged]):
+        return Standing("waiting", "dependency", f"It needs {', '.join(unmet)} to land first.")
+    return Standing("pending", ready=True)
+
+
+def _woken(snapshot: Snapshot, name: str, record: FeatureRecord, policy: Policy, now: float) -> bool:
+    if record.status == "needs_input":
+        return snapshot.folders.get(name) != record.folder_seen
+    if record.waiting_for == "red_base" and record.phase == "implement" and snapshot.base != record.red_base:
+        return True
+    if record.waiting_for == "approval":
+        return policy.auto_merge and not record.pull  # a PR is the poller's to move on
+    return record.wake_at is not None and record.wake_at <= now

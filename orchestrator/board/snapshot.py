@@ -1,0 +1,199 @@
+"""Looks at git: the backlog on the base branch, what has landed, and what the user has yet to commit."""
+
+import shlex
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from feature_loop.backlog.features import Feature, branch_name, build_backlog
+from feature_loop.backlog.index import NO_PRIORITY, Row, parse_index
+from feature_loop.errors import UsageError
+from feature_loop.git import worktrees
+from feature_loop.git.repo import FOLDER, LARGEST_DOCUMENT, is_text, literal
+from feature_loop.landing.landed import trailers
+from feature_loop.project.project import Project
+from feature_loop.project.unpushed import backlog_tree, spec_in
+from feature_loop.store.record import FeatureRecord
+from feature_loop.store.state import State
+from orchestrator.board.ordering import order
+
+_CHECKOUT_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    base: str
+    features: dict[str, Feature]
+    landed: frozenset[str] = frozenset()
+    branched: frozenset[str] = frozenset()
+    folders: dict[str, str] = field(default_factory=dict)  # as `authored.documents_version` gives them
+    uncommitted: dict[str, list[str]] = field(default_factory=dict)  # the paths, by feature
+    own: str | None = None  # the tip of the user's branch, which differs from a remote base
+    specs: dict[str, str] = field(default_factory=dict)
+    index: str = ""
+
+    @cached_property
+    def merged(self) -> frozenset[str]:
+        return self.landed | {name for name, feature in self.features.items() if feature.row.status == "complete"}
+
+    @cached_property
+    def order(self) -> list[str]:
+        return order(self.features, self.merged)
+
+
+def take_snapshot(project: Project, state: State, earlier: Snapshot | None = None) -> Snapshot:
+    repo, config, base, own = project.repo, project.config, project.base_tip(), project.repo.tip(project.base)
+    if earlier and (earlier.base, earlier.own) == (base, own) and earlier.landed.issuperset(state.merged):
+        return earlier
+    tree = backlog_tree(project)
+    index = repo.read(tree, config.index_path)
+    if index is None:
+        raise _no_index(project)
+    children = repo.children(tree, config.features_dir)
+    folders = {name: entry.oid for name, entry in children.items() if entry.mode == FOLDER}
+    singles = _single_files(project, [project.folder(name) for name in children.keys() - folders.keys()])
+    versions = folders | {name: folders.get(name, "") + children[f"{name}.md"].oid for name in singles}
+    unchanged = {name for name, oid in earlier.folders.items() if versions.get(name) == oid} if earlier else set()
+    specs = {
+        name: earlier.specs[name] if earlier and name in unchanged else _spec(project, tree, name) for name in versions
+    }
+    same = earlier and (earlier.index, earlier.specs) == (index, specs)  # as after most landings
+    features = earlier.features if earlier and same else _backlog(project, index, set(folders), singles, specs)
+    landed = frozenset([*trailers(repo, base), *state.merged])
+    branches = set(repo.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/feature/").splitlines())
+    branched = frozenset(name for name in features if branch_name(name) in branches)
+    return Snapshot(base, features, landed, branched, versions, own=own, specs=specs, index=index)
+
+
+def _spec(project: Project, tree: str, name: str) -> str:
+    try:
+        return spec_in(project, tree, name)
+    except UsageError:  # one past the limit holds back only its own feature, whose loop refuses it
+        return ""
+
+
+def with_uncommitted(project: Project, snapshot: Snapshot) -> Snapshot:
+    """Add the features whose row or folder the user has edited, or written, and not committed."""
+    config = project.config
+    changed = uncommitted_paths(project)
+    inside = (PurePosixPath(path).relative_to(config.features_dir).parts for path in changed)
+    edited = {name: f"{project.folder(name)}.md" for name in _single_files(project, changed)}
+    edited |= {parts[0]: project.folder(parts[0]) for parts in inside if len(parts) > 1}
+    features = dict(snapshot.features)
+    uncommitted = {name: [edited[name]] for name in features if name in edited}
+    if edited or config.index_path in changed:
+        for name, feature in _backlog_on_disk(project).items():
+            committed = next((f for f in (features.get(name), features.get(feature.row.id)) if f), None)
+            paths = [edited[name]] if name in edited else []
+            if committed is None or committed.row.source.strip() != feature.row.source.strip():
+                paths.append(config.index_path)
+            if paths and config.index_path in changed and committed is None:
+                features[name] = feature
+            if paths:
+                uncommitted[committed.id if committed else name] = paths
+    return replace(snapshot, features=features, uncommitted=uncommitted)
+
+
+def with_rowless(snapshot: Snapshot, records: Mapping[str, FeatureRecord]) -> Snapshot:
+    """Add the unfinished features whose rows are gone, so that they can still be seen and stopped."""
+    rowless = {
+        name: Feature(name, name, Row(name, name, None, "blocked", "", NO_PRIORITY, (), 0, ""), False, (), None)
+        for name, record in records.items()
+        if name not in snapshot.features and record.started_at and record.status != "complete"
+    }
+    return replace(snapshot, features=snapshot.features | rowless) if rowless else snapshot
+
+
+def uncommitted_paths(project: Project) -> list[str]:
+    """In the features folder. On any branch but the base, the user's edits are not meant for ralph."""
+    flags = ("--branch", "--no-ahead-behind", "--untracked-files=all", "--no-renames", "--ignore-submodules")
+    listing = project.repo.paths("status", "--porcelain", *flags, "--", literal(project.config.features_dir))
+    branch, *paths = (line[3:] for line in listing)  # `## main...origin/main`, then `XY path` for each
+    return paths if branch.partition("...")[0] == project.base else []
+
+
+def commit_command(paths: list[str]) -> str:
+    return f"git add -- {shlex.join(paths)} && git commit -m 'Update the backlog' -- {shlex.join(paths)}"
+
+
+def _single_files(project: Project, paths: Iterable[str]) -> set[str]:
+    """The names of the features that these could each be the whole of."""
+    config = project.config
+    beside = (PurePosixPath(path) for path in paths if path.endswith(".md") and path != config.index_path)
+    return {path.stem for path in beside if str(path.parent) == config.features_dir and not path.name.startswith("_")}
+
+
+def _backlog(
+    project: Project, index: str, folders: set[str], singles: set[str], specs: dict[str, str]
+) -> dict[str, Feature]:
+    folders, singles = set(filter(is_text, folders)), set(filter(is_text, singles))  # their names become ids
+    try:
+        return build_backlog(
+            parse_index(index, project.config.statuses), folders, specs, project.config.features_dir, singles
+        )
+    except UsageError as error:
+        raise UsageError(f"{project.config.index_path}: {error}") from error
+
+
+def _backlog_on_disk(project: Project) -> dict[str, Feature]:
+    try:
+        with (project.root / project.config.index_path).open("rb") as file:
+            index = file.read(LARGEST_DOCUMENT).decode(errors="surrogateescape")
+        children = list((project.root / project.config.features_dir).iterdir())
+        singles = _single_files(project, [project.folder(child.name) for child in children if child.is_file()])
+        return _backlog(project, index, {child.name for child in children if child.is_dir()}, singles, {})
+    except (OSError, UsageError):  # in the middle of an edit
+        return {}
+
+
+def _no_index(project: Project) -> UsageError:
+    path = project.config.index_path
+    if (project.root / path).exists():
+        command = commit_command([project.config.features_dir])
+        return UsageError(f"{path} is not committed on {project.base}, and ralph reads only commits. Run: {command}")
+    return UsageError(
+        f"There is no backlog: {project.base} has no {path}. Run `ralph init` to write one, or name yours with "
+        "`features` in ralph.yaml."
+    )
+
+
+class Watcher:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        git = project.repo.common_dir
+        refs = [
+            git / "refs" / "heads" / project.base,
+            git / project.base_ref,
+            git / "packed-refs",
+            git / "reftable" / "tables.list",
+        ]
+        self._paths = [project.state.path, *refs]
+        self._stamps: list[tuple[int, int] | None] = []
+        self._checkout = ""
+        self._next_look = 0.0
+
+    def state_or_base_changed(self) -> bool:
+        earlier, self._stamps = self._stamps, [_stamp(path) for path in self._paths]
+        return earlier != self._stamps
+
+    def checkout_due(self) -> bool:
+        """Looking at the user's files takes git, so it is done seldom, and only while something waits on them."""
+        if due := time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _CHECKOUT_SECONDS
+        return due
+
+    def checkout_changed(self) -> bool:
+        repo = self._project.repo
+        status = repo.git("status", "--porcelain", "--branch", "--ignore-submodules")
+        earlier, self._checkout = self._checkout, "\n".join([status, *worktrees.linked_branches(repo)])
+        return earlier != self._checkout
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns

@@ -1,0 +1,65 @@
+"""`ralph approve`, `reject`, `answer` and `resume`."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from feature_loop.errors import ExitCode
+from feature_loop.text import printable
+from orchestrator.cli import options
+
+
+def approve(
+    name: options.FeatureId,
+    commit: Annotated[str | None, Option(metavar="SHA", help="Approve only if the branch is at this commit.")] = None,
+) -> None:
+    """Say yes to what a feature waits on. That is its analysis, a test-audit finding, or its merge."""
+    from orchestrator import decisions
+    from orchestrator.cli.lookup import confirm, find_feature
+
+    project, line = find_feature(name)
+    confirm(project, line, decisions.approve(project, line, commit))
+
+
+def reject(
+    name: options.FeatureId,
+    message: Annotated[str, Option("--message", "-m", metavar="TEXT", help="What must change.")],
+) -> None:
+    """Send a feature back to the agent with a change request."""
+    from orchestrator import decisions
+    from orchestrator.cli.lookup import confirm, find_feature
+
+    project, line = find_feature(name)
+    confirm(project, line, decisions.reject(project, line, message))
+
+
+def answer(
+    name: options.FeatureId,
+    message: Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="Without it, you are asked.")] = None,
+) -> int:
+    """Answer the agent's open questions. The answer is recorded in spec.md."""
+    from orchestrator import decisions
+    from orchestrator.cli.lookup import confirm, find_feature
+
+    project, line = find_feature(name)
+    if message is None and sys.stdin.isatty():
+        from orchestrator.views.interview import interview
+
+        if (message := interview(project, line)) is None:
+            print("Nothing was recorded.")
+            return ExitCode.INTERRUPTED
+    elif message is None:
+        print(f"{line.id} asks:\n\n{printable(decisions.open_question(line))}\n", flush=True)
+        message = sys.stdin.read()
+    confirm(project, line, decisions.answer(project, line, message))
+    return ExitCode.OK
+
+
+def resume(name: options.FeatureId) -> None:
+    """Clear a feature's pause and its counters. Its spend stays."""
+    from orchestrator import decisions
+    from orchestrator.cli.lookup import confirm, find_feature
+
+    project, line = find_feature(name)
+    confirm(project, line, decisions.resume(project, line))

@@ -1,1 +1,0 @@
-"""The command line's side of the free-standing loops."""

@@ -1,0 +1,52 @@
+"""Enters a run in the state file, where `ralph status` and other runs see it."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from feature_loop.errors import UsageError
+from feature_loop.events import now
+from feature_loop.project.project import Project
+from feature_loop.sandboxes.base import Cancellation
+from feature_loop.store.process import Process
+from feature_loop.store.state import OrchestratorRecord, Runner, State
+from orchestrator.board.scheduler import Policy
+
+
+@contextmanager
+def registered(
+    project: Project, policy: Policy, features: Collection[str], cancel: Cancellation, new_run: bool
+) -> Iterator[None]:
+    me = Process.current()
+    project.hide_own_files()
+    with project.state.edit() as state:
+        state.forget_the_dead()
+        refuse_second_orchestrator(state, policy)
+        if not policy.single:
+            state.orchestrator = OrchestratorRecord("running", now(), policy.slots, me.pid)
+        state.base = project.base
+        state.runners.append(Runner(me, None if policy.only is None else list(policy.only), policy.single))
+        state.carry_on(policy.only)
+        state.open_run(features, project.config.limits.budget_usd, new_run)
+        if state.ledger.budget_usd and not project.agent.reports_cost:
+            raise UsageError(
+                "This run has a budget, and this agent reports no cost. Pass --new-run to drop the budget."
+            )
+    try:
+        yield
+    finally:
+        with project.state.edit() as state:
+            state.runners = [runner for runner in state.runners if runner.process != me]
+            if not policy.single:
+                finished = set(features) <= set(state.completed)
+                state.orchestrator.status = (
+                    "stopped" if cancel.requested or state.ledger.refusal else "complete" if finished else "idle"
+                )
+                state.orchestrator.pid = None
+
+
+def refuse_second_orchestrator(state: State, policy: Policy) -> None:
+    if state.orchestrator.status == "running" and not policy.single:
+        raise UsageError(
+            f"An orchestrator is already running here (pid {state.orchestrator.pid}). "
+            "Watch it with `ralph status`, or end it with `ralph stop`."
+        )

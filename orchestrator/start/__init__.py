@@ -1,0 +1,1 @@
+"""From a command line to a run of features, or a free-standing loop."""

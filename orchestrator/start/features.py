@@ -1,0 +1,94 @@
+"""From a command line to a finished run: the part that `orchestrator`, `feature` and `demo` share."""
+
+import subprocess
+import time
+from dataclasses import replace
+
+import typer
+
+from feature_loop.backlog.features import find_id
+from feature_loop.errors import ExitCode, RalphError, UsageError
+from feature_loop.events import Event
+from feature_loop.project.project import Project
+from feature_loop.text import one_line
+from orchestrator.board.rows import lines_for, look
+from orchestrator.board.scheduler import Plan, Policy
+from orchestrator.board.scheduler import plan as make_plan
+from orchestrator.board.snapshot import take_snapshot, uncommitted_paths, with_uncommitted
+from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
+from orchestrator.run.registration import refuse_second_orchestrator
+from orchestrator.run.run import Run, RunOptions
+from orchestrator.views.display import Display
+from orchestrator.views.dry_run import describe_plan
+from orchestrator.views.json import show
+from orchestrator.views.notify import Notifier, open_channels
+
+
+def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
+    project.state.refuse_newer()
+    channels = open_channels(project.config.notify)
+    if display.interactive:
+        _offer_to_commit(project)
+    options = replace(options, policy=with_full_ids(project, options.policy))
+    snapshot, state, plan = look(project, options.policy)
+    refuse_second_orchestrator(state, options.policy)
+    _refuse_hopeless(plan, options.policy)
+    if not plan.taken:
+        display.view(project, []).finish(lines_for(list(options.policy.only or ()), snapshot, state, plan), ExitCode.OK)
+        return ExitCode.OK
+    check_prerequisites(project)
+    if not state.runners:
+        project.journal.roll_over()
+    view, project = display.view(project, plan.taken), project.updated(allow_red_base=options.allow_red_base)
+    project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
+    if not channels:
+        return Run(project, options, snapshot, view).execute()
+    before = lines_for(list(snapshot.features), snapshot, state, plan)
+    notifier = Notifier(view, project, channels, before, display.rerun)
+    try:
+        return Run(project, options, snapshot, notifier).execute()
+    except (RalphError, OSError) as error:
+        notifier.abort(error)
+        raise
+
+
+def dry_run(project: Project, policy: Policy, display: Display) -> None:
+    policy = with_full_ids(project, policy)
+    snapshot, state, _ = look(project, policy)
+    state.carry_on(policy.only)
+    plan = make_plan(snapshot, state.features, policy, time.time(), hold=state.ledger.hold)
+    if display.json:
+        order = [{"feature": name, "reason": plan.standings[name].reason} for name in plan.taken]
+        show({"type": "result", "success": True, "exit_code": 0, "error": None, "order": order, "start": plan.start})
+    else:
+        print(describe_plan(project, snapshot, plan, policy.slots))
+
+
+def with_full_ids(project: Project, policy: Policy) -> Policy:
+    if policy.only is None:
+        return policy
+    snapshot = with_uncommitted(project, take_snapshot(project, project.state.read()))
+    return replace(policy, only=[find_id(name, snapshot.features) for name in policy.only])
+
+
+def _refuse_hopeless(plan: Plan, policy: Policy) -> None:
+    """A faulty row holds back only what it affects. If that is everything, there is no run."""
+    for name in policy.only or ():
+        if name not in plan.taken and not plan.standings[name].at_goal:
+            raise UsageError(f"{name} is not pending in the index. To run it anyway: ralph feature {name}")
+    standings = {name: plan.standings[name] for name in plan.taken}
+    faults = [f"{name}: {one_line(s.reason or '', 1000)}" for name, s in standings.items() if s.faulty]
+    if faults and all(s.faulty or s.waiting_for == "dependency" for s in standings.values()):
+        raise UsageError("\n  ".join(["No feature can start.", *faults]))
+
+
+def _offer_to_commit(project: Project) -> None:
+    if not (paths := uncommitted_paths(project)):
+        return
+    print("ralph reads the backlog from commits, and these files have uncommitted changes:")
+    print("\n".join(f"  {one_line(path)}" for path in paths))
+    if typer.confirm("Commit just these files now?", default=False):
+        # The user's own commit, so with their hooks, signing and terminal.
+        for command in (["add"], ["commit", "--quiet", "--message", "Update the backlog"]):
+            if subprocess.run(["git", "--literal-pathspecs", *command, "--", *paths], cwd=project.root).returncode:
+                raise UsageError("git did not commit them; its message is above. Commit them, and run again.")

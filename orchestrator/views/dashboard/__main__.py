@@ -1,0 +1,16 @@
+"""The dashboard of a run. Its argument is a pipe that brings a `Subject`, and ends when the run does, or dies."""
+
+import os
+import sys
+
+import msgspec
+
+from orchestrator.views.dashboard.app import Dashboard
+from orchestrator.views.dashboard.board import Board
+from orchestrator.views.dashboard.view import Subject
+
+if __name__ == "__main__":
+    with os.fdopen(int(sys.argv[1]), "rb") as pipe:
+        subject = msgspec.json.decode(pipe.readline(), type=Subject)
+        board = Board(subject.project, subject.names, growing=True, preparing=subject.preparing)
+        sys.exit(Dashboard(subject.project, board, lifeline=pipe.fileno()).show())

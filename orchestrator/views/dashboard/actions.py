@@ -1,0 +1,119 @@
+"""What the keys do to a row. Each acts on the row as it was shown, so one that has moved on since is refused."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from textual.app import App
+
+from feature_loop.errors import RalphError
+from feature_loop.paths import LOGS
+from feature_loop.project.project import Project
+from feature_loop.store.journal import TRANSCRIPT
+from feature_loop.store.loop_state import LoopState
+from feature_loop.text import one_line
+from orchestrator import decisions, questions
+from orchestrator.board.rows import Line
+from orchestrator.views.dashboard.dialogs import Confirm, Interview
+from orchestrator.views.dashboard.pager import Pager
+from orchestrator.views.dashboard.rows import Row, Verb
+from orchestrator.views.show import Passage, read_change
+
+_TRANSCRIPT_BYTES = 512 << 10
+_TRANSCRIPT_STYLES = {"→ ": "cyan", "← ": "dim", "! ": "yellow"}
+
+
+class Actions:
+    """git and locks take time, so they are left to threads."""
+
+    def __init__(self, app: App[int], project: Project, say: Callable[[str, str], None]) -> None:
+        self._app, self._project, self._say = app, project, say
+
+    async def perform(self, verb: Verb, row: Row) -> None:
+        try:
+            if verb == "log":
+                await self._log(row)
+            elif verb == "stop":
+                await self._stop(row)
+            elif isinstance(line := row.source, Line):
+                if verb == "answer":
+                    await self._answer(line)
+                elif verb == "reject":
+                    await self._reject(line)
+                elif verb == "resume":
+                    await self._decide(line, partial(decisions.resume, self._project, line))
+                else:
+                    await self._review(row, line, asking=verb == "approve")
+        except (RalphError, OSError) as error:
+            self._say(str(error), "red")
+
+    async def _review(self, row: Row, line: Line, asking: bool) -> None:
+        change = await asyncio.to_thread(read_change, self._project, line)
+        if not change.commit:
+            raise RalphError(f"{line.id} has no branch, so there is nothing to show.")
+        name, at = one_line(line.id), change.commit[:12]
+        question = {
+            "analysis": f"Approve the analysis of {name} at {at}, despite its concerns?",
+            "audit": f"Accept the test audit's findings for {name} at {at}?",
+            "approval": f"Approve the merge of {name} at {at} into {one_line(self._project.base)}?",
+        }.get(line.standing.waiting_for or "", "")
+        # What the person is asked about comes first here, where only the top is in sight.
+        passages = sorted(change.passages, key=lambda passage: not passage.for_you)
+        pager = Pager(f"{name} at {at}", passages, question=question, asking=asking, may_reject="reject" in row.verbs)
+        verb = await self._app.push_screen_wait(pager)
+        if verb == "approve":
+            await self._decide(line, partial(decisions.approve, self._project, line, change.commit))
+        elif verb == "reject":
+            await self._reject(line)
+
+    async def _reject(self, line: Line) -> None:
+        async def submit(answers: list[str]) -> str | None:
+            return await self._try(line, partial(decisions.reject, self._project, line, answers[0]))
+
+        asked = [questions.Asked("What must change? The agent gets your words.")]
+        await self._app.push_screen_wait(Interview(f"Send {one_line(line.id)} back", asked, submit))
+
+    async def _answer(self, line: Line) -> None:
+        asked = await asyncio.to_thread(questions.open_questions, self._project, line)
+
+        async def submit(answers: list[str]) -> str | None:
+            text = questions.compose(asked, answers)
+            return await self._try(line, partial(decisions.answer, self._project, line, text))
+
+        await self._app.push_screen_wait(Interview(f"{one_line(line.id)} asks", asked, submit))
+
+    async def _log(self, row: Row) -> None:
+        if not (path := self._project.root / LOGS / row.id / TRANSCRIPT).exists():
+            raise RalphError(f"The agent of {row.id} has said nothing yet.")
+        with path.open("rb") as file:
+            start = file.seek(max(0, file.seek(0, 2) - _TRANSCRIPT_BYTES))
+            text = file.read(_TRANSCRIPT_BYTES).decode(errors="replace")
+        text = f"! This is only the end. For all of it: ralph logs {row.id}\n{text}" if start else text
+        passages = [Passage(text, _TRANSCRIPT_STYLES)]
+        await self._app.push_screen_wait(Pager(f"Transcript of {one_line(row.id)}", passages, at_end=True))
+
+    async def _stop(self, row: Row) -> None:
+        if not await self._app.push_screen_wait(Confirm(f"Stop {one_line(row.id)}? Its work is kept.", "stop")):
+            return
+        self._say(f"Stopping {row.id}…", "yellow")
+        if isinstance(row.source, LoopState):
+            # Nothing may wait for this: the loop's process may itself be waiting for the dashboard to close.
+            threading.Thread(target=decisions.stop_loop, args=[row.source], daemon=True).start()
+        else:
+            stopped = await asyncio.to_thread(decisions.stop_feature, self._project, row.id)
+            self._say(f"Stopped {row.id}. Its work is kept." if stopped else f"{row.id} is not running.", "green")
+
+    async def _try(self, line: Line, decision: Callable[[], str]) -> str | None:
+        try:
+            await self._decide(line, decision)
+        except (RalphError, OSError) as error:
+            return str(error)
+        return None
+
+    async def _decide(self, line: Line, decision: Callable[[], str]) -> None:
+        message = await asyncio.to_thread(decision)
+        state = self._project.state.read()
+        state.forget_the_dead()
+        carry_on = "" if state.runner_for(line.id) else " To carry on: ralph orchestrator"
+        self._say(one_line(message, 150) + carry_on, "green")

@@ -1,0 +1,121 @@
+"""Shows free-standing loops, with the commands that carry them on."""
+
+import shutil
+from pathlib import Path
+
+from feature_loop.errors import ExitCode
+from feature_loop.git.repo import Repo
+from feature_loop.git.worktrees import remove_tree
+from feature_loop.store.loop_state import Kind, LoopState, LoopStore
+from feature_loop.text import count, dollars, one_line, printable
+from orchestrator.views import json
+from orchestrator.views.display import Display
+from orchestrator.views.plain import warn
+
+_SHOWN = 20
+_PRIVATE_FROM = LoopState.__struct_fields__.index("process")
+
+
+def command_for(kind: Kind) -> str:
+    return f"ralph {kind}" if kind in ("auto", "reflect") else f"ralph loop {kind}"
+
+
+def carry_on_commands(loops: list[LoopState]) -> dict[str, str]:
+    """By name, for each loop that a bare `--continue` would take. `loops` end with the one that ran last."""
+    last = {loop.kind: loop for loop in loops if loop.status not in ("completed", "running") and loop.kind != "reflect"}
+    return {loop.loop_id: f"{command_for(kind)} --continue{_what_it_needs(loop)}" for kind, loop in last.items()}
+
+
+def _what_it_needs(loop: LoopState) -> str:
+    """Without this, `--continue` would stop again at once."""
+    if loop.tripped:
+        return " --reset-circuit"
+    if loop.exit_reason == "budget":
+        return " --budget USD"
+    if loop.exit_reason == "max_iterations":
+        used_up = loop.kind != "auto" or loop.current_iteration >= (loop.config.max_iterations or 0)
+        return " --max-iterations N" if used_up else " --max-review-iterations N"
+    return ""
+
+
+def show(wants_json: bool) -> None:
+    loops = _store().all(warn)[::-1]
+    if wants_json:
+        keys = LoopState.__struct_fields__[:_PRIVATE_FROM]
+        json.show({"loops": [{key: getattr(state, key) for key in keys} for state in loops]})
+    elif not loops:
+        print("No loop has run here. Start one: ralph loop iterate -p 'what to do'")
+    else:
+        older = [f"… and {len(loops) - _SHOWN} older; --json lists all."] if loops[_SHOWN:] else []
+        commands = carry_on_commands(loops[::-1])
+        print("\n\n".join([*(_describe(state, commands) for state in loops[:_SHOWN]), *older]))
+
+
+def describe_named(root: Path, name: str) -> str | None:
+    loops = LoopStore(root).all()
+    return next((_describe(loop, carry_on_commands(loops)) for loop in loops if loop.loop_id == name.lower()), None)
+
+
+def finish(state: LoopState, code: ExitCode, display: Display) -> None:
+    if not display.json:
+        print(f"\n{_describe(state, carry_on_commands([state]))}", flush=True)
+        return
+    json.show(
+        json.result(code)
+        | {
+            "error": state.reason if code else None,
+            "loop_id": state.loop_id,
+            "loops_completed": state.current_iteration,
+            "exit_reason": state.exit_reason,
+            "status": state.status,
+            "final_status": state.final_status,
+            "total_tasks_completed": state.tasks_completed,
+            "total_files_modified": state.files_modified,
+            "skipped": state.skipped,
+            "rate_limit_hit": state.rate_limit_hit,
+            "branch": state.branch,
+            "cost_usd": state.cost_usd,
+        }
+    )
+
+
+def reset(everything: bool) -> str:
+    store = _store()
+    idle = [state for state in store.all(warn) if not state.alive]
+    if not everything:
+        closed = close_breakers(store, idle)
+        return f"Cleared the breaker of {', '.join(closed)}." if closed else "No breaker has tripped."
+    for state in idle:
+        remove_tree(store.root / state.loop_id)
+        shutil.rmtree(store.root.parent / "logs" / state.loop_id, ignore_errors=True)
+    return f"Forgot {count(len(idle), 'loop')}. Their work and their branches are kept."
+
+
+def close_breakers(store: LoopStore, loops: list[LoopState]) -> list[str]:
+    tripped = [state for state in loops if state.tripped]
+    for state in tripped:
+        state.tripped = None
+        state.clear_counters()
+        store.save(state)
+    return [state.loop_id for state in tripped]
+
+
+def _store() -> LoopStore:
+    return LoopStore(Repo.discover(Path.cwd()).root)
+
+
+def _describe(state: LoopState, commands: dict[str, str]) -> str:
+    where = f" in {state.stage}" if state.status != "completed" and state.kind in ("run", "auto") else ""
+    figures = [count(state.current_iteration, "iteration"), f"{count(state.files_modified, 'file')} changed"]
+    figures += [f"{state.tasks_completed} of {count(state.tasks_total, 'task')} done"] if state.tasks_total else []
+    cost = f"{'Cost' if state.kind == 'reflect' else ', '.join(figures) + '; cost'} {dollars(state.cost_usd)}."
+    lines = [
+        f"{state.loop_id} ({state.kind})  {state.status.replace('_', ' ')}{where}",
+        one_line(state.task or state.file or "", 100),
+        cost if state.calls or state.current_iteration else "No agent was called.",
+        *printable(state.reason or "").splitlines(),
+        *(f"Not done: {title}" for title in state.skipped),
+        f"The work is on the branch {state.branch}." if state.branch else "",
+        f"To carry on: {commands[state.loop_id]}" if state.loop_id in commands else "",
+    ]
+    return "\n  ".join(filter(None, lines))

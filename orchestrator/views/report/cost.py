@@ -1,0 +1,45 @@
+"""What was spent. A cost that nobody reported is never counted as nothing."""
+
+from dataclasses import dataclass
+
+from feature_loop.store.loop_state import LoopState
+from feature_loop.store.record import FeatureRecord
+from feature_loop.text import dollars
+from orchestrator.board.rows import Line
+
+
+@dataclass(frozen=True)
+class Spend:
+    name: str
+    record: FeatureRecord | LoopState
+
+    @property
+    def partial(self) -> bool:
+        """A call of unknown cost is charged its cap, which is how it shows beside those that are known."""
+        return self.record.cost_usd is None or self.record.charged_usd > self.record.cost_usd + 0.005
+
+    @property
+    def amount(self) -> str:
+        return _worded(self.record.cost_usd, self.partial)
+
+
+@dataclass(frozen=True)
+class Cost:
+    spends: list[Spend]  # the dearest first
+    total: str
+    partial: bool
+
+
+def add_up(lines: list[Line], loops: list[LoopState]) -> Cost:
+    everything = [*(Spend(line.id, line.record) for line in lines), *(Spend(loop.loop_id, loop) for loop in loops)]
+    spends = [spend for spend in everything if spend.record.calls or spend.record.cost_usd is not None]
+    spends.sort(key=lambda spend: -(spend.record.cost_usd or 0))
+    known = [spend.record.cost_usd for spend in spends if spend.record.cost_usd is not None]
+    partial = any(spend.partial for spend in spends)
+    return Cost(spends, _worded(sum(known) if known else None, partial), partial)
+
+
+def _worded(cost: float | None, partial: bool) -> str:
+    if partial:
+        return f"at least {dollars(cost)}" if cost else dollars(None)
+    return dollars(cost)

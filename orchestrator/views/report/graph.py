@@ -1,0 +1,76 @@
+"""Lays out the dependencies as `git log --graph` does: a row for each feature, so that it grows only downward. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import count
+
+from feature_loop.backlog.features import Feature
+from orchestrator.board.rows import Line
+
+_ROW, _MARGIN = 28, 10  # pixels
+_WIDEST_LANE, _ALL_LANES = 20, 200
+_MOST_ROWS_UNPRUNED = 40
+
+
+@dataclass(frozen=True)
+class Node:
+    line: Line
+    requires: tuple[str, ...]
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: list[Node]
+    edges: list[tuple[Node, Node]]  # what is needed, and what needs it
+    label_x: float
+    height: int
+    pruned: bool  # what complete features needed is left out
+
+
+def draw_graph(features: Mapping[str, Feature], lines: list[Line]) -> Graph | None:
+    """Of the features that need another, or are needed. In a long graph, finished work would bury what is left."""
+    requires = {name: feature.requires for name, feature in features.items()}
+    ahead = {line.id: () if line.standing.status == "complete" else requires[line.id] for line in lines}
+    pruned = len(_in_rows(requires)) > _MOST_ROWS_UNPRUNED and any(ahead.values()) and ahead != requires
+    requires = ahead if pruned else requires
+    names = _in_rows(requires)
+    if not names:
+        return None
+    lanes, by_id = _lanes(names, requires), {line.id: line for line in lines}
+    step = min(_WIDEST_LANE, _ALL_LANES / max(1, *lanes.values()))
+    nodes = {
+        name: Node(by_id[name], requires[name], round(_MARGIN + lanes[name] * step, 1), _ROW * (row + 0.5))
+        for row, name in enumerate(names)
+    }
+    edges = [(nodes[needed], nodes[name]) for name in names for needed in requires[name]]
+    return Graph(list(nodes.values()), edges, max(node.x for node in nodes.values()) + 18, _ROW * len(names), pruned)
+
+
+def _in_rows(requires: Mapping[str, tuple[str, ...]]) -> list[str]:
+    """Each after what it needs, and as soon after as can be. The members of a cycle come last."""
+    dependants: dict[str, list[str]] = {name: [] for name in requires}
+    for name, needed in requires.items():
+        for other in needed:
+            dependants[other].append(name)
+    unmet = {name: set(needed) for name, needed in requires.items() if needed or dependants[name]}
+    rows, free = [], [name for name in reversed(unmet) if not unmet[name]]
+    while free:
+        rows.append(name := free.pop())
+        for other in reversed(dependants[name]):
+            unmet[other].remove(name)
+            if not unmet[other]:
+                free.append(other)
+    return rows + [name for name in unmet if unmet[name]]
+
+
+def _lanes(names: list[str], requires: Mapping[str, tuple[str, ...]]) -> dict[str, int]:
+    """A feature keeps its lane down to the last one that needs it."""
+    last_row = {needed: row for row, name in enumerate(names) for needed in requires[name]}
+    lanes: dict[str, int] = {}
+    taken_until: dict[int, int] = {}
+    for row, name in enumerate(names):
+        lanes[name] = next(lane for lane in count() if taken_until.get(lane, 0) <= row)
+        taken_until[lanes[name]] = last_row.get(name, row)
+    return lanes

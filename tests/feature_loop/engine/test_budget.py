@@ -1,0 +1,160 @@
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from feature_loop.agents.base import Outcome, ProviderFault
+from feature_loop.config import Limits
+from feature_loop.engine.budget import admit, note_fault, settle
+from feature_loop.engine.retries import back_off_seconds, rung
+from feature_loop.store.lifecycle import Halt
+from feature_loop.store.process import Process
+from feature_loop.store.state import Ledger, State
+
+NOW = 1_800_000_000
+NAMES = "ABCD"
+NO_LIMITS = Limits(calls_per_hour=0)
+ALIVE = Process.current()
+
+
+def run_with(budget, features=NAMES):
+    state = State()
+    state.open_run(features, budget, afresh=False)
+    return state
+
+
+def call(state, name, limits=NO_LIMITS, peers=1, now=NOW):
+    state.record(name).process = ALIVE
+    return admit(state, name, limits, peers, now)
+
+
+def refused(*args, **keywords):
+    with pytest.raises(Halt) as caught:
+        call(*args, **keywords)
+    return caught.value
+
+
+MOVES = st.tuples(
+    st.sampled_from(["call", "call", "call", "end", "end", "end_unpriced", "crash", "restart"]),
+    st.sampled_from(NAMES),
+    st.integers(1, 5),  # the peers that it believes it has
+    st.integers(0, 100),  # the percentage of its cap that a call uses
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.integers(1, 900), st.none() | st.integers(1, 500), st.lists(MOVES, min_size=20, max_size=60))
+def test_no_interleaving_of_calls_crashes_and_restarts_overspends(cents, own_cents, moves):
+    budget, own = cents / 100, own_cents and own_cents / 100
+    state, limits = run_with(budget), Limits(calls_per_hour=0, feature_budget_usd=own)
+    under_way, billed = {}, dict.fromkeys(NAMES, 0)  # by the provider, who knows what ralph does not
+
+    def end(name, percent):
+        billed[name] += (cost := round(under_way.pop(name) * percent / 100, 6))
+        return cost
+
+    for move, name, peers, percent in moves:
+        if move == "call" and name not in under_way:
+            state.forfeit(name)  # as a loop does when it begins
+            try:
+                under_way[name] = call(state, name, limits, peers)
+            except Halt as halt:
+                assert halt.out_of_money or under_way  # it never waits for a call that is not being made
+        elif move.startswith("end") and name in under_way:
+            cost = end(name, percent)
+            settle(state, name, Outcome(cost_usd=cost if move == "end" else None), worked=True)
+        elif move in ("crash", "restart"):
+            for victim in under_way.keys() & set(NAMES if move == "restart" else name):
+                end(victim, percent)
+                state.record(victim).process = None
+        if move == "restart":
+            state = msgspec.json.decode(msgspec.json.encode(state), type=State)
+            state.open_run(NAMES, None, afresh=False)
+
+        booked = round(state.ledger.spent_usd + sum(state.ledger.reserved.values()), 6)
+        assert round(sum(billed.values()) + sum(under_way.values()), 6) <= booked <= budget
+        assert all(round(billed[n] + under_way.get(n, 0), 6) <= (own or budget) for n in NAMES)
+
+
+def test_calls_share_what_is_left_and_one_that_finds_it_all_reserved_is_woken_by_a_release():
+    state = run_with(1)
+
+    assert [call(state, name, peers=3) for name in "ABC"] == [0.333333, 0.333333, 0.333334]
+    halt = refused(state, "D", peers=3)
+    state.record("D").settle(halt.status, halt.waiting_for, halt.reason)
+    assert (halt.status, halt.out_of_money) == ("waiting", False)
+
+    assert settle(state, "A", Outcome(cost_usd=0.1), worked=True) == 0
+    assert settle(state, "B", Outcome(error="It never started."), worked=False) == 0
+    assert settle(state, "C", Outcome(error="It was killed."), worked=True) == 0.333334
+    assert state.record("D").status == "pending"
+    assert [state.record(name).cost_usd for name in "ABC"] == [0.1, None, None]
+    assert call(state, "D") == 0.566666
+
+
+def test_a_run_lasts_until_its_features_are_complete_with_those_added_on_the_way():
+    state = run_with(1, "A")
+    call(state, "B")
+    settle(state, "B", Outcome(cost_usd=0.25), worked=True)
+
+    for completed, expected in [(["A"], (1, 0.25)), (["A", "B"], (None, 0))]:
+        state.completed = completed
+        state.open_run(["B"], None, afresh=False)
+        assert (state.ledger.budget_usd, state.ledger.spent_usd) == expected
+
+
+def test_calls_an_hour_are_counted_for_each_feature_in_a_sliding_window():
+    state, limits = State(), Limits(calls_per_hour=2)
+    for moment in (0, 1000):
+        call(state, "A", limits, now=NOW + moment)
+
+    assert refused(state, "A", limits, now=NOW + 3599).wake_at == NOW + 3600
+    call(state, "B", limits, now=NOW + 3599)
+    call(state, "A", limits, now=NOW + 3600)
+    assert refused(state, "A", limits, now=NOW + 3601).wake_at == NOW + 4600
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        (ProviderFault("overload", "Busy"), [5, 10, 20, 40, 80, 160, 320, 640, 1280, 1800, 1800]),
+        *(
+            (ProviderFault("usage_limit", "Used up", reset), [60, 120, 240, 480, 960, 1800, 1800])
+            for reset in (None, NOW - 1, 1e18)
+        ),
+    ],
+)
+def test_delays_grow_until_a_call_succeeds(fault, expected):
+    state, now, delays = State(), NOW, []
+    for _ in expected:
+        until = note_fault(state.ledger, fault, now).wake_at
+        assert note_fault(state.ledger, fault, now + 1).wake_at == until  # a call that was under way beside it
+        assert refused(state, "B", now=until - 1).wake_at == until
+        delays, now = [*delays, until - now], until
+
+    assert delays == expected
+    settle(state, "A", Outcome(), worked=True)
+    assert note_fault(state.ledger, fault, now).wake_at == now + expected[0]
+
+
+def test_a_lesser_fault_does_not_shorten_a_wait_for_a_reset():
+    ledger = Ledger()
+    note_fault(ledger, ProviderFault("usage_limit", "Used up", NOW + 9000), NOW)
+
+    assert note_fault(ledger, ProviderFault("overload", "Busy"), NOW).wake_at == NOW + 9001
+
+
+@pytest.mark.parametrize("kind", ["authentication", "billing", "unknown_model"])
+def test_a_refusal_stops_every_call_until_the_next_run(kind):
+    state = State()
+    note_fault(state.ledger, ProviderFault(kind, "No"), NOW)
+
+    assert refused(state, "B").status == "stopped"
+    state.open_run("B", None, afresh=False)
+    assert call(state, "B") is None
+
+
+def test_the_ladder_and_its_delays():
+    assert [rung(failures, True) for failures in range(4)] == ["implement", "fix", "replan", "replan"]
+    assert [rung(failures, False) for failures in range(3)] == ["fix", "fix", "replan"]
+    assert [back_off_seconds(failures) for failures in range(1, 8)] == [1, 2, 4, 8, 16, 30, 30]
