@@ -1,4 +1,4 @@
-"""What must hold after a run, however often it was killed. Each check returns what is wrong."""
+"""Checks what must hold after a run, however often it was killed. Each check returns a list of faults."""
 
 import contextlib
 import json
@@ -9,70 +9,87 @@ from collections.abc import Collection
 
 import psutil
 
-from feature_loop.store.state_file import StateFile
-from tests.feature_loop.sandboxes.docker.conftest import ContainedShop
+from benchmarks.rig import read_state
 from tests.support.shop import INDEX, Shop
 
 
 def landed_once(shop: Shop, features: Collection[str]) -> list[str]:
-    landed, subjects = shop.landed(), shop.git("log", "--format=%s", "main").splitlines()
-    counts = {f"{name} landed": landed.count(name) for name in features}
-    counts |= {f"{name} was wrapped up": subjects.count(f"{name}: wrap up") for name in features}
-    rows = shop.git("show", f"main:{INDEX}").splitlines()
-    counts |= {
-        f"{name} is complete in the index": sum(f"[{name}]" in r and "Complete" in r for r in rows) for name in features
-    }
+    """Checks that each feature landed, was wrapped up and is marked complete exactly once."""
+    landed = shop.landed()
+    subjects = shop.git("log", "--format=%s", "main").splitlines()
+    complete_rows = [row for row in shop.git("show", f"main:{INDEX}").splitlines() if "Complete" in row]
+    counts = {}
+    for name in features:
+        counts[f"{name} landed"] = landed.count(name)
+        counts[f"{name} was wrapped up"] = subjects.count(f"{name}: wrap up")
+        counts[f"{name} is complete in the index"] = len([row for row in complete_rows if f"[{name}]" in row])
     return [f"{what} {times} times" for what, times in counts.items() if times != 1]
 
 
 def work_kept(shop: Shop, receipts: Collection[str]) -> list[str]:
-    """A receipt is a path, a space, and text that the agent had finished writing there."""
-    lost = []
-    for path, _, text in (receipt.partition(" ") for receipt in sorted(receipts)):
-        if (
-            text
-            not in subprocess.run(["git", "show", f"main:{path}"], cwd=shop.root, capture_output=True).stdout.decode()
-        ):
-            lost.append(f"{path} is not on the base as it was written")
-    return lost
+    """Checks that what the agent wrote is on the base. A receipt is a path, a space, and text written there."""
+    faults = []
+    for receipt in sorted(receipts):
+        path, _, text = receipt.partition(" ")
+        shown = subprocess.run(["git", "show", f"main:{path}"], cwd=shop.root, capture_output=True, text=True)
+        if text not in shown.stdout:
+            faults.append(f"{path} is not on the base as it was written")
+    return faults
 
 
 def state_parses(shop: Shop) -> list[str]:
-    damage = StateFile(shop.root).damage() or next(shop.root.glob(".ralph/state-damaged-*"), None)
-    return [f"The state file is damaged: {damage}"] if damage else []
+    """Checks that the state file is whole, and that ralph has set none aside as damaged."""
+    try:
+        read_state(shop)
+    except ValueError as error:
+        return [f"The state file is damaged: {error}"]
+    return [f"The state file was damaged: {file}" for file in shop.root.glob(".ralph/state-damaged-*")]
 
 
 def no_traceback(shop: Shop, output: str) -> list[str]:
-    texts = [output, *(log.read_text() for log in shop.root.glob(".ralph/logs/*/loop.log"))]
-    return [text[text.index("Traceback") :][:3000] for text in texts if "Traceback" in text]
+    """Checks the run's output and the feature loops' logs for a traceback."""
+    logs = [log.read_text() for log in shop.root.glob(".ralph/logs/*/loop.log")]
+    faults = []
+    for text in [output, *logs]:
+        if "Traceback" in text:
+            start = text.index("Traceback")
+            faults.append(text[start : start + 3000])
+    return faults
 
 
 def no_files_left(shop: Shop) -> list[str]:
+    """Checks that no worktree, branch or uncommitted file is left."""
     folders = {*shop.root.parent.iterdir(), *shop.root.glob(".git/worktrees/*"), *shop.root.glob(".git/ralph-*")}
     folders -= {shop.root, shop.out}
     refs = set(shop.git("for-each-ref", "--format=%(refname)").split()) - {"refs/heads/main"}
-    return [f"Left behind: {name}" for name in [*folders, *refs, *shop.git("status", "--porcelain").splitlines()]]
+    changes = shop.git("status", "--porcelain").splitlines()
+    return [f"Left behind: {name}" for name in [*folders, *refs, *changes]]
 
 
 def nothing_running(shop: Shop, patience: float = 30) -> list[str]:
-    """The cleaner that a killed process leaves may itself still be at work, hence the patience."""
+    """Checks that no process or container is left. It waits, since a killed process's cleaner may be at work."""
     give_up = time.monotonic() + patience
-    while (left := [*_processes(), *_containers(shop)]) and time.monotonic() < give_up:
+    while True:
+        left = [*_processes(), *_containers(shop)]
+        if not left or time.monotonic() >= give_up:
+            return [f"Still running: {name}" for name in left]
         time.sleep(0.1)
-    return [f"Still running: {name}" for name in left]
 
 
 def _containers(shop: Shop) -> set[str]:
-    """By age as well as by ralph's labels, which it may have failed to set."""
-    if not isinstance(shop, ContainedShop):
+    """Finds the run's containers, by age as well as by ralph's labels, which it may have failed to set."""
+    if not hasattr(shop, "engine"):
         return set()
-    began = (shop.root / ".git/HEAD").stat().st_mtime
-    newer = (found for found in shop.engine.client.api.containers(all=True) if found["Created"] >= int(began))
-    return {*shop.leftovers(), *(name.lstrip("/") for found in newer for name in found["Names"] or ())}
+    began = int((shop.root / ".git/HEAD").stat().st_mtime)
+    names = set(shop.leftovers())
+    for container in shop.engine.client.api.containers(all=True):
+        if container["Created"] >= began:
+            names.update(name.lstrip("/") for name in container["Names"] or ())
+    return names
 
 
 def _processes() -> list[str]:
-    """An orphan is nobody's descendant, but it still has the home that was made for this run."""
+    """Finds the run's processes by the home that was made for it, since an orphan is nobody's descendant."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):

@@ -8,6 +8,7 @@ The seed fixes the delays and the draw of victims. What each process is doing at
 import argparse
 import contextlib
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -18,14 +19,13 @@ from dataclasses import dataclass, field
 import psutil
 
 from benchmarks import aftermath
-from benchmarks.rig import SANDBOXES, descendants, shops
-from feature_loop.store.state_file import StateFile
+from benchmarks.rig import LOOP_MODULE, SANDBOXES, descendants, read_state, shops
 from tests.support.shop import Shop
 
-A, B, C, D = (f"FEAT-00{number}-{name}" for number, name in enumerate("abcd", 1))
+A, B, C, D = "FEAT-001-a", "FEAT-002-b", "FEAT-003-c", "FEAT-004-d"
 BACKLOG = {A: "-", B: "-", C: A, D: f"{B}, {C}"}
 PACE = {"host": 2.0, "docker": 6.0}  # mean seconds between kills
-VICTIMS = {"orchestrator": "bin/ralph", "loop": "feature_loop", "agent": "scripted_agent.py"}
+VICTIMS = {"orchestrator": "bin/ralph", "loop": LOOP_MODULE, "agent": "scripted_agent.py"}
 _STALL_SECONDS = 600  # with no kill
 # What kills may rightly lead to. Any other pause is a fault.
 _FAIR_PAUSES = ("Its process was killed by signal 9", "The circuit breaker")
@@ -39,13 +39,21 @@ _PLAN = _WRITE.format("$DIR/notes") + "honest"
 # A kill may catch `honest` between emptying tasks.md and writing it.
 _BUILD = _WRITE.format("src") + "test -s $DIR/tasks.md || echo '- [ ] T1 One' >$DIR/tasks.md; honest"
 _WRAP_UP = 'honest; echo "$DIR/context/wrap_up.md Lesson of $RALPH_FEATURE" >>"$OUT/receipts"; sleep 0.2'
-_SCRIPTS = dict.fromkeys(("interview", "analysis", "plan"), _PLAN) | dict.fromkeys(
-    ("implement", "fix", "replan"), _BUILD
-)
+_SCRIPTS = {
+    "interview": _PLAN,
+    "analysis": _PLAN,
+    "plan": _PLAN,
+    "implement": _BUILD,
+    "fix": _BUILD,
+    "replan": _BUILD,
+    "wrapup": _WRAP_UP,
+}
 
 
 @dataclass
 class Tally:
+    """What the rounds have done and found so far."""
+
     kills: Counter[str] = field(default_factory=Counter)
     phases: Counter[str] = field(default_factory=Counter)  # of the features that a kill interrupted
     counts: Counter[str] = field(default_factory=Counter)
@@ -57,7 +65,6 @@ class Round:
 
     def __init__(self, shop: Shop, backlog: dict[str, str], tally: Tally) -> None:
         self._shop, self._backlog, self._tally = shop, backlog, tally
-        self._state = StateFile(shop.root)
         self._receipts: set[str] = set()
         self._faults: list[str] = []
         self._log = shop.out / "orchestrator.log"
@@ -65,16 +72,14 @@ class Round:
         shop.configure(limits=limits, gates={"test": "sleep 0.2"})
         for name, needs in backlog.items():
             shop.add(name, spec=f"# {name}\n\nDo a thing.\n", needs=needs)
-            shop.script(name, wrapup=_WRAP_UP, **_SCRIPTS)
+            shop.script(name, **_SCRIPTS)
 
     def play(self, dice: random.Random, kills: int, pace: float) -> None:
+        """Kills processes until the tally has `kills` or the run ends, lets the run finish, and judges it."""
         self._start()
         try:
             while self._tally.kills.total() < kills and self._watch(dice.uniform(0, 2 * pace)):
-                kind, draw = dice.choice(list(VICTIMS)), dice.random()
-                give_up = time.monotonic() + pace
-                while not self._kill(kind, draw) and time.monotonic() < give_up and self._watch(0.03):
-                    pass
+                self._hunt(dice.choice(list(VICTIMS)), dice.random(), seconds=pace)
             if self._watch(_STALL_SECONDS):
                 self._faults.append("The run never ended")
         finally:
@@ -88,21 +93,41 @@ class Round:
             command = ["ralph", "orchestrator", "--auto-merge"]
             self._run = subprocess.Popen(command, cwd=self._shop.root, env=self._shop.env, **streams)
 
+    def _hunt(self, kind: str, draw: float, seconds: float) -> None:
+        """Kills a process of that kind, waiting a while for one to appear."""
+        give_up = time.monotonic() + seconds
+        while not self._kill(kind, draw):
+            if time.monotonic() >= give_up or not self._watch(0.03):
+                return
+
     def _kill(self, kind: str, draw: float) -> bool:
-        if not (candidates := descendants(VICTIMS[kind])):
+        """Kills the process of that kind which the draw picks. Returns False if there is none."""
+        candidates = descendants(VICTIMS[kind])
+        if not candidates:
             return False
-        victim, records = candidates[int(draw * len(candidates))], self._state.read().features
+        victim = candidates[int(draw * len(candidates))]
         try:
-            hit = {"loop": victim.cmdline()[-1:], "agent": [victim.environ().get("RALPH_FEATURE")]}.get(kind, records)
+            phases = self._phases_at_stake(kind, victim)
             victim.kill()
         except psutil.Error:
             return False
         self._tally.kills[kind] += 1
-        self._tally.phases.update(r.phase for name, r in records.items() if name in hit and r.status != "complete")
+        self._tally.phases.update(phases)
         return True
 
+    def _phases_at_stake(self, kind: str, victim: psutil.Process) -> list[str]:
+        """Lists the phase of each unfinished feature that the victim works for."""
+        records = read_state(self._shop)["features"]
+        if kind == "loop":
+            served = [name for name, record in records.items() if record["pid"] == victim.pid]
+        elif kind == "agent":
+            served = [name for name in records if name == victim.environ().get("RALPH_FEATURE")]
+        else:
+            served = list(records)
+        return [records[name]["phase"] for name in served if records[name]["status"] != "complete"]
+
     def _watch(self, seconds: float) -> bool:
-        """Do for a while what a user would. False once the run is over."""
+        """Restarts and resumes the run for a while, as a user would. Returns False once it is over."""
         until = time.monotonic() + seconds
         while True:
             self._faults += aftermath.state_parses(self._shop)
@@ -112,7 +137,7 @@ class Round:
             if self._faults or code == 0:
                 return False
             if code is not None:
-                if not self._resume() and code != -9:
+                if not self._resume() and code != -signal.SIGKILL:
                     self._faults.append(f"The run ended with {code}: {self._log.read_text()[-1500:]}")
                     return False
                 self._start()  # at once, while the last one's loops may still be winding down
@@ -121,7 +146,9 @@ class Round:
             time.sleep(0.03)
 
     def _resume(self) -> bool:
-        paused = {name: r.reason or "" for name, r in self._state.read().features.items() if r.status == "paused"}
+        """Resumes each paused feature, and says whether there was one."""
+        records = read_state(self._shop)["features"]
+        paused = {name: record["reason"] or "" for name, record in records.items() if record["status"] == "paused"}
         for name, reason in paused.items():
             if not reason.startswith(_FAIR_PAUSES):
                 self._faults.append(f"{name} was paused: {reason}")
@@ -130,27 +157,31 @@ class Round:
         return bool(paused)
 
     def _collect_receipts(self) -> None:
-        """A container's home goes with its worktree, so they are copied as the run goes."""
+        """Copies the agents' receipts so far, since a container's home goes with its worktree."""
         homes = self._shop.root / ".git/worktrees"
         with contextlib.suppress(OSError):
             for file in [*self._shop.out.glob("receipts"), *homes.glob("*/ralph-box/home/out/receipts")]:
-                self._receipts.update(file.read_text().split("\n")[:-1])
+                *whole_lines, _unfinished = file.read_text().split("\n")
+                self._receipts.update(whole_lines)
 
     def _judge(self) -> None:
         shop = self._shop
         self._collect_receipts()
-        faults = self._faults or [
-            *aftermath.landed_once(shop, self._backlog),
-            *aftermath.work_kept(shop, self._receipts),
-            *aftermath.no_files_left(shop),
-            *([] if self._receipts else ["No receipt was found, so no loss could be"]),
-        ]
-        faults += [*aftermath.nothing_running(shop), *aftermath.no_traceback(shop, self._log.read_text())]
+        faults = list(self._faults)
+        if not faults:  # a run that was given up would fail all of these
+            faults += aftermath.landed_once(shop, self._backlog)
+            faults += aftermath.work_kept(shop, self._receipts)
+            faults += aftermath.no_files_left(shop)
+            if not self._receipts:
+                faults.append("No receipt was found, so no loss could be")
+        faults += aftermath.nothing_running(shop)
+        faults += aftermath.no_traceback(shop, self._log.read_text())
         self._tally.faults += [f"{shop.root}: {fault}" for fault in faults]
         self._tally.counts.update(backlogs=1, features=len(shop.landed()), files=len(self._receipts))
 
 
 def chaos(new_shop: Callable[[], Shop], kills: int, seed: int, pace: float, backlog: dict[str, str] = BACKLOG) -> Tally:
+    """Plays rounds, each in a new project, until that many processes have been killed."""
     dice, tally = random.Random(seed), Tally()
     while tally.kills.total() < kills:
         known = len(tally.faults)
@@ -167,7 +198,8 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=150)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--pace", type=float, help="mean seconds between kills")
-    args, began = parser.parse_args(), time.monotonic()
+    args = parser.parse_args()
+    began = time.monotonic()
     with shops(args.sandbox) as new_shop:
         tally = chaos(new_shop, args.kills, args.seed, args.pace or PACE[args.sandbox])
         print(f"Kills: {dict(tally.kills)}\nInterrupted: {dict(tally.phases)}\nChecked: {dict(tally.counts)}")

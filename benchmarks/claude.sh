@@ -59,8 +59,10 @@ wrapup)
 esac
 
 printf '{"type":"assistant","message":{"content":[{"type":"text","text":"%s"}]}}\n' "$message"
+ticks=$(awk '{ print $14 + $15 + $16 + $17 }' /proc/$$/stat) # processor time, with that of its children
+fields=$(printf '"feature":"%s","step":"%s","ticks":%s,"began":%s' "$feature" "$step" "$ticks" "$began")
+clock=$(date '+{"type":"system","subtype":"clock",'"$fields"',"ended":%s.%N}')
 # ralph logs the stream, also from a container. ralphy does not, so it is given a file for this line.
-clock=$(date '+{"type":"system","subtype":"clock","feature":"'"$feature"'","step":"'"$step"'","began":'"$began"',"ended":%s.%N}')
 printf '%s\n' "$clock" >>"${CLOCK_FILE:-/dev/null}"
 printf '%s\n' "$clock"
 printf '{"type":"result","subtype":"success","is_error":false,"result":"%s","total_cost_usd":0.01,%s}\n' \

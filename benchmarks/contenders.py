@@ -1,4 +1,4 @@
-"""ralph and ralphy, each set up to build the same work with the same agent, and checked afterwards."""
+"""Runs ralph or ralphy on the same work with the same agent, and checks that the work was done."""
 
 import abc
 import contextlib
@@ -15,9 +15,8 @@ import psutil
 import yaml
 
 from benchmarks import aftermath
-from feature_loop.store.state import State
-from feature_loop.store.state_file import StateFile
-from tests.feature_loop.sandboxes.docker.conftest import ContainedShop
+from benchmarks.rig import read_state
+from tests.support.contained_shop import ContainedShop
 from tests.support.shop import Shop
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -35,8 +34,11 @@ class RunFailed(Exception):
 
 
 class Call(msgspec.Struct):
+    """One agent call, by the agent's own account."""
+
     feature: str
     step: str
+    ticks: int  # of processor time
     began: float
     ended: float
 
@@ -47,6 +49,7 @@ def expect(holds: object, otherwise: object) -> None:
 
 
 def backlog(scripts: Iterable[str]) -> Work:
+    """Names a feature for each script."""
     return {f"FEAT-{number:03}-x": script for number, script in enumerate(scripts, 1)}
 
 
@@ -56,6 +59,8 @@ def install_ralphy() -> None:
 
 
 class Contender(abc.ABC):
+    """One run of a tool, with at most `cap` agents at once."""
+
     program: list[str]
     arguments: list[str]
 
@@ -70,7 +75,14 @@ class Contender(abc.ABC):
         """Starts the run. Leaving the block ends it, if it is still going."""
         with self._log.open("wb") as log:
             self.began = time.monotonic()
-            self.process = subprocess.Popen([*self.program, *self.arguments], stdout=log, **self._options())
+            self.process = subprocess.Popen(
+                [*self.program, *self.arguments],
+                cwd=self.shop.root,
+                env=self.shop.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
         return self
 
     def __exit__(self, *_exception: object) -> None:
@@ -79,13 +91,19 @@ class Contender(abc.ABC):
             self.process.wait()
 
     def run(self) -> float:
-        """Seconds from start to exit, of a run that put all of the work on main."""
+        """Runs to the end, checks the result, and returns the seconds from start to exit."""
         with self:
             seconds = self.wait()
         self.check()
         return seconds
 
+    def running(self) -> bool:
+        """Says whether the run is still going. One that has stalled is an error."""
+        expect(time.monotonic() < self.began + PATIENCE_SECONDS, f"The run stalled:\n{self.last_output()}")
+        return self.process.poll() is None
+
     def wait(self) -> float:
+        """Waits for a clean exit, and returns the seconds since the start."""
         # `wait` with a timeout polls, which would add up to 50 ms.
         watchdog = threading.Timer(PATIENCE_SECONDS, self._stop)
         watchdog.daemon = True
@@ -93,66 +111,78 @@ class Contender(abc.ABC):
         code = self.process.wait()
         seconds = time.monotonic() - self.began
         watchdog.cancel()
-        expect(code == 0, f"{type(self).__name__} exited with {code}:\n{self.output()[-2000:]}")
+        expect(code == 0, f"{type(self).__name__} exited with {code}:\n{self.last_output()}")
         return seconds
 
     def until(self, condition: Callable[[], object]) -> None:
+        """Waits for the condition, which must come true before the run ends."""
         while True:
-            over = self.process.poll() is not None or time.monotonic() > self.began + PATIENCE_SECONDS
+            was_running = self.running()
             if condition():
                 return
-            expect(not over, f"The run ended or stalled too early:\n{self.output()[-2000:]}")
+            expect(was_running, f"The run ended too early:\n{self.last_output()}")
             time.sleep(0.05)
 
-    def time_command(self, *arguments: str, says: str) -> float:
-        began = time.monotonic()
-        done = subprocess.run([*self.program, *arguments], stdout=subprocess.PIPE, text=True, **self._options())
-        seconds = time.monotonic() - began
-        expect(done.returncode == 0 and says in done.stdout, f"{done.args} gave {done.returncode}:\n{done.stdout}")
-        return seconds
-
     def check(self) -> None:
+        """Checks that every feature was built by the agent, and is on main."""
         missing = set(self.work) - self.on_main()
-        expect(not missing, f"Not on main: {sorted(missing)}\n{self.output()[-2000:]}")
+        expect(not missing, f"Not on main: {sorted(missing)}\n{self.last_output()}")
         expect(set(self.work) <= {call.feature for call in self.calls()}, "The agent's clock lines are missing")
 
     def check_parallel(self) -> None:
-        builds = [call for call in self.calls() if call.step == "implement"]
-        most = max(sum(other.began <= call.began < other.ended for other in builds) for call in builds)
+        """Checks that as many agents ran at once as the cap allows."""
+        builds, most = self.builds(), 0
+        for call in builds:
+            under_way = [other for other in builds if other.began <= call.began < other.ended]
+            most = max(most, len(under_way))
         expect(most == self.cap, f"{type(self).__name__} ran {most} agents at once, and the cap is {self.cap}")
+
+    def check_steps(self, expected: list[str]) -> None:
+        steps = [call.step for call in self.calls()]
+        expect(steps == expected, f"The calls were {steps}")
 
     def on_main(self) -> set[str]:
         files = set(self.shop.git("ls-tree", "--name-only", "main").splitlines())
         return {name for name in self.work if f"{name}.txt" in files}
 
     def calls(self) -> list[Call]:
-        lines = (line for file in self._streams() for line in file.read_text().splitlines())
-        calls = (msgspec.json.decode(line, type=Call) for line in lines if '"subtype":"clock"' in line)
+        """Lists the agent's calls in the order in which they began."""
+        calls = []
+        for file in self._streams():
+            for line in file.read_text().splitlines():
+                if '"subtype":"clock"' in line:
+                    calls.append(msgspec.json.decode(line, type=Call))
         return sorted(calls, key=lambda call: call.began)
+
+    def builds(self) -> list[Call]:
+        return [call for call in self.calls() if call.step == "implement"]
 
     def output(self) -> str:
         return self._log.read_text(errors="replace")
 
-    def _options(self) -> dict[str, Any]:
-        return {"cwd": self.shop.root, "env": self.shop.env, "stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
+    def last_output(self) -> str:
+        return self.output()[-2000:]
 
     @abc.abstractmethod
     def _streams(self) -> Iterable[Path]:
-        """The files that hold the agent's clock lines."""
+        """Lists the files that hold the agent's clock lines."""
 
     def _stop(self) -> None:
         self.process.terminate()
 
 
 class Ralph(Contender):
-    """The features are planned, unless `feature` gives `Shop.add` a spec."""
+    """A run of `ralph orchestrator`. The features are planned, unless `feature` gives `Shop.add` a spec."""
 
     def __init__(
         self, shop: Shop, work: Work, cap: int = 1, test: str = "true", *, approvals: bool = False, **feature: Any
     ) -> None:
         super().__init__(shop, work, cap)
         self.program = ["ralph"]
-        self.arguments = ["orchestrator", str(cap), *([] if approvals else ["--auto-merge", "--no-wait"])]
+        self.arguments = ["orchestrator", str(cap)]
+        if not approvals:
+            self.arguments += ["--auto-merge", "--no-wait"]
+        self.journal = shop.root / ".ralph/events.jsonl"
         if isinstance(shop, ContainedShop):
             shop.engine.add_programs("ralph-test:shell", {"claude": AGENT})
             shop.sandbox(image="ralph-test:shell")
@@ -161,13 +191,16 @@ class Ralph(Contender):
             shop.add(name, **feature)
         shop.git("gc", "--quiet")
 
-    def state(self) -> State:
-        return StateFile(self.shop.root).read()
+    def running(self) -> bool:
+        """Also fails if a feature is paused, since the others might wait for it for ever."""
+        paused = read_state(self.shop)["failed"]
+        expect(not paused, f"Paused: {paused}\n{self.last_output()}")
+        return super().running()
 
     def all_await_approval(self) -> bool:
-        state = self.state()
-        expect(not state.failed, f"Paused: {state.failed}\n{self.output()[-2000:]}")
-        return all(state.record(name).waiting_for == "approval" for name in self.work)
+        records = read_state(self.shop)["features"]
+        waiting = {name for name, record in records.items() if record["waiting_for"] == "approval"}
+        return waiting == set(self.work)
 
     def check(self) -> None:
         super().check()
@@ -179,7 +212,7 @@ class Ralph(Contender):
 
 
 class Ralphy(Contender):
-    """At its best: one parallel group, the test command also as a rule, and its own files out of git's way."""
+    """A run of ralphy at its best: one parallel group, the test command as a rule too, and its files ignored."""
 
     def __init__(self, shop: Shop, work: Work, cap: int = 1, test: str = "true") -> None:
         super().__init__(shop, work, cap)
@@ -201,7 +234,7 @@ class Ralphy(Contender):
         return self.shop.out.glob("clock.jsonl")
 
     def _stop(self) -> None:
-        """Its launcher passes no signal on."""
+        """Ends each of its processes, since its launcher passes no signal on."""
         launcher = psutil.Process(self.process.pid)
         for process in [*launcher.children(recursive=True), launcher]:
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -1,25 +1,32 @@
-"""What the benchmarks that run ralph share: an environment with no credentials, and projects with a scripted agent."""
+"""Sets up projects in an environment with no credentials, and observes their runs from outside."""
 
 import contextlib
+import json
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from tests.feature_loop.sandboxes.docker.conftest import ContainedShop
+from tests.support.contained_shop import ContainedShop
 from tests.support.engine import _running_engine
 from tests.support.shop import Shop
 
 SANDBOXES = ("host", "docker")
+STATE_FILE = "feature-loop-state.json"
+LOOP_MODULE = "feature_loop"  # a feature loop is `python -P -m feature_loop`
 
 
 @contextlib.contextmanager
 def shops(sandbox: str) -> Iterator[Callable[[], Shop]]:
-    """Replaces this process's environment for good. After an error the files stay, to be looked at."""
+    """Yields a function that makes a new project for that sandbox.
+
+    It replaces this process's environment for good. After an error the files stay, to be looked at.
+    """
     folder = Path(tempfile.mkdtemp(prefix="ralph-bench-"))
     (folder / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")
     path = [str(Path(sys.executable).parent), str(Path(str(shutil.which("git"))).parent), "/usr/bin", "/bin"]
@@ -40,8 +47,24 @@ def shops(sandbox: str) -> Iterator[Callable[[], Shop]]:
     shutil.rmtree(folder)
 
 
+def place_of(shop: Shop) -> str:
+    return "in containers" if isinstance(shop, ContainedShop) else "on the host"
+
+
+def read_state(shop: Shop) -> dict[str, Any]:
+    """Reads the state file as plain JSON. Unlike `ralph status`, that takes no time from the run."""
+    file = shop.root / STATE_FILE
+    if not file.exists():
+        return {"features": {}, "completed": [], "failed": []}
+    return json.loads(file.read_text())
+
+
+def pss_megabytes(process: psutil.Process) -> float:
+    return process.memory_full_info().pss / 1e6
+
+
 def descendants(word: str) -> list[psutil.Process]:
-    """Those of this process with an argument that ends in the word. The private engine's containers are among them.
+    """Finds this process's descendants with an argument that ends in the word, in the private engine too.
 
     psutil compares the start time before it sends a signal, so a pid that was given out again is safe.
     """

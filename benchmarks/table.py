@@ -1,4 +1,4 @@
-"""What a measure is given, what it gives back, and how that is printed."""
+"""Defines what a measure takes and gives, and prints the results with the machine and the versions."""
 
 import os
 import platform
@@ -20,6 +20,8 @@ _Size = TypeVar("_Size")
 
 @dataclass(frozen=True)
 class Bench:
+    """Gives a measure its projects, and the size to run at."""
+
     shop: Callable[[], Shop]
     quick: bool
 
@@ -32,6 +34,8 @@ class Bench:
 
 @dataclass(frozen=True)
 class Row:
+    """One line of the results. `met` is None where there is no target."""
+
     measure: str
     ralph: str
     ralphy: str = "-"
@@ -46,28 +50,34 @@ def milliseconds(seconds: float) -> str:
 def markdown(rows: Iterable[Row], judged: bool) -> str:
     lines = ["| Measure | ralph | ralphy | Target | Result |", "|---|---|---|---|---|"]
     for row in rows:
-        result = "-" if row.met is None or not judged else "met" if row.met else "**missed**"
+        if row.met is None or not judged:
+            result = "-"
+        elif row.met:
+            result = "met"
+        else:
+            result = "**missed**"
         lines.append(f"| {row.measure} | {row.ralph} | {row.ralphy} | {row.target} | {result} |")
     return "\n".join(lines)
 
 
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
     return (
-        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"{len(os.sched_getaffinity(0))} cores of {processor}, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()} {platform.release()}; "
         f"load average {os.getloadavg()[0]:.1f} at the start."
     )
 
 
 def versions(with_ralphy: bool) -> str:
-    commit = _says("git", "-C", str(REPOSITORY), "describe", "--always", "--dirty")
+    commit = _output_of("git", "-C", str(REPOSITORY), "describe", "--always", "--dirty")
     found = [f"ralph {version('ralph-feature-loop')} ({commit})", f"Python {platform.python_version()}"]
-    found.append(_says("git", "--version").replace(" version", ""))
+    found.append(_output_of("git", "--version").replace(" version", ""))
     if with_ralphy:
-        found += [f"ralphy-cli {_says(*RALPHY, '--version')}", f"Node {_says(RALPHY[0], '--version')}"]
+        found += [f"ralphy-cli {_output_of(*RALPHY, '--version')}", f"Node {_output_of(RALPHY[0], '--version')}"]
     return f"{', '.join(found)}."
 
 
-def _says(*command: str) -> str:
+def _output_of(*command: str) -> str:
     return subprocess.check_output(command, text=True, cwd=Path.home()).strip()

@@ -1,10 +1,10 @@
-"""The same mistakes under both tools, judged by running the tests on the main branch that each leaves.
+"""Makes the same mistakes under both tools, and runs the tests on the main branch that each leaves.
 
 No script asks which tool called it. Each acts on the files that it finds, so any second call would mend the mistake.
 """
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from benchmarks.contenders import Contender, Ralph, Ralphy, backlog, expect
 from benchmarks.table import Bench, Row
@@ -49,26 +49,31 @@ def clash(bench: Bench) -> Iterator[Row]:
 
 
 def conflict(bench: Bench) -> Iterator[Row]:
-    """Unlike the other two, git sees this one."""
-    scripts = (
-        f"echo '{name} = 1' >>cart.py\n{_add_test(name, 'cart', f'{name} == 1')}{_CAREFUL}" for name in ("tax", "fee")
-    )
+    """Makes a mistake that git sees, unlike the other two."""
+    scripts = []
+    for name in ("tax", "fee"):
+        test = _add_test(name, "cart", f"{name} == 1")
+        scripts.append(f"echo '{name} = 1' >>cart.py\n{test}{_CAREFUL}")
     yield _compare(bench, "Conflict: two features add a line at one place", *scripts)
 
 
 def _compare(bench: Bench, title: str, *scripts: str) -> Row:
-    outcomes = []
-    for tool in (Ralph, Ralphy):
-        shop = bench.shop()
-        shop.commit(PROJECT)
-        contender = tool(shop, backlog(scripts), len(scripts), TEST)
-        expect(_main_passes(contender, "before"), "The tests fail before any work")
-        contender.run()
-        contender.check_parallel()
-        passes = _main_passes(contender, "after")
-        outcomes.append((passes, f"tests {'pass' if passes else '**fail**'} on main; calls: {len(contender.calls())}"))
-    (met, ours), (_, theirs) = outcomes
+    met, ours = _outcome(bench, Ralph, scripts)
+    _, theirs = _outcome(bench, Ralphy, scripts)
     return Row(title, ours, theirs, "all lands, and the tests pass", met)
+
+
+def _outcome(bench: Bench, tool: type[Ralph | Ralphy], scripts: Sequence[str]) -> tuple[bool, str]:
+    """Runs one tool, and returns whether the tests then pass on main, with words for the table."""
+    shop = bench.shop()
+    shop.commit(PROJECT)
+    contender = tool(shop, backlog(scripts), len(scripts), TEST)
+    expect(_main_passes(contender, "before"), "The tests fail before any work")
+    contender.run()
+    contender.check_parallel()
+    passes = _main_passes(contender, "after")
+    verb = "pass" if passes else "**fail**"
+    return passes, f"tests {verb} on main; calls: {len(contender.calls())}"
 
 
 def _main_passes(contender: Contender, moment: str) -> bool:

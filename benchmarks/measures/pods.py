@@ -1,4 +1,4 @@
-"""What pods cost, on the tests' two-node cluster."""
+"""Measures the time and the memory that pods cost, on the tests' two-node cluster."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,8 +10,9 @@ import pytest
 import yaml
 
 from benchmarks.contenders import AGENT, Ralph, backlog, expect
-from benchmarks.measures.calls import TASKS_A_CALL
-from benchmarks.table import Bench, Row, milliseconds
+from benchmarks.measures.calls import gap_row
+from benchmarks.rig import LOOP_MODULE, descendants, pss_megabytes
+from benchmarks.table import Bench, Row
 from tests.support.cluster import PrivateCluster
 from tests.support.cluster_door import held_at
 from tests.support.shop import Shop
@@ -32,12 +33,13 @@ _TEMPLATE = {
 
 
 def pods(bench: Bench) -> Iterator[Row]:
-    if obstacle := PrivateCluster.obstacle():
+    obstacle = PrivateCluster.obstacle()
+    if obstacle:
         pytest.skip(obstacle)
     with contextlib.closing(PrivateCluster()) as cluster:
         cluster.admin("create", "configmap", "agent", f"--from-file=claude={AGENT}")
         yield _for_a_feature(bench, cluster)
-        yield _for_a_call(bench, cluster)
+        yield gap_row(bench, _shop(bench, cluster), "Gap in a pod")
         yield from _at_once(bench, cluster)
 
 
@@ -51,45 +53,39 @@ def _shop(bench: Bench, cluster: PrivateCluster) -> Shop:
 
 
 def _for_a_feature(bench: Bench, cluster: PrivateCluster) -> Row:
-    def each(shop: Shop) -> float:
-        """Each feature needs the one before it, so from one's first call to the next one's is all that it costs."""
-        ralph = Ralph(shop, backlog([""]))
-        ralph.work = backlog([""] * bench.size(8, 2))
-        for needed, name in pairwise(ralph.work):
-            shop.commit({f"work/{name}.sh": "\n"})
-            shop.add(name, needs=needed)
-        ralph.run()
-        return median(b - a for a, b in pairwise(call.began for call in ralph.calls() if call.step == "implement"))
-
-    in_pods, on_host = each(_shop(bench, cluster)), each(bench.shop())
+    in_pods = _seconds_for_a_feature(bench, _shop(bench, cluster))
+    on_host = _seconds_for_a_feature(bench, bench.shop())
     return Row("One feature in pods: to build, to land and to wrap up", f"{in_pods:.1f} s; {on_host:.1f} s on the host")
 
 
-def _for_a_call(bench: Bench, cluster: PrivateCluster) -> Row:
-    ralph = Ralph(_shop(bench, cluster), backlog([""]), tasks=bench.size(16, 3) * TASKS_A_CALL)
+def _seconds_for_a_feature(bench: Bench, shop: Shop) -> float:
+    """Times a chain of features, from each one's first call to the next one's, and returns the median."""
+    ralph = Ralph(shop, backlog([""]))
+    ralph.work = backlog([""] * bench.size(8, 2))
+    for needed, name in pairwise(ralph.work):
+        shop.commit({f"work/{name}.sh": "\n"})
+        shop.add(name, needs=needed)
     ralph.run()
-    gaps = [second.began - first.ended for first, second in pairwise(ralph.calls()[:-1])]
-    return Row("Gap in a pod", f"{milliseconds(median(gaps))} (longest {milliseconds(max(gaps))})")
+    return median(second.began - first.began for first, second in pairwise(ralph.builds()))
 
 
 def _at_once(bench: Bench, cluster: PrivateCluster) -> Iterator[Row]:
-    features, shop = bench.size(50, 3), _shop(bench, cluster)
+    """Reads the PSS while every feature's agent is held in its pod."""
+    features = bench.size(50, 3)
+    shop = _shop(bench, cluster)
     shop.configure(merge={"depth": 4})
     with (
         held_at(cluster) as door,
         Ralph(shop, backlog([f'curl -s "{door.url}/$feature"'] * features), features) as ralph,
     ):
-        ralph.until(lambda: len(set(door.callers)) == features or ralph.state().failed)
-        running = sum(record.alive for record in ralph.state().features.values())
-        expect(running == features, f"Only {running} loops were running:\n{ralph.output()[-2000:]}")
+        ralph.until(lambda: len(set(door.callers)) == features)
+        running = len(descendants(LOOP_MODULE))
+        expect(running == features, f"{running} loops were running:\n{ralph.last_output()}")
         orchestrator = psutil.Process(ralph.process.pid)
-        own, others = _megabytes([orchestrator]), _megabytes(orchestrator.children(recursive=True))
+        own = pss_megabytes(orchestrator)
+        others = sum(pss_megabytes(process) for process in orchestrator.children(recursive=True))
         door.open.set()
         ralph.wait()
     ralph.check()
     yield Row(f"Memory with {features} features in pods: the orchestrator", f"{own:.0f} MB")
     yield Row(f"Memory with {features} features in pods: all their loops", f"{others:.0f} MB")
-
-
-def _megabytes(processes: list[psutil.Process]) -> float:
-    return sum(float(process.memory_full_info().pss) for process in processes) / 1e6

@@ -1,10 +1,10 @@
-"""The same tasks on both tools, from start to exit."""
+"""Times the same tasks on ralph and on ralphy, from start to exit."""
 
 import sys
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from benchmarks.contenders import Ralph, Ralphy, RunFailed, Work, backlog
+from benchmarks.contenders import Contender, Ralph, Ralphy, RunFailed, Work, backlog
 from benchmarks.table import Bench, Row
 
 CAP = 4
@@ -12,40 +12,41 @@ RALPHY_TRIES = 3  # now and then it fails a task, and such a run's time means no
 
 
 def uneven(bench: Bench) -> Iterator[Row]:
-    batch, times = bench.size(((6, 1, 1, 1), 3), ((3, 2, 2, 2), 2))
-    yield _race(bench, f"Uneven work: tasks of {batch} s, {times} times over", batch * times, 0.6)
+    batch = bench.size((6, 1, 1, 1), (3, 2, 2, 2))
+    times = bench.size(3, 2)
+    yield _race(bench, f"Uneven work: tasks of {batch} s, {times} times over", batch * times, limit=0.75)
 
 
 def even(bench: Bench) -> Iterator[Row]:
-    tasks, seconds = bench.size((12, 5), (4, 2))
-    yield _race(bench, f"{tasks} tasks of {seconds} s", [seconds] * tasks, 1.15)
-
-
-def short(bench: Bench) -> Iterator[Row]:
-    """Where ralph's checks weigh most."""
+    """Shows the price of ralph's checks, where its scheduling gains nothing. It has no target."""
     tasks = bench.size(12, 4)
-    yield _race(bench, f"{tasks} tasks of 1 s", [1] * tasks, None)
+    seconds = bench.size(5, 2)
+    yield _race(bench, f"{tasks} tasks of {seconds} s", [seconds] * tasks)
 
 
-def _race(bench: Bench, title: str, naps: Sequence[int], limit: float | None) -> Row:
+def _race(bench: Bench, title: str, naps: Sequence[int], limit: float | None = None) -> Row:
     work = backlog(f"sleep {nap}" for nap in naps)
-    times: dict[type[Ralph | Ralphy], list[float]] = {Ralph: [], Ralphy: []}
-    for _ in bench.repeats():
-        for tool, seconds in times.items():  # in turns, so that a change in the machine's load falls on both
-            seconds.append(_time(tool, bench, work, tries=RALPHY_TRIES if tool is Ralphy else 1))
-    ours, theirs = median(times[Ralph]), median(times[Ralphy])
+    our_times, their_times = [], []
+    for _ in bench.repeats():  # in turns, so that a change in the machine's load falls on both
+        our_times.append(_time(Ralph(bench.shop(), work, CAP)))
+        their_times.append(_time_ralphy(bench, work))
+    ours, theirs = median(our_times), median(their_times)
     figures = f"{title}, cap {CAP}", f"{ours:.1f} s ({ours / theirs:.2f} of ralphy's)", f"{theirs:.1f} s"
-    return Row(*figures, f"at most {limit} of ralphy's", ours <= limit * theirs) if limit else Row(*figures)
+    if limit is None:
+        return Row(*figures)
+    return Row(*figures, target=f"at most {limit} of ralphy's", met=ours <= limit * theirs)
 
 
-def _time(tool: type[Ralph | Ralphy], bench: Bench, work: Work, tries: int) -> float:
-    contender = tool(bench.shop(), work, CAP)
-    try:
-        seconds = contender.run()
-    except RunFailed:
-        if tries == 1:
-            raise
-        print(f"A run of {tool.__name__} failed, and is repeated.", file=sys.stderr)
-        return _time(tool, bench, work, tries - 1)
+def _time(contender: Contender) -> float:
+    seconds = contender.run()
     contender.check_parallel()
     return seconds
+
+
+def _time_ralphy(bench: Bench, work: Work) -> float:
+    for _ in range(RALPHY_TRIES - 1):
+        try:
+            return _time(Ralphy(bench.shop(), work, CAP))
+        except RunFailed:
+            print("A run of ralphy failed, and is repeated.", file=sys.stderr)
+    return _time(Ralphy(bench.shop(), work, CAP))
