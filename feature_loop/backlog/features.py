@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from feature_loop.backlog import markdown
-from feature_loop.backlog.graph import find_cycles
+from feature_loop.backlog.graph import find_cycles, longest_chains, ranked_order
 from feature_loop.backlog.ids import ID, Names, scheme_and_number
-from feature_loop.backlog.index import Row
+from feature_loop.backlog.index import IndexRow
 from feature_loop.backlog.inline import fold, plain, says_nothing, without_struck
 from feature_loop.errors import UsageError
 from feature_loop.text import some
@@ -29,14 +29,14 @@ _BULLET = re.compile(r"\s*(?:(?:[-*+|]|\d+[.)])\s+)?(?:\[.?\]\s)?")
 class Feature(Struct, frozen=True):
     id: str  # the folder's name; without a folder, the name that it should have
     title: str
-    row: Row
+    row: IndexRow
     has_folder: bool
     requires: tuple[str, ...]
     problem: str | None  # why it cannot be built, and the cure; a complete feature has none
 
 
 def build_backlog(
-    rows: Sequence[Row],
+    rows: Sequence[IndexRow],
     folders: Collection[str],
     specs: Mapping[str, str],
     features_dir: str,
@@ -71,6 +71,21 @@ def build_backlog(
     return features
 
 
+def order(features: Mapping[str, Feature], merged: Collection[str] = ()) -> list[str]:
+    """Return the ids in the order to build them: by dependencies, priority, longest chain of dependants, then row."""
+    chains = chain_lengths(features)
+    unmet, ranks = {}, {}
+    for position, (name, feature) in enumerate(features.items()):
+        unmet[name] = [required for required in feature.requires if required not in merged]
+        ranks[name] = (feature.row.priority, -chains[name], position)
+    return ranked_order(unmet, ranks)
+
+
+def chain_lengths(features: Mapping[str, Feature]) -> dict[str, int]:
+    """Return, for each feature, the length of the longest chain of features that wait on it."""
+    return longest_chains({name: feature.requires for name, feature in features.items()})
+
+
 def find_id(name: str, ids: Collection[str]) -> str:
     """The id that a person means by `name`."""
     if name in ids:
@@ -96,7 +111,7 @@ def branch_name(feature_id: str) -> str:
     return "feature/" + re.sub(r"(?i)^FEAT-(?=\d)", "", feature_id)
 
 
-def _feature_ids(rows: Sequence[Row], folders: set[str], features_dir: str) -> list[str]:
+def _feature_ids(rows: Sequence[IndexRow], folders: set[str], features_dir: str) -> list[str]:
     """Each row's folder: the one that it names, or else the only unclaimed one with its number."""
     wishes = [[*filter(None, [_linked_name(row.link, features_dir)]), row.id, _slug(row.id)] for row in rows]
     exact = [next((name for name in names if name in folders), None) for names in wishes]
@@ -131,16 +146,16 @@ def _slug(title: str) -> str:
     return "-".join(re.findall(r"\w+", title.lower()))
 
 
-def _twins(named: list[tuple[str, Row]]) -> dict[int, Row]:
+def _twins(named: list[tuple[str, IndexRow]]) -> dict[int, IndexRow]:
     """By line: another row with the same id, folder or branch."""
-    groups: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
+    groups: defaultdict[tuple[str, str], list[IndexRow]] = defaultdict(list)
     for feature_id, row in named:
         groups["id", row.id.casefold()].append(row)
         groups["branch", branch_name(feature_id).casefold()].append(row)
     return {row.line: rows[1] if row is rows[0] else rows[0] for rows in groups.values() if rows[1:] for row in rows}
 
 
-def _resolve(feature_id: str, row: Row, spec: str, names: Names) -> tuple[tuple[str, ...], str | None]:
+def _resolve(feature_id: str, row: IndexRow, spec: str, names: Names) -> tuple[tuple[str, ...], str | None]:
     """The features that this one needs, and the first dependency that names none or several."""
     wanted = dict.fromkeys(row.depends_on, f"line {row.line} of the index")
     for name in read_requirements(spec):
@@ -162,7 +177,7 @@ def _resolve(feature_id: str, row: Row, spec: str, names: Names) -> tuple[tuple[
     return tuple(dict.fromkeys(requires)), next(iter(problems), None)
 
 
-def _own_problems(feature: Feature, twin: Row | None, features_dir: str) -> Iterator[str]:
+def _own_problems(feature: Feature, twin: IndexRow | None, features_dir: str) -> Iterator[str]:
     row, folder = feature.row, posixpath.join(features_dir, feature.id)
     if twin:
         first, second = sorted((row.line, twin.line))

@@ -24,7 +24,7 @@ from feature_loop.backlog.inline import (
     split_lines,
     without_struck,
 )
-from feature_loop.backlog.legend import Entry, read_legend, vocabulary_of
+from feature_loop.backlog.legend import LegendEntry, read_legend, vocabulary_of
 from feature_loop.backlog.markdown import Document, Table, TableRow
 from feature_loop.backlog.status import phase_number
 from feature_loop.backlog.vocabulary import STATUS_COLUMN, Progress, Vocabulary, emoji_in, split_note, word_like
@@ -59,7 +59,7 @@ _PRIORITY_WORDS = (
 _RANGE = re.compile(r"\b([A-Za-z]{1,12}-)(\d{1,4}) ?(?:\.{2,3}|\u2026|\u2013|to|through) ?(?:\1)?(\d{1,4})\b")
 
 
-class Columns(Struct, frozen=True):
+class FeatureTable(Struct, frozen=True):
     table: Table
     id: int
     status: int
@@ -71,7 +71,7 @@ class Columns(Struct, frozen=True):
     updated: int | None
 
 
-def feature_tables(document: Document, vocabulary: Vocabulary) -> list[Columns]:
+def feature_tables(document: Document, vocabulary: Vocabulary) -> list[FeatureTable]:
     tables = [(table, _status_by_name(table)) for table in document.tables]
     if all(status is None for _, status in tables):
         tables = [(table, _status_by_content(table, vocabulary)) for table in document.tables]
@@ -86,13 +86,13 @@ def feature_tables(document: Document, vocabulary: Vocabulary) -> list[Columns]:
     return []
 
 
-def _columns(table: Table, id_column: int, status: int) -> Columns:
+def _columns(table: Table, id_column: int, status: int) -> FeatureTable:
     link, priority, depends_on, phase, updated = map(table.column, (_LINK, _PRIORITY, _DEPENDS_ON, _PHASE, _UPDATED))
     taken = {id_column, status, link, priority, depends_on, phase, updated}
     neighbour = id_column + 1 if id_column + 1 < len(table.header) else None
     titles = (table.column(_NAME), table.column(_DESCRIPTION), neighbour)
     title = next((column for column in titles if column is not None and column not in taken), None)
-    return Columns(table, id_column, status, title, link, priority, depends_on, phase, updated)
+    return FeatureTable(table, id_column, status, title, link, priority, depends_on, phase, updated)
 
 
 def _status_by_name(table: Table) -> int | None:
@@ -128,7 +128,7 @@ def _name_column(table: Table) -> int | None:
     return table.column(f"{_NUMBER}|{_NAME}") if table.column(_NAME) is not None else None
 
 
-class Row(Struct, frozen=True):
+class IndexRow(Struct, frozen=True):
     id: str
     title: str
     link: str | None
@@ -140,7 +140,7 @@ class Row(Struct, frozen=True):
     source: str  # the line as written, without its ending
 
 
-def parse_index(text: str, statuses: Statuses | None = None) -> list[Row]:
+def parse_index(text: str, statuses: Statuses | None = None) -> list[IndexRow]:
     return [row for row, _, _ in Index(text, statuses).rows]
 
 
@@ -225,8 +225,8 @@ def _why_no_table(document: markdown.Document) -> str:
 
 
 def _read_row(
-    cells: TableRow, columns: Columns, read_status: Callable[[str], Progress | None], source: str
-) -> Row | None:
+    cells: TableRow, columns: FeatureTable, read_status: Callable[[str], Progress | None], source: str
+) -> IndexRow | None:
     name, title, status_text = (plain(cells.cell(column)) for column in (columns.id, columns.title, columns.status))
     progress = read_status(cells.cell(columns.status))
     if not fold(name) and progress:
@@ -242,7 +242,7 @@ def _read_row(
     if progress != "complete" and not fold(without_struck(cells.cell(columns.id) or name)) and "~~" in source:
         progress, status_text = None, f"{status_text} (struck out)"
     links = (first_link(cells.cell(column)) for column in (columns.id, columns.title, columns.link))
-    return Row(
+    return IndexRow(
         id=name,
         title=title or name,
         link=next(filter(None, links), None),
@@ -279,7 +279,7 @@ def _spell_out(span: re.Match[str]) -> str:
     return ",".join(f"{scheme}{number:0{len(first)}}" for number in range(int(first), int(last) + 1)) or span[0]
 
 
-def _restyle(current: str, entry: Entry | None) -> str:
+def _restyle(current: str, entry: LegendEntry | None) -> str:
     """A complete status with the emoji, language, letter case and emphasis of the current status."""
     if current == "[ ]":
         return "[x]"
@@ -352,9 +352,9 @@ def _index(text: str, statuses: Statuses) -> Index | None:
         return None
 
 
-def _rows(text: str, statuses: Statuses) -> list[tuple[Row, TableRow, Columns]]:
+def _rows(text: str, statuses: Statuses) -> list[tuple[IndexRow, TableRow, FeatureTable]]:
     return index.rows if (index := _index(text, statuses)) else []
 
 
-def _last_line(columns: Columns) -> int:
+def _last_line(columns: FeatureTable) -> int:
     return columns.table.rows[-1].line if columns.table.rows else columns.table.line + 1

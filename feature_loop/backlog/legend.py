@@ -19,19 +19,19 @@ _ANOTHER_SUBJECT = re.compile(r"priori|risk|effort|complex|severity|size")
 _DEFINES = re.compile(r"[:=]|\s[-\u2013\u2014]\s")
 
 
-class Entry(Struct, frozen=True):
+class LegendEntry(Struct, frozen=True):
     emoji: str  # may be empty
     word: str  # as written; may be empty
     progress: Progress | None
 
 
-def read_legend(document: Document) -> list[Entry]:
+def read_legend(document: Document) -> list[LegendEntry]:
     entries = [_entry(parts) for parts in (*_table_entries(document), *_text_entries(document))]
     # A legend with no word that ralph knows is in another language, and is no sign that the emoji differ.
     return entries if any(entry.progress for entry in entries) else []
 
 
-def vocabulary_of(legend: list[Entry]) -> Vocabulary:
+def vocabulary_of(legend: list[LegendEntry]) -> Vocabulary:
     meanings: dict[str, Progress | None] = {}
     for entry in legend:
         for key in filter(None, (entry.emoji, fold(entry.word))):
@@ -39,20 +39,20 @@ def vocabulary_of(legend: list[Entry]) -> Vocabulary:
     return Vocabulary(meanings)
 
 
-def _entry(parts: list[str]) -> Entry:
+def _entry(parts: list[str]) -> LegendEntry:
     """From, say, ["🔴", "Not started - nobody has it"] or ["Parked", "Blocked"]."""
     emoji = next(iter(emoji_in(parts[0])), "")
     phrases = [phrase for part in parts if fold(phrase := split_note(part)[0])]
     word = phrases[0].strip(f"{emoji}\ufe0f =-\u2013\u2014") if phrases else ""
     if redefined := _redefinition(fold(word), [part for part in parts if fold(split_note(part)[0])][1:]):
-        return Entry(emoji, word, redefined)
+        return LegendEntry(emoji, word, redefined)
     # The first phrase that is understood decides, so "In review: done, awaiting approval" is not complete.
     meanings = (known_word(fold(phrase)) for phrase in phrases)
     if progress := next(filter(None, meanings), None):
-        return Entry(emoji, word, progress)
+        return LegendEntry(emoji, word, progress)
     # "🟢 Merged to main" has no exact meaning, but it agrees with the default.
     default = Vocabulary().read(f"{emoji} {word}")
-    return Entry(emoji, word, default if default in map(known_word, fold(word).split()) else None)
+    return LegendEntry(emoji, word, default if default in map(known_word, fold(word).split()) else None)
 
 
 def _redefinition(word: str, definitions: list[str]) -> Progress | None:

@@ -29,7 +29,7 @@ class Heading(Struct, frozen=True):
     line: int
 
 
-class Line(Struct, frozen=True):
+class Passage(Struct, frozen=True):
     text: str
     line: int
     headings: tuple[Heading, ...]  # those that it is under, outermost first
@@ -68,9 +68,9 @@ class Document(Struct):
     headings: list[Heading] = []
     tables: list[Table] = []
     items: list[Item] = []
-    paragraphs: list[Line] = []  # outside lists and quotes
-    quotes: list[Line] = []
-    prose: list[Line] = []  # each line of the paragraphs, items and table rows
+    paragraphs: list[Passage] = []  # outside lists and quotes
+    quotes: list[Passage] = []
+    prose: list[Passage] = []  # each line of the paragraphs, items and table rows
     has_code: bool = False
 
     def end_of(self, heading: Heading) -> int:
@@ -123,7 +123,7 @@ class _Reader:
                 quote_depth += token.nesting
             elif quote_depth:
                 if token.type == "inline" and token.map:
-                    self.document.quotes.append(Line(token.content, token.map[0] + 1, self.headings))
+                    self.document.quotes.append(Passage(token.content, token.map[0] + 1, self.headings))
             elif token.type == "list_item_close":
                 self.open_items.pop()
             elif token.map:
@@ -170,7 +170,7 @@ class _Reader:
             return
         self._prose(start, end)
         if not self.open_items:
-            self.document.paragraphs.append(Line(text, start + 1, self.headings))
+            self.document.paragraphs.append(Passage(text, start + 1, self.headings))
             self.caption = text
         # Markdown takes a bullet that is indented too far for more of the paragraph. Its author means an item.
         for position in range(start + 1, end):
@@ -199,7 +199,7 @@ class _Reader:
         self.caption = ""
 
     def _prose(self, start: int, end: int) -> None:
-        self.document.prose.extend(Line(self.document.lines[i], i + 1, self.headings) for i in range(start, end))
+        self.document.prose.extend(Passage(self.document.lines[i], i + 1, self.headings) for i in range(start, end))
 
 
 def front_matter_length(lines: Sequence[str]) -> int:

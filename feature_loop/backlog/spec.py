@@ -30,7 +30,7 @@ _UNDECIDED = re.compile(
 
 
 @dataclass(frozen=True)
-class Decision:
+class TechnicalDecision:
     question: str
     answer: str
     notes: str
@@ -39,13 +39,13 @@ class Decision:
 
 @dataclass(frozen=True)
 class Spec:
-    decisions: tuple[Decision, ...] | None  # None: there is no Technical Decisions table
+    decisions: tuple[TechnicalDecision, ...] | None  # None: there is no Technical Decisions table
     depth: Depth | None
     summary: str
     blank: bool
 
     @property
-    def undecided(self) -> tuple[Decision, ...]:
+    def undecided(self) -> tuple[TechnicalDecision, ...]:
         return tuple(decision for decision in self.decisions or () if not decision.decided)
 
 
@@ -101,7 +101,7 @@ def _depth(text: str) -> Depth | None:
     return depth
 
 
-def _decisions(table: Table) -> list[Decision]:
+def _decisions(table: Table) -> list[TechnicalDecision]:
     notes = table.column(_NOTES_COLUMN)
     others = [column for column, name in enumerate(table.header) if column != notes and name not in ("#", "id")]
     answer = table.column(_ANSWER_COLUMN)
@@ -111,7 +111,7 @@ def _decisions(table: Table) -> list[Decision]:
     if question in (None, answer):
         question = max((column for column in others if column < answer), default=None)
     return [
-        Decision(
+        TechnicalDecision(
             question=plain(row.cell(question)),
             answer=plain(row.cell(answer)),
             notes=plain(row.cell(notes)) if fold(row.cell(notes)) else "",

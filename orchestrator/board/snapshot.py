@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from feature_loop.backlog.features import Feature, branch_name, build_backlog
-from feature_loop.backlog.index import NO_PRIORITY, Row, parse_index
+from feature_loop.backlog.features import Feature, branch_name, build_backlog, order
+from feature_loop.backlog.index import NO_PRIORITY, IndexRow, parse_index
 from feature_loop.errors import UsageError
 from feature_loop.git import worktrees
 from feature_loop.git.repo import FOLDER, LARGEST_DOCUMENT, is_text, literal
@@ -17,7 +17,6 @@ from feature_loop.project.project import Project
 from feature_loop.project.unpushed import backlog_tree, spec_in
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import State
-from orchestrator.board.ordering import order
 
 _CHECKOUT_SECONDS = 2
 
@@ -99,7 +98,7 @@ def with_uncommitted(project: Project, snapshot: Snapshot) -> Snapshot:
 def with_rowless(snapshot: Snapshot, records: Mapping[str, FeatureRecord]) -> Snapshot:
     """Add the unfinished features whose rows are gone, so that they can still be seen and stopped."""
     rowless = {
-        name: Feature(name, name, Row(name, name, None, "blocked", "", NO_PRIORITY, (), 0, ""), False, (), None)
+        name: Feature(name, name, IndexRow(name, name, None, "blocked", "", NO_PRIORITY, (), 0, ""), False, (), None)
         for name, record in records.items()
         if name not in snapshot.features and record.started_at and record.status != "complete"
     }

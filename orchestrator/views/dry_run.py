@@ -1,9 +1,9 @@
 """What a run would do, in what order, and why."""
 
+from feature_loop.backlog.features import chain_lengths
 from feature_loop.backlog.index import NO_PRIORITY
 from feature_loop.project.project import Project
 from feature_loop.text import count, one_line
-from orchestrator.board.ordering import chain_lengths
 from orchestrator.board.scheduler import Plan
 from orchestrator.board.snapshot import Snapshot
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 
-from feature_loop.checks.audit.findings import Audit, Change, Finding, finding, printable
+from feature_loop.checks.audit.findings import Audit, ChangedFile, Finding, finding, printable
 from feature_loop.checks.audit.languages import language_of, read_suite, rust
 from feature_loop.checks.audit.languages.base import Case, Suite
 from feature_loop.checks.audit.source import Tokens, is_string
@@ -102,7 +102,7 @@ def _kept(had: set[str], has: set[str]) -> float:
     return len(had & has) / len(had) if had else 1
 
 
-def existing_tests(changes: Sequence[Change], searched: Collection[str]) -> Audit:
+def existing_tests(changes: Sequence[ChangedFile], searched: Collection[str]) -> Audit:
     """`searched` has the folders that the gates or the runner's settings name."""
     before = {change.path: read_suite(change.path, change.old) for change in changes}
     after = {change.path: read_suite(change.path, change.new) for change in changes}
@@ -140,7 +140,7 @@ def _hooks(before: dict[str, Suite], after: dict[str, Suite]) -> Iterator[Findin
                 yield finding("test-skipped", path, message, name, code)
 
 
-def _undeclared_modules(changes: Sequence[Change]) -> set[str]:
+def _undeclared_modules(changes: Sequence[ChangedFile]) -> set[str]:
     """New Rust files that no `mod` line brings in."""
     added = {c.path: rust.module_name(c.path) for c in changes if not c.before and language_of(c.path) == "rust"}
     if not added:
@@ -151,11 +151,11 @@ def _undeclared_modules(changes: Sequence[Change]) -> set[str]:
     return {path for path, name in added.items() if name and name not in names}
 
 
-def _became_folder(change: Change, added: Collection[str]) -> bool:
+def _became_folder(change: ChangedFile, added: Collection[str]) -> bool:
     return not change.after and f"{change.path.removesuffix('.rs')}/mod.rs" in added
 
 
-def _dropped_modules(changes: Sequence[Change]) -> Iterator[Finding]:
+def _dropped_modules(changes: Sequence[ChangedFile]) -> Iterator[Finding]:
     """Rust test modules whose file is still there, but is no longer compiled."""
     files = [change for change in changes if language_of(change.path) == "rust"]
     removed = {rust.module_name(change.path) for change in files if not change.after}

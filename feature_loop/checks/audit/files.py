@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
-from feature_loop.checks.audit.findings import Change, Finding, finding
+from feature_loop.checks.audit.findings import ChangedFile, Finding, finding
 from feature_loop.checks.audit.languages import read_suite
 
 PROTECTED = {
@@ -56,7 +56,7 @@ def protection(path: str, globs: Sequence[str]) -> str | None:
     return next((f"protected by `{glob}`" for glob in globs if matches(path, glob)), None)
 
 
-def protected_paths(changes: Sequence[Change], globs: Sequence[str]) -> Iterator[Finding]:
+def protected_paths(changes: Sequence[ChangedFile], globs: Sequence[str]) -> Iterator[Finding]:
     for change in changes:
         if reason := protection(change.path, globs):
             message = f"{change.path}, which is {reason}, was {change.verb}."
@@ -126,7 +126,7 @@ def _files(word: str, previous: str, words: list[str]) -> list[str]:
     return [word.replace(".", "/") + end for end in (".py", "/__main__.py")] if previous == "-m" else [word]
 
 
-def gate_scripts(changes: Sequence[Change], callers: Mapping[str, str]) -> Iterator[Finding]:
+def gate_scripts(changes: Sequence[ChangedFile], callers: Mapping[str, str]) -> Iterator[Finding]:
     """`callers` says, by path, what runs it."""
     for change in changes:
         # A test file that a gate runs directly is judged test by test.
@@ -135,7 +135,7 @@ def gate_scripts(changes: Sequence[Change], callers: Mapping[str, str]) -> Itera
             yield finding("gate-script", change.path, message, change.fingerprint())
 
 
-def conflict_markers(changes: Sequence[Change]) -> Iterator[Finding]:
+def conflict_markers(changes: Sequence[ChangedFile]) -> Iterator[Finding]:
     # A file that shows a conflict on purpose may be moved.
     moved = {change.before for change in changes if not change.after}
     for change in changes:

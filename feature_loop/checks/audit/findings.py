@@ -36,7 +36,7 @@ def printable(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangedFile:
     path: str
     before: Entry | None
     after: Entry | None

@@ -14,7 +14,7 @@ from feature_loop.checks.audit.files import (
     protection,
     words_of,
 )
-from feature_loop.checks.audit.findings import Audit, Change, finding
+from feature_loop.checks.audit.findings import Audit, ChangedFile, finding
 from feature_loop.checks.audit.languages import language_of
 from feature_loop.checks.audit.settings import changed_settings, read_settings, reader_for
 from feature_loop.git.repo import Entry, Repo
@@ -47,7 +47,7 @@ class Rules:
         needed = language_of(path) or reader_for(path) or path in self._callers or protection(path, self._protected)
         return bool(needed) and not path.startswith(self._features)
 
-    def apply(self, changes: Sequence[Change], old_paths: Callable[[], Collection[str]]) -> Audit:
+    def apply(self, changes: Sequence[ChangedFile], old_paths: Callable[[], Collection[str]]) -> Audit:
         # Every feature writes to the features folder, and no gate depends on it.
         code = [change for change in changes if not change.path.startswith(self._features)]
         tests = existing_tests(code, self._searched)
@@ -98,7 +98,7 @@ def audit(
     large = needed & (old_large | new_large)
     olds, news = _texts(repo, before, needed - large), _texts(repo, after, needed - large)
     changes = {
-        path: Change(path, before.get(path), after.get(path), olds.get(path), news.get(path)) for path in changed
+        path: ChangedFile(path, before.get(path), after.get(path), olds.get(path), news.get(path)) for path in changed
     }
 
     # Names only: for their sizes, a partial clone would fetch every file.

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
-from feature_loop.checks.audit.findings import Change, Finding, finding
+from feature_loop.checks.audit.findings import ChangedFile, Finding, finding
 from feature_loop.checks.audit.languages import language_of
 from feature_loop.checks.audit.source import JAVASCRIPT, JVM, Source
 
@@ -168,7 +168,7 @@ def read_settings(path: str, text: str | None) -> Settings:
         return {WHOLE: text}  # the runner may make more of it than we can, so all of it counts
 
 
-def changed_settings(changes: Sequence[Change], old_paths: Callable[[], Collection[str]]) -> Iterator[Finding]:
+def changed_settings(changes: Sequence[ChangedFile], old_paths: Callable[[], Collection[str]]) -> Iterator[Finding]:
     for change in changes:
         old, new = read_settings(change.path, change.old), read_settings(change.path, change.new)
         if old == new or not (old or _governs_tests(change.path, old_paths())):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from feature_loop.backlog.features import Feature
+from feature_loop.backlog.graph import depth_first_order, without_isolated
 from orchestrator.board.rows import Line
 
 _ROW, _MARGIN = 28, 10  # pixels
@@ -21,7 +22,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Graph:
+class Layout:
     nodes: list[Node]
     edges: list[tuple[Node, Node]]  # what is needed, and what needs it
     label_x: float
@@ -29,13 +30,14 @@ class Graph:
     pruned: bool  # what complete features needed is left out
 
 
-def draw_graph(features: Mapping[str, Feature], lines: list[Line]) -> Graph | None:
-    """Of the features that need another, or are needed. In a long graph, finished work would bury what is left."""
+def draw_graph(features: Mapping[str, Feature], lines: list[Line]) -> Layout | None:
+    """Lay out the features that need another or are needed. Return None if there are none."""
     requires = {name: feature.requires for name, feature in features.items()}
     ahead = {line.id: () if line.standing.status == "complete" else requires[line.id] for line in lines}
-    pruned = len(_in_rows(requires)) > _MOST_ROWS_UNPRUNED and any(ahead.values()) and ahead != requires
+    # In a long graph, finished work would bury what is left.
+    pruned = len(without_isolated(requires)) > _MOST_ROWS_UNPRUNED and any(ahead.values()) and ahead != requires
     requires = ahead if pruned else requires
-    names = _in_rows(requires)
+    names = depth_first_order(without_isolated(requires))
     if not names:
         return None
     lanes, by_id = _lanes(names, requires), {line.id: line for line in lines}
@@ -45,24 +47,7 @@ def draw_graph(features: Mapping[str, Feature], lines: list[Line]) -> Graph | No
         for row, name in enumerate(names)
     }
     edges = [(nodes[needed], nodes[name]) for name in names for needed in requires[name]]
-    return Graph(list(nodes.values()), edges, max(node.x for node in nodes.values()) + 18, _ROW * len(names), pruned)
-
-
-def _in_rows(requires: Mapping[str, tuple[str, ...]]) -> list[str]:
-    """Each after what it needs, and as soon after as can be. The members of a cycle come last."""
-    dependants: dict[str, list[str]] = {name: [] for name in requires}
-    for name, needed in requires.items():
-        for other in needed:
-            dependants[other].append(name)
-    unmet = {name: set(needed) for name, needed in requires.items() if needed or dependants[name]}
-    rows, free = [], [name for name in reversed(unmet) if not unmet[name]]
-    while free:
-        rows.append(name := free.pop())
-        for other in reversed(dependants[name]):
-            unmet[other].remove(name)
-            if not unmet[other]:
-                free.append(other)
-    return rows + [name for name in unmet if unmet[name]]
+    return Layout(list(nodes.values()), edges, max(node.x for node in nodes.values()) + 18, _ROW * len(names), pruned)
 
 
 def _lanes(names: list[str], requires: Mapping[str, tuple[str, ...]]) -> dict[str, int]:

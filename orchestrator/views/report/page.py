@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from feature_loop.backlog.features import chain_lengths
 from feature_loop.errors import UsageError
 from feature_loop.events import now
 from feature_loop.project.project import Project
@@ -9,7 +10,6 @@ from feature_loop.store.journal import LARGEST_JOURNAL
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import SCHEMA_VERSION
 from feature_loop.text import one_line
-from orchestrator.board.ordering import chain_lengths
 from orchestrator.board.rows import lines_for, look
 from orchestrator.board.scheduler import Policy
 from orchestrator.views.loops import carry_on_commands

@@ -3,7 +3,7 @@ from collections.abc import Callable
 
 import pytest
 
-from feature_loop.backlog.index import NO_PRIORITY, Row, mark_complete, parse_index
+from feature_loop.backlog.index import NO_PRIORITY, IndexRow, mark_complete, parse_index
 from feature_loop.errors import UsageError
 
 TODAY = datetime.date(2026, 3, 1)
@@ -56,9 +56,9 @@ def one_row(status: str, below: str = "") -> str:
 def test_reads_every_feature_table_and_nothing_else(saved: Callable[[str], str]) -> None:
     lines = INDEX.splitlines()
     assert parse_index(saved(INDEX)) == [
-        Row("FEAT-001", "Sign-in", "./FEAT-001-auth/", "pending", "⚪ Pending", 0, (), 5, lines[4]),
-        Row("FEAT-002", "Pay | refund", None, "in_progress", "🟡", 1, ("FEAT-001",), 6, lines[5]),
-        Row("FEAT-003-mail", "FEAT-003-mail", None, "blocked", "blocked", NO_PRIORITY, (), 12, lines[11]),
+        IndexRow("FEAT-001", "Sign-in", "./FEAT-001-auth/", "pending", "⚪ Pending", 0, (), 5, lines[4]),
+        IndexRow("FEAT-002", "Pay | refund", None, "in_progress", "🟡", 1, ("FEAT-001",), 6, lines[5]),
+        IndexRow("FEAT-003-mail", "FEAT-003-mail", None, "blocked", "blocked", NO_PRIORITY, (), 12, lines[11]),
     ]
 
 

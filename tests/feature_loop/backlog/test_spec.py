@@ -5,7 +5,7 @@ import pytest
 
 from feature_loop.backlog.features import read_requirements
 from feature_loop.backlog.ids import ID
-from feature_loop.backlog.spec import Decision, Spec, parse_spec, record_answer
+from feature_loop.backlog.spec import Spec, TechnicalDecision, parse_spec, record_answer
 from feature_loop.errors import UsageError
 
 TODAY = datetime.date(2026, 3, 1)
@@ -35,7 +35,10 @@ TEMPLATE = "# FEAT-XXX: [Feature Name]\n\n## Summary\n_[One paragraph]_\n\n## Sc
 
 
 def test_reads_a_spec(saved: Callable[[str], str]) -> None:
-    decisions = (Decision("Which provider?", "Stripe", "TBD fees", True), Decision("Which currency?", "TBD", "", False))
+    decisions = (
+        TechnicalDecision("Which provider?", "Stripe", "TBD fees", True),
+        TechnicalDecision("Which currency?", "TBD", "", False),
+    )
     spec = parse_spec(saved(SPEC))
     assert spec == Spec(decisions, "light", "Take card payments.", blank=False)
     assert spec.undecided == decisions[1:]
@@ -53,7 +56,7 @@ def test_decided(answer: str) -> None:
 
 def test_a_decision_column_beside_a_choice_is_the_question() -> None:
     text = "## 3. Technical decisions\n|Decision|Choice|Rationale|\n|-|-|-|\n|Store|TBD|Ask|"
-    assert parse_spec(text).decisions == (Decision("Store", "TBD", "Ask", False),)
+    assert parse_spec(text).decisions == (TechnicalDecision("Store", "TBD", "Ask", False),)
 
 
 def test_a_spec_of_one_paragraph() -> None:

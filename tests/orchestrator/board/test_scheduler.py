@@ -1,11 +1,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feature_loop.backlog.features import build_backlog
+from feature_loop.backlog.features import build_backlog, order
 from feature_loop.backlog.index import parse_index
 from feature_loop.events import now
 from feature_loop.store.record import FeatureRecord
-from orchestrator.board.ordering import order
 from orchestrator.board.scheduler import Policy, plan
 from orchestrator.board.snapshot import Snapshot
 

@@ -1,7 +1,7 @@
 """The pure rules, applied to projects that are only dictionaries."""
 
 from benchmarks.audit_noise import applied, corpus
-from feature_loop.checks.audit.findings import Change
+from feature_loop.checks.audit.findings import ChangedFile
 from feature_loop.checks.audit.rules import ROOT_FILES, Rules
 from feature_loop.git.repo import Entry
 
@@ -15,7 +15,9 @@ def judge(old, new, gate="true", *, setup=None, protected=()):
     root = {path: old[path] for path in ROOT_FILES if path in old}
     rules = Rules(root, gates={"test": gate}, setup=setup, protected=protected, features_dir="docs/features")
     changed = sorted(path for path in {*old, *new} if old.get(path) != new.get(path))
-    return rules.apply([Change(p, entry(old, p), entry(new, p), old.get(p), new.get(p)) for p in changed], old.keys)
+    return rules.apply(
+        [ChangedFile(p, entry(old, p), entry(new, p), old.get(p), new.get(p)) for p in changed], old.keys
+    )
 
 
 def judge_change(language, change):
