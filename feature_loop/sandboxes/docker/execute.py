@@ -1,20 +1,23 @@
 """Runs one command in a running container, with stdin, streamed output and a deadline."""
 
 import contextlib
+import os
 import selectors
 import socket
 import struct
 import time
-from typing import Any
+from collections.abc import Iterator
 
 import docker
-from docker.errors import APIError
+import requests
+from docker.errors import APIError, create_api_error_from_http_exception
 
 from feature_loop.sandboxes.base import LAST_WORDS_SECONDS, Command, Deadline, Exit, ExitReason, Output
 
+# It first waits for a line, since output that arrived with the HTTP headers would be lost in their buffer.
 # `kill -1` reaches every process of this user's but the caller, however it was detached. The container's own
 # processes belong to another user.
-_SWEEP_AFTER = 'trap : INT; "$@"; code=$?; kill -9 -1 2>/dev/null; exit $code'
+_WRAPPER = 'read -r _ || exit; trap : INT; "$@"; code=$?; kill -9 -1 2>/dev/null; exit $code'
 _HEADER = struct.Struct(">BxxxI")  # the stream's number, and the length of what follows
 _STDERR = 2
 _TICK_SECONDS = 0.1
@@ -23,46 +26,66 @@ _TICK_SECONDS = 0.1
 def execute(
     api: docker.APIClient, container: str, user: str, command: Command, deadline: Deadline, output: Output
 ) -> Exit:
-    """If the deadline comes first, the command is left running: closing its socket ends nothing."""
-    argv = ["sh", "-c", _SWEEP_AFTER, "ralph", *command.argv]
+    """Run a command, and wait for it. If the deadline comes first it is left running: hanging up ends nothing."""
+    argv = ["sh", "-c", _WRAPPER, "ralph", *command.argv]
     # The variables go to this one command, so credentials are no part of the container.
-    started = api.exec_create(container, argv, stdin=True, user=user, environment=dict(command.env))["Id"]
-    stream: Any = api.exec_start(started, socket=True)
-    try:
-        stream._sock.setblocking(False)
-        # Output that came hard on the heels of the HTTP headers is already in their buffer.
-        received = bytearray(stream._response.raw._fp.fp.read1() or b"")
-        ending = _exchange(stream._sock, command.stdin, received, deadline, output)
+    exec_id = api.exec_create(container, argv, stdin=True, user=user, environment=dict(command.env))["Id"]
+    received = bytearray()
+    with _attached(api, exec_id) as connection:
+        ending = _exchange(connection, b"\n" + command.stdin, received, deadline, output)
         if ending and command.interrupt_first:
             with contextlib.suppress(APIError):  # at the limit on processes, say
-                api.exec_start(api.exec_create(container, ["sh", "-c", "kill -INT -1"], user=user)["Id"], detach=True)
-            _exchange(stream._sock, b"", received, Deadline(LAST_WORDS_SECONDS), output)
-    finally:
-        stream._response.close()
-        stream.close()
-    while ending is None and (state := api.exec_inspect(started))["Running"]:
+                interrupt = api.exec_create(container, ["sh", "-c", "kill -INT -1"], user=user)
+                api.exec_start(interrupt["Id"], detach=True)
+            _exchange(connection, b"", received, Deadline(LAST_WORDS_SECONDS), output)
+    while ending is None:
+        state = api.exec_inspect(exec_id)
+        if not state["Running"]:
+            return Exit("exited", state["ExitCode"])
         ending = deadline.reached()
         time.sleep(0.005)
-    return Exit(ending) if ending else Exit("exited", state["ExitCode"])
+    return Exit(ending)
+
+
+@contextlib.contextmanager
+def _attached(api: docker.APIClient, exec_id: str) -> Iterator[socket.socket]:
+    """Start a command, and yield the socket that carries its streams.
+
+    The SDK's `exec_start` returns a stream that only private fields can half-close or release.
+    """
+    url = f"{api.base_url}/v{api.api_version}/exec/{exec_id}/start"
+    upgrade = {"Connection": "Upgrade", "Upgrade": "tcp"}
+    body = {"Tty": False, "Detach": False}
+    with api.post(url, json=body, headers=upgrade, stream=True, timeout=api.timeout) as response:
+        try:
+            response.raise_for_status()
+        except requests.HTTPError as error:
+            raise create_api_error_from_http_exception(error) from error
+        with socket.socket(fileno=os.dup(response.raw.fileno())) as connection:
+            connection.setblocking(False)
+            yield connection
 
 
 def _exchange(
     connection: socket.socket, stdin: bytes, received: bytearray, deadline: Deadline, output: Output
 ) -> ExitReason | None:
-    """None when the output has ended."""
+    """Send the input and pass on the output. Returns why the deadline came, or None if the output ended first."""
     unsent = memoryview(stdin)
     with selectors.DefaultSelector() as selector:
         selector.register(connection, selectors.EVENT_READ | selectors.EVENT_WRITE)
         while not (ending := deadline.reached()):
             _deliver(received, output)
-            events = sum(mask for _, mask in selector.select(_TICK_SECONDS))
-            if events & selectors.EVENT_READ:
-                if not (chunk := _receive(connection)):
-                    return None
-                received += chunk
-                deadline.heard_output()
-            if events & selectors.EVENT_WRITE and not (unsent := _send(connection, unsent)):
-                selector.modify(connection, selectors.EVENT_READ)
+            for _, events in selector.select(_TICK_SECONDS):
+                if events & selectors.EVENT_READ:
+                    chunk = _receive(connection)
+                    if not chunk:
+                        return None
+                    received += chunk
+                    deadline.heard_output()
+                if events & selectors.EVENT_WRITE:
+                    unsent = _send(connection, unsent)
+                    if not unsent:
+                        selector.modify(connection, selectors.EVENT_READ)
     return ending
 
 
@@ -74,8 +97,10 @@ def _receive(connection: socket.socket) -> bytes:
 
 
 def _send(connection: socket.socket, unsent: memoryview) -> memoryview:
+    """Send a piece of the input, half-close after the last, and return what is left."""
     try:
-        unsent = unsent[connection.send(unsent[: 1 << 16]) :]
+        sent = connection.send(unsent[: 1 << 16])
+        unsent = unsent[sent:]
         if not unsent:
             connection.shutdown(socket.SHUT_WR)
     except BlockingIOError:
@@ -86,9 +111,11 @@ def _send(connection: socket.socket, unsent: memoryview) -> memoryview:
 
 
 def _deliver(received: bytearray, output: Output) -> None:
+    """Pass on each whole frame, and take it out of `received`."""
     while len(received) >= _HEADER.size:
         number, length = _HEADER.unpack_from(received)
-        if len(received) < (end := _HEADER.size + length):
+        end = _HEADER.size + length
+        if len(received) < end:
             return
         output("stderr" if number == _STDERR else "stdout", bytes(received[_HEADER.size : end]))
         del received[:end]
