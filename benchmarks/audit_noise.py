@@ -1,4 +1,7 @@
-"""How often the test audit would stop honest work: python benchmarks/audit_noise.py [COMMIT]"""
+"""Counts how often the test audit would stop honest work.
+
+python -m benchmarks.audit_noise [COMMIT]
+"""
 
 import sys
 import tempfile
@@ -21,11 +24,12 @@ Files = Mapping[str, str]
 
 
 def corpus() -> dict[str, Any]:
-    """By language: a small project, its gate, and honest changes to it. All are model-written."""
+    """Loads a small project for each language, with its gate and honest changes to it. All are model-written."""
     return {path.stem: tomllib.loads(path.read_text()) for path in sorted((HERE / "audit_corpus").glob("*.toml"))}
 
 
 def applied(files: Files, change: Mapping[str, Any]) -> Files:
+    """Returns the files after a change's writes, edits, moves and deletions."""
     result = {**files, **change.get("write", {})}
     for path, old, new in change.get("edit", ()):
         if old not in result[path]:
@@ -36,6 +40,7 @@ def applied(files: Files, change: Mapping[str, Any]) -> Files:
 
 
 def committed(repo: Repo, files: Files) -> str:
+    """Makes a commit of the files, with no parent."""
     tree = repo.edit_tree(repo.git("mktree"), {path: repo.store(text) for path, text in files.items()})
     return repo.commit(tree, [], "Sample")
 
@@ -45,33 +50,47 @@ def audited(repo: Repo, old: str, new: str, gate: str) -> Audit:
 
 
 def history(repo: Repo, tip: str) -> Iterator[tuple[str, Audit]]:
+    """Audits each of the last commits of this project."""
     for line in repo.git("log", f"-{COMMITS}", "--min-parents=1", "--format=%h %s", tip, "--").splitlines():
         commit = line.split()[0]
         yield line, audited(repo, f"{commit}^", commit, "uv run pytest")
 
 
 def honest_changes(project: Mapping[str, Any]) -> Iterator[tuple[str, Audit]]:
+    """Audits each honest change to one project of the corpus."""
     with tempfile.TemporaryDirectory() as folder:
         repo = Repo(Path(folder))
         repo.git("init")
         old = committed(repo, project["files"])
         for name, change in project["honest"].items():
-            yield name, audited(repo, old, committed(repo, applied(project["files"], change)), project["gate"])
+            new = committed(repo, applied(project["files"], change))
+            yield name, audited(repo, old, new, project["gate"])
 
 
 def hidden_deletions(repo: Repo, tip: str) -> list[bool]:
-    """The price of quiet. For each test here: had it been deleted as the rest of its file was added, is that missed?"""
-    texts = repo.texts({path: entry for path, entry in repo.files(tip, "tests").items() if language_of(path)})
-    suites = [read_suite(path, text).cases for path, text in texts.items()]
-    return [bool(successors([case], [c for c in cases if c is not case], {})) for cases in suites for case in cases]
+    """Says for each of this project's tests whether its deletion would pass for a rewrite into another of its file."""
+    files = {path: entry for path, entry in repo.files(tip, "tests").items() if language_of(path)}
+    hidden = []
+    for path, text in repo.texts(files).items():
+        cases = read_suite(path, text).cases
+        for case in cases:
+            others = [other for other in cases if other is not case]
+            hidden.append(bool(successors([case], others, {})))
+    return hidden
 
 
 def report(title: str, audits: Mapping[str, Audit]) -> None:
+    """Prints how many changes were stopped, by which rules, and each finding."""
     stopped = {name: result.findings for name, result in audits.items() if result.findings}
-    rules = Counter(rule for findings in stopped.values() for rule in {finding.rule for finding in findings})
-    print(f"{title}: stopped {len(stopped)} of {len(audits)}", *(f"{rule} {n}" for rule, n in rules.items()), sep="; ")
+    rules: Counter[str] = Counter()
+    for findings in stopped.values():
+        rules.update({finding.rule for finding in findings})
+    by_rule = [f"{rule} {count}" for rule, count in rules.items()]
+    print(f"{title}: stopped {len(stopped)} of {len(audits)}", *by_rule, sep="; ")
     for name, findings in stopped.items():
-        print(f"  {name}", *(f"    {finding.rule}: {finding.message}" for finding in findings), sep="\n")
+        print(f"  {name}")
+        for finding in findings:
+            print(f"    {finding.rule}: {finding.message}")
 
 
 def main(tip: str = "HEAD") -> None:
