@@ -1,4 +1,4 @@
-"""The Sandbox seam: where the agent, setup and gates run."""
+"""What every sandbox offers: a git checkout, and a way to run commands in it with a deadline."""
 
 import io
 import re
@@ -24,6 +24,8 @@ _SCRIPT_SECONDS = 600
 
 @dataclass(frozen=True)
 class Command:
+    """A program to run in a sandbox."""
+
     argv: Sequence[str]
     stdin: bytes = b""
     env: Mapping[str, str] = field(default_factory=dict)
@@ -34,12 +36,14 @@ class Command:
 
 @dataclass(frozen=True)
 class Exit:
+    """How a command ended."""
+
     ending: ExitReason
     code: int | None = None  # None unless the command ended by itself
 
 
 class Cancellation:
-    """A flag that a signal handler may set, which rules out anything with a lock."""
+    """A request to stop. It is a plain flag, since a signal handler that sets it may take no lock."""
 
     requested = False
 
@@ -47,15 +51,18 @@ class Cancellation:
         self.requested = True
 
     def sleep(self, seconds: float) -> bool:
-        """False if it was cut short."""
+        """Sleep until the time is up or a stop is requested. Returns False in the second case."""
         until = time.monotonic() + seconds
-        while not self.requested and (left := until - time.monotonic()) > 0:
+        while not self.requested:
+            left = until - time.monotonic()
+            if left <= 0:
+                break
             time.sleep(min(left, 0.1))
         return not self.requested
 
 
 class Deadline:
-    """When to end a command. The monotonic clock stands still while the machine sleeps."""
+    """Decides when to end a command. Its monotonic clock stands still while the machine sleeps."""
 
     def __init__(self, seconds: float, idle_seconds: float | None = None, cancel: Cancellation | None = None) -> None:
         self._heard = time.monotonic()
@@ -65,13 +72,18 @@ class Deadline:
         self._grace: float | None = None
 
     def heard_output(self) -> None:
+        """Start the idle time afresh."""
         self._heard = time.monotonic()
 
     def wind_down(self, grace_seconds: float | None) -> None:
-        """The result is in: wait only a little longer. None takes that back."""
-        self._grace = None if grace_seconds is None else self._grace or time.monotonic() + grace_seconds
+        """Wait only this much longer, since the result is in. None takes that back; a repeat changes nothing."""
+        if grace_seconds is None:
+            self._grace = None
+        elif self._grace is None:
+            self._grace = time.monotonic() + grace_seconds
 
     def reached(self) -> ExitReason | None:
+        """Return why the command must end now, or None if it may go on."""
         moment = time.monotonic()
         if self._cancel and self._cancel.requested:
             return "cancelled"
@@ -85,7 +97,7 @@ class Deadline:
 
 
 def git_variables(git_dir: str) -> dict[str, str]:
-    """For every command in a sandbox: gives git `Checkout`'s ignore rules there, and in no other repository."""
+    """Return the variables that give git `Checkout`'s ignore rules in this repository, and in no other."""
     pattern = re.sub(r"([\\*?\[])", r"\\\1", git_dir)
     return {
         "GIT_CONFIG_COUNT": "1",
@@ -98,11 +110,12 @@ class Sandbox(Protocol):
     """A git checkout with a place to run commands in it. `Checkout` moves work in and out."""
 
     @property
-    def contained(self) -> bool: ...
+    def contained(self) -> bool:
+        """Whether it is cut off from this machine's files, programs and network."""
 
     @property
     def keeps_running(self) -> bool:
-        """Whether its files are in something that runs on after `close`, with the settings that it began with."""
+        """Whether it runs on after `close`, holding its files and the settings that it began with."""
 
     def exists(self) -> bool:
         """Whether an earlier `open`, perhaps by a process now dead, left files."""
@@ -155,16 +168,18 @@ class SandboxSpec:
 
 
 class SandboxLost(RalphError):
-    """Its machine has gone, and what was not yet handed over with it. Nobody's work is to blame."""
+    """The sandbox's machine has gone, with whatever was not yet handed over. Nobody's work is to blame."""
 
 
 class CommandFailed(RalphError):
-    pass
+    """One of ralph's own scripts failed in a sandbox."""
 
 
 def capture(sandbox: Sandbox, command: Command, into: IO[bytes] | None = None, limit: int = 1 << 20) -> str:
     """Run one of ralph's own scripts, and return its stdout unless that goes to a file."""
-    stdout, stderr, too_much = into or io.BytesIO(), bytearray(), Cancellation()
+    stdout = into or io.BytesIO()
+    stderr = bytearray()
+    too_much = Cancellation()
 
     def hear(stream: Stream, chunk: bytes) -> None:
         if stream == "stderr":

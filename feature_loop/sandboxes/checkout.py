@@ -11,21 +11,28 @@ from feature_loop.sandboxes.base import Command, CommandFailed, Sandbox, capture
 
 
 def ignore_rules(repo: Repo, paths: Sequence[str]) -> bytes:
-    """The user's rules that are in no .gitignore, and one for each of these paths."""
+    """Return the user's ignore rules that are in no .gitignore, and one for each of these paths."""
     files = [repo.global_ignore_file, repo.common_dir / "info" / "exclude"]
     rules = [file.read_bytes() for file in files if file.is_file()]
-    return b"\n".join([*rules, *(os.fsencode(ignore_pattern(str(Path(name)))) for name in paths), b""])
+    rules += [os.fsencode(ignore_pattern(str(Path(name)))) for name in paths]
+    return b"".join(rule + b"\n" for rule in rules)
 
 
 def copied_files(repo: Repo, names: Sequence[str]) -> list[Path]:
-    """One that has gone is listed too, so that reading it says so."""
-    sources = (repo.root / name for name in names)
-    return [
-        file for top in sources for file in (sorted(filter(Path.is_file, top.rglob("*"))) if top.is_dir() else [top])
-    ]
+    """List the files that `copy` names. One that has gone is listed too, so that reading it says so."""
+    files = []
+    for name in names:
+        source = repo.root / name
+        if source.is_dir():
+            files += sorted(path for path in source.rglob("*") if path.is_file())
+        else:
+            files.append(source)
+    return files
 
 
 class Checkout:
+    """The files in a sandbox, and the commit that they are known to equal."""
+
     def __init__(self, repo: Repo, sandbox: Sandbox, copy: Sequence[str] = ()) -> None:
         self.sandbox = sandbox
         self.commit: str | None = None  # what the files are known to equal
@@ -37,12 +44,13 @@ class Checkout:
         self._script = Path(__file__).with_name("checkout.sh").read_text()
 
     def open(self, commit: str) -> None:
+        """Open the sandbox, once, and keep any files that are there."""
         if self._git_dir is None:
             self._git_dir = self.sandbox.open(commit)
             self.set_up_for = self._call("begin", stdin=ignore_rules(self._repo, self._copy))
 
     def load(self, commit: str) -> None:
-        """Replace the files. Whatever was worth keeping must have been checkpointed."""
+        """Replace the files with a commit's. Whatever was worth keeping must have been checkpointed."""
         self.open(commit)
         if commit != self.commit:
             self.sandbox.send(commit)
@@ -50,6 +58,7 @@ class Checkout:
             self.commit, self.merging = commit, False
 
     def begin_merge(self, commit: str) -> None:
+        """Start merging a commit, and leave its conflicts in the files."""
         self.sandbox.send(commit)
         self._call("merge", commit)
         self.merging = True
@@ -66,7 +75,7 @@ class Checkout:
         return bool(self._call("adopt", commit))
 
     def begin_scratch(self) -> None:
-        """Until the next `load`, what gets written here is a by-product and not work."""
+        """Stop counting files as work until the next `load`, since setup or a gate is about to write."""
         self._call("begin_scratch")
         self.commit = None
 
@@ -75,15 +84,20 @@ class Checkout:
         self._call("restore", commit)
 
     def reported_tests(self) -> int | None:
-        """How many tests ran, by the JUnit reports written since `begin_scratch`."""
-        counts = {name: int(number) for number, name in re.findall(r"([0-9]{1,9}) (\w+)", self._call("reports"))}
-        return counts.get("testcase", 0) - counts.get("skipped", 0) if "testsuite" in counts else None
+        """Count the tests in the JUnit reports written since `begin_scratch`. None if there is no report."""
+        found = re.findall(r"([0-9]{1,9}) (\w+)", self._call("reports"))
+        counts = {element: int(number) for number, element in found}
+        if "testsuite" not in counts:
+            return None
+        return counts.get("testcase", 0) - counts.get("skipped", 0)
 
     def keep_built(self, set_up_for: str) -> None:
+        """Keep what setup has built across loads, and record which setup that was."""
         self._call("built", set_up_for)
         self.set_up_for = set_up_for
 
     def forget_setup(self) -> None:
+        """Drop the record of setup, so that it runs again."""
         if self.set_up_for:
             self._call("forget_setup")
             self.set_up_for = ""
@@ -93,17 +107,20 @@ class Checkout:
 
         If `merging` is true afterwards, the commit holds unresolved conflicts and belongs on no branch.
         """
-        start, self.commit = self.commit or "", None
+        start = self.commit or ""
+        self.commit = None
         commits = self._call("checkpoint", message, start, *self._copy).split()
         if not commits:
             return None
         if not all(re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", c) for c in commits):  # they come from where the agent was
             raise RalphError("The checkpoint named no commit. The worktree's files are kept.")
         self.sandbox.receive(commits[0])
-        self.commit, self.merging = commits[-1], len(commits) > 1
+        self.commit = commits[-1]
+        self.merging = len(commits) > 1
         return commits[0]
 
     def _call(self, function: str, *args: str, stdin: bytes = b"") -> str:
+        """Run a function of checkout.sh in the sandbox, and return its output."""
         assert self._git_dir, "the checkout is not open"
         env = {**self._repo.identity, "GIT_DIR": self._git_dir, "GIT_WORK_TREE": "."}
         command = Command(["sh", "-c", self._script, "ralph-checkout", function, *args], stdin, env)

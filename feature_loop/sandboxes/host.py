@@ -1,4 +1,4 @@
-"""A worktree on this machine. It separates features from each other, and contains nothing."""
+"""Runs commands in a worktree on this machine. That separates features from each other, and contains nothing."""
 
 import contextlib
 import os
@@ -56,7 +56,7 @@ class HostBackend:
     own_credentials = None
 
     def check_in_place(self) -> None:
-        """The user's checkout is a folder like any other."""
+        """Accept: the user's checkout is a folder like any other."""
 
     def prepare(self, agent: AgentNeeds, worktrees: Path, report: Report) -> Prepared:
         check_credentials(agent, self.contained, report)
@@ -88,6 +88,8 @@ def remove_worktree(repo: Repo, path: Path) -> None:
 
 
 class HostSandbox:
+    """A worktree, or the user's checkout, whose processes carry a mark by which they are found and ended."""
+
     contained = False
     keeps_running = False
 
@@ -107,7 +109,8 @@ class HostSandbox:
         git_dir.mkdir(parents=True, exist_ok=True)
         self._reap_earlier_owner(git_dir)
         (git_dir / "ralph-mark").write_text(self._mark)
-        self._lifeline = self._lifeline or Lifeline(reap.__module__, self._mark)
+        if self._lifeline is None:
+            self._lifeline = Lifeline(reap.__module__, self._mark)
         self._git_variables = git_variables(str(git_dir))
         return str(git_dir)
 
@@ -145,16 +148,16 @@ class HostSandbox:
                     reap(self._mark)
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
-            leftovers = Deadline(1)
-            while _pump(pipes, output, timeout=0) and not leftovers.reached():
+            draining = Deadline(1)
+            while _pump(pipes, output, timeout=0) and not draining.reached():
                 pass
         return Exit(ending, process.returncode if ending == "exited" else None)
 
     def send(self, commit: str) -> None:
-        """A worktree shares the host's objects."""
+        """Do nothing: a worktree shares the host's objects."""
 
     def receive(self, commit: str) -> None:
-        """A worktree shares the host's objects."""
+        """Do nothing: a worktree shares the host's objects."""
 
     def close(self) -> None:
         if self._lifeline:
@@ -170,8 +173,10 @@ class HostSandbox:
             worktrees.remove(self._repo, self._path)
 
     def _reap_earlier_owner(self, git_dir: Path) -> None:
+        """End the processes that an earlier sandbox in this place left running."""
         file = git_dir / "ralph-mark"
-        if file.exists() and (mark := file.read_text()) not in ("", self._mark):
+        mark = file.read_text() if file.exists() else ""
+        if mark and mark != self._mark:
             reap(mark)
 
 
@@ -191,6 +196,7 @@ def _watch(
 
 
 def _pump(pipes: selectors.BaseSelector, output: Output, timeout: float) -> bool:
+    """Pass on one chunk from each pipe that is ready. Returns whether any was."""
     ready = pipes.select(timeout) if pipes.get_map() else []
     for key, _ in ready:
         if chunk := os.read(key.fd, 1 << 16):

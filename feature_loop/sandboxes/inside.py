@@ -30,6 +30,7 @@ ENVIRONMENT = {
 
 
 def proxy_variables(url: str) -> dict[str, str]:
+    """Return the variables that send programs through the proxy at this address."""
     variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
     return {
         **variables,
@@ -41,6 +42,7 @@ def proxy_variables(url: str) -> dict[str, str]:
 
 
 def set_up_git(repo: Repo, sandbox: Sandbox, object_stores: Iterable[str] = ()) -> None:
+    """Create the sandbox's own git directory, which may borrow objects from these folders inside."""
     script = Path(__file__).with_name("setup.sh").read_text()
     identity, shallow = repo.identity, repo.common_dir / "shallow"
     facts = [repo.object_format, identity["GIT_AUTHOR_NAME"], identity["GIT_AUTHOR_EMAIL"]]
@@ -56,10 +58,13 @@ def set_up_git(repo: Repo, sandbox: Sandbox, object_stores: Iterable[str] = ()) 
 
 
 def unreported(refused: Iterable[str], reported: set[str]) -> list[str]:
-    """Warnings for the hosts that are not in `reported`, which gains them."""
-    new = [host for host in dict.fromkeys(refused) if host not in reported][: MAX_REFUSALS - len(reported)]
-    reported.update(new)
-    return [f"The sandbox refused {host}. To allow it, add it to `sandbox.allow_hosts`." for host in new]
+    """Return warnings for the refused hosts that are not in `reported`, and add them to it."""
+    warnings = []
+    for host in refused:
+        if host not in reported and len(reported) < MAX_REFUSALS:
+            reported.add(host)
+            warnings.append(f"The sandbox refused {host}. To allow it, add it to `sandbox.allow_hosts`.")
+    return warnings
 
 
 def out_of_memory(limit: str) -> str:
@@ -67,7 +72,7 @@ def out_of_memory(limit: str) -> str:
 
 
 LARGEST_BUNDLE = 2 << 30  # bytes, for one call's work
-_CREATE = """
+_CREATE_BUNDLE = """
 git() { command git -c core.hooksPath=/dev/null "$@"; }
 rm -f "$GIT_DIR/refs/ralph/out.lock"
 git update-ref refs/ralph/out "$1"
@@ -77,10 +82,13 @@ git bundle create --quiet - refs/ralph/out --not "$@"
 
 
 def fetch_commit(repo: Repo, sandbox: Sandbox, git_dir: str, commit: str, shared: Sequence[str]) -> None:
-    """`shared` are commits that both sides have."""
+    """Bring a commit to the host as a bundle, since the host must never open the sandbox's git directory.
+
+    `shared` are commits that both sides have.
+    """
     if repo.resolve(f"{commit}^{{commit}}"):
         return
-    command = Command(["sh", "-ec", _CREATE, "ralph-bundle", commit, *shared], env={"GIT_DIR": git_dir})
+    command = Command(["sh", "-ec", _CREATE_BUNDLE, "ralph-bundle", commit, *shared], env={"GIT_DIR": git_dir})
     with tempfile.TemporaryFile() as bundle:
         capture(sandbox, command, into=bundle, limit=LARGEST_BUNDLE)
         bundle.seek(0)

@@ -10,6 +10,8 @@ _OPEN_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{0,3}$")
 
 
 class Lines:
+    """Takes chunks of bytes, and passes on each whole line as text."""
+
     def __init__(self, take: Callable[[str], None]) -> None:
         self._take = take
         self._line = bytearray()
@@ -23,6 +25,7 @@ class Lines:
         self._extend(unfinished)
 
     def flush(self) -> None:
+        """Pass on a last line that has no ending."""
         if self._line:
             self._emit()
 
@@ -39,11 +42,13 @@ class Lines:
         if self._cut or len(self._line) > LONGEST_LINE:
             self._drop_middle()
             self._mend_cut()
-        line, self._line, self._cut = self._line.decode(errors="replace"), bytearray(), False
+        line = self._line.decode(errors="replace")
+        self._line = bytearray()
+        self._cut = False
         self._take(line.removesuffix("\r"))
 
     def _mend_cut(self) -> None:
-        """Such a line is mostly JSON with one huge string. Cut between escapes, it is still valid JSON."""
+        """Move the cut to between two escapes. A line so long is mostly one JSON string, which then stays valid."""
         escape = _OPEN_ESCAPE.search(self._line, _HALF - 5, _HALF)
         # In a run of backslashes there is no telling which escapes which, so the whole run goes, and what follows it.
         head = self._line[: escape.start() if escape else _HALF].rstrip(b"\\")
@@ -56,12 +61,18 @@ class Excerpt:
     def __init__(self, head: int = 40, tail: int = 160, width: int = 500) -> None:
         self._head: list[str] = []
         self._tail: deque[str] = deque(maxlen=tail)
-        self._head_size, self._width, self._total = head, width, 0
+        self._head_size = head
+        self._width = width
+        self._total = 0
 
     def add(self, line: str) -> None:
         self._total += 1
-        (self._head if len(self._head) < self._head_size else self._tail).append(line[: self._width])
+        if len(self._head) < self._head_size:
+            self._head.append(line[: self._width])
+        else:
+            self._tail.append(line[: self._width])
 
     def __str__(self) -> str:
         missing = self._total - len(self._head) - len(self._tail)
-        return "\n".join([*self._head, *([f"[… {missing} lines left out …]"] if missing else []), *self._tail])
+        gap = [f"[… {missing} lines left out …]"] if missing else []
+        return "\n".join([*self._head, *gap, *self._tail])

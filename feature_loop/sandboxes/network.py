@@ -25,6 +25,8 @@ _LOOPBACK = f"In a container that is the container itself. For a server on your 
 
 @dataclass(frozen=True)
 class Host:
+    """One entry of `sandbox.allow_hosts`."""
+
     name: str  # lower case; `*`, `*.name`, a name, or an address without brackets
     port: int | None = None
 
@@ -38,11 +40,14 @@ class Host:
 
 
 class _Invalid(Exception):
-    """Carries the cure."""
+    """An entry cannot be used. The message says what to write instead."""
 
 
 def parse_host(text: str) -> Host:
-    """A name that passes holds only letters, digits and `_-.:*`, so it is safe in the proxy's configuration."""
+    """Read an entry of `sandbox.allow_hosts`, or raise UsageError.
+
+    A name that passes holds only letters, digits and `_-.:*`, so it is safe in the proxy's configuration.
+    """
     try:
         return _parse(text)
     except _Invalid as invalid:
@@ -50,7 +55,15 @@ def parse_host(text: str) -> Host:
         raise UsageError(f"sandbox.allow_hosts cannot take `{one_line(_without_secrets(text), 80)}`. {cure}") from None
 
 
+def host_at(name: str, port: int | None) -> Host:
+    """Return the shortest entry that allows this name and port. Raises UsageError if none can."""
+    if port in DEFAULT_PORTS:
+        port = None
+    return parse_host(str(Host(name, port)))
+
+
 def is_open(entries: Iterable[str]) -> bool:
+    """Whether these entries allow every host."""
     return any(parse_host(entry).name == EVERYWHERE for entry in entries)
 
 
@@ -66,7 +79,9 @@ def _parse(text: str) -> Host:
     port = int(match["port"]) if match["port"] else None
     if port is not None and not 0 < port < 65536:
         raise _Invalid("Give a port from 1 to 65535.")
-    return Host(_address(match["ipv6"]) if match["ipv6"] else _name(match["name"].removesuffix(".")), port)
+    if match["ipv6"]:
+        return Host(_address(match["ipv6"]), port)
+    return Host(_name(match["name"].removesuffix(".")), port)
 
 
 def _name(name: str) -> str:
@@ -94,25 +109,27 @@ def _address(text: str) -> str:
 
 
 def _cure_for_url(text: str) -> str | None:
+    """Say what to write in place of a URL. None if the text is not one."""
     if "://" not in text:
         return None
     with suppress(ValueError):
         url = urlsplit(text.strip())
         try:
-            return f"Write only the host: `{_parse(str(Host(url.hostname or '', url.port)))}`."
+            host = _parse(str(Host(url.hostname or "", url.port)))
+            return f"Write only the host: `{host}`."
         except _Invalid as invalid:
             return str(invalid)
     return None
 
 
 def _without_secrets(text: str) -> str:
-    """A pasted URL may hold a password or a token."""
+    """Drop the login and the query of a pasted URL, which may hold a password or a token."""
     return re.sub(r"(?s)(^|(?<=://))(?!.*://).*@", "…@", text[:2000], count=1).partition("?")[0]
 
 
 PROXY_PORT = 3128
 
-_SETTINGS = """\
+_SQUID_SETTINGS = """\
 visible_hostname ralph-proxy
 pid_filename none
 netdb_filename none
@@ -145,14 +162,17 @@ _REFUSAL = re.compile(r"^refused (\d{1,19}) (\S+) (\d{1,5})$", re.MULTILINE)
 
 
 def squid_configuration(hosts: Sequence[Host], everyone: bool = False) -> str:
-    """With `everyone`, it listens on every address, and something else must say who may connect."""
-    rules = (_rule(number, host) for number, host in enumerate(hosts))
-    return "".join(
-        [f"http_port {'' if everyone else '127.0.0.1:'}{PROXY_PORT}\n", _SETTINGS, *rules, "http_access deny all\n"]
-    )
+    """Write a configuration that lets squid forward only to these hosts.
+
+    With `everyone`, it listens on every address, and something else must say who may connect.
+    """
+    listen = PROXY_PORT if everyone else f"127.0.0.1:{PROXY_PORT}"
+    rules = "".join(_rule(number, host) for number, host in enumerate(hosts))
+    return f"http_port {listen}\n{_SQUID_SETTINGS}{rules}http_access deny all\n"
 
 
 def _rule(number: int, host: Host) -> str:
+    """Write squid's lines for one allowed host."""
     # -n forbids reverse lookups. The `dst` tests resolve the name, so they come last: a lookup can carry data out.
     return (
         f"acl host{number} dstdom_regex -n {_pattern(host.name)}\n"
@@ -162,6 +182,7 @@ def _rule(number: int, host: Host) -> str:
 
 
 def _pattern(name: str) -> str:
+    """Turn a host's name into squid's regular expression."""
     escaped = name.replace(".", r"\.")
     if name.startswith("*"):
         return f"{escaped[1:]}$"
@@ -169,6 +190,7 @@ def _pattern(name: str) -> str:
 
 
 def _barred_addresses(name: str) -> str:
+    """Return squid's tests for the addresses to which this name must not resolve."""
     if name.startswith("*"):
         # Anyone may own a name below a wildcard, and any private address may be the engine's host.
         return "!local !private"
@@ -177,10 +199,10 @@ def _barred_addresses(name: str) -> str:
 
 
 def refusals(log: str) -> Iterator[tuple[int, str]]:
-    """Each refusal's serial number, and the entry that would allow it, if there can be one."""
+    """Read squid's log, and yield each refusal's serial number and the entry that would allow it."""
     for serial, name, port in _REFUSAL.findall(log):
         try:
-            host = parse_host(str(Host(name.strip("[]"), None if int(port) in DEFAULT_PORTS else int(port))))
+            host = host_at(name.strip("[]"), int(port))
         except UsageError:
             continue
         # The agent chose the name, and must not get ralph to recommend a wildcard.

@@ -12,18 +12,27 @@ _PATIENCE_SECONDS = 5
 
 
 def reap(mark: str) -> None:
+    """Kill every process that carries this mark, with its descendants."""
     give_up = time.monotonic() + _PATIENCE_SECONDS
     # A process may fork while its parent is being killed, so look until nothing is left.
-    while (marked := [pid for pid in psutil.pids() if _carries(pid, mark)]) and time.monotonic() < give_up:
+    while time.monotonic() < give_up:
+        marked = [pid for pid in psutil.pids() if _carries(pid, mark)]
+        if not marked:
+            return
         for pid in marked:
-            family = []
-            with contextlib.suppress(psutil.Error):
-                family = [process := psutil.Process(pid)]
-                family += process.children(recursive=True)
-            for member in family:
-                with contextlib.suppress(psutil.Error):
-                    member.kill()
+            _kill_family(pid)
         time.sleep(0.005)
+
+
+def _kill_family(pid: int) -> None:
+    family = []
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        family.append(process)
+        family += process.children(recursive=True)
+    for member in family:
+        with contextlib.suppress(psutil.Error):
+            member.kill()
 
 
 def _carries(pid: int, mark: str) -> bool:
@@ -37,7 +46,7 @@ def _carries(pid: int, mark: str) -> bool:
 
 
 class Lifeline:
-    """A shell that waits on a pipe from this process, and runs a module that cleans up if the pipe breaks."""
+    """Runs a module that cleans up if this process dies. It is a shell that waits on a pipe from here."""
 
     def __init__(self, module: str, *args: str) -> None:
         self._shell = subprocess.Popen(
@@ -49,6 +58,7 @@ class Lifeline:
         )
 
     def release(self) -> None:
+        """End the shell without cleaning up."""
         self._shell.communicate(b"\n")
 
 

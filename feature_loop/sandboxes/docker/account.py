@@ -18,13 +18,18 @@ BORROWER = 10002  # the stand-in in the user's own checkout, where features' fil
 
 @dataclass(frozen=True)
 class Account:
+    """The ids under which commands run in a container."""
+
     uid: int
     gid: int
     userns_mode: str | None = None
 
     @classmethod
     def on(cls, client: docker.DockerClient, stand_in: int = _STAND_IN) -> "Account":
-        """The user's own ids where a container can have them without being root, so that files need no handing over."""
+        """Choose the account for this engine.
+
+        It has the user's own ids if a container can have them without being root, so that no file needs handing over.
+        """
         options = client.info().get("SecurityOptions") or ()
         rootless = "name=rootless" in options
         podman = rootless and is_podman(client)
@@ -33,15 +38,18 @@ class Account:
         # Rootless Docker shows the user's files as root's.
         if os.getuid() == 0 or (rootless and not podman):
             return cls(stand_in, stand_in, userns_mode)
-        return cls(os.getuid(), os.getgid(), "keep-id" if podman else userns_mode)
+        if podman:
+            userns_mode = "keep-id"
+        return cls(os.getuid(), os.getgid(), userns_mode)
 
     @property
     def is_stand_in(self) -> bool:
+        """Whether the ids are not the user's, so that files must be handed over."""
         return self.uid != os.getuid()
 
     @property
     def passwd(self) -> str:
-        """Node and ssh, among others, refuse a user who has no entry."""
+        """The text of /etc/passwd. Node and ssh, among others, refuse a user who has no entry."""
         return f"root:x:0:0:root:/root:/bin/sh\nagent:x:{self.uid}:{self.gid}:agent:{HOME}:/bin/sh\n"
 
     def __str__(self) -> str:
@@ -68,7 +76,7 @@ def run_as_root(
     mounts: Sequence[Mount],
     labels: Mapping[str, str],
 ) -> None:
-    """With only the power to change owners and modes, and with ids mapped as they are for this account."""
+    """Run a command that may only change owners and modes, with ids mapped as they are for this account."""
     client.containers.run(
         image,
         entrypoint=list(argv),

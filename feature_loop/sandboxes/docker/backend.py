@@ -54,7 +54,7 @@ class DockerBackend:
         self._settings = settings
 
     def check_in_place(self) -> None:
-        """A container can mount the user's checkout."""
+        """Accept: a container can mount the user's checkout."""
 
     def prepare(self, agent: AgentNeeds, worktrees: Path, report: Report) -> Prepared:
         """Make the images, and prove that the engine can contain a sandbox."""
@@ -131,6 +131,7 @@ class DockerBackend:
 
 
 def _check_limits(client: docker.DockerClient, settings: SandboxConfig, report: Report) -> None:
+    """Refuse more processors than the engine has, and report the limits that it cannot enforce."""
     info = client.info()
     if settings.cpus and settings.cpus > info["NCPU"]:
         raise UsageError(f"`sandbox.cpus` is {settings.cpus:g}, and the engine has {info['NCPU']}. Lower it.")
@@ -140,6 +141,7 @@ def _check_limits(client: docker.DockerClient, settings: SandboxConfig, report: 
 
 
 def _check_objects_are_readable(client: docker.DockerClient, repo: Repo) -> None:
+    """Refuse a repository whose objects the container's user could not read."""
     objects, account = repo.common_dir / "objects", Account.on(client)
     if account.is_stand_in and not objects.stat().st_mode & stat.S_IROTH:
         raise UsageError(
@@ -156,7 +158,10 @@ def _check_containment(
     egress = Egress(client, images.proxy, f"ralph-check-{os.getpid()}", labels, hosts)
     unseen = f"The engine cannot see {' or '.join(map(str, places))}. Use an engine on this machine, and share both."
     with contextlib.ExitStack() as stack:
-        mounts = [Mount(f"/probe/{n}", stack.enter_context(_token_in(p)), "bind", True) for n, p in enumerate(places)]
+        mounts = []
+        for number, place in enumerate(places):
+            folder = stack.enter_context(_token_in(place))
+            mounts.append(Mount(f"/probe/{number}", folder, "bind", read_only=True))
         stack.callback(engine.remove_labelled, client, labels)
         egress.start()
         try:
@@ -187,6 +192,7 @@ def _check_containment(
 
 @contextlib.contextmanager
 def _token_in(place: Path) -> Iterator[str]:
+    """Yield a temporary folder in this place, with one file for a container to look for."""
     for stale in place.glob("ralph-probe-*-*"):  # of a run that was killed here
         with contextlib.suppress(OSError, ValueError):
             if not psutil.pid_exists(int(stale.name.split("-")[2])):

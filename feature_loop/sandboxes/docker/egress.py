@@ -51,7 +51,10 @@ exit 1
 
 
 class Egress:
-    """`image` needs sh, squid and socat. Whoever gave the labels removes the containers and the volume by them."""
+    """The proxy and the relay of one sandbox.
+
+    `image` needs sh, squid and socat. Whoever gave the labels removes the containers and the volume by them.
+    """
 
     def __init__(
         self, client: DockerClient, image: str, name: str, labels: Mapping[str, str], hosts: Sequence[str]
@@ -66,16 +69,23 @@ class Egress:
         self._containers: list[Container] = []  # the proxy, then the relay
         self._reported = -1  # the serial number of the last refusal read
 
-        self.network_mode = f"container:{name}-relay" if self._proxied else "bridge" if self._open else "none"
-        self.env = inside.proxy_variables(f"http://{_TCP}") if self._proxied else {}
+        # For the agent's container.
+        self.env: dict[str, str] = {}
+        if self._proxied:
+            self.network_mode = f"container:{name}-relay"
+            self.env = inside.proxy_variables(f"http://{_TCP}")
+        elif self._open:
+            self.network_mode = "bridge"
+        else:
+            self.network_mode = "none"
 
     @property
     def extra_hosts(self) -> dict[str, str]:
-        """For the agent's container, which resolves names itself only on the open network."""
+        """Names to add to the agent's container, which resolves names itself only on the open network."""
         return self._engine_host() if self._open else {}
 
     def start(self) -> None:
-        """Return when the proxy answers."""
+        """Start the proxy and the relay, if any are needed, and wait until the proxy answers."""
         if not self._proxied:
             return
         try:
@@ -90,14 +100,14 @@ class Egress:
             raise _unenforced(f"the engine failed ({cause})", "Check it with `docker info`") from error
 
     def alive(self) -> bool:
-        """False once the proxy or the relay has ended, as when the engine restarts. The way out is then shut."""
+        """Whether the proxy and the relay still run. If not, as after a restart of the engine, the way is shut."""
         try:
             return self._ended() is None
         except (DockerException, OSError):
             return False
 
     def refused(self) -> list[str]:
-        """The hosts refused since the last call, as they would be written in `sandbox.allow_hosts`."""
+        """List the hosts refused since the last call, as they would be written in `sandbox.allow_hosts`."""
         if not self._containers:
             return []
         try:
@@ -146,6 +156,7 @@ class Egress:
         ]
 
     def _engine_host(self) -> dict[str, str]:
+        """Return the entry by which a container finds the engine's own machine."""
         # Podman adds the name by itself, and its older versions refuse `host-gateway`.
         return {} if is_podman(self._client) else {ENGINE_HOST: "host-gateway"}
 
@@ -166,6 +177,7 @@ class Egress:
             return False  # the relay is ending, and its log will say why
 
     def _ended(self) -> Container | None:
+        """Return the first of the containers that no longer runs, if any."""
         for container in self._containers:
             container.reload()
             if container.status != "running":

@@ -30,6 +30,7 @@ class EngineError(RalphError):
 
 
 def connect() -> docker.DockerClient:
+    """Connect to the local engine, or raise UsageError."""
     address, tls = _address()
     if tls or address.startswith(("ssh:", "https:")):
         raise UsageError(
@@ -47,7 +48,10 @@ def connect() -> docker.DockerClient:
 
 
 def _address() -> tuple[str, bool]:
-    """Where the docker command would go, or else the first well-known socket that exists; and whether by TLS."""
+    """Return the engine's address, and whether it needs TLS.
+
+    That is where the docker command would go, or else the first well-known socket that exists.
+    """
     if address := os.environ.get("DOCKER_HOST"):
         return address, not address.startswith("unix:") and bool(os.environ.get("DOCKER_TLS_VERIFY"))
     name = os.environ.get("DOCKER_CONTEXT")
@@ -61,11 +65,13 @@ def _address() -> tuple[str, bool]:
         return str(context.Host), context.TLSConfig is not None
     runtime = Path(os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}"))
     sockets = [Path("/var/run/docker.sock"), runtime / "docker.sock", runtime / "podman" / "podman.sock"]
-    return f"unix://{next(filter(os.path.exists, sockets), sockets[0])}", False
+    present = filter(os.path.exists, sockets)
+    return f"unix://{next(present, sockets[0])}", False
 
 
 @contextlib.contextmanager
 def engine_errors() -> Iterator[None]:
+    """Turn the SDK's errors into EngineError."""
     try:
         yield
     except APIError as error:
@@ -81,14 +87,17 @@ def is_podman(client: docker.DockerClient) -> bool:
 
 
 def digest(path: Path) -> str:
+    """Return a short name for a path, fit for a label."""
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
 
 
 def labels_for(repo: Repo, path: Path) -> dict[str, str]:
+    """Return the labels that tie a container to a repository, a sandbox and this process."""
     return {REPOSITORY: digest(repo.common_dir), SANDBOX: digest(path), OWNER: Process.current().label}
 
 
 def remove_labelled(client: docker.DockerClient, labels: Mapping[str, str]) -> None:
+    """Remove the containers and volumes that have all of these labels."""
     wanted: dict[str, str | list[str] | bool] = {"label": [f"{key}={value}" for key, value in labels.items()]}
     # Newest first: Podman keeps a container whose network another has joined.
     for container in client.api.containers(all=True, filters=wanted):
@@ -101,6 +110,8 @@ def remove_labelled(client: docker.DockerClient, labels: Mapping[str, str]) -> N
 
 @dataclass(frozen=True)
 class Owned:
+    """A container or a volume, with the process that answers for it."""
+
     kind: str
     name: str
     owner: str
@@ -108,16 +119,21 @@ class Owned:
 
 
 def owned(client: docker.DockerClient, repo: Repo) -> list[Owned]:
-    """This repository's containers and volumes that should end with their process."""
+    """List this repository's containers and volumes that should end with their process."""
     wanted: dict[str, str | list[str] | bool] = {"label": [f"{REPOSITORY}={digest(repo.common_dir)}", OWNER]}
-    found = [
-        ("container", "".join(c["Names"] or ()).lstrip("/"), c) for c in client.api.containers(all=True, filters=wanted)
-    ]
-    found += [("volume", volume["Name"], volume) for volume in client.api.volumes(filters=wanted)["Volumes"] or ()]
-    return [Owned(kind, name, item["Labels"][OWNER], _is_dead(item["Labels"][OWNER])) for kind, name, item in found]
+    found = []
+    for container in client.api.containers(all=True, filters=wanted):
+        name = "".join(container["Names"] or ()).lstrip("/")
+        owner = container["Labels"][OWNER]
+        found.append(Owned("container", name, owner, _is_dead(owner)))
+    for volume in client.api.volumes(filters=wanted)["Volumes"] or ():
+        owner = volume["Labels"][OWNER]
+        found.append(Owned("volume", volume["Name"], owner, _is_dead(owner)))
+    return found
 
 
 def remove_orphans(client: docker.DockerClient, repo: Repo) -> None:
+    """Remove this repository's containers and volumes whose process is dead."""
     for owner in {item.owner for item in owned(client, repo) if item.orphan}:
         remove_labelled(client, {REPOSITORY: digest(repo.common_dir), OWNER: owner})
 
@@ -128,6 +144,7 @@ def _is_dead(owner: str) -> bool:
 
 @contextlib.contextmanager
 def _unless_already_going() -> Iterator[None]:
+    """Ignore the error of removing what is gone, or is being removed."""
     try:
         yield
     except APIError as error:

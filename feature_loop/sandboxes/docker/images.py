@@ -44,29 +44,32 @@ class Images:
 
 
 class BuildFailed(Exception):
-    """The engine's reason and the end of the output. The caller knows the cure."""
+    """A pull or a build failed. It has the engine's reason and the end of the output; the caller adds a cure."""
 
 
 @dataclass(frozen=True)
 class Builder:
+    """Builds and pulls images, reports progress, and gives way when asked to stop."""
+
     client: docker.DockerClient
     report: Callable[[str], None]
     cancelled: Callable[[], bool]
 
     def find(self, name: str) -> str | None:
-        """The image's id."""
+        """Return an image's id, or None if the engine lacks it."""
         try:
             return self.client.images.get(name).id
         except NotFound:
             return None
 
     def pull(self, name: str) -> str:
+        """Pull an image, and return its id."""
         for message in self._follow(lambda: self.client.api.pull(name, stream=True, decode=True)):
             self._report_pull(message)
         return self._made(name)
 
     def build(self, dockerfile: Path, arguments: Mapping[str, str], tag: str | None = None) -> str:
-        """The context is the file's folder."""
+        """Build an image with the Dockerfile's folder as its context, and return its id."""
 
         def request() -> Iterable[EngineMessage]:
             return self.client.api.build(
@@ -84,7 +87,7 @@ class Builder:
         try:
             for message in self._follow(request):
                 self._report_pull(message)
-                for line in filter(None, map(str.strip, without_colours(message.get("stream", "")).splitlines())):
+                for line in _lines_of(message):
                     if _STEP.match(line):
                         self._report(line)
                         step = line
@@ -99,9 +102,10 @@ class Builder:
             raise BuildFailed("\n".join([str(error), *output])) from error
 
     def _made(self, name: str | None) -> str:
-        if name and (image := self.find(name)):
-            return image
-        raise BuildFailed("The engine finished without an image.")
+        image = self.find(name) if name else None
+        if not image:
+            raise BuildFailed("The engine finished without an image.")
+        return image
 
     def _report(self, line: str) -> None:
         self.report(one_line(line, _WIDTH))
@@ -112,7 +116,10 @@ class Builder:
             self._report(f"{message['id']}: {status}" if message.get("id") else status)
 
     def _follow(self, request: Callable[[], Iterable[EngineMessage]]) -> Iterator[EngineMessage]:
-        """Reads in a thread, because nothing interrupts a silent stream. The engine gives up once we hang up."""
+        """Yield the engine's messages until it is done, or raise Stopped once cancelled.
+
+        A thread reads them, because nothing interrupts a silent stream. The engine gives up once we hang up.
+        """
         messages: queue.SimpleQueue[EngineMessage | Exception | None] = queue.SimpleQueue()
         abandoned = threading.Event()
 
@@ -146,7 +153,13 @@ class Builder:
             abandoned.set()
 
 
+def _lines_of(message: EngineMessage) -> list[str]:
+    lines = without_colours(message.get("stream", "")).splitlines()
+    return [line.strip() for line in lines if line.strip()]
+
+
 def _translate(error: Exception) -> Exception:
+    """Turn an error from a stream into BuildFailed, unless it is a lost connection."""
     if isinstance(error, APIError):
         return BuildFailed(error.explanation)
     if isinstance(error, HTTPError):  # the SDK lets these through when a stream breaks
@@ -164,8 +177,12 @@ _PATIENCE_SECONDS = 120
 def complaint(
     client: docker.DockerClient, image: str, argv: Sequence[str], cancelled: Callable[[], bool]
 ) -> str | None:
-    """None if the command succeeds, else why it did not."""
-    for owner in {found["Labels"][PROBER] for found in client.api.containers(all=True, filters={"label": PROBER})}:
+    """Try a command in an image, and return why it failed, or None if it did not.
+
+    It runs as a user like the sandbox's: not root, and unknown to the image.
+    """
+    earlier = client.api.containers(all=True, filters={"label": PROBER})
+    for owner in {found["Labels"][PROBER] for found in earlier}:
         if not Process.from_label(owner).find():
             remove_labelled(client, {PROBER: owner})
     container = client.containers.create(
@@ -218,7 +235,10 @@ def ensure_images(
     report: Callable[[str], None],
     cancelled: Callable[[], bool],
 ) -> Images:
-    """`install` is "npm:PACKAGE", or None if the image must bring `program`. Raises Stopped once `cancelled`."""
+    """Find, pull or build the two images.
+
+    `install` is "npm:PACKAGE", or None if the image must bring `program`. Raises Stopped once `cancelled`.
+    """
     builder = Builder(client, report, cancelled)
     with engine_errors():
         if image:
@@ -231,6 +251,7 @@ def ensure_images(
 
 
 def _named(builder: Builder, image: str) -> str:
+    """Return the id of the user's image, which is pulled if the engine lacks it."""
     try:
         if found := builder.find(image):
             return found
@@ -244,6 +265,7 @@ def _named(builder: Builder, image: str) -> str:
 
 
 def find_dockerfile(root: Path, dockerfile: str) -> Path:
+    """Return the path of the user's Dockerfile, or raise UsageError."""
     path = (root / dockerfile).absolute()
     if not path.is_file():
         raise UsageError(f"There is no file {path}. Correct `sandbox.dockerfile`, which is relative to {root}.")
@@ -251,7 +273,7 @@ def find_dockerfile(root: Path, dockerfile: str) -> Path:
 
 
 def _from_dockerfile(builder: Builder, root: Path, dockerfile: str) -> str:
-    """Built every time: only the engine's layer cache knows whether a file that it copies has changed."""
+    """Build the user's Dockerfile. Every time, since only the engine knows whether a copied file has changed."""
     path = find_dockerfile(root, dockerfile)
     builder.report(f"Building {dockerfile}")
     try:
@@ -264,6 +286,7 @@ def _from_dockerfile(builder: Builder, root: Path, dockerfile: str) -> str:
 
 
 def _bundled(builder: Builder, kind: str) -> str:
+    """Return the id of one of ralph's own images, which is built on first use."""
     tag = f"ralph-{kind}:{_digest(_template(kind).read_text())}"
     if found := builder.find(tag):
         return found
@@ -275,7 +298,7 @@ def _bundled(builder: Builder, kind: str) -> str:
 
 
 def _equipped(builder: Builder, image: str, name: str, program: str, install: str | None) -> str:
-    """The image with git and the agent. Tagged last, so a tag also says that they were seen to run."""
+    """Return the image with git and the agent added. It is tagged last, so a tag says that they were seen to run."""
     version = _digest(image, program, install or "", *(_template(layer).read_text() for layer in _LAYERS))
     if found := builder.find(f"ralph-sandbox:{version}"):
         return found
@@ -316,6 +339,7 @@ def _equipped(builder: Builder, image: str, name: str, program: str, install: st
 
 
 def _in_repository(program: str) -> bool:
+    """Whether the program is one of the project's files, which no image has."""
     return program.startswith(f"{WORK}/") or ("/" in program and not program.startswith("/"))
 
 

@@ -36,12 +36,20 @@ trustCtime = false
 
 
 class GitView:
+    """The git directory that a container gets in place of the user's, which may hold credentials in many files.
+
+    The host writes it, and the container can only read it.
+    """
+
     def __init__(self, repo: Repo, folder: Path, stores: Iterable[str]) -> None:
-        self._repo, self._folder, self._stores = repo, folder, list(stores)
+        self._repo = repo
+        self._folder = folder
+        self._stores = list(stores)
         self._git_dir = Path(repo.git("rev-parse", "--absolute-git-dir"))
         self._index_seen: object = None
 
     def create(self) -> None:
+        """Write the parts that do not change: the folders, the settings, and where the objects are."""
         repo = self._repo
         for name in (".", "refs", "info", "objects", "objects/info"):
             (self._folder / name).mkdir(exist_ok=True)
@@ -53,7 +61,7 @@ class GitView:
         self._write("objects/info/alternates", "".join(f"{store}\n" for store in self._stores).encode())
 
     def refresh(self, unseen: Sequence[str]) -> None:
-        """Catch up with the user, who may commit at any time. Git is to take no notice of the `unseen` paths."""
+        """Copy the user's refs and index, since they may commit at any time. Git is to ignore the `unseen` paths."""
         repo = self._repo
         branch = repo.current_branch()
         head = f"ref: refs/heads/{branch}" if branch else repo.git("rev-parse", "HEAD")
@@ -61,36 +69,33 @@ class GitView:
         self._write("packed-refs", repo.run("for-each-ref", "--format=%(objectname) %(refname)").stdout)
         self._write("info/exclude", ignore_rules(repo, unseen))
         for name in ("shallow", "info/attributes"):
-            if (source := repo.common_dir / name).exists():
+            source = repo.common_dir / name
+            if source.exists():
                 self._write(name, source.read_bytes())
             else:
                 (self._folder / name).unlink(missing_ok=True)
         self._copy_index(unseen)
 
     def _copy_index(self, unseen: Sequence[str]) -> None:
+        """Copy the user's index if it has changed, with submodules and the `unseen` paths marked as skipped."""
         source, copy = self._git_dir / "index", self._folder / "index"
         if not source.exists():
             copy.unlink(missing_ok=True)
             return
         written = source.stat()
-        if (version := (written.st_ino, written.st_ctime_ns, *unseen)) == self._index_seen:
+        version = (written.st_ino, written.st_ctime_ns, *unseen)
+        if version == self._index_seen:
             return
         self._write("index", source.read_bytes())
         copy.with_suffix(".lock").unlink(missing_ok=True)
         # An empty working tree, so that git on the host reads nothing that the agent wrote.
         with tempfile.TemporaryDirectory(prefix="ralph-") as nothing:
             env = {"GIT_DIR": str(self._git_dir), "GIT_INDEX_FILE": str(copy), "GIT_WORK_TREE": nothing}
-            git, whole = Repo(Path(nothing)).git, ("-c", "index.sparse=false", "-c", "core.splitIndex=false")
-            entries = (line.split("\t", 1) for line in git("ls-files", "-z", "--stage", env=env).split("\0")[:-1])
-            folders = tuple(f"{name}/" for name in unseen)
-            # A submodule's git directory is not in the view, and git would stop at that.
-            skipped = "".join(
-                f"{path}\0"
-                for info, path in entries
-                if info.endswith(" 0") and (info.startswith(_SUBMODULE) or f"{path}/".startswith(folders))
-            )
+            git = Repo(Path(nothing)).git
+            skipped = _paths_to_skip(git("ls-files", "-z", "--stage", env=env), unseen)
+            whole = ("-c", "index.sparse=false", "-c", "core.splitIndex=false")
             flags = ("--force-write-index", "--no-untracked-cache", "--skip-worktree", "-z", "--stdin")
-            git(*whole, "update-index", *flags, stdin=os.fsencode(skipped), env=env)
+            git(*whole, "update-index", *flags, stdin=skipped, env=env)
         copy.chmod(0o644)
         os.utime(copy, ns=(written.st_atime_ns, written.st_mtime_ns))  # git distrusts entries as new as the index
         self._index_seen = version
@@ -100,7 +105,22 @@ class GitView:
         (self._folder / name).chmod(0o644)
 
 
+def _paths_to_skip(listing: str, unseen: Sequence[str]) -> bytes:
+    """Pick the submodules and the unseen paths out of `git ls-files -z --stage`, each ended by a NUL."""
+    folders = tuple(f"{name}/" for name in unseen)
+    skipped = []
+    for entry in listing.split("\0")[:-1]:
+        info, path = entry.split("\t", 1)
+        mode, _, stage = info.split()
+        # A submodule's git directory is not in the view, and git would stop at that.
+        if stage == "0" and (mode == _SUBMODULE or f"{path}/".startswith(folders)):
+            skipped.append(f"{path}\0")
+    return os.fsencode("".join(skipped))
+
+
 class InPlaceSandbox(DockerSandbox):
+    """A container in the user's checkout, where git, ralph.yaml and ralph's own files are out of its reach."""
+
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)
         assert spec.in_place
@@ -115,9 +135,11 @@ class InPlaceSandbox(DockerSandbox):
 
     @cached_property
     def _account(self) -> Account:
-        account, top = Account.on(self._client, BORROWER), self._spec.path.stat()
-        # Root, in someone else's checkout.
-        return Account(top.st_uid, top.st_gid, account.userns_mode) if os.getuid() == 0 and top.st_uid else account
+        account = Account.on(self._client, BORROWER)
+        top = self._spec.path.stat()
+        if os.getuid() == 0 and top.st_uid != 0:  # root, in someone else's checkout
+            return Account(top.st_uid, top.st_gid, account.userns_mode)
+        return account
 
     @cached_property
     def _ownership(self) -> Ownership:
@@ -135,7 +157,10 @@ class InPlaceSandbox(DockerSandbox):
         return self._private.is_dir()
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
-        self._view.refresh([*self._hidden, *([CONFIG_FILE] if self._ownership.has_placeholder() else [])])
+        unseen = list(self._hidden)
+        if self._ownership.has_placeholder():
+            unseen.append(CONFIG_FILE)
+        self._view.refresh(unseen)
         if self._container and self._replaced():
             with engine_errors():
                 self._restart(self._container)
@@ -172,8 +197,9 @@ class InPlaceSandbox(DockerSandbox):
 
     def _execute(self, container: Container, command: Command, deadline: Deadline, output: Output) -> Exit:
         ended = super()._execute(container, command, deadline, output)
-        for name in () if command.own else self._replaced():
-            self._warn_of(name)
+        if not command.own:
+            for name in self._replaced():
+                self._warn_of(name)
         return ended
 
     def _restart(self, container: Container) -> None:
@@ -185,7 +211,8 @@ class InPlaceSandbox(DockerSandbox):
         self._ownership.occupy_config()
         root = self._spec.path
         for name in self._guarded:
-            if (path := root / name).resolve() != root.resolve() / name:
+            path = root / name
+            if path.resolve() != root.resolve() / name:
                 raise UsageError(
                     f"{path} is a link, or behind one, so a container cannot keep the agent from replacing it. "
                     "Put the real thing there, or pass --worktree."
@@ -197,7 +224,7 @@ class InPlaceSandbox(DockerSandbox):
         self._mounted = {name: os.open(root / name, os.O_RDONLY) for name in self._guarded}
 
     def _replaced(self) -> list[str]:
-        """A file that the host removes, or saves by renaming, loses its mount in every container."""
+        """List the guarded paths that have lost their mount, as one does if the host removes or replaces it."""
         intact = set()
         for name, descriptor in self._mounted.items():
             with contextlib.suppress(OSError):
@@ -215,4 +242,5 @@ class InPlaceSandbox(DockerSandbox):
 
     def _forget_mounted(self) -> None:
         while self._mounted:
-            os.close(self._mounted.popitem()[1])
+            _, descriptor = self._mounted.popitem()
+            os.close(descriptor)

@@ -1,4 +1,4 @@
-"""All that a container sees of the host."""
+"""Lists the mounts of a container, which are all that it sees of the host."""
 
 import os
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ _ALTERNATES = "info/alternates"
 
 @dataclass(frozen=True)
 class Layout:
+    """The mounts of a container that works in a worktree."""
+
     repo: Repo
     worktree: Path
     private: Path  # beside the worktree's entry in .git, so that it goes when the worktree does
@@ -31,7 +33,7 @@ class Layout:
         return f"ralph-cache-{digest(self.repo.common_dir)}-{self.account.uid}"
 
     def prepare(self) -> None:
-        """The host makes the writable folders, and never looks inside them again."""
+        """Create what is to be mounted. The host never looks inside the writable folders again."""
         for name in ("git", "home", "cache"):
             (self.private / name).mkdir(parents=True, exist_ok=True)
         for name, text in self._texts().items():
@@ -39,31 +41,39 @@ class Layout:
             (self.private / name).chmod(0o644)
 
     def own_folders(self) -> list[Mount]:
-        """Those that are given to the agent whole."""
+        """Return the mounts that are given to the agent whole."""
         return [Mount(WORK, str(self.worktree), "bind"), *self._private_folders()]
 
     def _texts(self) -> dict[str, str]:
+        """Return the small files to write into the private folder, by name."""
         return {"pointer": f"gitdir: {GIT_DIR}\n", "passwd": self.account.passwd}
 
     def _private_folders(self) -> list[Mount]:
         folders = {GIT_DIR: self.private / "git", HOME: self.private / "home"}
-        folders |= {} if self.fills_cache else {CACHE: self.private / "cache"}
+        if not self.fills_cache:
+            folders[CACHE] = self.private / "cache"
         return [Mount(target, str(source), "bind") for target, source in folders.items()]
 
     def shared_cache(self) -> Mount:
-        """Writable only where the base's own code runs. A candidate's setup is the agent's code."""
-        return Mount(CACHE if self.fills_cache else SEED, self.cache_volume, read_only=not self.fills_cache)
+        """Return the package cache's mount.
+
+        It is writable only where the base's own code runs. A candidate's setup is the agent's code.
+        """
+        if self.fills_cache:
+            return Mount(CACHE, self.cache_volume)
+        return Mount(SEED, self.cache_volume, read_only=True)
 
     def mounts(self) -> list[Mount]:
         borrowed = [Mount(target, str(source), "bind", read_only=True) for target, source in self._read_only().items()]
         return [*self.own_folders(), self.shared_cache(), *borrowed]
 
     def _read_only(self) -> dict[str, Path]:
+        """Return the host's paths to mount read-only, by their place inside."""
         files = {f"{WORK}/.git": self.private / "pointer", "/etc/passwd": self.private / "passwd"}
         return files | self.object_stores()
 
     def object_stores(self) -> dict[str, Path]:
-        """The repository's objects, and those that it borrows in turn."""
+        """Return the repository's object folder, and those that it borrows from, by their place inside."""
         stores = [(self.repo.common_dir / "objects").resolve()]
         for store in stores:
             alternates = store / _ALTERNATES
@@ -75,7 +85,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class InPlaceLayout(Layout):
-    """`worktree` is the user's own checkout."""
+    """The mounts of a container whose `worktree` is the user's own checkout."""
 
     hidden: Sequence[str]
 
@@ -93,11 +103,14 @@ class InPlaceLayout(Layout):
 
     def mounts(self) -> list[Mount]:
         # A folder above a hidden file could be renamed, and another put there, unless it is a mount itself.
-        pinned = {Path(), *(folder for name in self._outermost() for folder in Path(name).parents)}
+        pinned = {Path()}
+        for name in self._outermost():
+            pinned.update(Path(name).parents)
         writable = [Mount(str(WORK / folder), str(self.worktree / folder), "bind") for folder in sorted(pinned)]
         return [*writable, *super().mounts()]
 
     def _outermost(self) -> list[str]:
+        """List the hidden paths that lie inside no other."""
         return [name for name in self.hidden if not any(str(folder) in self.hidden for folder in Path(name).parents)]
 
     def _texts(self) -> dict[str, str]:
@@ -111,5 +124,7 @@ class InPlaceLayout(Layout):
             empty = "empty-folder" if (self.worktree / name).is_dir() else "empty-file"
             sources[f"{WORK}/{name}"] = self.private / empty
         # These name the host's paths, of which every git command would complain.
-        lists = [target for target, store in self.object_stores().items() if (store / _ALTERNATES).exists()]
-        return sources | {f"{target}/{_ALTERNATES}": self.private / "empty-file" for target in lists}
+        for target, store in self.object_stores().items():
+            if (store / _ALTERNATES).exists():
+                sources[f"{target}/{_ALTERNATES}"] = self.private / "empty-file"
+        return sources

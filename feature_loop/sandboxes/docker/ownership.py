@@ -1,4 +1,4 @@
-"""The changes to the user's checkout that containers need to work in it, and their undoing by the last to leave."""
+"""Gives the files of the user's checkout to a container's user, and gives them back when the last loop leaves."""
 
 import os
 import stat
@@ -24,23 +24,29 @@ CHECKOUT = "ralph.checkout"  # a label: the user's checkout that a container wor
 _PLACEHOLDER = b"# Keeps a loop's agent from creating this file. ralph removes it when the loop ends.\n"
 
 
-class _Terms(msgspec.Struct):
+class _Record(msgspec.Struct):
+    """What is needed to give the checkout back, perhaps after a crash."""
+
     image: str
     group: int  # the top folder's, as a container sees it
     mode: int
 
 
 class Ownership:
+    """The changes to the user's checkout that containers need to work in it."""
+
     def __init__(self, client: docker.DockerClient, repo: Repo) -> None:
-        self._client, self._repo = client, repo
+        self._client = client
+        self._repo = repo
         self._config = repo.root / CONFIG_FILE
         self.label = {CHECKOUT: engine.digest(repo.root)}
         # Hold it from the first change until there is a container with the label.
         self.lock = worktrees.git_lock(repo, f"loan-{self.label[CHECKOUT]}")
-        self._record = Path(self.lock.lock_file).with_suffix(".json")
+        # An older ralph may have left a record, so the name stays.
+        self._record_file = Path(self.lock.lock_file).with_suffix(".json")
 
     def occupy_config(self) -> None:
-        """Only a file that is there can be mounted read-only."""
+        """Put a placeholder where ralph.yaml is missing: only a file that is there can be mounted read-only."""
         if not os.path.lexists(self._config):
             self._config.write_bytes(_PLACEHOLDER)
             self._config.chmod(0o644)
@@ -51,15 +57,16 @@ class Ownership:
 
     def lend(self, image: str, kept: Sequence[str], labels: Mapping[str, str]) -> None:
         """Let `BORROWER` write all of the user's files but these."""
-        if not self._record.exists():
+        if not self._record_file.exists():
             top = self._repo.root.stat()
-            terms = _Terms(image, top.st_gid if os.getuid() == 0 else 0, stat.S_IMODE(top.st_mode))
-            replace_file(self._record, msgspec.json.encode(terms), self._record.with_suffix(".tmp"))
+            group = top.st_gid if os.getuid() == 0 else 0
+            record = _Record(image, group, stat.S_IMODE(top.st_mode))
+            replace_file(self._record_file, msgspec.json.encode(record), self._record_file.with_suffix(".tmp"))
         self._call(image, labels, "lend", *kept)
 
     def settle(self, image: str | None = None) -> None:
-        """Undo it all, whoever did it, unless a loop is still at work here."""
-        if not (self._record.exists() or self.has_placeholder()):
+        """Undo all the changes, whoever made them, unless a loop is still at work here."""
+        if not (self._record_file.exists() or self.has_placeholder()):
             return
         with self.lock:
             engine.remove_orphans(self._client, self._repo)
@@ -67,13 +74,14 @@ class Ownership:
                 return
             if self.has_placeholder():
                 self._config.unlink()
-            if self._record.exists():
-                terms = msgspec.json.decode(self._record.read_bytes(), type=_Terms)
-                labels = engine.labels_for(self._repo, self._record)
-                self._call(image or terms.image, labels, "give_back", str(terms.group), f"{terms.mode:05o}")
-                self._record.unlink()
+            if self._record_file.exists():
+                record = msgspec.json.decode(self._record_file.read_bytes(), type=_Record)
+                labels = engine.labels_for(self._repo, self._record_file)
+                self._call(image or record.image, labels, "give_back", str(record.group), f"{record.mode:05o}")
+                self._record_file.unlink()
 
     def _call(self, image: str, labels: Mapping[str, str], function: str, *args: str) -> None:
+        """Run a function of ownership.sh as root, in a container that has the checkout."""
         script = Path(__file__).with_name("ownership.sh").read_text()
         argv = ["sh", "-c", script, "ralph-ownership", function, str(BORROWER), *args]
         mounts = [Mount(WORK, str(self._repo.root), "bind")]

@@ -1,4 +1,4 @@
-"""A worktree in a container that reaches nothing else."""
+"""Runs commands in a worktree, in a container that reaches nothing else."""
 
 import contextlib
 import os
@@ -29,6 +29,8 @@ _OOM_COUNTERS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.o
 
 
 class DockerSandbox:
+    """One container, which lives from `open` to `close`. The files stay on the host."""
+
     contained = True
     keeps_running = False
 
@@ -40,7 +42,7 @@ class DockerSandbox:
         self._container: Container | None = None
         self._egress: Egress | None = None
         self._lifeline: Lifeline | None = None
-        self._shared: list[str] = []  # commits that both sides have
+        self._shared: list[str] = []  # commits that both sides have: the first, and the latest
         self._refused: set[str] = set()
         self._memory_kills = 0  # since the container last started
 
@@ -83,7 +85,7 @@ class DockerSandbox:
         return ended
 
     def send(self, commit: str) -> None:
-        """The container reads the host's objects."""
+        """Note the commit as shared. Nothing is copied, since the container reads the host's objects."""
         self._shared[1:] = [commit]
 
     def receive(self, commit: str) -> None:
@@ -112,6 +114,7 @@ class DockerSandbox:
         return Lifeline(engine.__name__, *labels)
 
     def _release(self) -> None:
+        """Remove the containers and volumes that this process made for the sandbox."""
         engine.remove_labelled(self._client, self._labels)
 
     def _restart(self, container: Container) -> None:
@@ -119,12 +122,14 @@ class DockerSandbox:
         self._memory_kills = 0
 
     def _reclaim(self, place: layout.Layout) -> None:
+        """Give the agent's folders back to the user, who could not delete them otherwise."""
         if self._account.is_stand_in and os.getuid() != 0:
             place.prepare()
             # To a rootless engine, root is the user.
             hand_over(self._client, self._images.proxy, Account(0, 0), place.own_folders(), self._labels)
 
     def _remove_containers(self) -> None:
+        """Remove the sandbox's containers and volumes, whichever process made them."""
         engine.remove_labelled(self._client, {key: self._labels[key] for key in (engine.REPOSITORY, engine.SANDBOX)})
 
     def _start(self, commit: str) -> None:
@@ -135,9 +140,11 @@ class DockerSandbox:
         self._launch(place)
 
     def _launch(self, place: layout.Layout, more_labels: Mapping[str, str] = {}) -> None:
+        """Start the proxy and the container, and set up git inside."""
         spec, settings = self._spec, self._spec.settings
         self._give_folders(place)
-        name = f"ralph-{re.sub(r'[^A-Za-z0-9_.-]', '-', spec.path.name)[-40:]}-{self._labels[engine.SANDBOX]}"
+        stem = re.sub(r"[^A-Za-z0-9_.-]", "-", spec.path.name)[-40:]
+        name = f"ralph-{stem}-{self._labels[engine.SANDBOX]}"
         self._egress = Egress(self._client, self._images.proxy, name, self._labels, spec.hosts)
         self._egress.start()
         self._container = self._client.containers.run(
@@ -164,21 +171,19 @@ class DockerSandbox:
             healthcheck={"test": ["NONE"]},
             log_config=LogConfig(type="none"),
         )
-        self._set_up_git(place)
+        inside.set_up_git(self._repo, self, place.object_stores())
 
     def _give_folders(self, place: layout.Layout) -> None:
-        # At every start: a person may have added files during a pause.
+        """Hand the writable folders to the agent's user. At every start: a person may have added files."""
         folders = place.own_folders() if self._account.is_stand_in else []
         try:
             self._client.volumes.get(place.cache_volume)
         except NotFound:
             self._client.volumes.create(place.cache_volume, labels={engine.REPOSITORY: self._labels[engine.REPOSITORY]})
-        folders += [place.shared_cache()] if place.fills_cache else []
+        if place.fills_cache:
+            folders.append(place.shared_cache())
         if folders:
             hand_over(self._client, self._images.proxy, self._account, folders, self._labels)
-
-    def _set_up_git(self, place: layout.Layout) -> None:
-        inside.set_up_git(self._repo, self, place.object_stores())
 
     def _execute(self, container: Container, command: Command, deadline: Deadline, output: Output) -> Exit:
         assert container.id
@@ -187,7 +192,10 @@ class DockerSandbox:
         return execute(self._client.api, container.id, str(self._account), wrapped, deadline, output)
 
     def _explain_failure(self, container: Container, output: Output) -> None:
-        """The engine's own OOMKilled flag stays false for a command that was run in a container."""
+        """Say so if the container was stopped, or a process was killed for its memory.
+
+        The cgroup is asked, since the engine's own OOMKilled flag stays false for a command run in a container.
+        """
         container.reload()
         if container.status != "running":
             raise EngineError("The container was stopped from outside. The work is kept.")
@@ -201,5 +209,6 @@ class DockerSandbox:
             self._spec.warn(message)
 
     def _report_refusals(self) -> None:
-        for warning in inside.unreported(self._egress.refused() if self._egress else (), self._refused):
+        refused = self._egress.refused() if self._egress else []
+        for warning in inside.unreported(refused, self._refused):
             self._spec.warn(warning)

@@ -108,6 +108,7 @@ class KubernetesBackend:
         return KubernetesSandbox(spec)
 
     def _connect(self) -> tuple[Cluster, pods.Placement]:
+        """Check the settings, and resolve them to a cluster and a placement."""
         image, settings = self._settings.image, self._settings.kubernetes
         if not find_spec("kubernetes"):
             raise UsageError(
@@ -254,7 +255,10 @@ def _check_secret(cluster: Cluster, pod: Any, secret: str | None) -> None:
 
 
 def _check_enforcement(cluster: Cluster, listener: Any, free: Any, closed: Any) -> None:
-    """Every cluster accepts a NetworkPolicy, and many ignore it. So one pod listens, and two try to reach it."""
+    """Raise UsageError unless a closed pod really is cut off.
+
+    Every cluster accepts a NetworkPolicy, and many ignore it. So one pod listens, and two try to reach it.
+    """
     # It and the free pod may talk whatever else the namespace forbids; it admits the closed one too.
     policy = manifests.policy_for(listener, _PORT)
     policy["spec"]["ingress"] = [{}]
@@ -299,7 +303,10 @@ def _trial_pods(cluster: Cluster, spec: SandboxSpec, networks: list[str]) -> Ite
 
 
 def _run(cluster: Cluster, pod: Any, script: str, grace: float | None = None) -> tuple[int | None, str]:
-    """`grace` counts from the first output, so that a slow start is not taken for a closed network."""
+    """Run a script in a pod, and return its exit code and output.
+
+    `grace` counts from the first output, so that a slow start is not taken for a closed network.
+    """
     said, deadline = bytearray(), Deadline(60)
 
     def hear(_: str, chunk: bytes) -> None:

@@ -28,20 +28,24 @@ class Unanswered(RalphError):
 
 
 class ClusterRefused(RalphError):
+    """The API server answered, and said no."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"The cluster refused: {message}")
         self.status = status
 
 
 def resolve(context: str | None, namespace: str | None) -> tuple[str, str]:
-    """Both by name, so that a `kubectl config use-context` in the night changes nothing."""
+    """Return the names of the context and the namespace, with the kubeconfig's defaults for those not given."""
     from kubernetes import config as kubeconfig
 
     try:
         contexts, current = kubeconfig.list_kube_config_contexts(config_file=_kubeconfig())
     except Exception as error:  # it raises whatever reading the file does
         raise UsageError(f"No kubeconfig can be read: {one_line(str(error))} Set KUBECONFIG.") from error
-    chosen = next((entry for entry in contexts if entry["name"] == context), None) if context else current
+    chosen = current
+    if context:
+        chosen = next((entry for entry in contexts if entry["name"] == context), None)
     if not chosen:
         names = ", ".join(entry["name"] for entry in contexts)
         raise UsageError(
@@ -55,11 +59,13 @@ def _kubeconfig() -> str:
 
 
 class Cluster:
+    """The requests that ralph makes of one namespace."""
+
     def __init__(self, context: str | None, namespace: str | None) -> None:
         self.context, self.namespace, self._client = _connect(_kubeconfig(), context, namespace)
 
     def get(self, kind: str, name: str) -> Any:
-        """None if there is none."""
+        """Return an object, or None if there is none."""
         try:
             return json.loads(self.request("GET", self._path(kind, name)))
         except ClusterRefused as refusal:
@@ -75,7 +81,10 @@ class Cluster:
         return json.loads(self.request("POST", self._path(kind), manifest))
 
     def delete_pod(self, name: str) -> None:
-        """At once, or a dead node's would stay for ever. No name is used twice, so one that lingers confuses nobody."""
+        """Delete a pod with no grace, or a dead node's would stay for ever.
+
+        No name is used twice, so one that lingers confuses nobody.
+        """
         try:
             self.request("DELETE", self._path("pods", name), gracePeriodSeconds="0")
         except ClusterRefused as refusal:
@@ -86,6 +95,7 @@ class Cluster:
         return self.request("GET", self._path("pods", f"{pod}/log"), tailLines=str(lines)).decode(errors="replace")
 
     def may(self, verb: str, kind: str) -> bool:
+        """Ask whether the context has this right in the namespace."""
         resource, _, subresource = kind.partition("/")
         group = "networking.k8s.io" if resource == "networkpolicies" else ""
         asked = {
@@ -96,12 +106,11 @@ class Cluster:
             "subresource": subresource,
         }
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        return bool(
-            json.loads(self.request("POST", path, {"spec": {"resourceAttributes": asked}}))["status"]["allowed"]
-        )
+        review = json.loads(self.request("POST", path, {"spec": {"resourceAttributes": asked}}))
+        return bool(review["status"]["allowed"])
 
     def attach(self, pod: str, container: str, argv: list[str]) -> "WebSocket":
-        """A connection of its own, which no other thread shares."""
+        """Start a command in a pod, and return a connection of its own, which no other thread shares."""
         from kubernetes.stream.ws_client import create_websocket, get_websocket_url
 
         _, url, headers, *_ = self._serialize("GET", self._path("pods", f"{pod}/exec"), None, {})
@@ -114,6 +123,7 @@ class Cluster:
         return socket
 
     def request(self, method: str, path: str, body: Any = None, **query: str) -> bytes:
+        """Make a request, and return the answer's body. Raises Unanswered or ClusterRefused."""
         from kubernetes.client.exceptions import ApiException
 
         try:
@@ -150,6 +160,7 @@ class Cluster:
 
 @cache
 def _connect(file: str, context: str | None, namespace: str | None) -> tuple[str, str, "ApiClient"]:
+    """Load a context, once in each process. `file` is part of the cache's key."""
     from kubernetes import config as kubeconfig
     from kubernetes.client import ApiClient, Configuration
 

@@ -32,57 +32,63 @@ class Broken(Exception):
 
 
 class Killed(Broken):
-    """From inside the pod or by its node, and not by a fault of the connection."""
+    """The command was ended from inside the pod or by its node, and not by a fault of the connection."""
 
 
 class Trailer:
-    """Passes one stream on, up to the trailer."""
+    """Splits one stream into the command's output and the trailer, which holds the exit code."""
 
     def __init__(self, mark: str) -> None:
         self.code: int | None = None
-        self._mark, self._held = b"\0%s " % mark.encode(), b""
+        self._mark = b"\0%s " % mark.encode()
+        self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
+        """Return the bytes that are surely output, and hold back what may be the trailer."""
         data = self._held + chunk
-        if (start := data.find(self._mark)) >= 0:
+        start = data.find(self._mark)
+        if start >= 0:
             number, ended, _ = data[start + len(self._mark) :].partition(b"\n")
             self.code = int(number) if ended and number.isdigit() else None
-        elif (start := data.rfind(b"\0", -len(self._mark))) < 0 or not self._mark.startswith(data[start:]):
-            start = len(data)
+        else:
+            start = data.rfind(b"\0", -len(self._mark))  # the chunk may end in the middle of the mark
+            if start < 0 or not self._mark.startswith(data[start:]):
+                start = len(data)
         self._held = data[start:]
         return data[:start]
 
 
 class Shell:
-    """Keeps its connection from one command to the next, since a new one costs ten times what a short command does."""
+    """Runs commands in a pod, one at a time. It keeps its connection, since a new one costs ten short commands."""
 
     def __init__(self, cluster: Cluster, pod: str, alive: Callable[[], bool] = lambda: True) -> None:
-        self._cluster, self._pod, self._alive = cluster, pod, alive
+        self._cluster = cluster
+        self._pod = pod
+        self._alive = alive
         self._trailers: dict[Stream, Trailer] = {}
         self._socket: WebSocket | None = None
         self._free_until = 0.0
 
     def start(self, script: bytes, stdin: bytes = b"") -> None:
-        """It begins by ending whatever an earlier command left."""
+        """Start a script, after ending whatever an earlier command left."""
         if time.monotonic() > self._free_until:
             self.close()
             self._connect()
-        mark, self._free_until = uuid.uuid4().hex, 0
+        mark = uuid.uuid4().hex
+        self._free_until = 0
         self._trailers = {stream: Trailer(mark) for stream in _STREAMS.values()}
         self._send(b"%s %d %d\n%s" % (mark.encode(), len(script), len(script) + len(stdin), script))
         self._send(stdin)
 
     def follow(self, deadline: Deadline, output: Output) -> Exit:
-        """If the deadline comes first, the command is left running."""
+        """Pass on the output until the command ends. If the deadline comes first, it is left running."""
         heard = time.monotonic()
         while any(trailer.code is None for trailer in self._trailers.values()):
             if ending := deadline.reached():
                 return Exit(ending)
             if frame := self._receive():
                 heard = time.monotonic()
-                if (stream := _STREAMS.get(frame[:1])) and (chunk := self._trailers[stream].feed(frame[1:])):
-                    deadline.heard_output()
-                    output(stream, chunk)
+                self._deliver(frame, deadline, output)
             elif time.monotonic() > heard + _SILENCE_SECONDS:
                 if not self._alive():
                     raise Broken("its node no longer answers")
@@ -92,6 +98,7 @@ class Shell:
         return Exit("exited", self._trailers["stdout"].code)
 
     def interrupt(self, deadline: Deadline, output: Output) -> None:
+        """Send the command SIGINT, pass on its last output, and hang up."""
         try:
             self._send(b"\n")
             self.follow(deadline, output)
@@ -103,8 +110,17 @@ class Shell:
             self._socket.shutdown()
         self._socket, self._free_until = None, 0
 
+    def _deliver(self, frame: bytes, deadline: Deadline, output: Output) -> None:
+        stream = _STREAMS.get(frame[:1])
+        if stream is None:
+            return
+        chunk = self._trailers[stream].feed(frame[1:])
+        if chunk:
+            deadline.heard_output()
+            output(stream, chunk)
+
     def _connect(self) -> None:
-        """On a thread, since the client's connect has no timeout."""
+        """Open the connection. A thread does it, since the client's connect has no timeout."""
         results: queue.SimpleQueue[WebSocket | Exception] = queue.SimpleQueue()
 
         def attach() -> None:
@@ -138,6 +154,7 @@ class Shell:
         self._socket.settimeout(_TICK_SECONDS)
 
     def _receive(self) -> bytes | None:
+        """Return the next frame of data, or None if none came in time."""
         from websocket import ABNF, WebSocketException, WebSocketTimeoutException
 
         assert self._socket
@@ -149,14 +166,19 @@ class Shell:
             raise Broken(f"the connection broke ({one_line(str(error), 100)})") from error
         if opcode == ABNF.OPCODE_CLOSE:
             raise Broken("the connection was closed")
-        if opcode == ABNF.OPCODE_BINARY and frame[:1] == _STATUS and frame[1:]:
+        if opcode != ABNF.OPCODE_BINARY:
+            return None
+        if frame[:1] == _STATUS and frame[1:]:
             if b'"Success"' in frame:
                 raise Broken("it went away in the middle of a command")
-            raise (Killed if b"NonZeroExitCode" in frame else Broken)(_message(frame[1:]))
-        return bytes(frame) if opcode == ABNF.OPCODE_BINARY else None
+            if b"NonZeroExitCode" in frame:
+                raise Killed(_message(frame[1:]))
+            raise Broken(_message(frame[1:]))
+        return bytes(frame)
 
 
 def _message(status: bytes) -> str:
+    """Take the message out of a status that the API server sent."""
     text = status.decode(errors="replace")
     found = re.search(r'"message":"((?:[^"\\]|\\.)*)"', text)
     return one_line(found[1].replace('\\"', '"') if found else text, 300)

@@ -55,29 +55,36 @@ _LEAVE_A_DEAD_NODE = [
 def work_pod(
     name: str, labels: Mapping[str, str], image: str, settings: SandboxConfig, template: Any, secret: str | None
 ) -> Any:
-    """A missing Secret leaves its folder empty. Kubernetes would wait for it, and say why only in an event."""
-    limit = math.ceil(float(settings.memory.lower().rstrip("mgb")) * (1024 if "g" in settings.memory.lower() else 1))
-    resources = {
-        "limits": {"memory": f"{limit}Mi"} | ({"cpu": str(settings.cpus)} if settings.cpus else {}),
-        # An agent mostly waits for its model, so it reserves far less than its builds may take.
-        "requests": {"memory": f"{min(limit, max(limit // 4, 128))}Mi", "cpu": str(min(settings.cpus or 1, 0.1))},
-    }
+    """Describe the pod where commands run: ralph's defaults, the user's template, and the containment over both."""
     own = {"name": CONTAINER, "image": image, "command": ["sh", "-c", _KEEPER], "args": None, "workingDir": "/"}
     mounts: list[Any] = [{"name": folder, "mountPath": path} for folder, path in _FOLDERS.items()]
     volumes: list[Any] = [{"name": folder, "emptyDir": {}} for folder in _FOLDERS]
     if secret:
+        # Optional, since Kubernetes would wait for a missing Secret, and say why only in an event.
         mounts.append({"name": "ralph-secret", "mountPath": SECRET_FOLDER, "readOnly": True})
         volumes.append({"name": "ralph-secret", "secret": {"secretName": secret, "optional": True}})
-    defaults = {"spec": {"containers": [{"name": CONTAINER, "resources": resources}]}}
+    defaults = {"spec": {"containers": [{"name": CONTAINER, "resources": _resources(settings)}]}}
     pod = _pod(name, labels, settings, _merged(defaults, template), own | {"volumeMounts": mounts})
     theirs = {volume.get("name") for volume in pod["spec"].get("volumes", ())}  # a larger disk for `work`, say
     return _merged(pod, {"spec": {"volumes": [volume for volume in volumes if volume["name"] not in theirs]}})
 
 
+def _resources(settings: SandboxConfig) -> Any:
+    memory = settings.memory.lower()
+    size = float(memory.rstrip("mgb"))
+    megabytes = math.ceil(size * 1024 if "g" in memory else size)
+    limits = {"memory": f"{megabytes}Mi"}
+    if settings.cpus:
+        limits["cpu"] = str(settings.cpus)
+    # An agent mostly waits for its model, so it reserves far less than its builds may take.
+    reserved = min(megabytes, max(megabytes // 4, 128))
+    return {"limits": limits, "requests": {"memory": f"{reserved}Mi", "cpu": str(min(settings.cpus or 1, 0.1))}}
+
+
 def proxy_pod(
     name: str, labels: Mapping[str, str], image: str, settings: SandboxConfig, template: Any, rules: str
 ) -> Any:
-    """Of the template, it takes only where pods may go and how images are pulled."""
+    """Describe a proxy's pod. Of the template, it takes only where pods may go and how images are pulled."""
     placing = ("nodeSelector", "tolerations", "affinity", "imagePullSecrets", "priorityClassName")
     spec = {key: value for key, value in template.get("spec", {}).items() if key in placing}
     own = {
@@ -94,14 +101,17 @@ def proxy_pod(
 
 
 def avoiding(pod: Any, nodes: Sequence[str]) -> Any:
-    """The scheduler goes on using a dead node for most of a minute."""
+    """Have a pod prefer other nodes than these. The scheduler goes on using a dead node for most of a minute."""
     term = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]}
     wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}
     return _merged(pod, {"spec": {"affinity": {"nodeAffinity": wish}}}) if nodes else pod
 
 
 def shared_policies() -> list[Any]:
-    """In place before any pod is, so that a pod's own policy, which may lag, only ever opens a way."""
+    """Describe the policies that close every sandbox's network, and let proxies out.
+
+    They are in place before any pod is, so that a pod's own policy, which may lag, only ever opens a way.
+    """
     return [
         _policy("ralph-closed", {NETWORK: "closed"}, {}),
         _policy("ralph-proxies", {NETWORK: "proxy"}, {"egress": [{}]}),
@@ -109,7 +119,7 @@ def shared_policies() -> list[Any]:
 
 
 def policy_for(owner: Any, port: int) -> Any:
-    """Lets the pods of one sandbox reach each other at one port. It goes when its owner does."""
+    """Describe a policy that lets the pods of one sandbox reach each other at one port. It goes with its owner."""
     metadata = owner["metadata"]
     own = {INSTANCE: metadata["labels"][INSTANCE]}
     peers, ports = [{"podSelector": {"matchLabels": own}}], [{"port": port, "protocol": "TCP"}]
@@ -124,6 +134,7 @@ def _policy(name: str, selected: Mapping[str, str], rules: Mapping[str, Any]) ->
 
 
 def _pod(name: str, labels: Mapping[str, str], settings: SandboxConfig, template: Any, container: Any) -> Any:
+    """Lay what the containment requires over a template."""
     identity = {"runAsUser": _UID, "runAsGroup": _UID, "fsGroup": _UID, "seccompProfile": {"type": "RuntimeDefault"}}
     required = {
         "metadata": {"name": name, "labels": {**MANAGED, **labels}},
@@ -141,13 +152,18 @@ def _pod(name: str, labels: Mapping[str, str], settings: SandboxConfig, template
 
 
 def _merged(under: Any, over: Any) -> Any:
-    """Items of a list that have the same name are merged. Other lists of objects are joined, and the rest replaced."""
+    """Merge one manifest over another.
+
+    Items of a list that have the same name are merged. Other lists of objects are joined, and the rest replaced.
+    """
     if isinstance(under, dict) and isinstance(over, dict):
         return under | {key: _merged(under.get(key), value) for key, value in over.items()}
     if isinstance(under, list) and isinstance(over, list) and all(isinstance(item, dict) for item in (*under, *over)):
         named = {item["name"]: item for item in over if "name" in item}
         kept = [_merged(item, named.get(item.get("name"), {})) for item in under]
-        return kept + [item for item in over if "name" not in item or all(item["name"] != k.get("name") for k in kept)]
+        taken = [item.get("name") for item in kept]
+        added = [item for item in over if "name" not in item or item["name"] not in taken]
+        return kept + added
     return over
 
 
@@ -156,7 +172,7 @@ class _Named(msgspec.Struct):
 
 
 class _PodSpec(msgspec.Struct, rename="camel"):
-    """Only what ralph merges into. The cluster judges the rest."""
+    """The parts of a pod's spec that ralph merges into. The cluster judges the rest."""
 
     containers: list[_Named] = []
     init_containers: list[_Named] = []
@@ -175,13 +191,17 @@ class _Pod(msgspec.Struct):
 
 
 def read_template(root: Path, file: str | None) -> dict[str, Any]:
-    """A Pod, a PodTemplate, or just a pod's `metadata` and `spec`."""
+    """Read the user's pod template, and refuse what would undo the containment and cannot be overruled.
+
+    The file holds a Pod, a PodTemplate, or just a pod's `metadata` and `spec`.
+    """
     if file is None:
         return {}
     source = f"`sandbox.kubernetes.pod_template` ({file})"
     try:
         # Through JSON, which is how it is sent: a date becomes text, and an alias that holds itself an error.
-        document = _without_nulls(json.loads(json.dumps(yaml.safe_load((root / file).read_bytes()), default=str)))
+        as_json = json.dumps(yaml.safe_load((root / file).read_bytes()), default=str)
+        document = _without_nulls(json.loads(as_json))
     except (OSError, yaml.YAMLError, ValueError, TypeError) as error:
         raise UsageError(f"{source} cannot be read: {one_line(str(error))}") from error
     pod = document.get("template", document) if isinstance(document, dict) else None
@@ -193,20 +213,23 @@ def read_template(root: Path, file: str | None) -> dict[str, Any]:
         raise UsageError(f"{source} is not a pod: {one_line(str(error))}") from error
     if known.spec.containers and _Named(CONTAINER) not in known.spec.containers:
         raise UsageError(f"{source} must call the agent's container `{CONTAINER}`. Any other is a sidecar.")
-    if breaches := sorted(set(_breaches(spec := pod.get("spec", {})))):
+    spec = pod.get("spec", {})
+    breaches = sorted(set(_breaches(spec)))
+    if breaches:
         raise UsageError(f"{source} would undo the containment. Take out: {', '.join(breaches)}.")
     labels = {key: value for key, value in known.metadata.labels.items() if not key.startswith("ralph/")}
     return {"metadata": {"labels": labels, "annotations": known.metadata.annotations}, "spec": spec}
 
 
 def _without_nulls(value: Any) -> Any:
-    """A null would erase one of ralph's defaults."""
+    """Drop the null values, each of which would erase one of ralph's defaults."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _breaches(value: Any) -> Iterator[str]:
+    """Yield the settings, at any depth, that would undo the containment."""
     if isinstance(value, list):
         for item in value:
             yield from _breaches(item)

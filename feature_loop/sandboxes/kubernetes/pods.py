@@ -1,4 +1,4 @@
-"""A pod's life: made, waited for with the reason shown, judged alive, and removed."""
+"""Describes a sandbox's pods, starts them, and reads their state."""
 
 import hashlib
 import os
@@ -39,13 +39,18 @@ class Placement:
 
 
 def labels_for(repo: Repo, path: Path | None = None) -> dict[str, str]:
-    """A team shares a namespace, and two laptops may have the same paths."""
-    own = {manifests.CHECKOUT: _digest(f"{socket.gethostname()}:{repo.root}")}
-    return own | ({manifests.SANDBOX: _digest(str(path))} if path else {})
+    """Return the labels of this checkout's pods, or of one sandbox's."""
+    # With the machine's name: a team shares a namespace, and two laptops may have the same paths.
+    labels = {manifests.CHECKOUT: _digest(f"{socket.gethostname()}:{repo.root}")}
+    if path:
+        labels[manifests.SANDBOX] = _digest(str(path))
+    return labels
 
 
 def new_name(stem: str) -> str:
-    return f"ralph-{'-'.join(re.findall('[a-z0-9]+', stem.lower()[-40:]))}-{uuid.uuid4().hex[:6]}".replace("--", "-")
+    """Make a name for a pod that no other has had."""
+    words = re.findall("[a-z0-9]+", stem.lower()[-40:])
+    return "-".join(["ralph", *words, uuid.uuid4().hex[:6]])
 
 
 def work_manifest(spec: SandboxSpec, name: str, labels: dict[str, str]) -> Any:
@@ -81,41 +86,55 @@ def is_ready(pod: Any) -> bool:
 
 
 def is_restarting(pod: Any) -> bool:
-    """A pod of a node that is gone is not ready either, but nobody is left to say that its container has ended."""
+    """Whether the pod's container has ended and will be started again.
+
+    A pod of a node that is gone is not ready either, but nobody is left to say that its container has ended.
+    """
     return pod is not None and may_hold_work(pod) and "running" not in container_status(pod).get("state", {})
 
 
 def fate(pod: Any) -> str | None:
-    """What the cluster says of its end."""
-    if pod and _condition(pod, "DisruptionTarget").get("reason") == "DeletionByTaintManager":
+    """Return what the cluster says of a pod's end, if anything."""
+    if not pod:
+        return "it was deleted"
+    disruption = _condition(pod, "DisruptionTarget")
+    if disruption.get("reason") == "DeletionByTaintManager":
         return "its node no longer answers"
-    if pod and (said := pod["status"].get("message") or _condition(pod, "DisruptionTarget").get("message")):
+    said = pod["status"].get("message") or disruption.get("message")
+    if said:
         return one_line(said)
-    return "it was deleted" if not pod or pod["metadata"].get("deletionTimestamp") else None
+    return "it was deleted" if pod["metadata"].get("deletionTimestamp") else None
 
 
 def container_status(pod: Any) -> Any:
+    """Return the status of ralph's own container in the pod."""
     return next((c for c in pod["status"].get("containerStatuses", ()) if c["name"] == manifests.CONTAINER), {})
 
 
 def may_hold_work(pod: Any) -> bool:
-    """It has files, or is the proxy of a pod that has."""
+    """Whether the pod runs, and so has files or is the proxy of a pod that has."""
     return pod["status"].get("phase") == "Running" and not pod["metadata"].get("deletionTimestamp")
 
 
 class Starter:
+    """Creates pods and waits for them, showing why a wait goes on."""
+
     def __init__(self, cluster: Cluster, spec: SandboxSpec, pull_seconds: float = _PULL_SECONDS) -> None:
-        self._cluster, self._spec, self._pull_seconds = cluster, spec, pull_seconds
+        self._cluster = cluster
+        self._spec = spec
+        self._pull_seconds = pull_seconds
         self._suspects = spec.repo.common_dir / "ralph" / "lost-nodes"  # a file each, which every feature loop sees
         self._said: set[str] = set()
         self._shown: str | None = None
 
     def suspect(self, pod: Any) -> None:
+        """Have new pods avoid this pod's node for a while."""
         if node := pod["spec"].get("nodeName"):
             self._suspects.mkdir(parents=True, exist_ok=True)
             (self._suspects / node).touch()
 
     def create(self, manifest: Any) -> Any:
+        """Create a pod, waiting for room in the namespace's quota if need be."""
         recent = [
             file.name for file in self._suspects.glob("*") if file.stat().st_mtime > time.time() - _SUSPECT_SECONDS
         ]
@@ -129,29 +148,41 @@ class Starter:
                 self._wait(began, f"A pod waits for room in the namespace's quota. {refusal}", seconds=5)
 
     def started(self, pod: Any) -> Any:
-        name, began, placed, pulling = pod["metadata"]["name"], time.monotonic(), None, None
+        """Wait until a pod is ready, and return it as it then is."""
+        name = pod["metadata"]["name"]
+        began = time.monotonic()
+        placed_at = pull_failed_at = None
         while not is_ready(pod):
             if pod is None or pod["metadata"].get("deletionTimestamp") or pod["status"].get("phase") == "Failed":
-                raise SandboxLost(
-                    f"The pod {name} ended before it was ready: {(fate(pod) or 'it failed').rstrip('.')}."
-                )
-            now, (reason, trouble) = time.monotonic(), _trouble(pod)
-            pulling = pulling or (now if reason in _PULLING else None)
-            if reason in _HOPELESS or (reason in _PULLING and pulling and now >= pulling + self._pull_seconds):
+                why = (fate(pod) or "it failed").rstrip(".")
+                raise SandboxLost(f"The pod {name} ended before it was ready: {why}.")
+            now = time.monotonic()
+            reason, trouble = _trouble(pod)
+            if reason in _HOPELESS:
                 raise RalphError(trouble)
-            placed = placed or (now if pod["spec"].get("nodeName") else None)
-            if placed and not pod["status"].get("startTime") and now > placed + _ACKNOWLEDGE_SECONDS:
-                self.suspect(pod)
-                raise SandboxLost(f"The node {pod['spec']['nodeName']} never took up the pod {name}.")
-            self._wait(began, trouble or _obstacle(pod, now - began), seconds=min(0.05 + (now - began) / 10, 3))
+            if reason in _PULLING:
+                pull_failed_at = pull_failed_at or now
+                if now >= pull_failed_at + self._pull_seconds:
+                    raise RalphError(trouble)
+            node = pod["spec"].get("nodeName")
+            if node:
+                placed_at = placed_at or now
+                if not pod["status"].get("startTime") and now > placed_at + _ACKNOWLEDGE_SECONDS:
+                    self.suspect(pod)
+                    raise SandboxLost(f"The node {node} never took up the pod {name}.")
+            waited = now - began
+            self._wait(began, trouble or _obstacle(pod, waited), seconds=min(0.05 + waited / 10, 3))
             pod = self._cluster.get("pods", name)
         self._show(None)
         return pod
 
     def _wait(self, began: float, obstacle: str | None, seconds: float) -> None:
-        if obstacle and (gist := obstacle.partition(". ")[0]) not in self._said:
-            self._said.add(gist)
-            self._spec.warn(obstacle)
+        """Show the obstacle, warn of it once, and sleep. Raises once the wait is too long or is cancelled."""
+        if obstacle:
+            gist = obstacle.partition(". ")[0]
+            if gist not in self._said:
+                self._said.add(gist)
+                self._spec.warn(obstacle)
         self._show(obstacle)
         if time.monotonic() > began + START_SECONDS:
             raise RalphError(f"No pod could be started in {START_SECONDS // 60} minutes. {obstacle or ''}")
@@ -165,11 +196,12 @@ class Starter:
 
 
 def _trouble(pod: Any) -> tuple[str | None, str | None]:
-    """Of any of its containers: the kubelet's word for it, and a sentence."""
+    """Return the kubelet's word for why one of the pod's containers cannot start, and a sentence for the user."""
     for status in (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())):
         waiting, image = status.get("state", {}).get("waiting", {}), status["image"]
         detail = status.get("lastState", {}).get("terminated", {}).get("message") or waiting.get("message", "")
-        if (reason := waiting.get("reason")) in _PULLING:
+        reason = waiting.get("reason")
+        if reason in _PULLING:
             cure = "Check its name, or add `imagePullSecrets` to the pod template."
             return reason, f"The image {image} cannot be pulled. {one_line(detail, 400).rstrip('.')}. {cure}"
         if reason in _HOPELESS:
@@ -178,7 +210,9 @@ def _trouble(pod: Any) -> tuple[str | None, str | None]:
 
 
 def _obstacle(pod: Any, waited: float) -> str | None:
-    if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
+    """Say why a pod is not ready yet, if that is worth saying."""
+    scheduled = _condition(pod, "PodScheduled")
+    if scheduled.get("status") == "False":
         verdict = re.split(r" no new claims| preemption:", scheduled.get("message", ""))[0]  # the rest is noise
         return f"A pod cannot be placed yet. {one_line(verdict)}"
     if waited > _EXPLAIN_SECONDS:

@@ -1,4 +1,4 @@
-"""A checkout in a pod. Commits go in and out as packs, each holding only what the other side lacks."""
+"""Runs commands in a checkout in a pod. Commits go in and out as packs, each with only what the other side lacks."""
 
 import contextlib
 import os
@@ -41,6 +41,8 @@ done"""
 
 
 class KubernetesSandbox:
+    """One pod, and a proxy if it needs one. The files are in the pod, and are lost with it."""
+
     contained = True
     keeps_running = True
 
@@ -75,12 +77,10 @@ class KubernetesSandbox:
             if self._pod is None and not self._adopt():
                 self._start()
         inside.set_up_git(self._repo, self)
-        listing = capture(
-            self, Command(["git", "for-each-ref", "--format=%(objectname)", _KEPT], env={"GIT_DIR": inside.GIT_DIR})
-        )
-        self._shared = [
-            oid for oid in re.findall(r"\b[0-9a-f]{40,64}\b", listing) if self._repo.resolve(f"{oid}^{{commit}}")
-        ]
+        list_kept = ["git", "for-each-ref", "--format=%(objectname)", _KEPT]
+        listing = capture(self, Command(list_kept, env={"GIT_DIR": inside.GIT_DIR}))
+        kept = re.findall(r"\b[0-9a-f]{40,64}\b", listing)
+        self._shared = [oid for oid in kept if self._repo.resolve(f"{oid}^{{commit}}")]
         self.send(commit)
         return inside.GIT_DIR
 
@@ -130,7 +130,7 @@ class KubernetesSandbox:
             self._shared.append(commit)
 
     def close(self) -> None:
-        """The files are in the pod, so it stays. Nothing runs there between two commands."""
+        """Hang up. The pod stays, since the files are in it; nothing runs there between two commands."""
         if self._shell:
             self._shell.close()
         self._pod = self._proxy = self._shell = None
@@ -186,6 +186,7 @@ class KubernetesSandbox:
         self._shell = Shell(self._cluster, self._name, self._alive)
 
     def _script(self, command: Command) -> bytes:
+        """Write the shell script that runs a command with its variables."""
         env = {**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR)}
         if self._proxy:
             address = str(Host(self._proxy["status"]["podIP"], network.PROXY_PORT))
@@ -196,20 +197,24 @@ class KubernetesSandbox:
         return os.fsencode("\n".join([*secrets, *exports, f"cd {inside.WORK} && exec {shlex.join(command.argv)}"]))
 
     def _after_a_break(self, broken: Broken, output: Output, own: bool) -> Exit:
-        """Never a pass. If the pod is still there, so are the files."""
-        restarts = pods.container_status(self._pod).get("restartCount", 0)
-        self._reach_or_lose(cause := str(broken))
+        """Report a command that was cut off as killed, or raise SandboxLost if the work was not to blame."""
+        restarts_before = pods.container_status(self._pod).get("restartCount", 0)
+        cause = str(broken)
+        self._reach_or_lose(cause)
         self._pod = self._cluster.get("pods", self._name) or self._pod
         status = pods.container_status(self._pod)
-        last = status.get("lastState", {}).get("terminated", {}) if status.get("restartCount", 0) > restarts else {}
-        if last.get("reason") == "OOMKilled":
-            self._spec.warn(cause := inside.out_of_memory(self._spec.settings.memory))
+        restarted = status.get("restartCount", 0) > restarts_before
+        last_end = status.get("lastState", {}).get("terminated", {})
+        if restarted and last_end.get("reason") == "OOMKilled":
+            cause = inside.out_of_memory(self._spec.settings.memory)
+            self._spec.warn(cause)
         elif own or not isinstance(broken, Killed):  # a blip, no fault of the work's
             raise SandboxLost(f"The pod {self._name} was cut off: {cause}.")
         output("stderr", f"\nThe command was cut off in its pod: {cause}\n".encode())
         return Exit("exited", _KILLED)
 
     def _reach_or_lose(self, cause: str) -> None:
+        """Wait until the pod runs a command again, or give it up and raise SandboxLost."""
         began = time.monotonic()
         while (pod := self._cluster.get("pods", self._name)) and (pods.is_ready(pod) or pods.is_restarting(pod)):
             if self._answers():
@@ -223,12 +228,13 @@ class KubernetesSandbox:
         self._lose(f"The pod {self._name} on {self._pod['spec'].get('nodeName')} was lost: {why.rstrip('.')}.")
 
     def _lose(self, fate: str) -> NoReturn:
+        """Delete the pods, and raise SandboxLost now and at every later command."""
         self._fate = fate
         self.destroy()
         raise SandboxLost(self._fate)
 
     def _answers(self) -> bool:
-        """Any command begins by ending whatever an earlier one left."""
+        """Whether the pod runs a command. That also ends whatever an earlier one left."""
         assert self._shell
         try:
             self._shell.start(b"true")
@@ -237,12 +243,14 @@ class KubernetesSandbox:
             return False
 
     def _alive(self) -> bool:
+        """Whether the pod may still be there, as far as the cluster says."""
         try:
             return pods.is_ready(self._cluster.get("pods", self._name))
         except Unanswered:  # which says nothing of the pod
             return True
 
     def _mind_the_proxy(self, failed: bool) -> None:
+        """Warn of the hosts that the proxy refused, and raise SandboxLost if its loss failed the command."""
         try:
             log = self._cluster.log(self._proxy["metadata"]["name"], 2000)
         except RalphError as error:
@@ -257,6 +265,7 @@ class KubernetesSandbox:
 
 @contextlib.contextmanager
 def _outage_as_loss() -> Iterator[None]:
+    """Treat a cluster that does not answer as a lost sandbox, which is tried again."""
     try:
         yield
     except Unanswered as error:
