@@ -10,7 +10,8 @@ from pathlib import Path
 from orchestrator.onboarding.stacks.base import Recipe, parse, read
 
 _PATIENCE_SECONDS = 20
-# No command of pip's names the host of the files. Its private module is read in a subprocess, where it may fail.
+# `pip install --help` names the index, but no command names the host of the files, without which nothing installs.
+# So pip's private module is read, in a subprocess: if it has moved, `ralph init` leaves a note.
 _PIP = "from pip._internal.models.index import PyPI; print(PyPI.url, PyPI.file_storage_domain)"
 _QUESTIONS = {
     "Python": (sys.executable, "-I", "-c", _PIP),
@@ -23,16 +24,16 @@ _OFFLINE = {"COREPACK_ENABLE_NETWORK": "0", "GOTOOLCHAIN": "local"}
 
 
 def default_addresses(recipe: Recipe) -> list[str]:
-    """Empty if the manager cannot say."""
-    if recipe.language == "Rust":
-        words = _known_to_cargo()
-    else:
-        questions = [_QUESTIONS[name] for name in (recipe.language, recipe.manager) if name in _QUESTIONS]
-        words = [word for question in questions for word in re.split(r"[\s,|]+", _ask(question))]
+    """List the addresses that a recipe's package manager uses by default. Empty if it cannot say."""
+    words = _known_to_cargo() if recipe.language == "Rust" else []
+    for name in (recipe.language, recipe.manager):
+        if name in _QUESTIONS:
+            words += re.split(r"[\s,|]+", _ask(_QUESTIONS[name]))
     return [word if "://" in word else f"https://{word}" for word in words if "." in word]
 
 
 def _ask(question: tuple[str, ...]) -> str:
+    """Run a command without the user's settings, and return its output, or "" if it fails."""
     # Away from the project, whose settings can name a program for the manager to run.
     with tempfile.TemporaryDirectory() as empty:
         unset = {"GOENV": "off", "npm_config_userconfig": f"{empty}/user", "npm_config_globalconfig": f"{empty}/global"}
@@ -52,7 +53,7 @@ def _ask(question: tuple[str, ...]) -> str:
 
 
 def _known_to_cargo() -> list[str]:
-    """Cargo has no such command, but keeps each registry's own settings in a folder named `host-hash`."""
+    """Read the registries from Cargo's cache, which has a folder `host-hash` for each. No command names them."""
     home = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
     words = []
     for path in sorted(home.glob("registry/index/*/config.json")):

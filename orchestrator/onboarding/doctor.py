@@ -14,6 +14,7 @@ from feature_loop.checks.audit.files import words_of
 from feature_loop.config import CONFIG_FILE, Config, load_config, override
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import ExitCode, RalphError
+from feature_loop.forges.github.client import check_rights, connect
 from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.backend import Diagnostic, Health, Observations
@@ -76,7 +77,9 @@ class Examination:
 
 
 def examine(flags: dict[str, object]) -> ExitCode:
-    console, levels = Console(soft_wrap=True, highlight=False), []
+    """Print each check's result, and return the command's exit code."""
+    console = Console(soft_wrap=True, highlight=False)
+    levels = []
     for name, level, text in Examination(flags).run():
         console.print(Text.assemble((f"{level:<4}", _STYLES[level]), f"  {name:<12} {one_line(text, 1000)}"))
         levels.append(level)
@@ -101,10 +104,8 @@ def _backlog(project: Project) -> Observations:
 def _uncommitted(project: Project) -> Observations:
     if paths := uncommitted_paths(project):
         command = commit_command([project.config.features_dir])
-        yield (
-            "warn",
-            f"{count(len(paths), 'file')} of the backlog changed, and ralph reads only commits. Run: {command}",
-        )
+        changed = count(len(paths), "file")
+        yield "warn", f"{changed} of the backlog changed, and ralph reads only commits. Run: {command}"
     else:
         yield "ok", f"No edits to the backlog are waiting on {project.base}"
 
@@ -146,10 +147,14 @@ def _credentials(project: Project) -> Observations:
 
 
 def _programs(project: Project) -> set[str]:
-    """Those that setup and the gates start by name."""
-    lines = [project.config.setup or "", *project.config.gates.values()]
-    commands = ([word for word in words if "=" not in word] for line in lines for words in words_of(line))
-    return {words[0] for words in commands if words and re.fullmatch(r"[A-Za-z][\w.+-]*", words[0])}
+    """Return the programs that setup and the gates start by name."""
+    programs = set()
+    for line in [project.config.setup or "", *project.config.gates.values()]:
+        for words in words_of(line):
+            program = next((word for word in words if "=" not in word), "")  # after any variables
+            if re.fullmatch(r"[A-Za-z][\w.+-]*", program):
+                programs.add(program)
+    return programs
 
 
 def _hosts(project: Project) -> Observations:
@@ -173,8 +178,6 @@ def _forge(project: Project) -> Observations:
     if project.config.forge == "local":
         yield "ok", "local: review with `ralph show` and `ralph approve`"
         return
-    from feature_loop.forges.github.client import check_rights, connect
-
     client = connect(project.repo)
     check_rights(client, project.config.merge.method)
     yield "ok", f"gh is signed in, and may push to {client.address}"

@@ -27,17 +27,22 @@ _MARKDOWN_HOOK = re.compile(r"id: *(prettier|markdownlint|mdformat|dprint|traili
 
 
 def formatter_warnings(repo: Repo, config: Config) -> Iterator[str]:
+    """Yield a warning for each gate that runs a formatter over the features folder."""
     for gate, command in config.gates.items():
-        if tool := next((tool for tool, words in _calls(repo, command) if _covers(repo, config, tool, words)), None):
-            yield (
-                f"The gate `{gate}` runs {tool} over {config.features_dir}, which ralph edits without a retest, so "
-                f"the base could turn red. Leave that folder out in {_FORMATTERS[tool]}."
-            )
+        for tool, words in _calls(repo, command):
+            if _covers(repo, config, tool, words):
+                yield (
+                    f"The gate `{gate}` runs {tool} over {config.features_dir}, which ralph edits without a retest, "
+                    f"so the base could turn red. Leave that folder out in {_FORMATTERS[tool]}."
+                )
+                break
 
 
 def _calls(repo: Repo, command: str, depth: int = 0) -> Iterator[tuple[str, list[str]]]:
-    """Formatters and their arguments, also behind package scripts and make targets."""
-    for words in words_of(command) if depth <= MAX_DEPTH else ():
+    """Yield the formatters that a command runs, with their arguments, also behind package scripts and make targets."""
+    if depth > MAX_DEPTH:
+        return
+    for words in words_of(command):
         if words[0] == "cd":
             return
         names = [posixpath.basename(word).lstrip("@").partition("@")[0] for word in words]
@@ -46,8 +51,9 @@ def _calls(repo: Repo, command: str, depth: int = 0) -> Iterator[tuple[str, list
         elif _SCRIPT_RUNNERS.intersection(names):
             scripts = table(parse("package.json", read(repo.root / "package.json")), "scripts")
             wanted = [prefix + word for word in words for prefix in ("", "pre", "post")]
-            for name in (name for name in scripts if any(fnmatchcase(name, pattern) for pattern in wanted)):
-                yield from _calls(repo, str(scripts[name]), depth + 1)
+            for name, script in scripts.items():
+                if any(fnmatchcase(name, pattern) for pattern in wanted):
+                    yield from _calls(repo, str(script), depth + 1)
         elif "make" in names:
             makefile = "".join(read(repo.root / name) for name in MAKEFILES)
             for target, needs, recipe in re.findall(r"^([\w-]+) *:(?!=)(.*)((?:\n\t.*)*)", makefile, re.M):
@@ -56,6 +62,7 @@ def _calls(repo: Repo, command: str, depth: int = 0) -> Iterator[tuple[str, list
 
 
 def _covers(repo: Repo, config: Config, tool: str, words: list[str]) -> bool:
+    """Whether a formatter, called with these arguments, would read the backlog's index."""
     settings, folder = repo.root / _FORMATTERS[tool], config.features_dir
     if settings.name.endswith("ignore") and settings.is_file():
         listed = ("--cached", "--others", "--ignored", f"--exclude-from={settings}", "--", literal(config.index_path))
@@ -63,23 +70,27 @@ def _covers(repo: Repo, config: Config, tool: str, words: list[str]) -> bool:
             return False
     elif folder in read(settings):
         return False
-    if any(folder in word and (word[0] in "!#-" or flag in _TAKES_A_VALUE) for flag, word in _with_flags(words)):
-        return False
+    for flag, word in _with_flags(words):
+        if folder in word and (word[0] in "!#-" or flag in _TAKES_A_VALUE):  # the command leaves it out
+            return False
     if tool == "pre-commit":
         return bool({"-a", "--all-files"}.intersection(words) and _MARKDOWN_HOOK.search(read(settings)))
     paths = [word for flag, word in _with_flags(words) if word and word[0] != "-" and flag not in _TAKES_A_VALUE]
     if tool in ("dprint", "deno"):
-        if paths[:1] not in (["fmt"], ["check" if tool == "dprint" else "fmt"]):
+        formatting = ("fmt", "check") if tool == "dprint" else ("fmt",)
+        if not paths or paths[0] not in formatting:
             return False
         paths = paths[1:] or ["."]
     return any(_matches(config.index_path, posixpath.normpath(path)) for path in paths)
 
 
 def _with_flags(words: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield each word with the one before it."""
     return zip(["", *words], words, strict=False)
 
 
 def _matches(index: str, pattern: str) -> bool:
+    """Whether a path or a glob on a formatter's command line takes in the index."""
     if choice := re.search(r"\{([^{}]*)\}", pattern):
         return any(_matches(index, pattern.replace(choice[0], option, 1)) for option in choice[1].split(","))
     if pattern in (".", "*") or index.startswith(f"{pattern}/"):

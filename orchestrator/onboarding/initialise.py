@@ -24,43 +24,61 @@ SKILL = ".claude/skills/ralph/SKILL.md"
 
 
 def initialise(repo: Repo, with_skill: bool, sandbox: str | None = None) -> Iterator[str]:
-    """Yields the lines to show."""
+    """Write the files that are missing, and yield the lines to show."""
     root = root_folder(repo)
-    load_config(repo.root)  # a broken file, or a ralph.yml, stops it before anything is written
+    config = load_config(repo.root)  # a broken file, or a ralph.yml, stops it before anything is written
     kind = override(Config(), {"sandbox.kind": sandbox}).sandbox.kind
-    found = None if os.path.lexists(repo.root / CONFIG_FILE) else survey(repo, root)
-    files = {CONFIG_FILE: render_config(found, kind) if found else ""}
-    if found and found.dockerfile:
-        files[DOCKERFILE] = found.dockerfile
-    config = Config(features=found.index) if found else load_config(repo.root)
+    found = None
+    files = {CONFIG_FILE: ""}
+    if not os.path.lexists(repo.root / CONFIG_FILE):
+        found = survey(repo, root)
+        config = Config(features=found.index)
+        files[CONFIG_FILE] = render_config(found, kind)
+        if found.dockerfile:
+            files[DOCKERFILE] = found.dockerfile
+        yield from _findings(found, kind)
     files[config.index_path] = EMPTY_INDEX
     template = f"{config.features_dir}/_template"
-    files |= {f"{template}/{path.name}": path.read_text("utf-8") for path in sorted(TEMPLATES.glob("feature/*.md"))}
+    for path in sorted(TEMPLATES.glob("feature/*.md")):
+        files[f"{template}/{path.name}"] = path.read_text("utf-8")
     if with_skill:
         files[SKILL] = (TEMPLATES / "skill" / "SKILL.md").read_text("utf-8")
-
-    if found:
-        yield from _findings(found, kind)
-    written = [name for name, text in files.items() if _create(repo.root / name, text)]
-    for verb, names in {"Wrote": written, "Kept": [name for name in files if name not in written]}.items():
-        if names:
-            yield f"{verb:<7}{', '.join(_folded(names, template, whole=len(names) > 1))}"
+    yield from _write_missing(repo.root, files, template)
 
     config = load_config(repo.root)
-    notes = [*(_notes(repo, found) if found else ()), *formatter_warnings(repo, config)]
+    notes = list(_notes(repo, found)) if found else []
+    notes += formatter_warnings(repo, config)
     notes += _unread_indexes(root, config)
     if sandbox and config.sandbox.kind != kind:
         notes.append(f"{CONFIG_FILE} was kept, so --sandbox changed nothing. Set `sandbox.kind: {kind}` there.")
-    if ignored := [name for name in files if repo.run("check-ignore", "--quiet", "--", name).returncode == 0]:
+    ignored = [name for name in files if repo.run("check-ignore", "--quiet", "--", name).returncode == 0]
+    if ignored:
         notes.append(f"git ignores {', '.join(_folded(ignored, template))}. To commit that, use `git add --force`.")
     if notes:
-        yield from ["", *(f"Note: {note}" for note in notes)]
+        yield ""
+    for note in notes:
+        yield f"Note: {note}"
     changed = [name for name in files if repo.git("status", "--porcelain", "--untracked-files", "--", literal(name))]
     specs = [folder for folder in foreign_specs(root) if folder != config.features_dir]
     yield from _next_steps(repo, _folded(changed, template), specs, with_skill)
 
 
+def _write_missing(root: Path, files: dict[str, str], template: str) -> Iterator[str]:
+    """Write each file that is not there yet, and yield a line for those written and one for those kept."""
+    written, kept = [], []
+    for name, text in files.items():
+        if _create(root / name, text):
+            written.append(name)
+        else:
+            kept.append(name)
+    for verb, names in (("Wrote", written), ("Kept", kept)):
+        if names:
+            shown = _folded(names, template) if len(names) > 1 else names
+            yield f"{verb:<7}{', '.join(shown)}"
+
+
 def render_config(found: Survey, sandbox: SandboxKind = "docker") -> str:
+    """Return the text of a new ralph.yaml."""
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
@@ -70,10 +88,12 @@ def render_config(found: Survey, sandbox: SandboxKind = "docker") -> str:
 
 
 def _scalar(text: str) -> str:
+    """Quote a text as YAML needs it, on one line."""
     return yaml.safe_dump([text], width=1 << 20, allow_unicode=True).removeprefix("- ").rstrip("\n")
 
 
 def _create(path: Path, text: str) -> bool:
+    """Write a file unless something is there already. Returns whether it was written."""
     if os.path.lexists(path):
         return False
     try:
@@ -87,12 +107,14 @@ def _create(path: Path, text: str) -> bool:
     return True
 
 
-def _folded(names: list[str], template: str, whole: bool = True) -> list[str]:
-    """With the template's folder in place of its files."""
-    return list(dict.fromkeys(f"{template}/" if whole and name.startswith(f"{template}/") else name for name in names))
+def _folded(names: list[str], template: str) -> list[str]:
+    """Return the names with the template's folder in place of its files."""
+    folder = f"{template}/"
+    return list(dict.fromkeys(folder if name.startswith(folder) else name for name in names))
 
 
 def _findings(found: Survey, sandbox: SandboxKind) -> Iterator[str]:
+    """Yield the table of what the survey found."""
     yield f"Found  {', '.join(map(str, found.parts)) or 'no Python, Node, Go, Rust or Make project'}"
     rows = {
         "setup": found.setup,
@@ -107,11 +129,14 @@ def _findings(found: Survey, sandbox: SandboxKind) -> Iterator[str]:
     if sandbox == "host":
         rows |= {"image": ["none: the agent runs on this machine, with your rights"], "hosts": []}
     for label, values in rows.items():
-        for number, value in enumerate(filter(None, values)):
-            yield f"  {'' if number else label:<7}{value}"
+        heading = label
+        for value in filter(None, values):
+            yield f"  {heading:<7}{value}"
+            heading = ""
 
 
 def _notes(repo: Repo, found: Survey) -> Iterator[str]:
+    """Yield what the survey leaves for the user to do."""
     if not any("test" in part.recipe.gates for part in found.parts):
         yield f"No tests were found. Add a command that runs them under `gates` in {CONFIG_FILE}."
     if found.base and found.base != repo.current_branch():
@@ -122,7 +147,7 @@ def _notes(repo: Repo, found: Survey) -> Iterator[str]:
 
 
 def _unread_indexes(root: Folder, config: Config) -> Iterator[str]:
-    """A list of features that ralph cannot use would otherwise be passed over without a word."""
+    """Yield a note for each list of features that ralph cannot use, and would otherwise pass over in silence."""
     others = [name for name in possible_indexes(root) if name.lower().endswith("index.md")]
     for name in dict.fromkeys([config.index_path, *others]):
         try:
@@ -132,16 +157,21 @@ def _unread_indexes(root: Folder, config: Config) -> Iterator[str]:
 
 
 def _next_steps(repo: Repo, uncommitted: list[str], specs: list[str], with_skill: bool) -> Iterator[str]:
-    yield from ["", f"Next{'' if Path.cwd() == repo.root else f', in {repo.root}'}:"]
+    """Yield the commands to run next."""
+    yield ""
+    yield "Next:" if Path.cwd() == repo.root else f"Next, in {repo.root}:"
     if not repo.resolve("HEAD"):
         yield "  git add -A && git commit -m 'Start'"
     elif paths := shlex.join(uncommitted):
         yield f"  git add -- {paths} && git commit -m 'Set up ralph'"
     steps = {"ralph doctor": "check the prerequisites"}
-    steps |= {f"ralph new --from {folder}": "take in the specs that you have" for folder in specs}
-    steps |= {'ralph new "TITLE"': "add a feature, then fill in its spec.md and commit it"}
-    steps |= {"ralph prepare": "have the agent ask its questions before you leave", "ralph orchestrator": "build"}
-    steps |= {"ralph report --open": "in the morning: what needs you, and what landed"}
-    steps |= {"/ralph orchestrator": "the same, from Claude Code"} if with_skill else {}
+    for folder in specs:
+        steps[f"ralph new --from {folder}"] = "take in the specs that you have"
+    steps['ralph new "TITLE"'] = "add a feature, then fill in its spec.md and commit it"
+    steps["ralph prepare"] = "have the agent ask its questions before you leave"
+    steps["ralph orchestrator"] = "build"
+    steps["ralph report --open"] = "in the morning: what needs you, and what landed"
+    if with_skill:
+        steps["/ralph orchestrator"] = "the same, from Claude Code"
     width = max(map(len, steps))
     yield from (f"  {command:<{width}}  # {purpose}" for command, purpose in steps.items())

@@ -1,4 +1,7 @@
-"""Where a project's package managers download from. Of an address only the host is kept: the rest may be a secret."""
+"""Finds where a project's package managers download from.
+
+Of an address only the host is kept: the rest may be secret.
+"""
 
 import os
 import re
@@ -9,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from feature_loop.errors import UsageError
-from feature_loop.sandboxes.network import DEFAULT_PORTS, Host, parse_host
+from feature_loop.sandboxes.network import host_at
 from orchestrator.onboarding.default_registries import default_addresses
 from orchestrator.onboarding.stacks import Part
 from orchestrator.onboarding.stacks.base import parse, read, table
@@ -20,6 +23,8 @@ _URL = re.compile(r"""https?://(?:[^\s/]*@)?[^\s"',|]+""")
 
 @dataclass(frozen=True)
 class _Settings:
+    """Where one package manager is told of its registries."""
+
     keys: str  # of the settings that hold a registry's address
     files: tuple[str, ...]  # in the project, or else starting with `~`, `/` or `$CONFIG`
     variables: tuple[str, ...]
@@ -58,39 +63,52 @@ _CARGO_VARIABLE = re.compile(r"CARGO_REGISTRIES_\w+_INDEX")
 
 @dataclass
 class Registries:
+    """What ralph.yaml needs so that setup can download, and notes on what the user must add."""
+
     hosts: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)  # for `agent.env`
     notes: list[str] = field(default_factory=list)
 
 
 def find_registries(parts: list[Part]) -> Registries:
+    """Collect the registries of every part's package manager, from its defaults, variables and files."""
     found = Registries()
     defaults: dict[str, list[str]] = {}
     for part in parts:
-        if settings := _SETTINGS.get(manager := part.recipe.manager):
+        manager = part.recipe.manager
+        settings = _SETTINGS.get(manager)
+        if settings:
             if manager not in defaults:
                 defaults[manager] = _add_defaults(found, part)
             _add_variables(found, part, settings)
             _add_files(found, part, settings, defaults[manager])
-    return Registries(*(list(dict.fromkeys(values)) for values in (found.hosts, found.variables, found.notes)))
+    return Registries(_unique(found.hosts), _unique(found.variables), _unique(found.notes))
+
+
+def _unique(values: list[str]) -> list[str]:
+    return list(dict.fromkeys(values))
 
 
 def _add_defaults(found: Registries, part: Part) -> list[str]:
+    """Add the hosts that the manager uses by default, and return them."""
     hosts = list(filter(None, map(_host, default_addresses(part.recipe))))
     if not hosts:
         found.notes.append(
             f"The default registry of {part.recipe.manager} could not be found on this machine. Add its hosts to "
             "`sandbox.allow_hosts`; a run names each host that the sandbox refuses."
         )
-    found.hosts += [*hosts, _RUSTUP] if part.recipe.language == "Rust" else hosts
+    found.hosts += hosts
+    if part.recipe.language == "Rust":
+        found.hosts.append(_RUSTUP)
     return hosts
 
 
 def _add_variables(found: Registries, part: Part, settings: _Settings) -> None:
+    """Add the hosts that variables name, and those of the variables that hold no login."""
     of_cargo = filter(_CARGO_VARIABLE.fullmatch, os.environ) if part.recipe.manager == "cargo" else ()
     for name in (*settings.variables, *of_cargo):
-        urls = _URL.findall(value := os.environ.get(name, ""))
-        if not _add_hosts(found, urls, name):
+        value = os.environ.get(name, "")
+        if not _add_hosts(found, _URL.findall(value), name):
             continue
         if re.search("[@?]", value):
             found.notes.append(
@@ -101,10 +119,12 @@ def _add_variables(found: Registries, part: Part, settings: _Settings) -> None:
 
 
 def _add_files(found: Registries, part: Part, settings: _Settings, defaults: list[str]) -> None:
+    """Add the hosts that the manager's files name, with a note for each file that a container will not see."""
     files = list(settings.files)
     if settings is _PIP:
         files += [name for name in part.folder.contents() if re.fullmatch(r"[\w-]*requirements[\w/.-]*\.txt", name)]
-        files += [str(Path(name).absolute()) for name in [os.environ.get("PIP_CONFIG_FILE")] if name]
+        if named := os.environ.get("PIP_CONFIG_FILE"):
+            files.append(str(Path(named).absolute()))
     for name in files:
         path = Path(name.replace("$CONFIG", os.environ.get("XDG_CONFIG_HOME") or "~/.config")).expanduser()
         urls = list(_addresses(path.name, read(part.folder.root / part.folder.name / path), settings.keys))
@@ -116,6 +136,7 @@ def _add_files(found: Registries, part: Part, settings: _Settings, defaults: lis
 
 
 def _addresses(name: str, text: str, keys: str) -> Iterator[str]:
+    """Yield the URLs that a file of settings has under these keys."""
     if name.endswith(".toml"):
         document = parse(name, text)
         tools = table(document, "tool")
@@ -128,6 +149,7 @@ def _addresses(name: str, text: str, keys: str) -> Iterator[str]:
 
 
 def _in_tables(value: object, keys: str, wanted: bool = False) -> Iterator[str]:
+    """Yield the URLs that parsed TOML has under these keys, at any depth."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _in_tables(item, keys, bool(re.fullmatch(keys, key)))
@@ -139,6 +161,7 @@ def _in_tables(value: object, keys: str, wanted: bool = False) -> Iterator[str]:
 
 
 def _add_hosts(found: Registries, urls: list[str], source: str) -> list[str]:
+    """Add the hosts of these URLs, and return them. A note names the source if one cannot be allowed."""
     hosts = list(filter(None, map(_host, urls)))
     if len(hosts) < len(urls):
         found.notes.append(
@@ -150,11 +173,11 @@ def _add_hosts(found: Registries, urls: list[str], source: str) -> list[str]:
 
 
 def _host(url: str) -> str | None:
+    """Return the entry of `sandbox.allow_hosts` for a URL, or None if there can be none."""
     with suppress(ValueError, UsageError):
         address = urlsplit(url)
         # A `/` or `#` in a login would make its first half look like the host.
-        if "@" in re.sub("/@", "", address.path) + address.query + address.fragment or "." not in str(address.hostname):
-            return None
-        port = None if address.port in DEFAULT_PORTS else address.port
-        return str(parse_host(str(Host(address.hostname or "", port))))
+        rest = address.path.replace("/@", "") + address.query + address.fragment
+        if address.hostname and "." in address.hostname and "@" not in rest:
+            return str(host_at(address.hostname, address.port))
     return None

@@ -20,6 +20,8 @@ _INDEX = re.compile(r"(?:.*/)?[^/]*(?:feature|backlog)[^/]*/(?:_?index|readme|fe
 
 @dataclass(frozen=True)
 class Survey:
+    """The settings that `ralph init` proposes."""
+
     parts: list[Part]
     setup: list[str]
     gates: dict[str, str]
@@ -32,14 +34,28 @@ class Survey:
 
 
 def survey(repo: Repo, root: Folder) -> Survey:
-    parts, forge = find_parts(root), _forge(repo)
+    """Work out the settings for a repository that has no ralph.yaml."""
+    parts = find_parts(root)
+    forge = _forge(repo)
     image, dockerfile = _toolchain(parts)
-    registries, base = find_registries(parts), _base(repo, forge)
-    return Survey(parts, setup_of(parts), gates_of(parts), image, dockerfile, registries, forge, base, _index(root))
+    return Survey(
+        parts=parts,
+        setup=setup_of(parts),
+        gates=gates_of(parts),
+        image=image,
+        dockerfile=dockerfile,
+        registries=find_registries(parts),
+        forge=forge,
+        base=_base(repo, forge),
+        index=_index(root),
+    )
 
 
 def _toolchain(parts: list[Part]) -> tuple[str | None, str | None]:
-    """Nothing if the bundled image will do; else a published image if one will; else the bundled one, extended."""
+    """Return the image's name and the Dockerfile's text, of which at most one is set.
+
+    Neither is if the bundled image will do. A published image is preferred to the bundled one, extended.
+    """
     recipes = [part.recipe for part in parts if part.recipe.language != "Make"]
     layers = list(dict.fromkeys(layer for recipe in recipes for layer in recipe.layers))
     if not layers:
@@ -62,6 +78,7 @@ def _forge(repo: Repo) -> str:
 
 
 def _base(repo: Repo, forge: str) -> str | None:
+    """Choose the base branch: origin's default if it can be used, or else the current one."""
     head = decode(repo.run("symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD").stdout).strip()
     default = head.removeprefix("origin/")
     if forge == "github":  # unset, it is asked of GitHub at each run
@@ -70,6 +87,7 @@ def _base(repo: Repo, forge: str) -> str | None:
 
 
 def _index(root: Folder) -> str:
+    """Return the path of the backlog's index: the usual one, unless only another can be read."""
     usual = Config().index_path
     if not (root.root / usual).exists():
         for name in possible_indexes(root):
@@ -80,11 +98,12 @@ def _index(root: Folder) -> str:
 
 
 def possible_indexes(root: Folder) -> list[str]:
+    """List the files whose names suggest an index of features, the shallowest first."""
     names = (name for name in root.files if _INDEX.fullmatch(name) and not NOT_THE_PRODUCT.search(name))
     return sorted(names, key=lambda name: (name.count("/"), name))
 
 
 def foreign_specs(root: Folder) -> list[str]:
-    """The folders of spec-kit and Kiro."""
+    """List the folders that hold specs of spec-kit or Kiro."""
     pattern = re.compile(r"(\.kiro/)?specs/[^/]+/(spec|requirements)\.md")
     return sorted({posixpath.dirname(posixpath.dirname(name)) for name in root.files if pattern.fullmatch(name)})

@@ -26,18 +26,25 @@ _LINK = "it is a link, or behind one"
 
 
 class Sweep:
+    """One run of `ralph clean`."""
+
     def __init__(self, project: Project, dry_run: bool, warn: Callable[[str], None]) -> None:
-        self._project, self._repo, self._dry_run, self._warn = project, project.repo, dry_run, warn
+        self._project = project
+        self._repo = project.repo
+        self._dry_run = dry_run
+        self._warn = warn
         # Each feature takes its own out of these; what remains belongs to none.
         self._worktrees = worktrees.made_here(project.repo)
         listing = self._repo.git("for-each-ref", "--format=%(refname)", "refs/ralph/", "refs/heads/feature/")
         self._refs = set(listing.splitlines())
 
     def run(self) -> Iterator[Leftover]:
+        """Yield each leftover, after removing it if it may go."""
         project = self._project
         snapshot, state, _ = look(project, Policy(slots=0), self._warn)
         landed = landings(project)
-        complete = {*state.completed, *(name for name, f in snapshot.features.items() if f.row.status == "complete")}
+        complete = set(state.completed)
+        complete.update(name for name, feature in snapshot.features.items() if feature.row.status == "complete")
         cleaning = Cleaning(self._tenants({*snapshot.features, *state.features}, complete), self._dry_run, self._warn)
         # First, since a container may still be writing to its worktree.
         yield from clean_backends(self._repo, project.config.sandbox, cleaning)
@@ -51,21 +58,29 @@ class Sweep:
             yield Leftover("state file", self._short(file), "it is the only record of earlier costs; delete it by hand")
 
     def _feature(self, name: str, landing: Landing | None, complete: bool) -> Iterator[Leftover]:
+        """Yield a feature's worktree, refs, branch and logs. They go only if all that they hold has landed."""
         branch, path = branch_name(name), self._project.feature_worktree(name)
         logs = self._project.logs(name).folder
         refs = sorted(ref for ref in self._refs if ref.rpartition("/")[0] == f"refs/ralph/{branch}")
-        found = [("worktree", self._short(path))] if path in self._worktrees else []
+        found = []
+        if path in self._worktrees:
+            found.append(("worktree", self._short(path)))
         found += [("ref", ref) for ref in refs]
-        found += [("branch", branch)] if f"refs/heads/{branch}" in self._refs else []
-        found += [("logs", self._short(logs))] if complete and logs.name == name and logs.is_dir() else []
+        if f"refs/heads/{branch}" in self._refs:
+            found.append(("branch", branch))
+        if complete and logs.name == name and logs.is_dir():
+            found.append(("logs", self._short(logs)))
         self._worktrees.discard(path)
         self._refs.difference_update(refs)
         if not found:
             return
         if landing is None or not complete:
-            why = f"{name} has not landed on {self._project.base}"
-            why = f"its wrap-up is still to do: ralph feature {name}" if landing else why
-            yield from (Leftover(*item, why) for item in found)
+            if landing:
+                why = f"its wrap-up is still to do: ralph feature {name}"
+            else:
+                why = f"{name} has not landed on {self._project.base}"
+            for kind, item in found:
+                yield Leftover(kind, item, why)
             return
         with held_if_free(worktrees.claim(self._repo, name)) as free:
             tips = {ref: tip for ref in refs if (tip := self._repo.resolve(ref))}
@@ -80,11 +95,13 @@ class Sweep:
                     "branch": partial(retire_branch, self._project, name, landing, self._dry_run),
                     "logs": partial(self._remove_logs, logs),
                 }
-                yield (result := try_removal(kind, item, _LANDED, removals[kind]))
-                obstacle = "the rest of the feature could not be removed" if result.failed else None
+                result = try_removal(kind, item, _LANDED, removals[kind])
+                yield result
+                if result.failed:
+                    obstacle = "the rest of the feature could not be removed"
 
     def _obstacle(self, name: str, landing: Landing, tips: dict[str, str]) -> str | None:
-        """Why everything of this feature's stays, if it does."""
+        """Say why everything of a landed feature's must stay, or return None if it may go."""
         branch, path = branch_name(name), self._project.feature_worktree(name)
         tip = self._repo.tip(branch)
         try:
@@ -101,7 +118,9 @@ class Sweep:
         return None
 
     def _other_worktree(self, path: Path) -> Leftover:
-        slot, name = re.search(r"gates-\d+$", path.name), self._short(path)
+        """Remove a worktree that belongs to no feature, if it is an idle checkout for the gates."""
+        slot = re.search(r"gates-\d+$", path.name)
+        name = self._short(path)
         for loop in LoopStore(self._project.root).all():
             if path == self._project.feature_worktree(loop.loop_id):
                 return Leftover("worktree", name, f"the loop {loop.loop_id} has not finished; see `ralph loop status`")

@@ -7,26 +7,25 @@ from pathlib import Path
 
 from feature_loop.checks.gates import Gates, code_key, remember_pass
 from feature_loop.config import CONFIG_FILE, Config
+from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
-from feature_loop.paths import OWN_PROMPTS
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.sandboxes.network import parse_host
 
 
 def check_prerequisites(project: Project, with_worktrees: bool = True) -> None:
+    """Raise UsageError for a mistake in the settings that would stop a run later."""
     check_gates(project.config)
     check_agent(project)
     check_hosts(project.config)
-    if (project.root / OWN_PROMPTS).is_dir():
-        from feature_loop.engine.prompts import check_overrides  # only then does this process need Jinja
-
-        check_overrides(project.root)
+    check_overrides(project.root)
     if with_worktrees:
         check_worktrees(project)
 
 
 def check_gates(config: Config) -> None:
+    """Refuse to merge automatically with no gate."""
     if config.merge.auto and not config.gates:
         raise UsageError(
             f"--auto-merge would land work that nothing has checked. Add a gate to {CONFIG_FILE}, such as "
@@ -35,6 +34,7 @@ def check_gates(config: Config) -> None:
 
 
 def check_agent(project: Project) -> None:
+    """Refuse settings that the agent cannot honour, and an agent that this machine must have and lacks."""
     config, agent = project.config, project.agent
     if config.agent.name == "command" and (config.agent.model or config.agent.models or config.agent.allowed_tools):
         raise UsageError("The `command` agent cannot be given a model or tools by ralph. Put them in `agent.command`.")
@@ -50,11 +50,13 @@ def check_agent(project: Project) -> None:
 
 
 def check_hosts(config: Config) -> None:
+    """Refuse a bad entry in `sandbox.allow_hosts`."""
     for entry in config.sandbox.allow_hosts:
         parse_host(entry)
 
 
 def check_worktrees(project: Project) -> None:
+    """Refuse `copy` files that are missing or tracked, and a place where no worktree can be made."""
     config = project.config
     for name in config.copy:
         if not (project.root / name).exists():
@@ -67,6 +69,7 @@ def check_worktrees(project: Project) -> None:
 
 
 def _worktrees_place(project: Project) -> Path:
+    """Return the folder that will hold the worktrees, or the nearest one above it that exists."""
     return next(folder for folder in project.worktree("").parents if folder.exists())
 
 
@@ -77,12 +80,13 @@ def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
 
 
 def base_is_known_green(project: Project) -> bool:
+    """Whether the base needs no trial: it has passed as it is, or there is nothing to run."""
     nothing_to_run = not (project.config.gates or project.config.setup)
     return nothing_to_run or code_key(project, project.base_tip()) in project.state.read().passes
 
 
 def check_base(project: Project, cancel: Cancellation) -> None:
-    """On a red base every feature would fail, at the user's expense."""
+    """Run setup and the gates on the base, and raise if they fail: every feature would, at the user's expense."""
     tip = project.base_tip()
     key = code_key(project, tip)
     verdict = Gates(project, None, cancel).trial(tip)

@@ -20,44 +20,65 @@ NOT_THE_PRODUCT = re.compile(
 
 @dataclass(frozen=True)
 class Part:
+    """One language's project in one folder of the repository."""
+
     folder: Folder
     recipe: Recipe
 
     def __str__(self) -> str:
-        manager = f" with {self.recipe.manager}" if self.recipe.language in ("Python", "Node") else ""
-        return self.recipe.language + manager + (f" in {self.folder.name}/" if self.folder.name else "")
+        text = self.recipe.language
+        if self.recipe.language in ("Python", "Node"):
+            text += f" with {self.recipe.manager}"
+        if self.folder.name:
+            text += f" in {self.folder.name}/"
+        return text
 
     def from_root(self, command: str) -> str:
+        """Return the command as it is run from the top of the repository."""
         name = self.folder.name
-        return f"(cd {shlex.quote(f'./{name}' if name[0] == '-' else name)} && {command})" if name else command
+        if not name:
+            return command
+        if name.startswith("-"):
+            name = f"./{name}"
+        return f"(cd {shlex.quote(name)} && {command})"
 
 
 def root_folder(repo: Repo) -> Folder:
+    """Return the top folder, with the files that git tracks or could track."""
     tracked = frozenset(repo.paths("ls-files"))
     files = tracked.union(repo.paths("ls-files", "--others", "--exclude-standard"))
     return Folder(repo.root, "", files, tracked or files)
 
 
 def find_parts(root: Folder) -> list[Part]:
-    """A language with a manifest at the root is not looked for below it, where its workspace would be."""
-    names = {
-        posixpath.dirname(file)
-        for file in root.files
-        if 0 < file.count("/") <= _DEEPEST and _MANIFEST.fullmatch(posixpath.basename(file)) and file.isprintable()
-        if not (NOT_THE_PRODUCT.search(file) or re.match(r"docs?/", file))
-    }
+    """Find each language's projects. None is looked for below one that covers its subfolders, as a workspace does."""
+    names = {posixpath.dirname(file) for file in root.files if _is_manifest_below_root(file)}
     parts = []
     for detect in _LANGUAGES:
-        taken: list[str] = []
+        covered: list[str] = []
         for name in ["", *sorted(names)]:
+            if name.startswith(tuple(covered)):
+                continue
             folder = Folder(root.root, name, root.files, root.tracked)
-            if not name.startswith(tuple(taken)) and (recipe := detect(folder)):
+            recipe = detect(folder)
+            if recipe:
                 parts.append(Part(folder, recipe))
-                taken += [folder.path("")] if recipe.covers_below else []
+                if recipe.covers_below:
+                    covered.append(folder.path(""))
     # A Makefile comes last: its `test` may use whatever is installed on the host, and so another checkout's code.
-    if not any("test" in part.recipe.gates for part in parts) and (recipe := compiled.make(root)):
-        parts.append(Part(root, recipe))
+    if not any("test" in part.recipe.gates for part in parts):
+        recipe = compiled.make(root)
+        if recipe:
+            parts.append(Part(root, recipe))
     return parts
+
+
+def _is_manifest_below_root(file: str) -> bool:
+    if not 0 < file.count("/") <= _DEEPEST or not file.isprintable():
+        return False
+    if NOT_THE_PRODUCT.search(file) or re.match(r"docs?/", file):
+        return False
+    return bool(_MANIFEST.fullmatch(posixpath.basename(file)))
 
 
 def setup_of(parts: list[Part]) -> list[str]:
@@ -65,7 +86,9 @@ def setup_of(parts: list[Part]) -> list[str]:
 
 
 def gates_of(parts: list[Part]) -> dict[str, str]:
-    gated, gates = [part for part in parts if part.recipe.gates], {}
+    """Join the parts' gates. With several parts, a gate's name begins with its folder, its language or both."""
+    gated = [part for part in parts if part.recipe.gates]
+    gates = {}
     for part in gated:
         shares_folder = sum(other.folder.name == part.folder.name for other in gated) > 1
         language = part.recipe.language.lower() if shares_folder or not part.folder.name else ""

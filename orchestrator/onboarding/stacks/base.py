@@ -4,7 +4,7 @@ import json
 import posixpath
 import tomllib
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Folder:
-    """Files that git ignores are left out: a clean checkout would not have them."""
+    """One folder of the repository. Files that git ignores are left out: a clean checkout would not have them."""
 
     root: Path
     name: str  # empty for the root
@@ -43,6 +43,7 @@ class Folder:
         return any(self.path(name) in self.tracked for name in names)
 
     def contents(self) -> list[str]:
+        """List the files at any depth, relative to this folder."""
         return sorted(file.removeprefix(self.path("")) for file in self.files if file.startswith(self.path("")))
 
     def text(self, name: str) -> str:
@@ -52,11 +53,12 @@ class Folder:
         return parse(name, self.text(name))
 
     def pin(self, name: str) -> str:
-        """A file such as .nvmrc, from here or else from the root."""
-        return self.text(name) or (read(self.root / name) if name in self.files else "")
+        """Read a file such as .nvmrc, from here or else from the root."""
+        return self.text(name) or replace(self, name="").text(name)
 
 
 def read(path: Path) -> str:
+    """Read the start of a text file, or return "" if it cannot be read."""
     try:
         with path.open("rb") as file:
             return file.read(_LARGEST_MANIFEST).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
@@ -65,7 +67,7 @@ def read(path: Path) -> str:
 
 
 def parse(name: str, text: str) -> dict[str, Any]:
-    """JSON or TOML. A broken file is for its own tool to explain."""
+    """Parse JSON or TOML, as the file's name says. A broken file counts as empty: it is for its own tool to explain."""
     try:
         document = json.loads(text) if name.endswith(".json") else tomllib.loads(text)
     except (ValueError, RecursionError):
@@ -74,6 +76,7 @@ def parse(name: str, text: str) -> dict[str, Any]:
 
 
 def table(document: object, *keys: str) -> dict[str, Any]:
+    """Follow the keys down to a table. One that is missing, or is no table, counts as empty."""
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document if isinstance(document, dict) else {}

@@ -1,17 +1,20 @@
-"""Go, Rust, and anything with a Makefile."""
+"""Recipes for Go, Rust, and anything with a Makefile."""
 
 import re
 
 from orchestrator.onboarding.stacks.base import Folder, Recipe
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_MAKE_TARGETS = {"build": ("build", "all"), "test": ("test", "tests", "check")}  # by gate, the best first
 _FIRST_STRICT_GO = 21  # before 1.21, the `go` line was only advice
 
 
 def go(folder: Folder) -> Recipe | None:
+    """Return the recipe of a Go module, if the folder has one."""
     if not folder.has("go.mod"):
         return None
-    minor = max(map(int, re.findall(r"^(?:go |toolchain go)1\.(\d{1,3})", folder.text("go.mod"), re.M)), default=0)
+    minors = re.findall(r"^(?:go |toolchain go)1\.(\d{1,3})", folder.text("go.mod"), re.M)
+    minor = max(map(int, minors), default=0)
     image = f"golang:1.{minor}" if minor >= _FIRST_STRICT_GO else "golang:1"
     layer = f"COPY --from={image} /usr/local/go /usr/local/go\nENV PATH=/usr/local/go/bin:$PATH"
     setup = [] if folder.has("vendor/modules.txt") else ["go mod download"]
@@ -19,6 +22,7 @@ def go(folder: Folder) -> Recipe | None:
 
 
 def rust(folder: Folder) -> Recipe | None:
+    """Return the recipe of a Cargo package or workspace, if the folder has one."""
     if not folder.has("Cargo.toml"):
         return None
     pin = folder.pin("rust-toolchain.toml") or folder.pin("rust-toolchain")
@@ -34,11 +38,14 @@ def rust(folder: Folder) -> Recipe | None:
 
 
 def make(folder: Folder) -> Recipe | None:
+    """Return the recipe of a Makefile that has a target to build or to test."""
     text = next(filter(None, map(folder.text, MAKEFILES)), "")
-    targets = {name for names in re.findall(r"^([\w .-]+):(?![:=]*=)", text, re.M) for name in names.split()}
-    gates = {
-        gate: f"make {target}"
-        for gate, names in {"build": ("build", "all"), "test": ("test", "tests", "check")}.items()
-        if (target := next((name for name in names if name in targets), None))
-    }
+    targets = set()
+    for names in re.findall(r"^([\w .-]+):(?![:=]*=)", text, re.M):
+        targets.update(names.split())
+    gates = {}
+    for gate, candidates in _MAKE_TARGETS.items():
+        present = [name for name in candidates if name in targets]
+        if present:
+            gates[gate] = f"make {present[0]}"
     return Recipe("Make", "make", [], gates) if gates else None

@@ -1,4 +1,4 @@
-"""JavaScript and TypeScript: npm, pnpm, Yarn and Bun."""
+"""Recipes for JavaScript and TypeScript: npm, pnpm, Yarn and Bun."""
 
 import re
 
@@ -23,17 +23,19 @@ _IN_EVERY_PACKAGE = {"npm": "npm test --workspaces --if-present", "pnpm": "pnpm 
 
 
 def detect(folder: Folder) -> Recipe | None:
+    """Return the recipe of a Node package, if the folder has one."""
     if not folder.has("package.json"):
         return None
-    package = folder.data("package.json")
-    pinned = re.match(r"(npm|pnpm|yarn|bun)@(\d+\.\d+\.\d+)", str(package.get("packageManager")))
-    manager = pinned[1] if pinned else next((name for name, locks in _LOCKS.items() if folder.has(*locks)), "npm")
-    version = pinned[2] if pinned else None
-    modern_yarn = manager == "yarn" and (folder.has(".yarnrc.yml") or not (version or "1.").startswith("1."))
-    frozen = (
-        "npm ci" if manager == "npm" else f"{manager} install --{'immutable' if modern_yarn else 'frozen-lockfile'}"
-    )
-    install = frozen if folder.tracks(*_LOCKS[manager]) else f"{manager} install"
+    manager, version = _manager(folder)
+    modern_yarn = manager == "yarn" and _is_modern_yarn(folder, version)
+    if not folder.tracks(*_LOCKS[manager]):
+        install = f"{manager} install"
+    elif manager == "npm":
+        install = "npm ci"
+    elif modern_yarn:
+        install = "yarn install --immutable"
+    else:
+        install = f"{manager} install --frozen-lockfile"
     recipe = Recipe("Node", manager, [install], _gates(folder, manager))
     recipe.covers_below = "test" in recipe.gates or _is_workspace(folder)
     if manager == "pnpm":
@@ -46,20 +48,38 @@ def detect(folder: Folder) -> Recipe | None:
             f"RUN corepack enable && corepack install --global yarn@{version or 'stable'} "
             "&& chmod -R a+rwX $COREPACK_HOME"
         )
-    if (major := _major(folder)) != BUNDLED_MAJOR:
+    major = _major(folder)
+    if major != BUNDLED_MAJOR:
         recipe.image = None if recipe.layers else f"node:{major}"
         recipe.layers.insert(0, f"FROM node:{major}-bookworm-slim")
     return recipe
 
 
+def _manager(folder: Folder) -> tuple[str, str | None]:
+    """Return the package manager, and its version if package.json pins one."""
+    declared = str(folder.data("package.json").get("packageManager"))
+    pinned = re.match(r"(npm|pnpm|yarn|bun)@(\d+\.\d+\.\d+)", declared)
+    if pinned:
+        return pinned[1], pinned[2]
+    for name, locks in _LOCKS.items():
+        if folder.has(*locks):
+            return name, None
+    return "npm", None
+
+
+def _is_modern_yarn(folder: Folder, version: str | None) -> bool:
+    return folder.has(".yarnrc.yml") or (version is not None and not version.startswith("1."))
+
+
 def _gates(folder: Folder, manager: str) -> dict[str, str]:
+    """Choose gates from the package's scripts."""
     package = folder.data("package.json")
     usable = {name for name, script in table(package, "scripts").items() if not _NO_GATE.search(str(script))}
-    gates = {
-        gate: f"{manager} run {script}"
-        for gate, names in _SCRIPTS.items()
-        if (script := next((name for name in names if name in usable), None))
-    }
+    gates = {}
+    for gate, candidates in _SCRIPTS.items():
+        present = [name for name in candidates if name in usable]
+        if present:
+            gates[gate] = f"{manager} run {present[0]}"
     if "test" not in gates:
         if _is_workspace(folder) and manager in _IN_EVERY_PACKAGE and _a_package_has_tests(folder):
             gates["test"] = _IN_EVERY_PACKAGE[manager]
@@ -80,12 +100,13 @@ def _a_package_has_tests(folder: Folder) -> bool:
 
 
 def _pnpm_for_lock(folder: Folder) -> str:
-    """A newer pnpm refuses the older formats."""
+    """Return the major version of pnpm that reads the lock file. A newer one refuses the older formats."""
     found = re.search(r"lockfileVersion: *'?(\d+)", folder.text("pnpm-lock.yaml"))
     return {"5": "7", "6": "8"}.get(found[1] if found else "", "10")
 
 
 def _major(folder: Folder) -> int:
+    """Choose Node's major version: the pinned one, else the bundled one if allowed, else the newest that is named."""
     if pinned := re.match(r"\s*v?(\d{2})\b", folder.pin(".nvmrc") or folder.pin(".node-version")):
         return int(pinned[1])
     allowed = str(table(folder.data("package.json"), "engines").get("node"))

@@ -1,4 +1,4 @@
-"""Python. Each checkout gets an environment of its own, so that no gate imports the user's copy of the code."""
+"""Recipes for Python. Each checkout gets an environment of its own, so that no gate imports the user's copy."""
 
 import configparser
 import re
@@ -15,6 +15,7 @@ _FOR_TESTS = ("test", "tests", "testing")
 
 
 def detect(folder: Folder) -> Recipe | None:
+    """Return the recipe of a Python project, if the folder has one."""
     if not (folder.has("pyproject.toml", "setup.py", "tox.ini") or _requirements(folder)):
         return None
     pyproject = folder.data("pyproject.toml")
@@ -32,7 +33,8 @@ def detect(folder: Folder) -> Recipe | None:
         recipe = _pip(folder)
     else:  # a pyproject.toml with only a tool's settings
         return None
-    if (minor := _minor(folder)) != BUNDLED_MINOR:
+    minor = _minor(folder)
+    if minor != BUNDLED_MINOR:
         recipe.layers.insert(0, f"COPY --from=python:3.{minor}-slim-bookworm /usr/local /usr/local\nRUN ldconfig")
         recipe.image = f"python:3.{minor}" if recipe.manager in ("pip", "tox") else None
     return recipe
@@ -40,7 +42,9 @@ def detect(folder: Folder) -> Recipe | None:
 
 def _uv(folder: Folder) -> Recipe:
     extras, groups = _chosen(_extras(folder)), _chosen(_groups(folder))
-    sync = ["uv sync", *(f"--extra {name}" for name in extras), *(f"--group {n}" for n in groups if n != "dev")]
+    sync = ["uv sync"]
+    sync += [f"--extra {name}" for name in extras]
+    sync += [f"--group {name}" for name in groups if name != "dev"]
     installed = _dependencies(folder, extras, [*groups, "dev"])
     installed += str(table(folder.data("pyproject.toml"), "tool", "uv").get("dev-dependencies"))
     gates = _gates(folder, "uv run python", installed)
@@ -73,18 +77,25 @@ def _pdm(folder: Folder) -> Recipe:
 
 def _pip(folder: Folder) -> Recipe:
     extras, groups, files = _chosen(_extras(folder)), _chosen(_groups(folder)), _requirements(folder)
-    wanted = ["-e", f".[{','.join(extras)}]" if extras else "."] if _is_package(folder) else []
-    wanted += [word for file in files for word in ("-r", file)]
-    wanted += [word for group in groups for word in ("--group", group)]
+    wanted = []
+    if _is_package(folder):
+        wanted += ["-e", f".[{','.join(extras)}]" if extras else "."]
+    for file in files:
+        wanted += ["-r", file]
+    for group in groups:
+        wanted += ["--group", group]
     installed = "\n".join([_dependencies(folder, extras, groups), *map(folder.text, files)])
     gates = _gates(folder, ".venv/bin/python", installed)
     if "pytest" in gates.get("test", "") and not _names(installed, "pytest"):
         wanted.append("pytest")
-    setup = ["python3 -m venv .venv", *([".venv/bin/pip install 'pip>=25.1'"] if groups else [])]  # for --group
+    setup = ["python3 -m venv .venv"]
+    if groups:
+        setup.append(".venv/bin/pip install 'pip>=25.1'")  # the first with --group
     return Recipe("Python", "pip", [*setup, f".venv/bin/pip install {shlex.join(wanted)}"], gates)
 
 
 def _gates(folder: Folder, python: str, installed: str, adds_pytest: bool = True) -> dict[str, str]:
+    """Choose the gates for lint and tests. `installed` is the text of the requirements that setup installs."""
     gates = {}
     has_rules = folder.has("ruff.toml", ".ruff.toml") or "ruff" in table(folder.data("pyproject.toml"), "tool")
     if has_rules and _names(installed, "ruff"):
@@ -93,10 +104,12 @@ def _gates(folder: Folder, python: str, installed: str, adds_pytest: bool = True
         return gates
     if folder.has("manage.py") and not _names(installed, "pytest"):
         return gates | {"test": f"{python} manage.py test"}
-    return gates | {"test": f"{python} -m {'pytest' if adds_pytest or _names(installed, 'pytest') else 'unittest'}"}
+    runner = "pytest" if adds_pytest or _names(installed, "pytest") else "unittest"
+    return gates | {"test": f"{python} -m {runner}"}
 
 
 def _tool(name: str) -> str:
+    """Return the Dockerfile line that installs a tool for all users."""
     return f"RUN UV_TOOL_DIR=/opt/tools UV_TOOL_BIN_DIR=/usr/local/bin uv tool install --no-cache {name}"
 
 
@@ -113,28 +126,35 @@ def _is_package(folder: Folder) -> bool:
 
 
 def _requirements(folder: Folder) -> list[str]:
-    """The project's own, and those of its tests; for want of these, those for development."""
-    kinds = {
-        name: match[1] or match[2]
-        for name in folder.contents()
-        if (match := _REQUIREMENTS.fullmatch(name.removeprefix("tests/")))
-    }
+    """List the requirements files of the project and of its tests; for want of the latter, those for development."""
+    kinds = {}
+    for name in folder.contents():
+        match = _REQUIREMENTS.fullmatch(name.removeprefix("tests/"))
+        if match:
+            kinds[name] = match[1] or match[2]
     wanted = (None, "base", *_chosen(filter(None, kinds.values())))
     return [name for name, kind in kinds.items() if kind in wanted]
 
 
 def _chosen(names: Iterable[str]) -> list[str]:
+    """Pick the extras or groups that are for tests; for want of any, `dev`."""
     present = set(names)
-    return [name for name in _FOR_TESTS if name in present] or [name for name in ("dev",) if name in present]
+    for_tests = [name for name in _FOR_TESTS if name in present]
+    if for_tests:
+        return for_tests
+    return ["dev"] if "dev" in present else []
 
 
 def _extras(folder: Folder) -> dict[str, object]:
-    old, section = configparser.RawConfigParser(strict=False), "options.extras_require"
+    """Return the extras that setup.py, setup.cfg and pyproject.toml declare."""
+    old = configparser.RawConfigParser(strict=False)
+    section = "options.extras_require"
     with suppress(configparser.Error):
         old.read_string(folder.text("setup.cfg"))
     in_code = re.findall(r"""["'](\w+)["']\s*:""", folder.text("setup.py").partition("extras_require")[2])
     declared = table(folder.data("pyproject.toml"), "project", "optional-dependencies")
-    return {**dict.fromkeys(in_code), **(old[section] if old.has_section(section) else {}), **declared}
+    in_config = dict(old[section]) if old.has_section(section) else {}
+    return {**dict.fromkeys(in_code), **in_config, **declared}
 
 
 def _groups(folder: Folder) -> dict[str, object]:
@@ -142,17 +162,19 @@ def _groups(folder: Folder) -> dict[str, object]:
 
 
 def _dependencies(folder: Folder, extras: Iterable[str], groups: Iterable[str]) -> str:
+    """Return the requirements of the project and of these extras and groups, as text to search."""
     own = table(folder.data("pyproject.toml"), "project").get("dependencies")
     lists = [own, *map(_extras(folder).get, extras), *map(_groups(folder).get, groups)]
     return "\n".join(map(str, lists))
 
 
 def _names(requirements: str, package: str) -> bool:
+    """Whether the text of some requirements names this package."""
     return bool(re.search(rf"(?<![\w-]){package}(?![\w-])", requirements))
 
 
 def _minor(folder: Folder) -> int:
-    """The pinned version, else the one nearest to the bundled that the project allows."""
+    """Choose Python's minor version: the pinned one, else the one nearest to the bundled that the project allows."""
     if pinned := re.search(r"^(?:c?python-?)?3\.(\d{1,2})\b", folder.pin(".python-version"), re.M):
         return int(pinned[1])
     pyproject = folder.data("pyproject.toml")
@@ -164,6 +186,8 @@ def _minor(folder: Folder) -> int:
             return int(digits)
         if operator in (">=", ">", "^", "~="):
             minor = max(minor, int(digits))
+        elif operator == "<" and rest in ("", ".0"):
+            minor = min(minor, int(digits) - 1)
         elif operator in ("<", "<="):
-            minor = min(minor, int(digits) - (operator == "<" and rest in ("", ".0")))
+            minor = min(minor, int(digits))
     return minor

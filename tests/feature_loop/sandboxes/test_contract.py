@@ -421,3 +421,19 @@ def test_a_missing_kubernetes_extra_is_named(shop):
     said = subprocess.check_output([sys.executable, "-c", script, "doctor"], cwd=shop.root, env=shop.env, text=True)
 
     assert "needs ralph's extra" in said
+
+
+def test_a_feature_loop_on_the_host_imports_no_other_back_end(shop):
+    script = """if True:
+        import sys
+        import feature_loop.__main__
+        from feature_loop.config import Config, SandboxConfig
+        from feature_loop.project.project import Project
+        Project(sys.argv[1], Config(sandbox=SandboxConfig("host")), "main").agent_checkout("a")
+        print(*sys.modules)
+    """
+
+    loaded = set(subprocess.check_output([sys.executable, "-c", script, shop.root], text=True).split())
+
+    assert "feature_loop.sandboxes.host" in loaded
+    assert not loaded & {"docker", "kubernetes", "websocket"}
