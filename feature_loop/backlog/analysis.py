@@ -1,4 +1,4 @@
-"""analysis.md: whether it is evidence of thought, and whether it gives cause to pause."""
+"""Reads analysis.md: whether it has the steps that its depth requires, and whether it gives cause to pause."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -48,19 +48,17 @@ _STEP = re.compile(r"(?:step |paso )?(\d{1,2})\b(?! \d)")
 
 @dataclass(frozen=True)
 class Analysis:
+    """What analysis.md concludes, and what it still lacks."""
+
     depth: Depth
     confidence: Confidence | None
     concerns: tuple[str, ...]  # causes to pause
-    gaps: tuple[str, ...]  # why it is not yet evidence, addressed to the agent
+    gaps: tuple[str, ...]  # what is missing, addressed to the agent
     summary: str
 
 
-def read_depth(value: object) -> Depth | None:
-    return next((depth for depth in STEPS if isinstance(value, str) and fold(value) == depth), None)
-
-
 def parse_analysis(text: str, required_depth: Depth | None) -> Analysis | None:
-    """None if it is empty or still a blank template."""
+    """Read analysis.md. Return None if it is empty or still a blank template."""
     document = markdown.parse(text)
     gaps = []
     try:
@@ -85,13 +83,24 @@ def parse_analysis(text: str, required_depth: Depth | None) -> Analysis | None:
         gaps.append("The confidence cannot be read. Set `confidence` in the front matter to high, medium or low.")
 
     concerns = ["The analysis has low confidence."] if confidence == "low" else []
-    concerns += [f"{label}: {entry}" for key, label in _LISTS.items() for entry in _entries(fields.get(key, ""))]
+    for key, label in _LISTS.items():
+        concerns += [f"{label}: {entry}" for entry in _entries(fields.get(key, ""))]
     return Analysis(depth, confidence, tuple(concerns), tuple(gaps), summary)
 
 
+def read_depth(value: object) -> Depth | None:
+    """Return the depth that a front matter value names, if any."""
+    if not isinstance(value, str):
+        return None
+    return next((depth for depth in STEPS if depth == fold(value)), None)
+
+
 def _steps(document: Document) -> dict[int, Heading]:
-    numbered = [(int(match[1]), h) for h in document.headings if (match := _STEP.match(fold(h.title)))]
-    numbered = [(number, heading) for number, heading in numbered if number in STEP_NAMES]
+    numbered = []
+    for heading in document.headings:
+        match = _STEP.match(fold(heading.title))
+        if match and int(match[1]) in STEP_NAMES:
+            numbered.append((int(match[1]), heading))
     # Other numbered headings, such as a title "01-auth" or the approaches of step 3, are not steps.
     levels = {heading.level for _, heading in numbered}
     level = 2 if 2 in levels else min(levels, default=0)
@@ -99,7 +108,7 @@ def _steps(document: Document) -> dict[int, Heading]:
 
 
 def _inferred_depth(present: Collection[int]) -> Depth:
-    """The deepest that it satisfies, or else the one that it is on the way to."""
+    """Return the deepest depth whose steps are all present, or else the lightest that has all those present."""
     if not present:
         return "full"
     satisfied = [depth for depth, steps in STEPS.items() if steps and set(steps) <= set(present)]
@@ -121,20 +130,30 @@ def _is_empty(body: str) -> bool:
 
 
 def _confidence_in(summary: str) -> Confidence | None:
-    """The lowest that it states. A mention such as "with high confidence" counts only if nothing is stated."""
+    """Return the lowest confidence that the summary states.
+
+    A mention in passing, such as "with high confidence", counts only if none is stated.
+    """
     words = re.sub(r"(?s)<!--.{0,500}?-->|[*_`]", "", summary).lower()
     ratings = {_rating(rating) for rating in _STATED.findall(words) or _IN_PASSING.findall(words)}
     return next((level for level in _LEVELS if level in ratings), None)
 
 
 def _rating(words: str) -> Confidence | None:
-    """Medium-High is medium. All three levels together are a template's choices."""
+    """Read the rating that the words open with. A range, such as "medium-high", counts as its lower end."""
     rating = re.match(_RATING, words)
-    levels = [level for level, names in _LEVELS.items() if rating and re.search(names, rating[0])]
-    return levels[0] if 0 < len(levels) < len(_LEVELS) else None
+    if not rating:
+        return None
+    levels = [level for level, names in _LEVELS.items() if re.search(names, rating[0])]
+    if len(levels) == len(_LEVELS):  # the choices that a template offers
+        return None
+    return levels[0]
 
 
-def _entries(value: object) -> list[str]:
-    entries = value if isinstance(value, list) else [value]
-    texts = ("; ".join(f"{k}: {v}" for k, v in e.items()) if isinstance(e, dict) else str(e) for e in entries)
-    return [" ".join(text.split()) for text in texts if not says_nothing(text)]
+def _entries(value: object) -> Iterator[str]:
+    """Yield the entries of a front matter list, each on one line."""
+    for entry in value if isinstance(value, list) else [value]:
+        if isinstance(entry, dict):
+            entry = "; ".join(f"{key}: {detail}" for key, detail in entry.items())
+        if not says_nothing(str(entry)):
+            yield " ".join(str(entry).split())

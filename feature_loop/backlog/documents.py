@@ -21,17 +21,22 @@ _BULLET = re.compile(r"\s*(?:(?:[-*+]|\d+[.)])\s+)?(?:\[ \]\s+)?")
 def is_blank(text: str, template: str | None = None) -> bool:
     """True if it is empty, has only headings, or is a template with at most its id, title and date filled in."""
     document = markdown.parse(text)
-    return is_unfilled(document) or (template is not None and _is_copy(document, markdown.parse(template)))
+    if is_unfilled(document):
+        return True
+    return template is not None and _is_copy(document, markdown.parse(template))
 
 
 def is_unfilled(document: Document) -> bool:
+    """True if it has no content, or is mostly slots to fill in. It needs no template to compare with."""
     lines = [_CODE.sub("code", line.text) for line in (*document.prose, *document.quotes)]
     if not lines:
         return not document.has_code
-    prompts = sum(bool(_PROMPT.search(line)) or is_placeholder(line) for line in lines)
+    prompts = sum(1 for line in lines if _PROMPT.search(line) or is_placeholder(line))
     title = document.headings[0].title if document.headings else ""
     if PLACEHOLDER_ID.search(title) or _TITLE_SLOT.search(title):
-        slots = sum(bool(_LOOSE_SLOT.search(line)) for line in document.lines[document.headings[0].line :])
+        # Under a title that is still a slot, less evidence is enough.
+        body = document.lines[document.headings[0].line :]
+        slots = sum(1 for line in body if _LOOSE_SLOT.search(line))
         return slots >= 3 or 3 * max(slots, prompts) >= len(lines)
     return all(map(is_placeholder, lines)) or (prompts >= 5 and 2 * prompts >= len(lines))
 
@@ -45,13 +50,18 @@ def _is_copy(document: Document, template: Document) -> bool:
     title = _FILLED_IN_BY_COPYING.sub("", document.headings[0].title) if document.headings else ""
     title = title.strip(" :-\u2013\u2014")
     written, expected = _skeleton(document), _skeleton(template)
-    return len(written) == len(expected) and all(
-        line in (model, _TITLE_SLOT.sub(lambda _: title, model)) for line, model in zip(written, expected, strict=True)
-    )
+    if len(written) != len(expected):
+        return False
+    for line, model in zip(written, expected, strict=True):
+        with_title = _TITLE_SLOT.sub(lambda _: title, model)
+        if line not in (model, with_title):
+            return False
+    return True
 
 
 def _skeleton(document: Document) -> list[str]:
-    """The lines, without the title, ids and dates."""
-    title_line = next((heading.line for heading in document.headings[:1] if heading.level == 1), None)
-    lines = (line for number, line in enumerate(document.lines, 1) if number != title_line and line.strip())
-    return [" ".join(_FILLED_IN_BY_COPYING.sub("", line).split()) for line in lines]
+    """Return the lines that are not blank, without the title, ids and dates."""
+    lines = list(document.lines)
+    if document.headings and document.headings[0].level == 1:
+        del lines[document.headings[0].line - 1]
+    return [" ".join(_FILLED_IN_BY_COPYING.sub("", line).split()) for line in lines if line.strip()]

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +28,8 @@ _BULLET = re.compile(r"\s*(?:(?:[-*+|]|\d+[.)])\s+)?(?:\[.?\]\s)?")
 
 
 class Feature(Struct, frozen=True):
+    """A row of the index, with its folder found and its dependencies resolved."""
+
     id: str  # the folder's name; without a folder, the name that it should have
     title: str
     row: IndexRow
@@ -42,18 +45,12 @@ def build_backlog(
     features_dir: str,
     files: Collection[str] = (),
 ) -> dict[str, Feature]:
-    """The features by id, in file order. A problem holds back only its own feature, and so those that need it.
+    """Return the features by id, in file order. A problem holds back only its feature and those that need it.
 
     `files` are the Markdown files beside the index, without their endings. A row that has no folder may have one.
     """
-    folders, present = set(folders), {*folders, *files}
-    in_folders = _feature_ids(rows, set(folders), features_dir)
-    in_files = _feature_ids(rows, set(files), features_dir) if files else in_folders
-    ids = (
-        file if folder not in folders and file in files else folder
-        for folder, file in zip(in_folders, in_files, strict=True)
-    )
-    named = list(zip(ids, rows, strict=True))
+    present = {*folders, *files}
+    named = list(zip(_feature_ids(rows, set(folders), set(files), features_dir), rows, strict=True))
     names = Names((alias, feature_id) for feature_id, row in named for alias in (feature_id, row.id))
     twins = _twins(named)
     features: dict[str, Feature] = {}
@@ -87,7 +84,7 @@ def chain_lengths(features: Mapping[str, Feature]) -> dict[str, int]:
 
 
 def find_id(name: str, ids: Collection[str]) -> str:
-    """The id that a person means by `name`."""
+    """Return the id that a person means by `name`, or raise UsageError with the nearest ones."""
     if name in ids:
         return name
     wanted = name.strip().rstrip("/").casefold()
@@ -100,7 +97,9 @@ def find_id(name: str, ids: Collection[str]) -> str:
     if matches:
         raise UsageError(f"{name} could mean {_listed(matches)}. Give the full id.")
     by_folded = {feature_id.casefold(): feature_id for feature_id in ids}
-    near = [folded for folded in by_folded if wanted in folded] or difflib.get_close_matches(wanted, by_folded, 3, 0.5)
+    near = [folded for folded in by_folded if wanted in folded]
+    if not near:
+        near = difflib.get_close_matches(wanted, by_folded, n=3, cutoff=0.5)
     if near:
         raise UsageError(f"There is no feature {name}. Did you mean {_listed([by_folded[n] for n in near])}?")
     known = f"The index lists {_listed(list(ids))}" if ids else "The index lists no features"
@@ -108,31 +107,65 @@ def find_id(name: str, ids: Collection[str]) -> str:
 
 
 def branch_name(feature_id: str) -> str:
+    """Return the feature's branch: `feature/001-auth` for FEAT-001-auth."""
     return "feature/" + re.sub(r"(?i)^FEAT-(?=\d)", "", feature_id)
 
 
-def _feature_ids(rows: Sequence[IndexRow], folders: set[str], features_dir: str) -> list[str]:
-    """Each row's folder: the one that it names, or else the only unclaimed one with its number."""
-    wishes = [[*filter(None, [_linked_name(row.link, features_dir)]), row.id, _slug(row.id)] for row in rows]
-    exact = [next((name for name in names if name in folders), None) for names in wishes]
-    unclaimed = Names((folder, folder) for folder in folders.difference(exact))
+def read_requirements(text: str) -> list[str]:
+    """Return the names of the features that a spec says it requires."""
+    names = []
+    for entry in _requirement_entries(text):
+        # Some indexes use bare names, such as `user-auth`, in place of ids.
+        names += ID.findall(entry) or _OPENING_WORD.findall(entry)
+    return names
+
+
+def _feature_ids(rows: Sequence[IndexRow], folders: set[str], files: set[str], features_dir: str) -> list[str]:
+    """Name each row after its folder, or after its Markdown file if it has only that."""
+    by_folder = _match_rows(rows, folders, features_dir)
+    if not files:
+        return by_folder
     ids = []
-    for names, folder in zip(wishes, exact, strict=True):
-        matches = [folder] if folder else next(filter(None, map(unclaimed.matching, names)), [])
-        ids.append(matches[0] if len(matches) == 1 else _best_name(names))
+    for folder, file in zip(by_folder, _match_rows(rows, files, features_dir), strict=True):
+        has_only_file = folder not in folders and file in files
+        ids.append(file if has_only_file else folder)
     return ids
 
 
-def _best_name(wishes: list[str]) -> str:
-    *_, row_id, slug = wishes
-    key = scheme_and_number(row_id)
+def _match_rows(rows: Sequence[IndexRow], folders: set[str], features_dir: str) -> list[str]:
+    """Return each row's folder: the one that it names, or else the only unclaimed one with its number."""
+    candidates = [_candidate_names(row, features_dir) for row in rows]
+    exact = [next((name for name in names if name in folders), None) for names in candidates]
+    unclaimed = Names((folder, folder) for folder in folders.difference(exact))
+    ids = []
+    for row, names, folder in zip(rows, candidates, exact, strict=True):
+        if folder:
+            ids.append(folder)
+            continue
+        matches = next(filter(None, map(unclaimed.matching, names)), [])
+        ids.append(matches[0] if len(matches) == 1 else _expected_name(row, features_dir))
+    return ids
+
+
+def _candidate_names(row: IndexRow, features_dir: str) -> list[str]:
+    linked = _linked_name(row.link, features_dir)
+    own = [row.id, _slug(row.id)]
+    return [linked, *own] if linked else own
+
+
+def _expected_name(row: IndexRow, features_dir: str) -> str:
+    """Return the name that a row's missing folder should have."""
+    linked = _linked_name(row.link, features_dir)
+    key = scheme_and_number(row.id)
+    has_scheme = key is not None and key[0] != ""
     # A link to a page that several features share does not name any of them.
-    fitting = (name for name in wishes[:-2] if not key or not key[0] or scheme_and_number(name) == key)
-    return next(fitting, row_id if re.fullmatch(r"\w[\w.-]*", row_id) else slug)
+    if linked and (not has_scheme or scheme_and_number(linked) == key):
+        return linked
+    return row.id if re.fullmatch(r"\w[\w.-]*", row.id) else _slug(row.id)
 
 
 def _linked_name(link: str | None, features_dir: str) -> str | None:
-    """The entry of the features folder that a link points into."""
+    """Return the entry of the features folder that a link points into."""
     if not link or ":" in link:
         return None
     path = posixpath.normpath(link.partition("#")[0].replace("\\", "/"))
@@ -147,16 +180,22 @@ def _slug(title: str) -> str:
 
 
 def _twins(named: list[tuple[str, IndexRow]]) -> dict[int, IndexRow]:
-    """By line: another row with the same id, folder or branch."""
+    """Map the line of each duplicate row to another row with the same id, folder or branch."""
     groups: defaultdict[tuple[str, str], list[IndexRow]] = defaultdict(list)
     for feature_id, row in named:
         groups["id", row.id.casefold()].append(row)
         groups["branch", branch_name(feature_id).casefold()].append(row)
-    return {row.line: rows[1] if row is rows[0] else rows[0] for rows in groups.values() if rows[1:] for row in rows}
+    twins = {}
+    for first, *others in groups.values():
+        if others:
+            twins[first.line] = others[0]
+        for row in others:
+            twins[row.line] = first
+    return twins
 
 
 def _resolve(feature_id: str, row: IndexRow, spec: str, names: Names) -> tuple[tuple[str, ...], str | None]:
-    """The features that this one needs, and the first dependency that names none or several."""
+    """Return the features that this one needs, and a problem if a dependency names none or several."""
     wanted = dict.fromkeys(row.depends_on, f"line {row.line} of the index")
     for name in read_requirements(spec):
         if (names.exactly(name) or names.has_scheme_of(name)) and names.matching(name) != [feature_id]:
@@ -197,16 +236,18 @@ def _own_problems(feature: Feature, twin: IndexRow | None, features_dir: str) ->
 
 
 def _report_cycles(features: dict[str, Feature]) -> None:
+    """Give a problem to each feature that is in a dependency cycle."""
+
     def cycles() -> list[list[str]]:
         return find_cycles({feature.id: feature.requires for feature in features.values()})
 
     # A complete feature waits for nothing, so a cycle through it is no cycle.
-    for member in (member for cycle in cycles() for member in cycle):
+    for member in chain.from_iterable(cycles()):
         if features[member].row.status == "complete":
             features[member] = replace(features[member], requires=())
     for cycle in cycles():
         ring = [*cycle, cycle[0]]
-        is_ring = all(ring[i + 1] in features[member].requires for i, member in enumerate(cycle))
+        is_ring = all(following in features[member].requires for member, following in pairwise(ring))
         description = _listed(ring, " → ") if is_ring else _listed(cycle)
         for member in cycle:
             problem = (
@@ -220,12 +261,8 @@ def _listed(names: Sequence[str], separator: str = ", ") -> str:
     return some(names, _MOST_NAMED, separator)
 
 
-def read_requirements(text: str) -> list[str]:
-    """The ids, and the opening word of each entry that has none: some indexes use bare names such as `user-auth`."""
-    return [name for entry in _entries(text) for name in ID.findall(entry) or _OPENING_WORD.findall(entry)]
-
-
-def _entries(text: str) -> Iterator[str]:
+def _requirement_entries(text: str) -> Iterator[str]:
+    """Yield the lines of a spec that are under a heading or a label such as "Requires"."""
     if not _MIGHT_REQUIRE.search(text):
         return
     previous, inside, label_indent = None, False, None
@@ -244,12 +281,18 @@ def _entries(text: str) -> Iterator[str]:
         label, _, rest = entry.partition(":")
         label = fold(label.partition("(")[0])
         if _REQUIRES.fullmatch(label) or _OPPOSITE.fullmatch(label):  # `**Requires:** FEAT-001`, or above a list
-            inside, label_indent, entry = bool(_REQUIRES.fullmatch(label)), indent, rest.strip()
+            inside = bool(_REQUIRES.fullmatch(label))
+            label_indent = indent
+            entry = rest.strip()
         if inside and not says_nothing(entry):
             yield entry
 
 
 def _is_requires_section(headings: tuple[markdown.Heading, ...]) -> bool:
-    """The nearest heading that takes a side decides."""
-    sides = (h.words for h in reversed(headings) if _REQUIRES.match(h.words) or _OPPOSITE.match(h.words))
-    return bool(_REQUIRES.match(next(sides, "")))
+    """True if the nearest heading about dependencies says "Requires", not "Blocks" or the like."""
+    for heading in reversed(headings):
+        if _REQUIRES.match(heading.words):
+            return True
+        if _OPPOSITE.match(heading.words):
+            return False
+    return False

@@ -17,7 +17,7 @@ _NUMBERED = re.compile(r"#?((?:[a-z]{1,12}[-_ ]?){0,2}?)(\d{1,9}[a-z]?(?:\.\d{1,
 
 @remembered
 def scheme_and_number(name: str) -> tuple[str, str] | None:
-    """("feat", "1") for FEAT-001-auth."""
+    """Split an id for comparing: FEAT-001-auth gives ("feat", "1")."""
     match = _NUMBERED.match(name.casefold())
     return (match[1].rstrip("-_ "), match[2].lstrip("0")) if match else None
 
@@ -36,14 +36,19 @@ class Names:
                 self._schemes.add(key[0])
 
     def exactly(self, name: str) -> list[str]:
+        """Return the targets that have this very name, in any letter case."""
         return self._get(name.casefold())
 
     def matching(self, name: str) -> list[str]:
+        """Return the targets that the name may mean. A bare number matches in every scheme."""
         key = scheme_and_number(name)
-        by_number = (None, key[1]) if key and name.lstrip("#").isdecimal() else None
-        return self.exactly(name) or self._get(key) or self._get(by_number)
+        found = self.exactly(name) or self._get(key)
+        if not found and key and name.lstrip("#").isdecimal():
+            return self._get((None, key[1]))
+        return found
 
     def has_scheme_of(self, name: str) -> bool:
+        """True if some known name has the same prefix, such as FEAT."""
         key = scheme_and_number(name)
         return key is not None and key[0] in self._schemes
 

@@ -29,7 +29,7 @@ _PIPE = re.compile(r"(?<!\\)\|")
 
 @remembered
 def plain(text: str) -> str:
-    """What a reader sees, on one line."""
+    """Return the text as a reader sees it: without markup, and on one line."""
     text = text.encode(errors="replace").decode()  # bytes that were not UTF-8 are kept only for editing
     if _MARKUP.search(text):
         text = "".join(_visible(token) for token in _tokens(text))
@@ -48,12 +48,13 @@ def first_link(text: str) -> str | None:
 
 
 def without_struck(text: str) -> str:
+    """Remove what is ~~struck out~~."""
     return _STRUCK.sub("", text)
 
 
 @remembered
 def fold(text: str) -> str:
-    """Only the words, in lower case and without accents, for comparing."""
+    """Reduce text to its words, in lower case and without accents, for comparing."""
     if not text.isascii():
         text = "".join(c for c in unicodedata.normalize("NFD", text) if unicodedata.category(c) != "Mn")
         text = unicodedata.normalize("NFC", text)
@@ -66,29 +67,20 @@ def says_nothing(text: str) -> bool:
     return bool(_NOTHING.fullmatch(fold(opening) or fold(text)))
 
 
-def _tokens(text: str) -> list[Token]:
-    return _INLINE.parseInline(text)[0].children or []
-
-
-def _visible(token: Token) -> str:
-    if token.type.endswith("break") or _LINE_BREAK_TAG.fullmatch(token.content):
-        return " "
-    return "" if token.type == "html_inline" and _FORMATTING_TAG.match(token.content) else token.content
-
-
 def split_lines(text: str) -> list[str]:
-    """Lines with their endings. Unlike str.splitlines, it breaks only where Markdown does."""
+    """Split into lines that keep their endings. Unlike str.splitlines, it breaks only where Markdown does."""
     return _LINE.findall(text)
 
 
 @remembered
 def split_cells(line: str) -> tuple[str, ...]:
+    """Split a table row into its cells, without their padding."""
     pieces, cells = _pieces(line)
     return tuple(pieces[i].strip() for i in cells)
 
 
 def replace_cells(line: str, values: Mapping[int, str]) -> str:
-    """Cells that the row does not have are not added."""
+    """Put new values into a table row, by column. A cell that the row lacks is not added."""
     pieces, cells = _pieces(line)
     for column, value in values.items():
         if column < len(cells):
@@ -113,14 +105,26 @@ def append_block(text: str, new_lines: Sequence[str]) -> str:
     return insert_lines(text, len(lines) + 1, [*gap, *new_lines])
 
 
+def _tokens(text: str) -> list[Token]:
+    return _INLINE.parseInline(text)[0].children or []
+
+
+def _visible(token: Token) -> str:
+    if token.type.endswith("break") or _LINE_BREAK_TAG.fullmatch(token.content):
+        return " "
+    return "" if token.type == "html_inline" and _FORMATTING_TAG.match(token.content) else token.content
+
+
 def _pieces(line: str) -> tuple[list[str], range]:
-    """The line cut at its pipes, and which of the pieces are cells: the outer pipes are optional."""
+    """Cut a row at its pipes. Also return which pieces are cells, since the outer pipes are optional."""
     pieces = _PIPE.split(line)
     first = 0 if without_colours(pieces[0]).strip() else 1
-    return pieces, range(first, len(pieces) if without_colours(pieces[-1]).strip() else len(pieces) - 1)
+    end = len(pieces) if without_colours(pieces[-1]).strip() else len(pieces) - 1
+    return pieces, range(first, end)
 
 
 def _refill(cell: str, value: str) -> str:
+    """Replace a cell's content, and keep its padding."""
     old = cell.strip()
     if not old:
         return f" {value} ".ljust(len(cell))

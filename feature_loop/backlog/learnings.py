@@ -23,14 +23,17 @@ once there are more than {MOST_KEPT} of them. Delete that comment to keep a line
 
 
 def extract_learnings(wrap_up_text: str) -> list[str]:
-    items = markdown.parse(wrap_up_text).items
-    bullets = (item.text for item in items if item.parent is None and markdown.is_under(item.headings, _LEARNINGS))
-    learnings = (_one_line(text) for text in bullets if not says_nothing(text) and not is_placeholder(text))
+    """Return the first few top-level bullets of wrap_up.md's Learnings section, each on one line."""
+    learnings = []
+    for item in markdown.parse(wrap_up_text).items:
+        is_listed = item.parent is None and markdown.is_under(item.headings, _LEARNINGS)
+        if is_listed and not says_nothing(item.text) and not is_placeholder(item.text):
+            learnings.append(_one_line(item.text))
     return list(dict.fromkeys(learnings))[:MOST_PER_FEATURE]
 
 
 def add_learnings(text: str | None, feature_id: str, learnings: Sequence[str]) -> str:
-    """Append those that the file does not have yet, and drop ralph's oldest entries beyond the cap."""
+    """Append the learnings that the file lacks, and drop ralph's oldest entries beyond the cap."""
     text = text or ""
     known = {fold(_wording(line)) for line in split_lines(text)}
     offered = {fold(line): line for line in map(_one_line, learnings[-MOST_KEPT:]) if fold(line)}
@@ -48,7 +51,8 @@ def add_learnings(text: str | None, feature_id: str, learnings: Sequence[str]) -
 
 def _capped(text: str) -> str:
     lines = split_lines(text)
-    oldest = set([position for position, line in enumerate(lines) if _is_entry(line)][:-MOST_KEPT])
+    entries = [position for position, line in enumerate(lines) if _is_entry(line)]
+    oldest = set(entries[:-MOST_KEPT])
     return "".join(line for position, line in enumerate(lines) if position not in oldest)
 
 

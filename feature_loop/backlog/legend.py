@@ -20,18 +20,22 @@ _DEFINES = re.compile(r"[:=]|\s[-\u2013\u2014]\s")
 
 
 class LegendEntry(Struct, frozen=True):
+    """One status that a legend defines."""
+
     emoji: str  # may be empty
     word: str  # as written; may be empty
     progress: Progress | None
 
 
 def read_legend(document: Document) -> list[LegendEntry]:
+    """Return the statuses that a document defines, in tables, lists or running text."""
     entries = [_entry(parts) for parts in (*_table_entries(document), *_text_entries(document))]
     # A legend with no word that ralph knows is in another language, and is no sign that the emoji differ.
     return entries if any(entry.progress for entry in entries) else []
 
 
 def vocabulary_of(legend: list[LegendEntry]) -> Vocabulary:
+    """Return the default vocabulary, overridden by a legend's words and emoji."""
     meanings: dict[str, Progress | None] = {}
     for entry in legend:
         for key in filter(None, (entry.emoji, fold(entry.word))):
@@ -40,11 +44,12 @@ def vocabulary_of(legend: list[LegendEntry]) -> Vocabulary:
 
 
 def _entry(parts: list[str]) -> LegendEntry:
-    """From, say, ["🔴", "Not started - nobody has it"] or ["Parked", "Blocked"]."""
+    """Read an entry from its parts, such as ["🔴", "Not started - nobody has it"] or ["Parked", "Blocked"]."""
     emoji = next(iter(emoji_in(parts[0])), "")
-    phrases = [phrase for part in parts if fold(phrase := split_note(part)[0])]
+    worded = [part for part in parts if fold(split_note(part)[0])]
+    phrases = [split_note(part)[0] for part in worded]
     word = phrases[0].strip(f"{emoji}\ufe0f =-\u2013\u2014") if phrases else ""
-    if redefined := _redefinition(fold(word), [part for part in parts if fold(split_note(part)[0])][1:]):
+    if redefined := _redefinition(fold(word), worded[1:]):
         return LegendEntry(emoji, word, redefined)
     # The first phrase that is understood decides, so "In review: done, awaiting approval" is not complete.
     meanings = (known_word(fold(phrase)) for phrase in phrases)
@@ -52,17 +57,23 @@ def _entry(parts: list[str]) -> LegendEntry:
         return LegendEntry(emoji, word, progress)
     # "🟢 Merged to main" has no exact meaning, but it agrees with the default.
     default = Vocabulary().read(f"{emoji} {word}")
-    return LegendEntry(emoji, word, default if default in map(known_word, fold(word).split()) else None)
+    agrees = any(known_word(part) == default for part in fold(word).split())
+    return LegendEntry(emoji, word, default if agrees else None)
 
 
 def _redefinition(word: str, definitions: list[str]) -> Progress | None:
-    """What "Implemented: awaiting review" makes of a known word. A status's own name keeps its meaning."""
+    """Return the new meaning that a legend gives to a known word, as in "Implemented: awaiting review".
+
+    A status's own name, such as "In progress", always keeps its meaning.
+    """
     usual = known_word(word)
     if usual is None or word == usual.replace("_", " "):
         return None
     clauses = [fold(clause) for definition in definitions for clause in re.split("[,;]", definition)]
     for clause in reversed(clauses):  # "done, awaiting review" ends on where it stands
-        meaning = None if clause == "waiting" else known_word(clause)  # which legends say of any status
+        if clause == "waiting":  # legends say this of any status
+            continue
+        meaning = known_word(clause)
         if meaning == "complete":  # "Ready: done" means it, and "Testing: implemented" does not
             return meaning if usual == "pending" and len(clauses) == 1 else None
         if meaning and meaning != "skipped":
@@ -75,7 +86,7 @@ def _table_entries(document: Document) -> Iterator[list[str]]:
         for row in table.rows:
             cells = [plain(cell) for cell in row.cells if not cell.startswith("`- [")]
             if cells:
-                yield sorted(cells, key=lambda cell: not emoji_in(cell[:1]))
+                yield sorted(cells, key=lambda cell: not emoji_in(cell[:1]))  # the emoji's cell first
 
 
 def _is_legend(table: Table) -> bool:

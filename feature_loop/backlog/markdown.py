@@ -30,12 +30,16 @@ class Heading(Struct, frozen=True):
 
 
 class Passage(Struct, frozen=True):
+    """A paragraph or one line of text, and where it is."""
+
     text: str
     line: int
     headings: tuple[Heading, ...]  # those that it is under, outermost first
 
 
 class Item(Struct, frozen=True):
+    """An item of a list, at any depth."""
+
     text: str  # its first paragraph
     line: int
     headings: tuple[Heading, ...]
@@ -48,6 +52,7 @@ class TableRow(Struct, frozen=True):
     line: int
 
     def cell(self, column: int | None) -> str:
+        """Return a cell's source, or "" if there is no such column."""
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
@@ -58,12 +63,17 @@ class Table(Struct, frozen=True):
     rows: list[TableRow]
 
     def column(self, names: str) -> int | None:
-        """The column with the earliest of these names, which are patterns separated by `|`."""
-        matches = (i for name in names.split("|") for i, title in enumerate(self.header) if re.fullmatch(name, title))
-        return next(matches, None)
+        """Find a column by its header. `names` are patterns separated by `|`, the preferred one first."""
+        for name in names.split("|"):
+            for position, title in enumerate(self.header):
+                if re.fullmatch(name, title):
+                    return position
+        return None
 
 
 class Document(Struct):
+    """The blocks of a Markdown file, by kind. Lines are numbered from 1."""
+
     lines: list[str]  # without their endings; those of the front matter are empty
     headings: list[Heading] = []
     tables: list[Table] = []
@@ -74,21 +84,69 @@ class Document(Struct):
     has_code: bool = False
 
     def end_of(self, heading: Heading) -> int:
-        """The last line of a heading's section."""
+        """Return the number of the last line of a heading's section."""
         following = (h.line - 1 for h in self.headings if h.line > heading.line and h.level <= heading.level)
         return next(following, len(self.lines))
 
     def body_of(self, heading: Heading) -> str:
+        """Return the text of a heading's section, subsections included."""
         body = "\n".join(self.lines[heading.line : self.end_of(heading)]).strip()
         return body.removesuffix("\n---").strip()
 
 
+@lru_cache(maxsize=16)
+def parse(text: str) -> Document:
+    """Parse a document. The result is cached and shared, so do not change it."""
+    lines = [line.rstrip("\r\n") for line in split_lines(without_colours(text.removeprefix("\ufeff")))]
+    hidden = _front_matter_length(lines)
+    lines[:hidden] = [""] * hidden
+    return _Reader(lines).read()
+
+
 def is_under(headings: tuple[Heading, ...], pattern: re.Pattern[str]) -> bool:
+    """True if the words of any of these headings match the pattern."""
     return any(pattern.fullmatch(heading.words) for heading in headings)
 
 
+def read_front_matter(text: str) -> dict[str, object]:
+    """Parse the front matter, with keys in lower case and every scalar a string, or raise ValueError."""
+    try:
+        fields = yaml.load(front_matter_source(text), Loader=yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = getattr(error, "problem", None) or "it cannot be parsed"
+        mark = getattr(error, "problem_mark", None)
+        raise ValueError(f"line {mark.line + 1}: {cause}" if mark else cause) from error
+    if not isinstance(fields, dict):
+        raise ValueError("it is not a list of `key: value` lines")
+    return {key.lower().replace("-", "_"): value for key, value in fields.items()}
+
+
+def front_matter_source(text: str) -> str:
+    """Return the front matter as written, up to its closing fence."""
+    lines = split_lines(text.removeprefix("\ufeff"))
+    return "".join(lines[: max(_front_matter_length(lines) - 1, 0)])
+
+
+def _front_matter_length(lines: Sequence[str]) -> int:
+    """Count the front matter's lines, fences included. A document that merely opens with a rule has none."""
+    filled = ((number, line.rstrip()) for number, line in enumerate(lines, 1) if line.strip())
+    if next(filled, (0, ""))[1] != "---":
+        return 0
+    has_key = False
+    for number, line in filled:
+        if line in ("---", "..."):
+            return number if has_key else 0
+        has_key = has_key or bool(_KEY.match(line))
+        if not has_key and not line.startswith("#"):
+            break
+    return 0
+
+
 def _comment_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Other HTML stays text: as a block, <details> would swallow the list or table below it."""
+    """Parse a comment as an HTML block.
+
+    Other HTML stays text: as a block, <details> would swallow the list or table below it.
+    """
     is_comment = state.src.startswith("<!--", state.bMarks[start] + state.tShift[start])
     return is_comment and html_block(state, start, end, silent)
 
@@ -98,16 +156,9 @@ _BLOCKS = MarkdownIt("commonmark", {"maxNesting": 100}).enable("table").disable(
 _BLOCKS.block.ruler.at("html_block", _comment_block, {"alt": ["paragraph", "reference", "blockquote"]})
 
 
-@lru_cache(maxsize=16)
-def parse(text: str) -> Document:
-    """The result is shared, so do not change it."""
-    lines = [line.rstrip("\r\n") for line in split_lines(without_colours(text.removeprefix("\ufeff")))]
-    hidden = front_matter_length(lines)
-    lines[:hidden] = [""] * hidden
-    return _Reader(lines).read()
-
-
 class _Reader:
+    """Builds a Document from markdown-it's tokens, forgiving the slips that people make in lists and tables."""
+
     def __init__(self, lines: list[str]) -> None:
         self.document = Document(lines)
         self.headings: tuple[Heading, ...] = ()
@@ -179,18 +230,21 @@ class _Reader:
                 self.open_items.pop()
 
     def _below_table(self, start: int) -> bool:
-        """A blank line or a comment ends a table for Markdown, but its author means the rows below to belong to it."""
+        """True if the line is a row that its author meant for the table above.
+
+        For Markdown, a blank line or a comment ends a table.
+        """
         tables, line = self.document.tables, self.document.lines[start]
         return bool(tables) and tables[-1].headings == self.headings and line.lstrip().startswith("|")
 
     def _is_data(self, start: int) -> bool:
-        """Whether it begins with an id, or has its one status where the table above has them."""
+        """True if the row is no header: it opens with an id, or has its one status in the table's status column."""
         cells, vocabulary = split_cells(self.document.lines[start]), Vocabulary()
         first = plain(cells[0]) if cells else ""
+        if ID.match(first) or first.isdecimal():
+            return True
         statuses = [column for column, cell in enumerate(cells) if vocabulary.read(cell)]
-        return (
-            bool(ID.match(first)) or first.isdecimal() or statuses == [self.document.tables[-1].column(STATUS_COLUMN)]
-        )
+        return statuses == [self.document.tables[-1].column(STATUS_COLUMN)]
 
     def _rows(self, start: int, end: int) -> None:
         lines = self.document.lines
@@ -200,36 +254,3 @@ class _Reader:
 
     def _prose(self, start: int, end: int) -> None:
         self.document.prose.extend(Passage(self.document.lines[i], i + 1, self.headings) for i in range(start, end))
-
-
-def front_matter_length(lines: Sequence[str]) -> int:
-    """How many lines it takes, fences included. A document that merely opens with a rule has none."""
-    filled = ((number, line.rstrip()) for number, line in enumerate(lines, 1) if line.strip())
-    if next(filled, (0, ""))[1] != "---":
-        return 0
-    has_key = False
-    for number, line in filled:
-        if line in ("---", "..."):
-            return number if has_key else 0
-        has_key = has_key or bool(_KEY.match(line))
-        if not has_key and not line.startswith("#"):
-            break
-    return 0
-
-
-def front_matter_source(text: str) -> str:
-    lines = split_lines(text.removeprefix("\ufeff"))
-    return "".join(lines[: max(front_matter_length(lines) - 1, 0)])
-
-
-def read_front_matter(text: str) -> dict[str, object]:
-    """Keys are in lower case and every scalar is a string. Raises ValueError with the cause."""
-    try:
-        fields = yaml.load(front_matter_source(text), Loader=yaml.BaseLoader) or {}
-    except (yaml.YAMLError, RecursionError) as error:
-        cause = getattr(error, "problem", None) or "it cannot be parsed"
-        mark = getattr(error, "problem_mark", None)
-        raise ValueError(f"line {mark.line + 1}: {cause}" if mark else cause) from error
-    if not isinstance(fields, dict):
-        raise ValueError("it is not a list of `key: value` lines")
-    return {key.lower().replace("-", "_"): value for key, value in fields.items()}

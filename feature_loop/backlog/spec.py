@@ -31,6 +31,8 @@ _UNDECIDED = re.compile(
 
 @dataclass(frozen=True)
 class TechnicalDecision:
+    """A row of the Technical Decisions table."""
+
     question: str
     answer: str
     notes: str
@@ -39,6 +41,8 @@ class TechnicalDecision:
 
 @dataclass(frozen=True)
 class Spec:
+    """What ralph reads from spec.md."""
+
     decisions: tuple[TechnicalDecision, ...] | None  # None: there is no Technical Decisions table
     depth: Depth | None
     summary: str
@@ -50,6 +54,7 @@ class Spec:
 
 
 def parse_spec(text: str) -> Spec:
+    """Read spec.md, or raise UsageError if the depth in its front matter cannot be read."""
     document = markdown.parse(text)
     tables = [table for table in document.tables if is_under(table.headings, _DECISIONS)]
     # Beside a table of decisions, one with no answer column compares options.
@@ -57,22 +62,36 @@ def parse_spec(text: str) -> Spec:
     summary = _summary_section(document)
     # A template with only its summary written is enough to start an interview.
     blank = not summary and is_unfilled(document)
-    return Spec(
-        decisions=tuple(decision for table in tables for decision in _decisions(table)) if tables else None,
-        depth=_depth(text),
-        summary=summary or ("" if blank else _first_paragraph(document)),
-        blank=blank,
-    )
+    if not summary and not blank:
+        summary = _first_paragraph(document)
+    decisions = [decision for table in tables for decision in _decisions(table)]
+    return Spec(tuple(decisions) if tables else None, _depth(text), summary, blank)
+
+
+def acceptance_criteria(text: str) -> list[str]:
+    """Return the top-level list items under a heading such as "Acceptance Criteria"."""
+    criteria = []
+    for item in markdown.parse(text).items:
+        if item.parent is None and is_under(item.headings, _CRITERIA):
+            without_checkbox = re.sub(r"^\[.{0,2}\]\s", "", item.text)
+            criteria.append(plain(without_checkbox))
+    return [criterion for criterion in criteria if not is_placeholder(criterion)]
 
 
 def closed_issue(text: str) -> int | None:
-    """The number after `issue:` in the front matter. Read from the source, since YAML takes `#12` for a comment."""
+    """Return the number after `issue:` in the front matter.
+
+    It is read from the source, since YAML takes `#12` for a comment.
+    """
     found = re.search(r"""(?im)^issue *: *["']?#?(\d{1,9})["']?\s*(?:#.*)?$""", front_matter_source(text))
     return int(found[1]) if found else None
 
 
 def record_answer(text: str, question: str, answer: str, today: datetime.date) -> str:
-    """Add to the Answers section. All of it is quoted, and nothing in a quote is read as structure."""
+    """Add a question and its answer to the Answers section.
+
+    Both are quoted, so that nothing in them is later read as a heading or a table.
+    """
     entry = [*_quoted(f"**Question:** {question.strip()}"), ">", *_quoted(f"**Answer ({today}):** {answer.strip()}")]
     document = markdown.parse(text)
     section = next((h for h in document.headings if h.level == 2 and h.words == "answers"), None)
@@ -129,13 +148,6 @@ def _is_decided(answer: str) -> bool:
     text = plain(answer)
     is_open = _UNDECIDED.fullmatch(fold(text)) or re.search(r"^TODO\b|\(TBD\)$|: TBD$", text)
     return not (is_open or is_placeholder(answer))
-
-
-def acceptance_criteria(text: str) -> list[str]:
-    """The top-level list items under a heading that names them."""
-    items = (item for item in markdown.parse(text).items if is_under(item.headings, _CRITERIA) and item.parent is None)
-    texts = (plain(re.sub(r"^\[.{0,2}\]\s", "", item.text)) for item in items)
-    return [criterion for criterion in texts if not is_placeholder(criterion)]
 
 
 def _summary_section(document: Document) -> str:

@@ -1,4 +1,4 @@
-"""status.md is for people. ralph keeps its phase table true, and never decides from it."""
+"""Keeps the phase table of status.md up to date. The file is for people: ralph never decides from it."""
 
 import datetime
 import re
@@ -30,14 +30,8 @@ _DATE_COLUMN = "date|fecha|updated|datum"
 _CURRENT_STATUS = re.compile(r"(\ufeff?[-#* ]{0,10}Current Status(?::\*\*|\*\*:|:)) *([^\r\n]*)", re.IGNORECASE)
 
 
-def phase_number(name: str) -> int | None:
-    """From 1 for the interview to 8 for the wrap-up."""
-    words = fold(plain(name)).removeprefix("phase").lstrip("0123456789 ")
-    return next((number for number, names in enumerate(_PHASES.values(), 1) if re.match(names, words)), None)
-
-
 def update_status(text: str | None, feature_id: str, states: Sequence[PhaseState], today: datetime.date) -> str:
-    """`states` has one entry for each of the eight phases. A row that is already true is not touched."""
+    """Bring status.md in line with the states of the eight phases. A row that is already true is not touched."""
     if not text or not text.strip():
         text = f"# {feature_id}: Status\n\n## Current Status: {_overall(states)}\n"
     text = _with_current_status(text, _overall(states))
@@ -51,6 +45,12 @@ def update_status(text: str | None, feature_id: str, states: Sequence[PhaseState
     return _with_phases(text, table, states, today)
 
 
+def phase_number(name: str) -> int | None:
+    """Return the number of the phase that a name means, from 1 for the interview to 8 for the wrap-up."""
+    words = fold(plain(name)).removeprefix("phase").lstrip("0123456789 ")
+    return next((number for number, names in enumerate(_PHASES.values(), 1) if re.match(names, words)), None)
+
+
 def _phase_table(text: str) -> Table | None:
     for table in markdown.parse(text).tables:
         phases = [phase_number(row.cell(table.column(_PHASE_COLUMN))) for row in table.rows]
@@ -62,13 +62,15 @@ def _phase_table(text: str) -> Table | None:
 
 
 def _with_phases(text: str, table: Table, states: Sequence[PhaseState], today: datetime.date) -> str:
+    """Correct the table's rows, and add each missing phase below the one before it."""
     phase, status, date = map(table.column, (_PHASE_COLUMN, STATUS_COLUMN, _DATE_COLUMN))
     rows = {phase_number(row.cell(phase)): row for row in reversed(table.rows)}
     lines = split_lines(text)
     additions = []
     above = table.line + 1
     for number, (name, state) in enumerate(zip(_PHASES, states, strict=True), 1):
-        values = {c: value for c, value in ((status, _LABELS[state]), (date, _date(state, today))) if c is not None}
+        wanted = {status: _LABELS[state], date: _date(state, today)}
+        values = {column: value for column, value in wanted.items() if column is not None}
         if row := rows.get(number):
             above = row.line
             if Vocabulary().read(row.cell(status)) != _MEANINGS[state]:
@@ -84,8 +86,10 @@ def _with_phases(text: str, table: Table, states: Sequence[PhaseState], today: d
 
 def _with_current_status(text: str, status: str) -> str:
     document, lines = markdown.parse(text), split_lines(text)
-    for number in sorted([heading.line for heading in document.headings] + [line.line for line in document.prose]):
-        if (match := _CURRENT_STATUS.match(lines[number - 1])) and match[2]:
+    numbers = [heading.line for heading in document.headings] + [passage.line for passage in document.prose]
+    for number in sorted(numbers):
+        match = _CURRENT_STATUS.match(lines[number - 1])
+        if match and match[2]:
             closing = "**" if match[1].count("**") == 1 else ""
             lines[number - 1] = f"{match[1]} {status}{closing}{lines[number - 1][match.end() :]}"
             break

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from feature_loop.backlog import markdown
 from feature_loop.backlog.documents import is_unfilled
@@ -32,14 +32,74 @@ _LABEL_COLUMN = "id|#|task id|no|task|step"
 
 @dataclass(frozen=True)
 class Task:
+    """A checkbox or a table row of tasks.md."""
+
     title: str
     state: TaskState
     optional: bool
     line: int
 
 
+def parse_tasks(text: str) -> list[Task]:
+    """Return the top-level tasks, in order. One is done only if its required subtasks are done or skipped."""
+    return [Task(box.task.title, box.state(), box.task.optional, box.task.line) for box in _units(text)]
+
+
+def state_of(progress: Progress | None) -> TaskState:
+    """Return the task state that a status means. An unknown status is open."""
+    return _STATES.get(progress, "open")
+
+
+def skipped(text: str) -> list[str]:
+    """Return the titles of the skipped tasks, at any depth."""
+    return [task.title for unit in _units(text) for task in unit.walk() if task.state == "skipped"]
+
+
+def remaining(tasks: Sequence[Task]) -> list[Task]:
+    """Return the required tasks that are neither done nor skipped."""
+    return [task for task in tasks if not task.optional and task.state not in ("done", "skipped")]
+
+
+def counted(tasks: Sequence[Task]) -> list[Task]:
+    """Return the tasks that a tally includes. An optional one counts only once it is done."""
+    return [task for task in tasks if not task.optional or task.state == "done"]
+
+
+def vanished(planned_titles: Sequence[str], tasks: Sequence[Task]) -> list[str]:
+    """Return the planned titles that no task carries any more. A task accounts for only one."""
+    missing = [(title, _split_title(title)) for title in planned_titles]
+    unclaimed = [_split_title(task.title) for task in tasks]
+    # Wording is tried before labels, which renumbering shifts.
+    rules: list[Callable[[_Title, _Title], bool]] = [
+        lambda was, now: was == now,
+        lambda was, now: bool(was.words) and was.words == now.words,
+        lambda was, now: bool(was.words) and now.words.startswith(f"{was.words} "),
+        lambda was, now: bool(was.label) and was.label == now.label,
+    ]
+    for is_same in rules:
+        for title, planned in list(missing):
+            if found := next((task for task in unclaimed if is_same(planned, task)), None):
+                unclaimed.remove(found)
+                missing.remove((title, planned))
+    return [title for title, _ in missing]
+
+
+class _Title(NamedTuple):
+    label: str  # such as "2.1" or "t003"; may be empty
+    words: str  # the rest, folded
+
+
+def _split_title(title: str) -> _Title:
+    title = plain(title)
+    if label := _LABEL.match(title):
+        return _Title(label[1].casefold(), fold(title[label.end() :]))
+    return _Title("", fold(title))
+
+
 @dataclass(frozen=True)
 class _Box:
+    """A task and the tasks nested in it."""
+
     task: Task  # as marked, whatever is nested in it
     headings: tuple[Heading, ...]
     children: list["_Box"] = field(default_factory=list)
@@ -59,60 +119,15 @@ class _Box:
         return states.pop() if len(states) == 1 else "begun"
 
 
-def parse_tasks(text: str) -> list[Task]:
-    """The top-level tasks, in order. One is done only if all that it requires is closed too."""
-    return [Task(box.task.title, box.state(), box.task.optional, box.task.line) for box in _units(text)]
-
-
-def state_of(progress: Progress | None) -> TaskState:
-    return _STATES.get(progress, "open")
-
-
-def skipped(text: str) -> list[str]:
-    return [task.title for unit in _units(text) for task in unit.walk() if task.state == "skipped"]
-
-
-def remaining(tasks: Sequence[Task]) -> list[Task]:
-    return [task for task in tasks if not task.optional and task.state not in ("done", "skipped")]
-
-
-def counted(tasks: Sequence[Task]) -> list[Task]:
-    """Those that a tally includes: an optional one, only once it is done."""
-    return [task for task in tasks if not task.optional or task.state == "done"]
-
-
-def vanished(planned_titles: Sequence[str], tasks: Sequence[Task]) -> list[str]:
-    """Each task accounts for one planned title. Wording is tried before labels, which renumbering shifts."""
-    missing = [(title, *_label_and_words(title)) for title in planned_titles]
-    unclaimed = [_label_and_words(task.title) for task in tasks]
-    rules: list[Callable[[tuple[str, str], tuple[str, str]], bool]] = [
-        lambda was, now: was == now,
-        lambda was, now: bool(was[1]) and was[1] == now[1],
-        lambda was, now: bool(was[1]) and now[1].startswith(f"{was[1]} "),
-        lambda was, now: bool(was[0]) and was[0] == now[0],
-    ]
-    for is_same in rules:
-        for planned in list(missing):
-            if found := next((task for task in unclaimed if is_same(planned[1:], task)), None):
-                unclaimed.remove(found)
-                missing.remove(planned)
-    return [title for title, _, _ in missing]
-
-
-def _label_and_words(title: str) -> tuple[str, str]:
-    title = plain(title)
-    label = _LABEL.match(title)
-    return (label[1].casefold(), fold(title[label.end() :])) if label else ("", fold(title))
-
-
 def _units(text: str) -> list[_Box]:
+    """Return the top-level checkboxes, and the table rows that repeat none of them."""
     document = markdown.parse(text)
     vocabulary = vocabulary_of(read_legend(document))
     boxes = _boxes(document, vocabulary)
-    labels = {_label_and_words(task.title)[0] for box in boxes for task in box.walk()} - {""}
+    labels = {_split_title(task.title).label for box in boxes for task in box.walk()} - {""}
     tables = [table for table in document.tables if not _summarises(table, boxes)]
     rows = [row for table in tables for row in _rows(table, vocabulary)]
-    units = boxes + [row for row in rows if _label_and_words(row.task.title)[0] not in labels]
+    units = boxes + [row for row in rows if _split_title(row.task.title).label not in labels]
     is_untouched = all(unit.state() == "open" for unit in units)
     return [] if is_untouched and is_unfilled(document) else sorted(units, key=lambda unit: unit.task.line)
 
@@ -123,10 +138,15 @@ def _boxes(document: Document, vocabulary: Vocabulary) -> list[_Box]:
     for position, item in enumerate(document.items):
         nearest[position] = outer = nearest[item.parent]
         task = _read_box(item, vocabulary)
+        if task is None or _is_in(item, _CHECKLIST):
+            continue
         # A numbered task under "Legend" is work on a chart's legend, not a key to the marks.
-        if task and not _is_in(item, _CHECKLIST) and (_LABEL.match(task.title) or not _is_in(item, LEGEND)):
-            nearest[position] = box = _Box(task, item.headings)
-            (outer.children if outer else units).append(box)
+        if _is_in(item, LEGEND) and not _LABEL.match(task.title):
+            continue
+        box = _Box(task, item.headings)
+        nearest[position] = box
+        siblings = outer.children if outer else units
+        siblings.append(box)
     return units
 
 
@@ -148,7 +168,7 @@ def _read_box(item: Item, vocabulary: Vocabulary) -> Task | None:
 
 
 def _summarises(table: Table, boxes: list[_Box]) -> bool:
-    """Where a section has both, the checkboxes are the tasks and the table is a view of them."""
+    """True if the table is only a view of the checkboxes: it is a summary, or shares their section."""
     if boxes and is_under(table.headings, _SUMMARY):
         return True
     section = tuple(heading for heading in table.headings if heading.level <= 2)
@@ -159,7 +179,8 @@ def _rows(table: Table, vocabulary: Vocabulary) -> Iterator[_Box]:
     status, title, label = map(table.column, (f"{STATUS_COLUMN}|done", _TITLE_COLUMN, _LABEL_COLUMN))
     if status is None or title is None or _is_about_something_else(table):
         return
-    if title == label and (description := table.column("description|descripcion|title")) is not None:
+    description = table.column("description|descripcion|title")
+    if title == label and description is not None:
         title = description
     for row in table.rows:
         name = plain(" ".join(row.cell(column) for column in dict.fromkeys((label, title))))
@@ -169,6 +190,6 @@ def _rows(table: Table, vocabulary: Vocabulary) -> Iterator[_Box]:
 
 
 def _is_about_something_else(table: Table) -> bool:
-    """A legend, a tally by phase, or a list of risks can have a status and a description too."""
+    """True of a legend, a tally by phase or a list of risks, which can have a status and a description too."""
     subject = table.column("symbol|emoji|icon|mark|phase|section|blocker|risk|depends on|status")
     return is_under(table.headings, _CHECKLIST) or (subject == 0 and table.column("task|step") is None)

@@ -133,12 +133,12 @@ _NOTE = re.compile(r"[(\[,;:.!/]|\s[-\u2013\u2014]\s|\u2014|\d|#|\b(?:v|PR ?#?)\
 
 
 class Vocabulary(Struct, frozen=True):
-    """The defaults, under a file's own legend. A legend entry of None has a meaning that ralph does not know."""
+    """Reads statuses by a file's own legend, and otherwise by the default words and emoji."""
 
-    legend: Mapping[str, Progress | None] = {}  # by emoji or by folded word
+    legend: Mapping[str, Progress | None] = {}  # by emoji or folded word; None is a meaning unknown to ralph
 
     def read(self, cell: str) -> Progress | None:
-        """Words beat emoji. Doubt gives None, never "complete"."""
+        """Return the progress that a cell states. Words outrank emoji, and doubt gives None, never "complete"."""
         text = re.sub(r":(\w+):", lambda code: _SHORTCODES.get(code[1], code[0]), without_struck(cell))
         text = plain(text)
         words, note = split_note(text)
@@ -160,23 +160,25 @@ class Vocabulary(Struct, frozen=True):
 
 
 def known_word(words: str) -> Progress | None:
+    """Return the default meaning of a folded word or phrase."""
     return _WORDS[words][0] if words in _WORDS else None
 
 
 def word_like(words: str, progress: Literal["pending", "complete"]) -> str:
-    """The word for it in the language of these words."""
+    """Return the word for `progress` in the language of `words`, or else in English."""
     _, language = _WORDS.get(fold(words), ("", 0))
     return _LANGUAGES[language][progress].partition(",")[0]
 
 
 def emoji_in(text: str) -> list[str]:
+    """Return the text's emoji and like symbols, in order."""
     if text.isascii():
         return []
     return [character for character in text if unicodedata.category(character) == "So" and character != "\ufffd"]
 
 
 def split_note(text: str) -> tuple[str, str]:
-    """Cuts `Done (PR #4)` into the status and the remark after it."""
+    """Cut `Done (PR #4)` into the status and the remark after it."""
     note = _NOTE.search(text)
     return (text[: note.start()], text[note.start() :]) if note else (text, "")
 
