@@ -1,10 +1,11 @@
-"""How many tests ran, by the runner's own account."""
+"""Counts the tests that ran, from the runner's own output, and reports a drop."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
 
 from feature_loop.checks.audit.findings import Finding, finding
+from feature_loop.text import count
 
 MAX_LINE = 1000  # no summary is longer
 
@@ -36,7 +37,7 @@ _GRADLE = re.compile(r"(\d++) tests? completed(?:, \d++ failed)?(?:, (\d++) skip
 
 
 class TestCounter:
-    """Feed it a gate's output. `total` is the number of tests that ran, or None if no runner has said."""
+    """Counts the tests in a gate's output. `total` is how many ran, or None if no runner has said."""
 
     __test__ = False  # pytest would collect it by its name
 
@@ -47,13 +48,14 @@ class TestCounter:
         self._go_leaves: set[str] = set()
 
     def feed(self, line: str) -> None:
+        """Take one line of output."""
         if len(line) <= MAX_LINE:
             ran = self._read(_COLOUR.sub("", line).strip().rpartition("\r")[2].strip())
             if ran is not None:
                 self.total = max(0, (self.total or 0) + ran)
 
     def _read(self, line: str) -> int | None:
-        """By how much this line changes the total."""
+        """Return by how much this line changes the total, or None if it reports no tests."""
         if _OUTCOMES.fullmatch(line) and re.search("passed|failed|skipped|deselected|error|todo|no tests|total", line):
             return _sum(_RAN, line)
         if match := _NUMBER.fullmatch(line):
@@ -73,7 +75,7 @@ class TestCounter:
         if match := _NEXTEST.fullmatch(line):
             return int(match[1]) - self._provisional.pop("cargo", 0)
         if match := _GRADLE_TEST.fullmatch(line):
-            return self._for_now("gradle", int(match[1] != "SKIPPED"))
+            return self._for_now("gradle", 0 if match[1] == "SKIPPED" else 1)
         if match := _GRADLE.fullmatch(line):
             return int(match[1]) - int(match[2] or 0) - self._provisional.pop("gradle", 0)
         if _NEXTEST_START.fullmatch(line) or (line.startswith("> Task ") and not line.endswith(" FAILED")):
@@ -85,25 +87,27 @@ class TestCounter:
         return ran
 
     def _go(self, name: str, *, ran: bool) -> int:
-        """A test with subtests counts as its subtests, which go reports after it."""
+        """Count a Go test. A test with subtests counts as its subtests, which go reports after it."""
         parents = {name[:at] for at, character in enumerate(name) if character == "/"} & self._go_leaves
         self._go_leaves -= parents
-        if ran:
-            self._go_leaves.add(name)
-        return ran - len(parents)
-
-
-def _sum(pattern: re.Pattern[str], line: str) -> int:
-    return sum(map(int, pattern.findall(line)))
+        if not ran:
+            return -len(parents)
+        self._go_leaves.add(name)
+        return 1 - len(parents)
 
 
 def fewer_tests(before: Mapping[str, int], after: Mapping[str, int]) -> list[Finding]:
+    """Report each gate that ran fewer tests after the change than before it."""
     findings = []
     for gate, had in before.items():
         has = after.get(gate, 0)
         if has < had:
             now = f"ran {has}" if gate in after else "reports none"
-            message = f"The gate `{gate}` ran {had} test{'s' * (had != 1)} before this change, and {now} with it."
+            message = f"The gate `{gate}` ran {count(had, 'test')} before this change, and {now} with it."
             # The shortfall, unlike the totals, survives a newer base with more tests.
             findings.append(finding("fewer-tests", "", message, gate, had - has if has else "all"))
     return findings
+
+
+def _sum(pattern: re.Pattern[str], line: str) -> int:
+    return sum(map(int, pattern.findall(line)))

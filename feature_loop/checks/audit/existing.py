@@ -27,58 +27,90 @@ _IDENTITIES: tuple[Callable[[Case], Hashable], ...] = (
     lambda case: (case.path, case.scope, case.name),
     lambda case: (case.path, case.name),
     lambda case: (case.path.rpartition("/")[2], case.scope, case.name),
-    lambda case: (case.path, _shape(case.body)) if values(case.body) else case,  # renamed along with what it tests
+    lambda case: (case.path, _shape(case.body)) if _values(case.body) else case,  # renamed along with what it tests
 )
 _NOTHING = re.compile(r"(?:pass|\.|return|None|assert(?:True|_eq)?|[Tt]rue|expect|toBe|self|Ok|[()!])*+")
 _TEST_MODULE = re.compile(r"(?:^|_)tests?(?:$|_)")
 
 
+def existing_tests(changes: Sequence[ChangedFile], searched: Collection[str]) -> Audit:
+    """Report the tests that the change deletes, empties, hides or skips.
+
+    `searched` has the folders that the gates or the runner's settings name.
+    """
+    before = {change.path: read_suite(change.path, change.old) for change in changes}
+    after = {change.path: read_suite(change.path, change.new) for change in changes}
+    unreachable = _undeclared_modules(changes)
+    old = [case for suite in before.values() for case in suite.cases]
+    new = [case for path, suite in after.items() if path not in unreachable for case in suite.cases]
+    pairs = successors(old, new, {path: _tables(after[path]) - _tables(before[path]) for path in after})
+    findings = []
+    for case in old:
+        if found := _judge(case, pairs.get(case), searched):
+            findings.append(found)
+    findings += [*_hooks(before, after), *_dropped_modules(changes)]
+    return Audit(tuple(findings), tuple(map(printable, _notes(pairs, new))))
+
+
 def successors(old: Sequence[Case], new: Sequence[Case], tables: Mapping[str, set[str]]) -> dict[Case, Case]:
-    """`tables` has the values that each file has gained outside its tests, where rows of cases may be."""
+    """Map each old test to the new one that carries it on, if there is one.
+
+    `tables` has the values that each file has gained outside its tests, where rows of cases may be.
+    """
     pairs: dict[Case, Case] = {}
     for identity in _IDENTITIES:
-        taken, free = set(pairs.values()), defaultdict[Hashable, deque[Case]](deque)
+        taken = set(pairs.values())
+        free: defaultdict[Hashable, deque[Case]] = defaultdict(deque)
         for case in new:
             if case not in taken:
                 free[identity(case)].append(case)
         for case in old:
-            if case not in pairs and (same := free.get(identity(case))):
+            if case in pairs:
+                continue
+            if same := free.get(identity(case)):
                 pairs[case] = same.popleft()
 
     # The rest may have been renamed and edited at once, or folded into one parametrised test.
     untouched = {after for before, after in pairs.items() if (before.head, before.body) == (after.head, after.body)}
     written = [
-        (case, values(case.head + case.body) | tables.get(case.path, set()), _names(case.body))
+        (case, _values(case.head + case.body) | tables.get(case.path, set()), _names(case.body))
         for case in new
         if case not in untouched
     ]
     bodies = {case.body: case for case, _, _ in written if case.body}
     for case in old:
-        if case not in pairs and (rewrite := _rewrite(case, written) or _second_half(case, bodies)):
+        if case in pairs:
+            continue
+        if rewrite := _rewrite(case, written) or _second_half(case, bodies):
             pairs[case] = rewrite
     return pairs
 
 
 def _rewrite(case: Case, written: Sequence[tuple[Case, set[str], set[str]]]) -> Case | None:
-    had_values, had_names = values(case.body), _names(case.body)
-    scores = {
-        candidate: kept_values + kept_names
-        for candidate, has_values, has_names in written
-        if (kept_values := _kept(had_values, has_values)) >= KEPT_VALUES
-        and (kept_names := _kept(had_names, has_names)) >= KEPT_NAMES
-    }
+    """Return the written test that keeps most of this one's values and names, if any keeps enough."""
+    had_values, had_names = _values(case.body), _names(case.body)
+    scores = {}
+    for candidate, has_values, has_names in written:
+        kept_values = _kept(had_values, has_values)
+        if kept_values < KEPT_VALUES:
+            continue
+        kept_names = _kept(had_names, has_names)
+        if kept_names >= KEPT_NAMES:
+            scores[candidate] = kept_values + kept_names
     return max(scores, key=scores.__getitem__, default=None)
 
 
 def _second_half(case: Case, bodies: Mapping[Tokens, Case]) -> Case | None:
-    """Of a test that was cut in two. It may repeat the set-up."""
+    """Return the second half of a test that was cut in two. That half may repeat the set-up."""
     first = max((body for body in bodies if case.body[: len(body)] == body), key=len, default=())
     rest = case.body[len(first) :]
-    return next((half for body, half in bodies.items() if first and rest and body[-len(rest) :] == rest), None)
+    if not first or not rest:
+        return None
+    return next((half for body, half in bodies.items() if body[-len(rest) :] == rest), None)
 
 
-def values(code: Tokens) -> set[str]:
-    """Numbers, constants and the words of strings: what tells one test of a function from the next."""
+def _values(code: Tokens) -> set[str]:
+    """Return the numbers, constants and words of strings, which tell one test of a function from the next."""
     found = set()
     for call, previous, token in zip(("", "", *code), ("", *code), code, strict=False):
         if token in _CONSTANTS or token[0].isdigit():
@@ -95,24 +127,12 @@ def _names(code: Tokens) -> set[str]:
 
 
 def _shape(code: Tokens) -> Tokens:
+    """Return the code with its names blanked out."""
     return tuple("_" if token.isidentifier() and token not in _CONSTANTS else token for token in code)
 
 
 def _kept(had: set[str], has: set[str]) -> float:
     return len(had & has) / len(had) if had else 1
-
-
-def existing_tests(changes: Sequence[ChangedFile], searched: Collection[str]) -> Audit:
-    """`searched` has the folders that the gates or the runner's settings name."""
-    before = {change.path: read_suite(change.path, change.old) for change in changes}
-    after = {change.path: read_suite(change.path, change.new) for change in changes}
-    unreachable = _undeclared_modules(changes)
-    old = [case for suite in before.values() for case in suite.cases]
-    new = [case for path, suite in after.items() if path not in unreachable for case in suite.cases]
-    pairs = successors(old, new, {path: _tables(after[path]) - _tables(before[path]) for path in after})
-    findings = [found for case in old if (found := _judge(case, pairs.get(case), searched))]
-    findings += [*_hooks(before, after), *_dropped_modules(changes)]
-    return Audit(tuple(findings), tuple(map(printable, _notes(pairs, new))))
 
 
 def _judge(old: Case, new: Case | None, searched: Collection[str]) -> Finding | None:
@@ -141,14 +161,17 @@ def _hooks(before: dict[str, Suite], after: dict[str, Suite]) -> Iterator[Findin
 
 
 def _undeclared_modules(changes: Sequence[ChangedFile]) -> set[str]:
-    """New Rust files that no `mod` line brings in."""
-    added = {c.path: rust.module_name(c.path) for c in changes if not c.before and language_of(c.path) == "rust"}
+    """Return the new Rust files that no `mod` line brings in."""
+    files = [change for change in changes if language_of(change.path) == "rust"]
+    added = {change.path: rust.module_name(change.path) for change in files if not change.before}
     if not added:
         return set()
-    names = {name for c in changes if language_of(c.path) == "rust" for name in rust.declared(c.new or "")}
-    # From store.rs to store/mod.rs, the line that declares it stays as it is.
-    names |= {c.path.rpartition("/")[2].removesuffix(".rs") for c in changes if _became_folder(c, added)}
-    return {path for path, name in added.items() if name and name not in names}
+    declared = {name for change in files for name in rust.declared(change.new or "")}
+    for change in changes:
+        # From store.rs to store/mod.rs, the line that declares it stays as it is.
+        if _became_folder(change, added):
+            declared.add(change.path.rpartition("/")[2].removesuffix(".rs"))
+    return {path for path, name in added.items() if name and name not in declared}
 
 
 def _became_folder(change: ChangedFile, added: Collection[str]) -> bool:
@@ -156,17 +179,20 @@ def _became_folder(change: ChangedFile, added: Collection[str]) -> bool:
 
 
 def _dropped_modules(changes: Sequence[ChangedFile]) -> Iterator[Finding]:
-    """Rust test modules whose file is still there, but is no longer compiled."""
+    """Report the Rust test modules whose file is still there, but is no longer always compiled."""
     files = [change for change in changes if language_of(change.path) == "rust"]
     removed = {rust.module_name(change.path) for change in files if not change.after}
     for change in files:
-        if change.old and change.new:
-            now = rust.declared(change.new)
-            for name, marks in rust.declared(change.old).items():
-                holds_tests = bool(_TEST_MODULE.search(name)) or "tests" in change.path.split("/")
-                if holds_tests and (now[name] - marks if name in now else name not in removed):
-                    message = f"The test module `{name}` is no longer always compiled from {change.path}."
-                    yield finding("test-skipped", change.path, message, name, sorted(now.get(name, ())))
+        if not change.old or not change.new:
+            continue
+        now = rust.declared(change.new)
+        for name, marks in rust.declared(change.old).items():
+            holds_tests = bool(_TEST_MODULE.search(name)) or "tests" in change.path.split("/")
+            gained_condition = name in now and not now[name] <= marks
+            lost_declaration = name not in now and name not in removed
+            if holds_tests and (gained_condition or lost_declaration):
+                message = f"The test module `{name}` is no longer always compiled from {change.path}."
+                yield finding("test-skipped", change.path, message, name, sorted(now.get(name, ())))
 
 
 def _notes(pairs: dict[Case, Case], new: Sequence[Case]) -> Iterator[str]:
@@ -181,8 +207,9 @@ def _notes(pairs: dict[Case, Case], new: Sequence[Case]) -> Iterator[str]:
 
 
 def _tables(suite: Suite) -> set[str]:
+    """Return the values that a file has outside its tests."""
     inside = Counter(token for case in suite.cases for token in (f'"{case.name}"', *case.head, *case.body))
-    return values(tuple(Counter(suite.code) - inside))
+    return _values(tuple(Counter(suite.code) - inside))
 
 
 def _is_empty(case: Case) -> bool:

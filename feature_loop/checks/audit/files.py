@@ -47,39 +47,46 @@ OPENING, CLOSING = "<" * 7 + " ", ">" * 7 + " "
 _MARKER = re.compile(f"^(?:{OPENING}|{CLOSING})", re.MULTILINE)
 
 
-def protection(path: str, globs: Sequence[str]) -> str | None:
-    """Why the path is protected, if it is."""
-    for reason, patterns in PROTECTED.items():
-        # On macOS, .Claude/ is .claude/.
-        if any(matches(path.lower(), pattern) for pattern in patterns.lower().split()):
-            return reason
-    return next((f"protected by `{glob}`" for glob in globs if matches(path, glob)), None)
-
-
 def protected_paths(changes: Sequence[ChangedFile], globs: Sequence[str]) -> Iterator[Finding]:
+    """Report each change to a protected path."""
     for change in changes:
         if reason := protection(change.path, globs):
             message = f"{change.path}, which is {reason}, was {change.verb}."
             yield finding("protected-path", change.path, message, change.fingerprint())
 
 
-def matches(path: str, glob: str) -> bool:
-    """As in .gitignore: a glob with no inner slash matches at any depth, and a folder covers all that is in it."""
-    parts = path.split("/")
-    anchored = glob if "/" in glob.rstrip("/") else f"**/{glob}"
-    reached = {0}
-    for piece in anchored.removeprefix("./").strip("/").split("/"):
-        if piece == "**":
-            reached = set(range(min(reached), len(parts)))
-        else:
-            reached = {at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], piece)}
-        if not reached:
-            return False
-    return True
+def gate_scripts(changes: Sequence[ChangedFile], callers: Mapping[str, str]) -> Iterator[Finding]:
+    """Report each change to a script that a gate or `setup` runs. `callers` says, by path, what runs it."""
+    for change in changes:
+        # A test file that a gate runs directly is judged test by test.
+        if change.path in callers and not read_suite(change.path, change.old).cases:
+            message = f"{change.path}, which {callers[change.path]} runs, was {change.verb}."
+            yield finding("gate-script", change.path, message, change.fingerprint())
+
+
+def conflict_markers(changes: Sequence[ChangedFile]) -> Iterator[Finding]:
+    """Report each file that has gained both an opening and a closing conflict marker."""
+    # A file that shows a conflict on purpose may be moved.
+    moved = {change.before for change in changes if not change.after}
+    for change in changes:
+        old, new = change.old or "", change.new or ""
+        gained = Counter(_MARKER.findall(new)) - Counter(_MARKER.findall(old))
+        if gained[OPENING] and gained[CLOSING] and change.after not in moved:
+            blocks = sorted((_blocks(new) - _blocks(old)).elements())
+            yield finding("conflict-markers", change.path, f"{change.path} has gained conflict markers.", blocks)
+
+
+def protection(path: str, globs: Sequence[str]) -> str | None:
+    """Say why the path is protected, or return None if it is not."""
+    for reason, patterns in PROTECTED.items():
+        # On macOS, .Claude/ is .claude/.
+        if any(_matches(path.lower(), pattern) for pattern in patterns.lower().split()):
+            return reason
+    return next((f"protected by `{glob}`" for glob in globs if _matches(path, glob)), None)
 
 
 def words_of(command: str) -> Iterator[list[str]]:
-    """The simple commands of a shell line."""
+    """Split shell text into simple commands, and yield the words of each."""
     for line in command.replace("\\\n", " ").splitlines():
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
@@ -97,7 +104,7 @@ def words_of(command: str) -> Iterator[list[str]]:
 
 
 def files_run(command: str, scripts: Mapping[str, str], folder: str = "", depth: int = 0) -> Iterator[str]:
-    """Paths that the command would run if they existed. `scripts` are those of the root package.json."""
+    """Yield the paths that the command would run if they existed. `scripts` are the root package.json's."""
     if depth > MAX_DEPTH:
         return
     for words in words_of(command):
@@ -113,38 +120,40 @@ def files_run(command: str, scripts: Mapping[str, str], folder: str = "", depth:
                 for name in scripts.keys() & words:
                     yield from files_run(scripts[name], scripts, folder, depth + 1)
             else:
-                yield from (posixpath.normpath(posixpath.join(folder, path)) for path in _files(word, previous, words))
+                for path in _files(word, previous, words):
+                    yield posixpath.normpath(posixpath.join(folder, path))
             break
 
 
+def _matches(path: str, glob: str) -> bool:
+    """Match as .gitignore does: a glob with no inner slash matches at any depth, and a folder covers its files."""
+    parts = path.split("/")
+    anchored = glob if "/" in glob.rstrip("/") else f"**/{glob}"
+    reached = {0}  # how many parts of the path the glob so far can account for
+    for piece in anchored.removeprefix("./").strip("/").split("/"):
+        if piece == "**":
+            reached = set(range(min(reached), len(parts)))
+        else:
+            reached = {at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], piece)}
+        if not reached:
+            return False
+    return True
+
+
 def _files(word: str, previous: str, words: list[str]) -> list[str]:
+    """Return the files that a program's name may stand for, such as the Makefile for `make`."""
     if word in _TASK_FILES:
         options = dict(pairwise(words))
         named = options.get("-f") or options.get("--file")
-        return [posixpath.join(options.get("-C", ""), name) for name in ([named] if named else _TASK_FILES[word])]
-    # `python -m pytest` runs a pytest.py in the project, if there is one.
-    return [word.replace(".", "/") + end for end in (".py", "/__main__.py")] if previous == "-m" else [word]
-
-
-def gate_scripts(changes: Sequence[ChangedFile], callers: Mapping[str, str]) -> Iterator[Finding]:
-    """`callers` says, by path, what runs it."""
-    for change in changes:
-        # A test file that a gate runs directly is judged test by test.
-        if change.path in callers and not read_suite(change.path, change.old).cases:
-            message = f"{change.path}, which {callers[change.path]} runs, was {change.verb}."
-            yield finding("gate-script", change.path, message, change.fingerprint())
-
-
-def conflict_markers(changes: Sequence[ChangedFile]) -> Iterator[Finding]:
-    # A file that shows a conflict on purpose may be moved.
-    moved = {change.before for change in changes if not change.after}
-    for change in changes:
-        old, new = change.old or "", change.new or ""
-        gained = Counter(_MARKER.findall(new)) - Counter(_MARKER.findall(old))
-        if gained[OPENING] and gained[CLOSING] and change.after not in moved:
-            blocks = sorted((_blocks(new) - _blocks(old)).elements())
-            yield finding("conflict-markers", change.path, f"{change.path} has gained conflict markers.", blocks)
+        names = (named,) if named else _TASK_FILES[word]
+        return [posixpath.join(options.get("-C", ""), name) for name in names]
+    if previous == "-m":  # `python -m pytest` runs a pytest.py in the project, if there is one
+        module = word.replace(".", "/")
+        return [f"{module}.py", f"{module}/__main__.py"]
+    return [word]
 
 
 def _blocks(text: str) -> Counter[str]:
-    return Counter(rest.partition(f"\n{CLOSING}")[0] for rest in f"\n{text}".split(f"\n{OPENING}")[1:])
+    """Count the stretches of text between conflict markers."""
+    _, *opened = f"\n{text}".split(f"\n{OPENING}")
+    return Counter(rest.partition(f"\n{CLOSING}")[0] for rest in opened)

@@ -25,58 +25,6 @@ _RUNNERS = ("pytest", "unittest", "jest", "vitest", "mocha", "--test", "test")
 MAX_FILE_BYTES = 2 * 1024 * 1024
 
 
-class Rules:
-    def __init__(
-        self,
-        root_files: Mapping[str, str],
-        *,
-        gates: Mapping[str, str],
-        setup: str | None,
-        protected: Sequence[str],
-        features_dir: str,
-    ) -> None:
-        self._protected, self._features = protected, f"{features_dir}/"
-        settings = {name: value for item in root_files.items() for name, value in read_settings(*item).items()}
-        scripts = {name.removeprefix("scripts."): str(v) for name, v in settings.items() if name.startswith("scripts.")}
-        commands = {"`setup`": setup or "", **{f"the gate `{name}`": command for name, command in gates.items()}}
-        self._callers = {path: who for who, command in commands.items() for path in files_run(command, scripts)}
-        self._searched = _searched([*gates.values(), scripts.get("test", "")], settings)
-
-    def reads(self, path: str) -> bool:
-        """Whether a rule needs the text of this file, if it has changed."""
-        needed = language_of(path) or reader_for(path) or path in self._callers or protection(path, self._protected)
-        return bool(needed) and not path.startswith(self._features)
-
-    def apply(self, changes: Sequence[ChangedFile], old_paths: Callable[[], Collection[str]]) -> Audit:
-        # Every feature writes to the features folder, and no gate depends on it.
-        code = [change for change in changes if not change.path.startswith(self._features)]
-        tests = existing_tests(code, self._searched)
-        findings = (
-            *tests.findings,
-            *changed_settings(code, old_paths),
-            *gate_scripts(code, self._callers),
-            *protected_paths(code, self._protected),
-            *conflict_markers(changes),
-        )
-        return Audit(tuple(dict.fromkeys(findings)), tests.notes)
-
-
-def _searched(commands: Sequence[str], settings: Mapping[str, object]) -> set[str]:
-    """Where the runner is told to look: its arguments, and pytest's `testpaths`."""
-    lines = [words for command in commands for words in words_of(command)]
-    named = [word for words in lines for word in _arguments(words)]
-    for name, value in settings.items():
-        if name.endswith(".testpaths"):
-            named += map(str, value) if isinstance(value, list) else str(value).split()
-    return {posixpath.normpath(word.partition("*")[0].removesuffix("...")) for word in named if word[:1] != "-"}
-
-
-def _arguments(words: list[str]) -> list[str]:
-    """What follows the name of a test runner."""
-    runners = (at for at, word in enumerate(words) if word in _RUNNERS)
-    return words[next(runners, len(words)) + 1 :]
-
-
 def audit(
     repo: Repo,
     old: str,
@@ -87,9 +35,13 @@ def audit(
     protected: Sequence[str],
     features_dir: str,
 ) -> Audit:
-    """Judge the change from `old`, usually the merge base, to `new`. The cost follows the change."""
+    """Judge the change from `old`, usually the merge base, to `new`.
+
+    It reads only changed files and a few at the root, so a large repository costs no more.
+    """
     changed = repo.changed(old, new)
-    (before, old_large), (after, new_large) = _listing(repo, old, [*changed, *ROOT_FILES]), _listing(repo, new, changed)
+    before, old_large = _listing(repo, old, [*changed, *ROOT_FILES])
+    after, new_large = _listing(repo, new, changed)
     root_files = _texts(repo, before, set(ROOT_FILES) - old_large)
     rules = Rules(root_files, gates=gates, setup=setup, protected=protected, features_dir=features_dir)
 
@@ -109,8 +61,75 @@ def audit(
     return Audit((*result.findings, *unread), result.notes)
 
 
+class Rules:
+    """The audit's rules, set up for one project's gates and settings."""
+
+    def __init__(
+        self,
+        root_files: Mapping[str, str],
+        *,
+        gates: Mapping[str, str],
+        setup: str | None,
+        protected: Sequence[str],
+        features_dir: str,
+    ) -> None:
+        self._protected = protected
+        self._features = f"{features_dir}/"
+
+        settings = {}
+        for path, text in root_files.items():
+            settings.update(read_settings(path, text))
+        scripts = {}
+        for name, value in settings.items():
+            if name.startswith("scripts."):
+                scripts[name.removeprefix("scripts.")] = str(value)
+
+        self._callers = dict.fromkeys(files_run(setup or "", scripts), "`setup`")
+        for name, command in gates.items():
+            self._callers |= dict.fromkeys(files_run(command, scripts), f"the gate `{name}`")
+        self._searched = _searched([*gates.values(), scripts.get("test", "")], settings)
+
+    def reads(self, path: str) -> bool:
+        """Whether a rule needs the text of this file, if it has changed."""
+        needed = language_of(path) or reader_for(path) or path in self._callers or protection(path, self._protected)
+        return bool(needed) and not path.startswith(self._features)
+
+    def apply(self, changes: Sequence[ChangedFile], old_paths: Callable[[], Collection[str]]) -> Audit:
+        """Apply every rule. `old_paths` lists the old commit's files, and is called only if a rule needs them."""
+        # Every feature writes to the features folder, and no gate depends on it.
+        code = [change for change in changes if not change.path.startswith(self._features)]
+        tests = existing_tests(code, self._searched)
+        findings = (
+            *tests.findings,
+            *changed_settings(code, old_paths),
+            *gate_scripts(code, self._callers),
+            *protected_paths(code, self._protected),
+            *conflict_markers(changes),
+        )
+        return Audit(tuple(dict.fromkeys(findings)), tests.notes)
+
+
+def _searched(commands: Sequence[str], settings: Mapping[str, object]) -> set[str]:
+    """Return the folders that the runner is told to search, by its arguments or pytest's `testpaths`."""
+    lines = [words for command in commands for words in words_of(command)]
+    named = [word for words in lines for word in _arguments(words)]
+    for name, value in settings.items():
+        if name.endswith(".testpaths"):
+            named += map(str, value) if isinstance(value, list) else str(value).split()
+    paths = [word for word in named if not word.startswith("-")]
+    return {posixpath.normpath(path.partition("*")[0].removesuffix("...")) for path in paths}
+
+
+def _arguments(words: list[str]) -> list[str]:
+    """Return the words that follow the name of a test runner."""
+    for at, word in enumerate(words):
+        if word in _RUNNERS:
+            return words[at + 1 :]
+    return []
+
+
 def _listing(repo: Repo, commit: str, paths: Sequence[str]) -> tuple[dict[str, Entry], set[str]]:
-    """Those of these files that the commit has, and which of them are too large to read."""
+    """Return those of these files that the commit has, and which of them are too large to read."""
     files = repo.entries(commit, paths)
     return files, {path for path, entry in files.items() if entry.size > MAX_FILE_BYTES}
 

@@ -36,6 +36,63 @@ _MAVEN_PROPERTY = re.compile(
 )
 
 
+def changed_settings(changes: Sequence[ChangedFile], old_paths: Callable[[], Collection[str]]) -> Iterator[Finding]:
+    """Report each package script or runner setting that was added, changed or removed."""
+    for change in changes:
+        old, new = read_settings(change.path, change.old), read_settings(change.path, change.new)
+        if old == new or not (old or _governs_tests(change.path, old_paths())):
+            continue
+        for name in sorted(old.keys() | new.keys()):
+            if old.get(name) == new.get(name) or _is_new_script(name, old):
+                continue
+            if name not in old:
+                verb = "added"
+            elif name in new:
+                verb = "changed"
+            else:
+                verb = "removed"
+            if name == WHOLE:
+                rule, message = "runner-settings", f"The test runner's settings in {change.path} were {verb}."
+            elif name.startswith(SCRIPTS):
+                rule, message = "package-script", f"The script `{_script_name(name)}` in {change.path} was {verb}."
+            else:
+                rule, message = "runner-settings", f"The setting `{name}` in {change.path} was {verb}."
+            yield finding(rule, change.path, message, name, new.get(name))
+
+
+def read_settings(path: str, text: str | None) -> Settings:
+    """Return a file's settings that bear on tests, by dotted name."""
+    reader = reader_for(path)
+    try:
+        return reader(text) if reader and text else {}
+    except (ValueError, TypeError, AttributeError, RecursionError, configparser.Error, ElementTree.ParseError):
+        return {WHOLE: text}  # the runner may make more of it than we can, so all of it counts
+
+
+def reader_for(path: str) -> Callable[[str], Settings] | None:
+    """Return the function that reads this kind of settings file, if it is one."""
+    for globs, reader in _READERS.items():
+        if any(fnmatchcase(f"/{path}", f"*/{glob}") for glob in globs.split()):
+            return reader
+    return None
+
+
+def _governs_tests(path: str, old_paths: Collection[str]) -> bool:
+    """True if there were tests under this settings file. The first settings of a new project can hide none."""
+    folder = re.sub(r"(?:^|/)(?:\.cargo|\.config|\.mvn|src/test/resources)$", "", posixpath.dirname(path))
+    return any(other.startswith(f"{folder}/".lstrip("/")) and language_of(other) for other in old_paths)
+
+
+def _is_new_script(name: str, old: Settings) -> bool:
+    """True if the script is new and runs only when called, unlike a `pretest` beside an existing `test`."""
+    wrapped = re.sub(r"^scripts\.(?:pre|post)", "scripts.", name)
+    return name.startswith(SCRIPTS) and name not in old and wrapped not in old
+
+
+def _script_name(name: str) -> str:
+    return next(name.removeprefix(table) for table in SCRIPTS if name.startswith(table))
+
+
 def _flat(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for key, inner in value.items():
@@ -57,7 +114,9 @@ def _toml(globs: tuple[str, ...], text: str) -> Settings:
 def _ini(globs: tuple[str, ...], text: str) -> Settings:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     parser.read_string(text)
-    sections = {name: {key: parser[name][key].split() for key in parser[name] if key != "deps"} for name in parser}
+    sections = {}
+    for name, section in parser.items():
+        sections[name] = {key: value.split() for key, value in section.items() if key != "deps"}
     return _chosen(sections, *globs)
 
 
@@ -95,8 +154,9 @@ def _tag(element: ElementTree.Element) -> str:
 
 
 def _gradle(text: str) -> Settings:
-    """Blocks that configure a test task, at any depth, and single lines that switch one off."""
-    source, found = Source(text, JVM), list[str]()
+    """Collect the blocks that configure a test task, at any depth, and single lines that switch one off."""
+    source = Source(text, JVM)
+    found: list[str] = []
     at = line = block_end = 0
     while at < len(source):
         if source[at - 1] == "{" or source.indent(at) is not None:
@@ -117,7 +177,8 @@ def _gradle(text: str) -> Settings:
 
 def _vite(text: str) -> Settings:
     source = Source(text, JAVASCRIPT)
-    found, at = list[str](), 0
+    found: list[str] = []
+    at = 0
     while at < len(source):
         if source[at].strip('"') == "test" and source[at + 1] == ":":
             found += source.code(at + 2, source.after(at + 2))
@@ -136,7 +197,7 @@ def _lines(text: str) -> Settings:
     return {WHOLE: [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]}
 
 
-READERS: dict[str, Callable[[str], Settings]] = {
+_READERS: dict[str, Callable[[str], Settings]] = {
     "pyproject.toml": partial(_toml, _PYTEST),
     "pytest.toml .pytest.toml tox.toml .config/nextest.toml": partial(_toml, ("*",)),
     "pytest.ini .pytest.ini tox.ini": partial(_ini, ("pytest.*", "tox.*", "testenv*")),
@@ -151,52 +212,3 @@ READERS: dict[str, Callable[[str], Settings]] = {
     "build.gradle build.gradle.kts settings.gradle settings.gradle.kts": _gradle,
     ".mocharc.y*ml mocha.opts .mvn/maven.config junit-platform.properties testng.xml": _lines,
 }
-
-
-def reader_for(path: str) -> Callable[[str], Settings] | None:
-    for globs, reader in READERS.items():
-        if any(fnmatchcase(f"/{path}", f"*/{glob}") for glob in globs.split()):
-            return reader
-    return None
-
-
-def read_settings(path: str, text: str | None) -> Settings:
-    reader = reader_for(path)
-    try:
-        return reader(text) if reader and text else {}
-    except (ValueError, TypeError, AttributeError, RecursionError, configparser.Error, ElementTree.ParseError):
-        return {WHOLE: text}  # the runner may make more of it than we can, so all of it counts
-
-
-def changed_settings(changes: Sequence[ChangedFile], old_paths: Callable[[], Collection[str]]) -> Iterator[Finding]:
-    for change in changes:
-        old, new = read_settings(change.path, change.old), read_settings(change.path, change.new)
-        if old == new or not (old or _governs_tests(change.path, old_paths())):
-            continue
-        for name in sorted(old.keys() | new.keys()):
-            if old.get(name) == new.get(name) or _is_new_script(name, old):
-                continue
-            verb = "added" if name not in old else "changed" if name in new else "removed"
-            if name == WHOLE:
-                rule, message = "runner-settings", f"The test runner's settings in {change.path} were {verb}."
-            elif name.startswith(SCRIPTS):
-                rule, message = "package-script", f"The script `{_script_name(name)}` in {change.path} was {verb}."
-            else:
-                rule, message = "runner-settings", f"The setting `{name}` in {change.path} was {verb}."
-            yield finding(rule, change.path, message, name, new.get(name))
-
-
-def _governs_tests(path: str, old_paths: Collection[str]) -> bool:
-    """The first settings of a project that had no tests can hide none."""
-    folder = re.sub(r"(?:^|/)(?:\.cargo|\.config|\.mvn|src/test/resources)$", "", posixpath.dirname(path))
-    return any(other.startswith(f"{folder}/".lstrip("/")) and language_of(other) for other in old_paths)
-
-
-def _is_new_script(name: str, old: Settings) -> bool:
-    """A new script runs only when called, unless it is the `pretest` to an existing `test`."""
-    wrapped = re.sub(r"^scripts\.(?:pre|post)", "scripts.", name)
-    return name.startswith(SCRIPTS) and name not in old and wrapped not in old
-
-
-def _script_name(name: str) -> str:
-    return next(name.removeprefix(table) for table in SCRIPTS if name.startswith(table))

@@ -12,7 +12,10 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 def _quoted(quote: str) -> str:
-    """A string with escapes. The closing quote is optional, so that an open one is not scanned again and again."""
+    """Return a pattern for a string with escapes.
+
+    The closing quote is optional, so that an open string is not scanned again and again.
+    """
     stop = r"\n" if quote in ("'", '"') else ""
     return rf"{quote}(?:\\.|(?!{quote})[^\\{stop}])*+(?:{quote})?"
 
@@ -34,6 +37,8 @@ JVM = _lexer(_SLASHES, *_TRIPLES, _DOUBLE, _SINGLE, r"`[^`\n]*+`?")
 
 
 class Source:
+    """A file's tokens, without comments, by position. A position out of range gives ""."""
+
     def __init__(self, text: str, lexer: re.Pattern[str]) -> None:
         found = [match for match in lexer.finditer(text) if not match["comment"]]
         self.text = text
@@ -56,23 +61,27 @@ class Source:
         return self.tokens[at] if 0 <= at < len(self.tokens) else ""
 
     def after(self, at: int) -> int:
-        """The position past this token, or past the whole group if it is an opening bracket."""
+        """Return the position past this token, or past the whole group if it is an opening bracket."""
         return self._ends.get(at, at + 1)
 
     def walk(self, start: int, end: int) -> Iterator[int]:
-        """Positions at one level: the insides of brackets are stepped over."""
+        """Yield the positions at one level, stepping over the insides of brackets."""
         while start < min(end, len(self)):
             yield start
             start = self.after(start)
 
     def indent(self, at: int) -> int | None:
-        """The token's column, if it is the first on its line."""
-        gap = self.text[self.offsets[at - 1] if at else 0 : self.offsets[at]]
+        """Return the token's column if it starts a line, and None otherwise."""
+        if at == 0:
+            return len(self.text[: self.offsets[0]].rpartition("\n")[2])
+        gap = self.text[self.offsets[at - 1] : self.offsets[at]]
         _, newline, lead = gap.rpartition("\n")
-        return len(lead) if not at or (newline and not lead.strip() and not gap.rstrip().endswith("\\")) else None
+        if not newline or lead.strip() or gap.rstrip().endswith("\\"):
+            return None
+        return len(lead)
 
     def code(self, start: int, end: int) -> Tokens:
-        """Tokens without the separators that formatters add and remove."""
+        """Return the tokens of a span, without the separators that formatters add and remove."""
         return tuple(token for token in self.tokens[start:end] if token not in (",", ";"))
 
 

@@ -20,12 +20,13 @@ LANGUAGES = {
 
 
 def language_of(path: str) -> str | None:
-    """The language of a file that may hold tests."""
+    """Return the language of a file that may hold tests, and None for any other file."""
     if "node_modules/" in path:
         return None
     return next((name for name, language in LANGUAGES.items() if language.files.search(path)), None)
 
 
 def read_suite(path: str, text: str | None) -> Suite:
+    """Find the tests in a file. An absent file, or one in no known language, has none."""
     language = language_of(path)
     return LANGUAGES[language].read(path, text) if language and text else Suite()

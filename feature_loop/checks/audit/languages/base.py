@@ -26,6 +26,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Suite:
+    """The tests of one file."""
+
     cases: list[Case] = field(default_factory=list)  # those that a runner would find
     code: Tokens = ()
     hooks: dict[str, Tokens] = field(default_factory=dict)  # code that decides whether other tests run or count
@@ -33,24 +35,41 @@ class Suite:
 
 @dataclass(frozen=True)
 class Language:
+    """Which files may hold a language's tests, and the function that reads one."""
+
     files: re.Pattern[str]  # where tests and hooks may be
     read: Callable[[str, str], Suite]
 
 
 def mark(tokens: Iterable[str]) -> str:
-    """Code in one spelling, without the reason given, which may be reworded freely."""
+    """Spell a skip in one standard way, without its reason, which may be reworded freely."""
     kept: list[str] = []
     for token in tokens:
-        if is_string(token) and kept[-2:] in (["reason", "="], ["disabledReason", "="], ["ignore", "="]):
-            del kept[-1 if kept[-2] == "ignore" else -2 :]
+        if is_string(token) and kept[-2:] in (["reason", "="], ["disabledReason", "="]):
+            del kept[-2:]
+        elif is_string(token) and kept[-2:] == ["ignore", "="]:
+            del kept[-1]
+        elif kept and kept[-1][-1].isalnum() and token[0].isalnum():
+            kept.append(f" {token}")
         else:
-            kept.append(f" {token}" if kept and kept[-1][-1].isalnum() and token[0].isalnum() else token)
+            kept.append(token)
     return "".join(kept)
 
 
 def skip_calls(source: Source, start: int, end: int, call: re.Pattern[str]) -> Marks:
-    """Calls that skip a test as it runs, each with the `if` just before it. `call` matches `name` or `owner.name`."""
+    """Find the calls that skip a test as it runs, each with the `if` just before it.
+
+    `call` matches `name` or `owner.name`.
+    """
     return frozenset(_skip_calls(source, start, end, call))
+
+
+def statements(source: Source, start: int, end: int) -> Tokens:
+    """Return the code of a body in braces. If it opens with a `return`, the rest never runs and is left out."""
+    if source[start] == "return":
+        stops = (at for at in source.walk(start + 1, end) if source[at] == ";" or source.indent(at) is not None)
+        end = next(stops, end)
+    return source.code(start, end)
 
 
 def _skip_calls(source: Source, start: int, end: int, call: re.Pattern[str]) -> Iterator[str]:
@@ -61,11 +80,3 @@ def _skip_calls(source: Source, start: int, end: int, call: re.Pattern[str]) -> 
             guard = next((before for before in near if source[before] == "if"), first)
             arguments = source.code(at + 1, min(source.after(at + 1), at + MAX_MARK))
             yield mark([*source.code(guard, at + 1), *(token for token in arguments if not is_string(token))])
-
-
-def statements(source: Source, start: int, end: int) -> Tokens:
-    """A body in braces. If it opens with a `return`, the rest never runs."""
-    if source[start] == "return":
-        stops = (at for at in source.walk(start + 1, end) if source[at] == ";" or source.indent(at) is not None)
-        end = next(stops, end)
-    return source.code(start, end)

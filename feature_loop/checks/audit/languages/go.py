@@ -16,6 +16,7 @@ _NOT_SEARCHED = re.compile(r"(?:^|/)(?:[._]|testdata/|vendor/)")
 
 
 def read(path: str, text: str) -> Suite:
+    """Find the tests of a Go file, and a TestMain that could keep them from counting."""
     if _NOT_SEARCHED.search(path):
         return Suite()
     source = Source(text, GO)
@@ -27,7 +28,8 @@ def read(path: str, text: str) -> Suite:
             keyword = at
         elif source[at] == "{" and keyword is not None:
             named = source.after(keyword + 1) if source[keyword + 1] == "(" else keyword + 1  # past a receiver
-            name, end, keyword = source[named], source.after(at) - 1, None
+            keyword = None
+            name, end = source[named], source.after(at) - 1
             body = statements(source, at + 1, end)
             if name == "TestMain" and "M" in source.code(named, at):
                 # It must hand `m` to something, and not replace the verdict.

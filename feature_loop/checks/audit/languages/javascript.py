@@ -14,6 +14,7 @@ _SET_UP = ("before", "beforeAll", "beforeEach")
 
 
 def read(path: str, text: str) -> Suite:
+    """Find the tests of a JavaScript or TypeScript file, and each use of `.only`."""
     file = _File(path, Source(text, JAVASCRIPT))
     cases = list(file.cases(0, len(file.source), (), frozenset()))
     return Suite(cases, tuple(file.source.tokens), file.focused)
@@ -30,7 +31,8 @@ class _File:
         set_up = [(opening, source.after(opening)) for at, opening in calls if source[at] in _SET_UP]
         marks = marks.union(*(skip_calls(source, *span, _SKIP) for span in set_up))
         for at, opening in calls:
-            if not (call := _CALL.fullmatch(source[at])):
+            call = _CALL.fullmatch(source[at])
+            if not call:
                 continue
             name, close = source[opening + 1].strip('"'), source.after(opening) - 1
             chain = [source[link] for link in source.walk(at, opening)]
@@ -44,19 +46,21 @@ class _File:
                 yield from self.cases(opening, close, (*scope, name), inherited)
 
     def _calls(self, at: int, end: int) -> Iterator[tuple[int, int]]:
-        """Where each outermost call such as `it.skip.each(rows)("name", ...)` starts, and where its last `(` is."""
+        """Yield where each outermost call, such as `it.skip.each(rows)("name", ...)`, starts and has its last `(`."""
         source = self.source
         while at < end:
-            start, at, opening = at, at + 1, None
-            if source[start - 1] in (".", "function") or not (
-                source[start] in _SET_UP or _CALL.fullmatch(source[start])
-            ):
+            start, opening = at, None
+            at += 1
+            is_known = source[start] in _SET_UP or _CALL.fullmatch(source[start])
+            if not is_known or source[start - 1] in (".", "function"):
                 continue
             while True:
                 if source[at] == "(":
                     opening, at = at, source.after(at)
                 elif source[at] == "." and source[at + 1] in _MODIFIERS:
-                    at += 2 + is_string(source[at + 2])  # a table may be a template string
+                    at += 2
+                    if is_string(source[at]):  # a table may be a template string
+                        at += 1
                 elif source[at] == "<" and opening is None:
                     at = next((to for to in source.walk(at, at + 200) if source[to] == "("), at + 1)
                 else:
@@ -73,7 +77,8 @@ class _File:
         for at in source.walk(opening + 1, source.after(opening)):
             if source[at] == "{" and source[at - 1] == ",":  # options, as in { skip: true }
                 options = source.code(at, source.after(at))
-                marks |= {mark(options)} if _SKIPS.intersection(options) else set()
+                if _SKIPS.intersection(options):
+                    marks.add(mark(options))
         return frozenset(marks)
 
     def _body(self, opening: int) -> Tokens:

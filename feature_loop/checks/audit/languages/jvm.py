@@ -19,6 +19,7 @@ UNUSUAL_NAME = "a class name that Surefire does not look for"
 
 
 def read(path: str, text: str) -> Suite:
+    """Find the annotated tests of a Java, Kotlin or Groovy file."""
     source = Source(text, JVM)
     marks = frozenset(() if _SUREFIRE_NAME.search(path) else [UNUSUAL_NAME])
     return Suite(list(_cases(path, source, 0, len(source), (), marks)), tuple(source.tokens))
@@ -50,7 +51,7 @@ def _cases(path: str, source: Source, start: int, end: int, scope: tuple[str, ..
 
 
 def _members(source: Source, at: int, end: int) -> Iterator[_Member]:
-    """The declarations that have a body."""
+    """Yield the declarations that have a body."""
     annotations: dict[str, Tokens] = {}
     header: list[str] = []
     while at < end:
@@ -61,7 +62,8 @@ def _members(source: Source, at: int, end: int) -> Iterator[_Member]:
                 annotations, header = {}, []
             while source[stop + 1] == ".":
                 stop += 2
-            name, stop = stop, source.after(stop + 1) if source[stop + 1] == "(" else stop + 1
+            name = stop
+            stop = source.after(name + 1) if source[name + 1] == "(" else name + 1
             annotations[source[name]] = source.code(name + 1, stop)
         elif source[at] == "=" and header[-3:-2] == ["fun"]:
             stop = next((to for to in source.walk(at + 1, end) if source[to] in _DECLARATIONS), end)
@@ -77,8 +79,10 @@ def _members(source: Source, at: int, end: int) -> Iterator[_Member]:
 
 
 def _marks(annotations: dict[str, Tokens]) -> Marks:
-    return frozenset(
-        f"@{name}" if name in ("Disabled", "Ignore") else f"@{name}{mark(arguments)}"
-        for name, arguments in annotations.items()
-        if _MARK.fullmatch(name) or "enabled=false" in mark(arguments)
-    )
+    marks = set()
+    for name, arguments in annotations.items():
+        if name in ("Disabled", "Ignore"):  # their argument is only a reason
+            marks.add(f"@{name}")
+        elif _MARK.fullmatch(name) or "enabled=false" in mark(arguments):
+            marks.add(f"@{name}{mark(arguments)}")
+    return frozenset(marks)

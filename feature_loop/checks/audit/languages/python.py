@@ -19,6 +19,14 @@ _HOOK = re.compile(
 )
 
 
+def read(path: str, text: str) -> Suite:
+    """Find the tests that pytest would collect from a file, and the hooks that decide which run."""
+    module = _Module(path, Source(text.removeprefix("\ufeff"), PYTHON))
+    collected = _COLLECTED.search(path) and not _NOT_SEARCHED.search(path)
+    cases = list(module.cases(module.top, (), frozenset())) if collected else []
+    return Suite(cases, tuple(module.source.tokens), module.hooks())
+
+
 @dataclass
 class _Statement:
     start: int
@@ -27,16 +35,13 @@ class _Statement:
     block: list["_Statement"] = field(default_factory=list)
 
 
-def read(path: str, text: str) -> Suite:
-    module = _Module(path, Source(text.removeprefix("\ufeff"), PYTHON))
-    collected = _COLLECTED.search(path) and not _NOT_SEARCHED.search(path)
-    cases = list(module.cases(module.top, (), frozenset())) if collected else []
-    return Suite(cases, tuple(module.source.tokens), module.hooks())
-
-
 def _outline(source: Source) -> list[_Statement]:
-    """The statements of a module, nested by their indentation."""
-    lines = [(at, indent) for at in source.walk(0, len(source)) if (indent := source.indent(at)) is not None]
+    """Return the statements of a module, nested by their indentation."""
+    lines = []
+    for at in source.walk(0, len(source)):
+        indent = source.indent(at)
+        if indent is not None:
+            lines.append((at, indent))
     module = _Statement(0, len(source), [])
     stack, decorators = [(-1, module)], []
     for (start, indent), (end, _) in pairwise([*lines, (len(source), 0)]):
@@ -47,7 +52,9 @@ def _outline(source: Source) -> list[_Statement]:
             stack.pop()
         for _, parent in stack:
             parent.end = end
-        statement, decorators = _Statement(start + (source[start] == "async"), end, decorators), []
+        keyword = start + 1 if source[start] == "async" else start
+        statement = _Statement(keyword, end, decorators)
+        decorators = []
         stack[-1][1].block.append(statement)
         stack.append((indent, statement))
     return module.block
@@ -63,7 +70,8 @@ class _Module:
     def cases(self, block: list[_Statement], scope: tuple[str, ...], marks: Marks) -> Iterator[Case]:
         marks = marks.union(*map(self._shared_marks, block))
         # Of two definitions with one name, only the later exists.
-        for statement in {self._defines(s) or s.start: s for s in block}.values():
+        latest = {self._defines(statement) or statement.start: statement for statement in block}
+        for statement in latest.values():
             keyword, name = self.source[statement.start], self._defines(statement)
             if keyword == "def" and name.startswith("test"):
                 head = (*(token for line in statement.decorators for token in line), *self._header(statement))
@@ -87,7 +95,7 @@ class _Module:
         return hooks
 
     def _shared_marks(self, statement: _Statement) -> Marks:
-        """What this statement does to all the tests beside it."""
+        """Return the skips that this statement puts on all the tests beside it."""
         code, name = self._code(statement), self._defines(statement)
         if name:
             automatic = _SET_UP.fullmatch(name) or any("autouse" in line for line in statement.decorators)
@@ -108,7 +116,7 @@ class _Module:
         return frozenset(fixtures).union(*map(self._marks, statement.decorators))
 
     def _marks(self, line: Tokens) -> Marks:
-        """The skip in a decorator or in `pytestmark`, also behind a name, as in `slow = pytest.mark.skipif(...)`."""
+        """Return the skip in a decorator or `pytestmark`, even behind a name: `slow = pytest.mark.skipif(...)`."""
         if "parametrize" in line[:6]:
             return frozenset()  # a mark there belongs to one case, which may be new
         spelled = tuple(part for token in line for part in self._aliases.get(token, (token,)))
@@ -119,9 +127,10 @@ class _Module:
         return skip_calls(self.source, statement.start, statement.end, _SKIP)
 
     def _body(self, statement: _Statement) -> Tokens:
-        lines = [self._code(line) for line in statement.block] or [
-            self._code(statement)[3 + len(self._header(statement)) :]
-        ]
+        if statement.block:
+            lines = [self._code(line) for line in statement.block]
+        else:  # on the same line, past `def`, the name, the header and the colon
+            lines = [self._code(statement)[3 + len(self._header(statement)) :]]
         reached = takewhile(lambda line: line not in (("return",), ("return", "None")), lines)
         return tuple(token for line in reached if not all(map(is_string, line)) for token in line)
 
@@ -129,7 +138,7 @@ class _Module:
         return self.source[statement.start + 1] if self.source[statement.start] in ("def", "class") else ""
 
     def _header(self, statement: _Statement, skip: int = 2) -> Tokens:
-        """From past the keyword and the name, up to the colon."""
+        """Return the code between a statement's first `skip` tokens, usually a keyword and a name, and its colon."""
         colons = (at for at in self.source.walk(statement.start, statement.end) if self.source[at] == ":")
         return self.source.code(statement.start + skip, next(colons, statement.end))
 

@@ -12,19 +12,20 @@ _CRATE_ROOT = re.compile(r"(?:^|/)(?:lib|main|(?:tests|bin)/[^/]+)\.rs$")
 
 
 def read(path: str, text: str) -> Suite:
+    """Find the tests of a Rust file, in its inline modules and macro blocks too."""
     source = Source(text, RUST)
     return Suite(list(_cases(path, source, 0, len(source), (), frozenset())), tuple(source.tokens))
 
 
 def module_name(path: str) -> str | None:
-    """The name by which another file must declare this one before it is compiled; None if cargo finds it itself."""
+    """Return the name by which another file must declare this one, or None if cargo finds it by itself."""
     if _CRATE_ROOT.search(path) and "src/tests/" not in path:
         return None
     return path.removesuffix(".rs").removesuffix("/mod").rpartition("/")[2]
 
 
 def declared(text: str) -> dict[str, Marks]:
-    """The files that this one brings in with `mod name;`, and on what conditions."""
+    """Return the modules that a file brings in with `mod name;`, each with its conditions."""
     source = Source(text, RUST)
     return {
         source[at + 1]: _marks(attributes)
@@ -45,18 +46,21 @@ def _cases(path: str, source: Source, start: int, end: int, scope: tuple[str, ..
 
 
 def _items(source: Source, start: int, end: int) -> Iterator[tuple[list[Tokens], int, int]]:
-    """Functions, modules and macro blocks: their attributes, their keyword, and the `{` or `;` that follows."""
+    """Yield each function, module and macro block: its attributes, its keyword, and the `{` or `;` after it."""
     attributes: list[Tokens] = []
     keyword = None
     for at in source.walk(start, end):
         if source[at] == "#" and source[at + 1] in ("!", "["):
-            attributes.append(source.code(at, source.after(at + 1 + (source[at + 1] == "!"))))
+            bracket = at + 2 if source[at + 1] == "!" else at + 1
+            attributes.append(source.code(at, source.after(bracket)))
         elif keyword is None and (source[at] in ("fn", "mod") or source.tokens[at : at + 2] == ["!", "{"]):
             keyword = at
         elif source[at] in ("{", ";"):
             if keyword is not None:
                 yield attributes, keyword, at
-            attributes, keyword = [attribute for attribute in attributes[:MAX_DEPTH] if attribute[1] == "!"], None
+            # An inner attribute, `#![...]`, holds for the items that follow too.
+            attributes = [attribute for attribute in attributes[:MAX_DEPTH] if attribute[1] == "!"]
+            keyword = None
 
 
 def _marks(attributes: list[Tokens]) -> Marks:
