@@ -1,7 +1,6 @@
 """ralph.yaml, and the settings that a run hands to its feature loops."""
 
 import difflib
-import functools
 import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
@@ -42,7 +41,7 @@ Severity = Literal["critical", "high", "medium", "low", "info"]
 
 
 class Section(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
-    pass
+    """A part of ralph.yaml. An unknown key in it is an error."""
 
 
 class MergeConfig(Section, frozen=True):
@@ -103,7 +102,7 @@ class HooksConfig(Section, frozen=True):
 
 
 class LoopConfig(Section, frozen=True):
-    """None leaves it to the kind of loop, or to the key that features go by."""
+    """The `loop` section. None leaves a setting to the kind of loop, or to the matching key for features."""
 
     max_iterations: Count | None = None
     until: Text | None = None
@@ -145,6 +144,8 @@ class LoopConfig(Section, frozen=True):
 
 
 class Config(Section, frozen=True):
+    """All of ralph.yaml. The keys are described in docs/reference/configuration.md."""
+
     base: Text | None = None
     features: Text = "docs/features/_index.md"
     statuses: dict[Text, Literal["pending", "in_progress", "in_review", "complete", "blocked"]] = {}
@@ -177,19 +178,8 @@ class Config(Section, frozen=True):
         return f"{self.features_dir}/_learnings.md"
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """Plain YAML lets a second `gates:` silently replace the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key `{key.value}` appears twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def load_config(root: Path) -> Config:
+    """Read and check the checkout's ralph.yaml. Without one, return the defaults."""
     path = root / CONFIG_FILE
     if not path.exists():
         if (root / "ralph.yml").exists():
@@ -210,9 +200,7 @@ def load_config(root: Path) -> Config:
         # A section whose lines are all commented out reads as null, and means the defaults.
         document = {k: v for k, v in document.items() if v is not None or k not in Config.__struct_fields__}
         if isinstance(loop := document.get("loop"), dict):
-            document["loop"] = {
-                key if _LOOP_ALIASES.get(key) in loop else _LOOP_ALIASES.get(key, key): loop[key] for key in loop
-            }
+            document["loop"] = _without_aliases(loop)
     return _validated({} if document is None else document, CONFIG_FILE)
 
 
@@ -222,17 +210,40 @@ def override(config: Config, values: dict[str, object]) -> Config:
     for key, value in values.items():
         if value is not None:
             section, _, name = key.rpartition(".")
-            (document[section] if section else document)[name] = value
+            target = document[section] if section else document
+            target[name] = value
     return _validated(document, "The command line")
 
 
 def minutes_in(duration: float | str) -> float:
+    """Convert a duration such as 90s, 15m or 2h to minutes. A bare number is minutes already."""
     match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?([smh]?)", str(duration).strip().lower())
     if not match or not float(match[1]):
         raise UsageError(
             f"The timeout `{duration}` is not a time. Write one such as 90s, 15m or 2h; a number is minutes."
         )
     return float(match[1]) * {"s": 1 / 60, "h": 60}.get(match[2], 1)
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """Refuses a repeated key. Plain YAML lets a second `gates:` silently replace the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key `{key.value}` appears twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _without_aliases(loop: dict[str, object]) -> dict[str, object]:
+    """Give each alias its key's name. If both are there, the alias stays, and is refused as unknown."""
+    renamed = {}
+    for key, value in loop.items():
+        name = _LOOP_ALIASES.get(key, key)
+        renamed[key if name in loop else name] = value
+    return renamed
 
 
 def _validated(document: object, source: str) -> Config:
@@ -256,12 +267,8 @@ def _explain(message: str) -> str:
     """Put a msgspec error in the file's own terms."""
     problem, _, location = message.partition(" - at ")
     key = location.rpartition("`$")[2].strip("`.").removesuffix("[...]")
-    section = msgspec.to_builtins(Config())
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        known = list(functools.reduce(dict.__getitem__, filter(None, key.split(".")), section))
-        close = difflib.get_close_matches(unknown[1], known, n=1, cutoff=0.8)
-        cure = f"Did you mean `{close[0]}`?" if close else f"Remove it. The keys here are: {', '.join(known)}."
-        return f"this version has no key `{f'{key}.' if key else ''}{unknown[1]}`. {cure}"
+        return _explain_unknown(key, unknown[1])
     if invalid := re.fullmatch(r"Invalid enum value (.*)", problem, re.DOTALL):
         return f"this version does not support {invalid[1]} for `{key}`. It supports: {', '.join(_choices(key))}."
     if key == "sandbox.memory":
@@ -274,9 +281,23 @@ def _explain(message: str) -> str:
     return f"`{key}` has a wrong value. {problem}.{quote}"
 
 
+def _explain_unknown(section: str, name: str) -> str:
+    defaults = msgspec.to_builtins(Config())
+    path = section.split(".") if section else []
+    for part in path:
+        defaults = defaults[part]
+    close = difflib.get_close_matches(name, list(defaults), n=1, cutoff=0.8)
+    cure = f"Did you mean `{close[0]}`?" if close else f"Remove it. The keys here are: {', '.join(defaults)}."
+    return f"this version has no key `{'.'.join([*path, name])}`. {cure}"
+
+
 def _choices(key: str) -> list[str]:
+    """Return the values that a dotted key may take."""
     kind: Any = msgspec.inspect.type_info(Config)
     for name in key.split("."):
         kind = next(f.type for f in kind.fields if f.name == name)
-    kind = getattr(kind, "key_type", None) or getattr(kind, "types", [kind])[0]
+    if isinstance(kind, msgspec.inspect.DictType):
+        kind = kind.key_type
+    elif isinstance(kind, msgspec.inspect.UnionType):  # a choice or None
+        kind = kind.types[0]
     return list(kind.values)

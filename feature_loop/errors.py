@@ -13,7 +13,7 @@ class ExitCode(IntEnum):
 
 
 class RalphError(Exception):
-    """Shown without a traceback."""
+    """A failure that is shown as its message alone, without a traceback."""
 
     exit_code = ExitCode.FAILED
 
@@ -25,7 +25,7 @@ class UsageError(RalphError):
 
 
 class GitError(RalphError):
-    pass
+    """A git command failed."""
 
 
 class Stopped(Exception):

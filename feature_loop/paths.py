@@ -1,7 +1,8 @@
 """Where ralph keeps its own files, and the locks that guard them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from filelock import FileLock
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -10,14 +11,9 @@ OWN_PROMPTS = ".ralph/templates"
 LOGS = ".ralph/logs"
 LOOPS = ".ralph/loops"
 
-
-if TYPE_CHECKING:
-    from filelock import FileLock
-
-_POLL_SECONDS = 0.003  # most are held for a millisecond or two, far less than the library's 50
+_POLL_SECONDS = 0.003  # most locks are held for a millisecond or two, and the library would wait 50
 
 
-def file_lock(path: Path, thread_local: bool = True) -> "FileLock":
-    from filelock import FileLock  # slow to import, and a command that only looks takes no lock
-
+def file_lock(path: Path, thread_local: bool = True) -> FileLock:
+    """Return a lock between processes, not yet taken."""
     return FileLock(path, thread_local=thread_local, poll_interval=_POLL_SECONDS)

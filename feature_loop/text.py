@@ -12,21 +12,23 @@ _NOT_UNICODE = re.compile("[\ud800-\udfff]")  # stands for a byte that was not U
 
 
 def without_colours(text: str) -> str:
+    """Remove a terminal's colour and cursor sequences."""
     return _ESCAPE_SEQUENCE.sub("", text)
 
 
 def printable(text: str) -> str:
-    """Without anything that a terminal would act on."""
+    """Remove all that a terminal would act on, and replace the bytes that were not UTF-8."""
     return _NOT_UNICODE.sub("\ufffd", _CONTROL.sub("", without_colours(text)))
 
 
 def one_line(text: str, limit: int = 400) -> str:
+    """Make text printable, put it on one line, and cut it to `limit` characters."""
     line = " ".join(printable(text[: limit * 4]).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def clip(text: str, limit: int) -> str:
-    """Keep the start and, mostly, the end, where tools say what went wrong."""
+    """Cut the middle out of a long text. Most of what stays is the end, where tools say what went wrong."""
     if len(text) <= limit:
         return text
     head = limit // 4
@@ -34,18 +36,23 @@ def clip(text: str, limit: int) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Write a number with its noun: "1 test", "2 tests"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def some(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
-    return separator.join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+    """List the first few items and count the rest: "a, b and 3 more"."""
+    listed = separator.join(items[:most])
+    return f"{listed} and {len(items) - most} more" if len(items) > most else listed
 
 
 def dollars(cost: float | None) -> str:
+    """Write a cost as "$1.50", or as "unknown" if it is None."""
     return "unknown" if cost is None else f"${cost:.2f}"
 
 
 def read_text(path: Path, limit: int) -> str:
+    """Read a user's file. Raise UsageError if it is blank, over `limit` bytes, or not UTF-8 text."""
     try:
         with path.open("rb") as file:
             content = file.read(limit + 1)
@@ -53,12 +60,13 @@ def read_text(path: Path, limit: int) -> str:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
     if len(content) > limit:
         raise UsageError(f"{path} is over the limit of {limit >> 20} MB. Shorten it, or split it.")
+    not_text = UsageError(f"{path} is not UTF-8 text. Save it in that encoding.")
     try:
         text = content.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
-        text = "\0"
+        raise not_text from None
     if "\0" in text:
-        raise UsageError(f"{path} is not UTF-8 text. Save it in that encoding.")
+        raise not_text
     if not text.strip():
         raise UsageError(f"{path} is empty.")
     return text

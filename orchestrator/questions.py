@@ -21,14 +21,16 @@ _RECOMMENDED = re.compile(r" ?[(\[]recommended[)\]]", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Asked:
+    """One question, with the options that it offers."""
+
     text: str
     options: tuple[str, ...] = ()
-    suggested: int | None = None
+    suggested: int | None = None  # a position in `options`
     advice: str = ""  # the agent's own words for its choice
 
 
 def open_questions(project: Project, line: Line) -> list[Asked]:
-    """From the agent's message or, if only that has the options, from the spec's table."""
+    """Return a feature's open questions, from the agent's message or, if only it has options, the spec's table."""
     asked = read_questions(open_question(line))
     if line.record.phase != "interview" or any(question.options for question in asked):
         return asked
@@ -38,6 +40,7 @@ def open_questions(project: Project, line: Line) -> list[Asked]:
 
 
 def read_questions(message: str) -> list[Asked]:
+    """Split an agent's message into its questions. A message that does not divide cleanly is one question."""
     message = printable(message).replace("**", "").strip()
     lead, *items = _NUMBERED.split(message)
     if items and all("?" in item or _LETTERED.search(item) for item in items):
@@ -49,31 +52,61 @@ def read_questions(message: str) -> list[Asked]:
 
 
 def compose(asked: Sequence[Asked], answers: Sequence[str]) -> str:
+    """Join the answers into one reply. If there are several, each follows its question."""
     if len(asked) == 1:
         return answers[0]
-    return "\n\n".join(f"{n}. {q.text}\nAnswer: {a}" for n, (q, a) in enumerate(zip(asked, answers, strict=True), 1))
+    parts = []
+    for number, (question, answer) in enumerate(zip(asked, answers, strict=True), 1):
+        parts.append(f"{number}. {question.text}\nAnswer: {answer}")
+    return "\n\n".join(parts)
 
 
 def _read(text: str) -> Asked:
-    cut = next((match.start() for match in _ADVICE.finditer(text) if len(_marks(text[: match.start()])) > 1), len(text))
-    body, advice = text[:cut], text[cut:].strip(" \t\n*-")
-    if len(marks := _marks(body)) < 2:
+    body, advice = _split_advice(text)
+    marks = _marks(body)
+    if len(marks) < 2:
         return Asked(text.strip())
     ends = [*(mark.start() for mark in marks[1:]), len(body)]
-    options = [" ".join(body[mark.end() : end].split()).rstrip(";,. ") for mark, end in zip(marks, ends, strict=True)]
-    suggested = next((number for number, option in enumerate(options) if _RECOMMENDED.search(option)), None)
-    lead = _ADVICE.match(advice)
-    if named := lead and _FAVOURITE.match(advice, lead.end()):
-        number = int(named[1]) - 1 if named[1].isdigit() else ord(named[1].lower()) - ord("a")
-        suggested = number if 0 <= number < len(options) else suggested
+    options = []
+    for mark, end in zip(marks, ends, strict=True):
+        option = body[mark.end() : end]
+        options.append(" ".join(option.split()).rstrip(";,. "))
     tidy = tuple(_RECOMMENDED.sub("", option).removesuffix(", or").removesuffix(" or") for option in options)
-    return Asked(body[: marks[0].start()].strip(), tidy, suggested, advice)
+    return Asked(body[: marks[0].start()].strip(), tidy, _suggested(options, advice), advice)
+
+
+def _split_advice(text: str) -> tuple[str, str]:
+    """Cut off a recommendation that follows the options."""
+    for match in _ADVICE.finditer(text):
+        body, advice = text[: match.start()], text[match.start() :]
+        if len(_marks(body)) > 1:
+            return body, advice.strip(" \t\n*-")
+    return text, ""
+
+
+def _suggested(options: Sequence[str], advice: str) -> int | None:
+    """Return the position of the option that the advice names, or else of the one marked as recommended."""
+    lead = _ADVICE.match(advice)
+    named = _FAVOURITE.match(advice, lead.end()) if lead else None
+    if named:
+        label = named[1]
+        position = int(label) - 1 if label.isdigit() else ord(label.lower()) - ord("a")
+        if 0 <= position < len(options):
+            return position
+    return next((position for position, option in enumerate(options) if _RECOMMENDED.search(option)), None)
 
 
 def _marks(text: str) -> list[re.Match[str]]:
-    """Letters count only in order, so that "unlike (a)" starts no option. Bullets count only below a question."""
+    """Find where each option starts.
+
+    Letters count only in order, so that "unlike (a)" starts none. Bullets count only below a question.
+    """
     marks: list[re.Match[str]] = []
     for match in _LETTERED.finditer(text):
         if (match[1] or match[2]).lower() == chr(ord("a") + len(marks)):
             marks.append(match)
-    return marks if len(marks) > 1 else list(_BULLET.finditer(text, text.rfind("?") + 1)) if "?" in text else []
+    if len(marks) > 1:
+        return marks
+    if "?" not in text:
+        return []
+    return list(_BULLET.finditer(text, text.rfind("?") + 1))

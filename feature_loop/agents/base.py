@@ -23,6 +23,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Invocation:
+    """The command line that runs one call, and the variables that it adds to the environment."""
+
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     preamble: str = ""  # goes before the prompt, for a program that has no other way to take instructions
@@ -38,7 +40,7 @@ class Activity:
 
 @dataclass(frozen=True)
 class ProviderFault:
-    """The model's provider, not the agent's work, ended the call. Read from structured events only."""
+    """A failure of the model's provider, not of the agent's work. It is read from structured events only."""
 
     kind: Literal["usage_limit", "overload", "authentication", "billing", "unknown_model"]
     message: str
@@ -47,6 +49,8 @@ class ProviderFault:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How one call ended, and what it cost."""
+
     final_message: str = ""
     error: str | None = None  # why the call failed, as a sentence
     fault: ProviderFault | None = None
@@ -71,7 +75,7 @@ class Reader(Protocol):
 
 
 class Agent(Protocol):
-    """Starts no process: the sandbox does."""
+    """Describes how to run a coding agent and read its output. The sandbox starts the process."""
 
     @property
     def program(self) -> str: ...
@@ -88,21 +92,22 @@ class Agent(Protocol):
     def reports_cost(self) -> bool: ...
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
-        """The user's variables by which this agent reaches its model. If contained, none that names a host's file."""
+        """Return the user's variables by which it reaches its model. If contained, omit those that name a host file."""
 
     def credential_files(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """The host's files that a container needs a copy of, by the variable that must name the copy."""
+        """Return the host's files that a container needs a copy of, by the variable that must name the copy."""
 
     def check_credentials(self, environ: Mapping[str, str], contained: bool) -> str | None:
         """Raise UsageError if the model is sure to be out of reach. Return a notice if the bill may surprise."""
 
     def api_hosts(self, environ: Mapping[str, str]) -> list[str]:
-        """Where its model is, as entries of `sandbox.allow_hosts`."""
+        """Return the hosts at which its model is, as entries of `sandbox.allow_hosts`."""
 
     def invocation(self, request: Request) -> Invocation:
-        """Raise UsageError if the program would refuse the request."""
+        """Build the command line for a request, or raise UsageError if the program would refuse it."""
 
-    def reader(self) -> Reader: ...
+    def reader(self) -> Reader:
+        """Return a new reader, for one call's output."""
 
 
 def describe_exit(program: str, exit_code: int | None, stderr: str, *, before: str | None = None) -> str:

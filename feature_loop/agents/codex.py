@@ -39,13 +39,16 @@ _RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d\d?)\w\w(, \d{4}) )?(\d\d?:\d\
 
 
 class CodexAgent:
+    """Runs Codex as `codex exec --json`."""
+
     program = "codex"
     install_hint = "Install Codex with `npm install -g @openai/codex`."
     package: str | None = "npm:@openai/codex"
     reports_cost = False
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
-        return {name: environ[name] for name in ([_KEY] if contained else [_KEY, _HOME]) if environ.get(name)}
+        names = [_KEY] if contained else [_KEY, _HOME]
+        return {name: environ[name] for name in names if environ.get(name)}
 
     def credential_files(self, environ: Mapping[str, str]) -> dict[str, str]:
         # A login's refresh token works once, so a copy that renewed itself would sign the host out.
@@ -83,27 +86,6 @@ class CodexAgent:
 
     def reader(self) -> Reader:
         return CodexReader()
-
-
-def _permissions(request: Request) -> str:
-    # Codex's own sandbox needs namespaces, which a container does not allow.
-    if request.read_only and not request.contained:
-        return "--sandbox=read-only"
-    if request.contained or request.skip_permissions:
-        return "--dangerously-bypass-approvals-and-sandbox"
-    # Under workspace-write, .git is read-only and every commit fails.
-    return "--sandbox=danger-full-access"
-
-
-def _has_login(environ: Mapping[str, str]) -> bool:
-    home = environ.get(_HOME) or (environ.get("HOME") and f"{environ['HOME']}/.codex")
-    return bool(home and Path(home, "auth.json").is_file())
-
-
-def _own_zone() -> str:
-    """In POSIX form, which needs no zone files and counts westward."""
-    offset = time.strftime("%z")
-    return f"<{offset}>{'+' if offset[0] == '-' else '-'}{offset[1:3]}:{offset[3:5]}"
 
 
 class _Change(Struct):
@@ -145,6 +127,8 @@ _decoder = msgspec.json.Decoder(_Event)
 
 
 class CodexReader:
+    """Follows one call's events: what the agent does, whether the provider fails, and the last message."""
+
     def __init__(self) -> None:
         self._message = ""
         self._usage: _Usage | None = None  # once the turn has completed
@@ -213,21 +197,49 @@ class CodexReader:
         return []
 
 
+def read_fault(error: str, now: datetime) -> ProviderFault | None:
+    """Recognise a provider's failure in an error. Return None for the call's own, such as too long a prompt.
+
+    `now` is in local time, as the reset times in Codex's errors are.
+    """
+    retry = _RETRY.fullmatch(error)
+    words = retry[1] if retry else error
+    for pattern, fault in _FAULTS.items():
+        if re.match(pattern, words):
+            resets_at = _reset(words, now) if fault.kind == "usage_limit" else None
+            return replace(fault, message=words, resets_at=resets_at)
+    return None
+
+
+def _permissions(request: Request) -> str:
+    # Codex's own sandbox needs namespaces, which a container does not allow.
+    if request.read_only and not request.contained:
+        return "--sandbox=read-only"
+    if request.contained or request.skip_permissions:
+        return "--dangerously-bypass-approvals-and-sandbox"
+    # Under workspace-write, .git is read-only and every commit fails.
+    return "--sandbox=danger-full-access"
+
+
+def _has_login(environ: Mapping[str, str]) -> bool:
+    home = environ.get(_HOME) or (environ.get("HOME") and f"{environ['HOME']}/.codex")
+    return bool(home and Path(home, "auth.json").is_file())
+
+
+def _own_zone() -> str:
+    """Return this machine's time zone in POSIX form, which needs no zone files."""
+    offset = time.strftime("%z")
+    sign = "+" if offset.startswith("-") else "-"  # POSIX counts westward
+    return f"<{offset}>{sign}{offset[1:3]}:{offset[3:5]}"
+
+
 def _tool(text: str) -> Activity:
     return Activity("tool", clip(text, _TEXT_LIMIT))
 
 
-def read_fault(error: str, now: datetime) -> ProviderFault | None:
-    """`now` is local time, as Codex's is. None is the call's own failure, such as a prompt that is too long."""
-    words = retry[1] if (retry := _RETRY.fullmatch(error)) else error
-    for pattern, fault in _FAULTS.items():
-        if re.match(pattern, words):
-            return replace(fault, message=words, resets_at=_reset(words, now) if fault.kind == "usage_limit" else None)
-    return None
-
-
 def _reset(words: str, now: datetime) -> float | None:
-    if not (match := _RESET.search(words)):
+    match = _RESET.search(words)
+    if not match:
         return None
     day = match[1] + match[2] if match[1] else now.strftime("%b %d, %Y")
     try:

@@ -10,6 +10,8 @@ TAIL_LIMIT = 256 * 1024  # characters
 
 
 class CommandAgent:
+    """Runs the program that `agent.command` names."""
+
     package: str | None = None
     reports_cost = False
 
@@ -41,7 +43,7 @@ class CommandAgent:
 
 
 class CommandReader:
-    """Keeps the end of the output, where signals and questions are."""
+    """Takes the end of the output, where signals and questions are, as the final message."""
 
     finished = False  # plain text has no last event: only the exit tells
 

@@ -25,8 +25,11 @@ DOCUMENTS = {
 
 
 def main() -> None:
+    """Play the script's part for the feature and step that ralph names in the environment."""
     sys.stdin.read()
-    feature, step, folder = os.environ["RALPH_FEATURE"], os.environ["RALPH_STEP"], Path(os.environ["RALPH_FEATURE_DIR"])
+    feature = os.environ["RALPH_FEATURE"]
+    step = os.environ["RALPH_STEP"]
+    folder = Path(os.environ["RALPH_FEATURE_DIR"])
     script = SCRIPTS / feature
     file = script / "script.toml"
     part = tomllib.loads(file.read_text("utf-8")).get(step) if file.exists() else None
@@ -37,31 +40,41 @@ def main() -> None:
         print(f"[scripted] {remark}", flush=True)
         time.sleep(PAUSE_SECONDS)
     if "after" in part:
-        wait_for(part["after"])
+        _wait_for(part["after"])
     if "commit" in part:
-        build(script / step, folder, part["commit"], run_tests=part.get("run_tests", True))
+        _build(script / step, folder, part["commit"], run_tests=part.get("run_tests", True))
     else:
-        write_documents(script, step, folder)
+        _write_documents(script, step, folder)
     signal = "IMPLEMENT" if "commit" in part else step.upper()
     print(f"[scripted] {part['result']}\n\n<phase>{signal}_COMPLETE</phase>")
 
 
-def wait_for(revision: str) -> None:
-    """Keeps the story in order, however busy the machine is."""
-    look, give_up = ["git", "rev-parse", "--quiet", "--verify", revision], time.monotonic() + PATIENCE_SECONDS
-    while subprocess.run(look, capture_output=True).returncode and time.monotonic() < give_up:
+def copy_tree(source: Path, target: Path) -> None:
+    """Copy a folder's files without their modes or bytecode, since an installed package may be read-only."""
+    for file in source.rglob("*"):
+        name = file.relative_to(source)
+        if file.is_file() and "__pycache__" not in name.parts:
+            _copy(file, target / name)
+
+
+def _wait_for(revision: str) -> None:
+    """Wait until a git revision exists, so that the story keeps its order on a busy machine."""
+    command = ["git", "rev-parse", "--quiet", "--verify", revision]
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while subprocess.run(command, capture_output=True).returncode != 0 and time.monotonic() < deadline:
         time.sleep(0.1)
 
 
-def write_documents(script: Path, step: str, folder: Path) -> None:
+def _write_documents(script: Path, step: str, folder: Path) -> None:
     if step == "interview":
         with (folder / "spec.md").open("ab") as spec:
             spec.write(b"\n" + (script / "decisions.md").read_bytes())
     for source, target in DOCUMENTS.get(step, {}).items():
-        copy(script / source, folder / target)
+        _copy(script / source, folder / target)
 
 
-def build(code: Path, folder: Path, message: str, run_tests: bool) -> None:
+def _build(code: Path, folder: Path, message: str, run_tests: bool) -> None:
+    """Copy in the step's code, tick every task, and commit."""
     copy_tree(code, Path())
     if run_tests:
         subprocess.run(["sh", "test.sh"], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -71,15 +84,7 @@ def build(code: Path, folder: Path, message: str, run_tests: bool) -> None:
     subprocess.run(["git", "commit", "-q", "--allow-empty", "-m", message], check=True, env=os.environ | NO_USER_CONFIG)
 
 
-def copy_tree(source: Path, target: Path) -> None:
-    """Contents only: an installed package may be read-only, and pip leaves bytecode in it."""
-    for file in source.rglob("*"):
-        name = file.relative_to(source)
-        if file.is_file() and "__pycache__" not in name.parts:
-            copy(file, target / name)
-
-
-def copy(source: Path, target: Path) -> None:
+def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
 

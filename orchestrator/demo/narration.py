@@ -25,6 +25,7 @@ main, and had the agent repair the tip. main was never red.
 
 
 def closing(root: Path) -> str:
+    """Explain what the demo showed, and what to try next."""
     ralph = _command()
     return f"""{_SEEN}
 The repository is kept, for a look around:
@@ -39,6 +40,7 @@ To start in your own repository, run this there:
 
 
 def unfinished(root: Path) -> str:
+    """Say how to carry on a demo that stopped early."""
     return f"""
 The demo did not finish. `ralph demo` starts a new one; to carry this one on:
   cd {shlex.quote(str(root))}
@@ -46,6 +48,9 @@ The demo did not finish. `ralph demo` starts a new one; to carry this one on:
 
 
 def _command() -> str:
-    """`uv run` puts ralph on the PATH for this process only, and would not find it from the demo's folder."""
+    """Return the command that starts this ralph from another folder.
+
+    `uv run` puts ralph on the PATH for this process only, so there it takes the full path.
+    """
     on_path = shutil.which("ralph") and "UV_RUN_RECURSION_DEPTH" not in os.environ
     return "ralph" if on_path else shlex.quote(str(Path(sys.argv[0]).absolute()))

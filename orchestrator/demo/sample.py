@@ -30,13 +30,14 @@ _GIT_SETTINGS = {
 
 
 def ignore_user_git_settings() -> None:
-    """For this process and its feature loops."""
+    """Hide the user's git configuration and variables from this process and those that it starts."""
     for name in [name for name in os.environ if name.startswith("GIT_")]:
         del os.environ[name]
     os.environ.update(agent.NO_USER_CONFIG)
 
 
 def create() -> Project:
+    """Make the sample project in a new temporary folder, with its backlog committed."""
     if not shutil.which("git"):
         raise UsageError("git is not installed. Install git 2.38 or newer.")
     # The worktrees go beside the repository, so it gets a parent of its own.

@@ -63,32 +63,44 @@ _HOST_ONLY = {"CLAUDE_CONFIG_DIR", "AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED
 
 
 def credentials(environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
-    cloud = _cloud(environ)
-    patterns = [*_VARIABLES, cloud, *_CLOUD_VARIABLES[cloud]] if cloud else _VARIABLES
-    return {
-        name: value
-        for name, value in environ.items()
-        if value and any(fnmatchcase(name, pattern) for pattern in patterns) and not (contained and name in _HOST_ONLY)
-    }
+    """Pick out the variables by which claude reaches its model."""
+    patterns = list(_VARIABLES)
+    if cloud := _cloud(environ):
+        patterns += [cloud, *_CLOUD_VARIABLES[cloud]]
+    picked = {}
+    for name, value in environ.items():
+        if contained and name in _HOST_ONLY:
+            continue
+        if value and any(fnmatchcase(name, pattern) for pattern in patterns):
+            picked[name] = value
+    return picked
 
 
 def credential_files(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return Vertex's key file, if one is in use, by the variable that names it."""
     path = credentials(environ).get(_KEY_FILE)
     return {_KEY_FILE: str(Path(path).absolute())} if path else {}
 
 
 def api_hosts(environ: Mapping[str, str]) -> list[str]:
+    """Return the hosts that claude must reach: a gateway's, a cloud's or Anthropic's own."""
     cloud = _cloud(environ)
     gateway = _gateway(environ)
     if cloud is None:
         return [gateway or "api.anthropic.com"]
-    hosts = [gateway] if gateway else _bedrock_hosts(environ) if cloud == _BEDROCK else _vertex_hosts(environ)
+    if gateway:
+        hosts = [gateway]
+    elif cloud == _BEDROCK:
+        hosts = _bedrock_hosts(environ)
+    else:
+        hosts = _vertex_hosts(environ)
     if cloud == _VERTEX and not _on(environ, "CLAUDE_CODE_SKIP_VERTEX_AUTH"):
         hosts.append("oauth2.googleapis.com")
     return list(dict.fromkeys(hosts))
 
 
 def check_credentials(environ: Mapping[str, str], contained: bool) -> str | None:
+    """Raise UsageError if a container could not reach the model. Return a notice if a key overrides a subscription."""
     if contained:  # on the host there may be a stored login
         _check_gateway(environ)
         if cure := _missing_credentials(environ):
@@ -103,6 +115,7 @@ def check_credentials(environ: Mapping[str, str], contained: bool) -> str | None
 
 
 def _missing_credentials(environ: Mapping[str, str]) -> str | None:
+    """Say which credentials to set for a container, or return None if it has enough."""
     cloud = _cloud(environ)
     if cloud == _BEDROCK:
         keys = environ.get("AWS_ACCESS_KEY_ID") and environ.get("AWS_SECRET_ACCESS_KEY")
@@ -144,7 +157,7 @@ def _is_loopback(name: str) -> bool:
 
 
 def _gateway(environ: Mapping[str, str]) -> str | None:
-    """The base URL's host, with its port if it gives one."""
+    """Return the base URL's host, with its port if it gives one."""
     variable = _BASE_URLS[_cloud(environ)]
     if not environ.get(variable):
         return None
@@ -152,7 +165,8 @@ def _gateway(environ: Mapping[str, str]) -> str | None:
         url = urlsplit(environ[variable].strip())
         name, port = url.hostname or "", url.port
         if url.scheme in {"http", "https"} and re.fullmatch(r"[\w.:-]+", name, re.ASCII):
-            return (f"[{name}]" if ":" in name else name) + (f":{port}" if port else "")
+            host = f"[{name}]" if ":" in name else name
+            return f"{host}:{port}" if port else host
     except ValueError:
         pass
     # The value is not shown: it may hold a password.
@@ -170,7 +184,8 @@ def _bedrock_hosts(environ: Mapping[str, str]) -> list[str]:
 
 def _vertex_hosts(environ: Mapping[str, str]) -> list[str]:
     by_model = [_region(environ, name) for name in sorted(environ) if name.startswith("VERTEX_REGION_CLAUDE_")]
-    return [_vertex_host(region) for region in (_region(environ, "CLOUD_ML_REGION") or "us-east5", *by_model) if region]
+    main = _region(environ, "CLOUD_ML_REGION") or "us-east5"
+    return [_vertex_host(region) for region in (main, *by_model) if region]
 
 
 def _vertex_host(region: str) -> str:
@@ -188,6 +203,7 @@ def _region(environ: Mapping[str, str], variable: str) -> str:
 
 
 def _cloud(environ: Mapping[str, str]) -> str | None:
+    """Return the variable that switches claude to Bedrock or Vertex, if one is on."""
     return next((switch for switch in _CLOUD_VARIABLES if _on(environ, switch)), None)
 
 

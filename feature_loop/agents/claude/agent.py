@@ -11,6 +11,8 @@ _EDIT_TOOLS = "Edit,Write,NotebookEdit"
 
 
 class ClaudeAgent:
+    """Runs Claude Code as `claude -p`, with its events streamed as JSON."""
+
     program = "claude"
     install_hint = "Install Claude Code with `npm install -g @anthropic-ai/claude-code`."
     package: str | None = "npm:@anthropic-ai/claude-code"

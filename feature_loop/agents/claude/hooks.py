@@ -35,8 +35,44 @@ _EXAMPLE = '{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "./che
 _Text = Annotated[str, Meta(min_length=1)]
 
 
+def default_hooks(task: str) -> str:
+    """Return hooks that ask once for a missing status block, and restate the task after compaction.
+
+    They need only sh and grep, so they run in any image.
+    """
+    refusal = json.dumps({"decision": "block", "reason": ASK_FOR_STATUS})
+    reminder = f"The conversation was shortened. Your task is still this:\n\n{clip(task, _TASK_LIMIT)}"
+    stop = f"grep -Eiq {shlex.quote(_MAY_STOP)} || {_printing(refusal)}"
+    events = {
+        "Stop": [{"hooks": [{"type": "command", "command": stop}]}],
+        "SessionStart": [{"matcher": "compact", "hooks": [{"type": "command", "command": _printing(reminder)}]}],
+    }
+    return _settings(events)
+
+
+def read_hooks_file(path: Path) -> str:
+    """Read and check a user's hooks. Of a whole settings file, only the hooks are taken.
+
+    They are checked here because Claude Code would ignore bad ones without a word.
+    """
+    document = _read_json(path)
+    wrapped = isinstance(document, dict) and "hooks" in document
+    events = document["hooks"] if wrapped else document
+    if not isinstance(events, dict):
+        raise UsageError(f"The hooks in {path} must be an object with a key for each event, such as {_EXAMPLE}")
+    strays = [key for key in document if key in _EVENTS]
+    if wrapped and strays:
+        raise UsageError(f"{path} has `{strays[0]}` beside `hooks`. Move it inside.")
+    for event, groups in events.items():
+        _check_event(path, event, groups)
+    settings = _settings(events)
+    if len(settings) > SETTINGS_LIMIT:
+        raise _too_large(path)
+    return settings
+
+
 class _Handler(Struct, kw_only=True, rename="camel"):
-    """Other fields pass unchecked: Claude Code keeps adding them."""
+    """The fields that all hooks share. Unknown ones pass unchecked, since Claude Code keeps adding them."""
 
     timeout: Annotated[float, Meta(gt=0)] = 600
     status_message: str = ""
@@ -76,36 +112,8 @@ class _Group(Struct):
     matcher: str = ""
 
 
-def default_hooks(task: str) -> str:
-    """Ask once for a missing status block, and restate the task after compaction. They need only sh and grep."""
-    refusal = json.dumps({"decision": "block", "reason": ASK_FOR_STATUS})
-    reminder = f"The conversation was shortened. Your task is still this:\n\n{clip(task, _TASK_LIMIT)}"
-    stop = f"grep -Eiq {shlex.quote(_MAY_STOP)} || {_printing(refusal)}"
-    events = {
-        "Stop": [{"hooks": [{"type": "command", "command": stop}]}],
-        "SessionStart": [{"matcher": "compact", "hooks": [{"type": "command", "command": _printing(reminder)}]}],
-    }
-    return _settings(events)
-
-
-def read_hooks_file(path: Path) -> str:
-    """Claude Code would ignore bad hooks without a word. Of a whole settings file, only the hooks are taken."""
-    document = _read_json(path)
-    wrapped = isinstance(document, dict) and "hooks" in document
-    events = document["hooks"] if wrapped else document
-    if not isinstance(events, dict):
-        raise UsageError(f"The hooks in {path} must be an object with a key for each event, such as {_EXAMPLE}")
-    if wrapped and (stray := next((key for key in document if key in _EVENTS), None)):
-        raise UsageError(f"{path} has `{stray}` beside `hooks`. Move it inside.")
-    for event, groups in events.items():
-        _check_event(path, event, groups)
-    settings = _settings(events)
-    if len(settings) > SETTINGS_LIMIT:
-        raise _too_large(path)
-    return settings
-
-
 def _printing(text: str) -> str:
+    """Return a shell command that prints the text."""
     # Claude Code fills in placeholders such as ${CLAUDE_PROJECT_DIR} before the shell sees the quotes.
     quoted = shlex.quote(text.replace("\0", "")).replace("${", "$''{")
     return f"printf '%s\\n' {quoted}"

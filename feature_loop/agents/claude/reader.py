@@ -26,7 +26,7 @@ _TOOL_TEXT_LIMIT = 2000  # characters
 _DENIED_TOOLS_LIMIT = 100
 
 
-class Block(Struct):
+class _Block(Struct):
     """One shape for every kind of content, so that a new kind does not spoil its message."""
 
     type: str = ""
@@ -36,25 +36,25 @@ class Block(Struct):
     content: Any = None
 
 
-class Message(Struct):
-    content: list[Block] | str = ""
+class _Message(Struct):
+    content: list[_Block] | str = ""
 
     @property
-    def blocks(self) -> list[Block]:
-        return [Block("text", self.content)] if isinstance(self.content, str) else self.content
+    def blocks(self) -> list[_Block]:
+        return [_Block("text", self.content)] if isinstance(self.content, str) else self.content
 
 
-class Assistant(Struct, tag="assistant"):
-    message: Message
+class _Assistant(Struct, tag="assistant"):
+    message: _Message
     parent_tool_use_id: str | None = None  # set on a subagent's messages
     error: str | None = None  # set when claude words an API failure as a message
 
 
-class User(Struct, tag="user"):
-    message: Message
+class _User(Struct, tag="user"):
+    message: _Message
 
 
-class System(Struct, tag="system"):
+class _System(Struct, tag="system"):
     subtype: str = ""
     error: str | None = None
     error_status: int | None = None
@@ -62,16 +62,16 @@ class System(Struct, tag="system"):
     tool_name: str | None = None
 
 
-class RateLimitInfo(Struct, rename="camel"):
+class _RateLimitInfo(Struct, rename="camel"):
     status: str = ""
     resets_at: float | None = None
 
 
-class RateLimit(Struct, tag="rate_limit_event"):
-    rate_limit_info: RateLimitInfo
+class _RateLimit(Struct, tag="rate_limit_event"):
+    rate_limit_info: _RateLimitInfo
 
 
-class ModelUsage(Struct, rename="camel"):
+class _ModelUsage(Struct, rename="camel"):
     input_tokens: int = 0
     cache_read_input_tokens: int = 0
     cache_creation_input_tokens: int = 0
@@ -82,19 +82,19 @@ class ModelUsage(Struct, rename="camel"):
         return self.input_tokens + self.cache_read_input_tokens + self.cache_creation_input_tokens
 
 
-class Denial(Struct):
+class _Denial(Struct):
     tool_name: str = ""
 
 
-class Result(Struct, tag="result"):
+class _Result(Struct, tag="result"):
     subtype: str = "success"
     is_error: bool = False
     result: str | None = None
     errors: list[str] | None = None
     total_cost_usd: float | None = None
     # Unlike `usage`, this adds up all turns and subagents.
-    model_usage: dict[str, ModelUsage] | None = msgspec.field(default=None, name="modelUsage")
-    permission_denials: list[Denial] | None = None
+    model_usage: dict[str, _ModelUsage] | None = msgspec.field(default=None, name="modelUsage")
+    permission_denials: list[_Denial] | None = None
 
     @property
     def failed(self) -> bool:
@@ -102,32 +102,16 @@ class Result(Struct, tag="result"):
         return self.is_error or self.subtype != "success"
 
 
-Event = Assistant | User | System | RateLimit | Result
+_Event = _Assistant | _User | _System | _RateLimit | _Result
 
-_decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
-
-
-def parse_event(line: str) -> Event | None:
-    """None for a line that is not JSON, or not an event that ralph knows."""
-    try:
-        return _decoder.decode(line)
-    except (msgspec.ValidationError, RecursionError):
-        return None
-    except ValueError:
-        return _parse_broken_unicode(line)
-
-
-def _parse_broken_unicode(line: str) -> Event | None:
-    # JavaScript writes half a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
-    try:
-        return _decoder.decode(json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace"))
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        return None
+_decoder: msgspec.json.Decoder[_Event] = msgspec.json.Decoder(_Event)
 
 
 class ClaudeReader:
+    """Follows one call's events: what the agent does, whether the provider fails, and the result."""
+
     def __init__(self) -> None:
-        self._result: Result | None = None
+        self._result: _Result | None = None
         self._fault: ProviderFault | None = None  # the provider's last failure, until the model answers again
         self._resets_at: float | None = None
         self._denied_tools: list[str] = []
@@ -140,23 +124,24 @@ class ClaudeReader:
         return self._result is not None or (self._fault is not None and self._fault.kind == "authentication")
 
     def feed(self, line: str) -> list[Activity]:
-        match event := parse_event(line):
-            case Assistant():
+        event = _parse_event(line)
+        match event:
+            case _Assistant():
                 return self._read_assistant(event)
-            case User():
+            case _User():
                 if any(ASK_FOR_STATUS in block.text for block in event.message.blocks):
                     self._before_status = self._last_said
                 return [_tool_result(block) for block in event.message.blocks if block.type == "tool_result"]
-            case System(subtype="api_retry"):
+            case _System(subtype="api_retry"):
                 self._fault = _FAULTS.get(event.error or "")
                 return [_retry_notice(event)]
-            case System(subtype="permission_denied", tool_name=str(tool)):
+            case _System(subtype="permission_denied", tool_name=str(tool)):
                 self._note_denial(tool)
                 return [Activity("notice", f"Permission to use {tool} was denied.")]
-            case RateLimit(rate_limit_info=limit):
+            case _RateLimit(rate_limit_info=limit):
                 # Healthy calls report their limits too, and a rejected one can go on at extra cost.
                 self._resets_at = limit.resets_at if limit.status == "rejected" else None
-            case Result():
+            case _Result():
                 self._result = event
                 for denial in event.permission_denials or ():
                     self._note_denial(denial.tool_name)
@@ -175,20 +160,20 @@ class ClaudeReader:
         message = "\n\n".join(filter(None, [self._before_status, self._result.result]))
         return replace(outcome, final_message=message, error=error_after_result)
 
-    def _read_assistant(self, event: Assistant) -> list[Activity]:
+    def _read_assistant(self, event: _Assistant) -> list[Activity]:
         blocks = event.message.blocks
         if event.error is None:
             self._fault = None
             if event.parent_tool_use_id is None:
                 self._follow_message(blocks)
-            return [activity for block in blocks if (activity := _said_or_done(block))]
+            return list(filter(None, map(_said_or_done, blocks)))
         words = " ".join(block.text for block in blocks).strip()
         if event.parent_tool_use_id is None:  # the main agent outlives a subagent's failure
             fault = _FAULTS.get(event.error)
             self._fault = replace(fault, message=words) if fault and words else fault
         return [Activity("notice", words or event.error)]
 
-    def _follow_message(self, blocks: list[Block]) -> None:
+    def _follow_message(self, blocks: list[_Block]) -> None:
         for block in blocks:
             if block.type == "text":
                 self._last_said = block.text
@@ -205,7 +190,25 @@ class ClaudeReader:
             self._denied_tools.append(tool)
 
 
-def _spending(result: Result | None) -> Outcome:
+def _parse_event(line: str) -> _Event | None:
+    """Parse a line. Return None if it is not JSON, or not an event that ralph knows."""
+    try:
+        return _decoder.decode(line)
+    except (msgspec.ValidationError, RecursionError):
+        return None
+    except ValueError:
+        return _parse_broken_unicode(line)
+
+
+def _parse_broken_unicode(line: str) -> _Event | None:
+    # JavaScript writes half a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
+    try:
+        return _decoder.decode(json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+
+
+def _spending(result: _Result | None) -> Outcome:
     if result is None:
         return Outcome()
     if result.model_usage is None:
@@ -217,17 +220,17 @@ def _spending(result: Result | None) -> Outcome:
     )
 
 
-def _describe_failure(result: Result) -> str:
+def _describe_failure(result: _Result) -> str:
     reason = result.result or "; ".join(result.errors or ()) or result.subtype
     return f"claude failed: {reason.rstrip('.')}."
 
 
-def _retry_notice(event: System) -> Activity:
+def _retry_notice(event: _System) -> Activity:
     status = f", HTTP {event.error_status}" if event.error_status else ""
     return Activity("notice", f"The request failed ({event.error or 'unknown'}{status}); retry {event.attempt or 1}.")
 
 
-def _said_or_done(block: Block) -> Activity | None:
+def _said_or_done(block: _Block) -> Activity | None:
     if block.type == "text" and block.text.strip():
         return Activity("text", block.text)
     if block.type == "tool_use":
@@ -237,7 +240,7 @@ def _said_or_done(block: Block) -> Activity | None:
     return None
 
 
-def _tool_result(block: Block) -> Activity:
+def _tool_result(block: _Block) -> Activity:
     content = block.content
     if isinstance(content, list):
         content = "\n".join(str(part["text"]) for part in content if isinstance(part, dict) and "text" in part)
@@ -245,6 +248,6 @@ def _tool_result(block: Block) -> Activity:
 
 
 def _shorten(text: str) -> str:
-    """Keep both ends: a command's verdict is often its last line."""
+    """Cut the middle out of a long text, since a command's verdict is often its last line."""
     half = _TOOL_TEXT_LIMIT // 2
     return text if len(text) <= _TOOL_TEXT_LIMIT else f"{text[:half]}\n…\n{text[-half:]}"
