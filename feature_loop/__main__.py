@@ -16,16 +16,15 @@ from filelock import Timeout
 from feature_loop import cycle
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import RalphError, Stopped
-from feature_loop.events import now
 from feature_loop.feature.job import Assignment, Job
 from feature_loop.forges.base import Unreachable
 from feature_loop.git.worktrees import CheckoutInTheWay, claim
 from feature_loop.landing.landed import landing_of
+from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, SandboxLost
-from feature_loop.store.lifecycle import Halt, pause, wait
+from feature_loop.store import lifecycle
+from feature_loop.store.lifecycle import STOPPED, Halt, MovedOn, pause
 from feature_loop.store.process import Process
-from feature_loop.store.record import STOPPED, FeatureRecord
-from feature_loop.store.state import QueueEntry
 from feature_loop.text import dollars
 
 _CHECKOUT_RETRY_SECONDS = 60  # the orchestrator also wakes it when the checkout changes
@@ -38,19 +37,21 @@ def main() -> int:
     if not line.endswith(b"\n"):  # the orchestrator died while writing it
         return 0
     assignment = msgspec.json.decode(line, type=Assignment)
-    cancel = Cancellation()
+    cancel, orphaned = Cancellation(), threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: cancel.request())
-    job, orphaned = Job(assignment, cancel), threading.Event()
     threading.Thread(target=_stop_with_parent, args=[cancel, orphaned], daemon=True).start()
+    project = Project.open(assignment.settings)
     try:
-        held = claim(job.repo, job.id).acquire(timeout=1)
+        held = claim(project.repo, assignment.feature).acquire(timeout=1)
     except Timeout:
         return 0  # another process has this feature
     with held:
         try:
-            if _begin(job):
-                _record_ending(job, _work(job), orphaned.is_set())
+            job = _start(project, assignment, cancel)
+            _finish(job, _work(job), orphaned.is_set())
+        except MovedOn:
+            pass  # someone has finished, paused or stopped it since it was chosen
         except (RalphError, OSError) as error:  # the state cannot be written, so only the log can say it
             print(error, file=sys.stderr)
             return 1
@@ -64,86 +65,78 @@ def _stop_with_parent(cancel: Cancellation, orphaned: threading.Event) -> None:
     cancel.request()
 
 
-def _begin(job: Job) -> bool:
-    """False if another process has finished, paused or stopped the feature since it was chosen."""
-    landed = job.record.status == "complete" and landing_of(job.project, job.id)
-    with job.project.state.edit() as state:
-        record = state.record(job.id)
-        if record.status in ("paused", "stopped") or (record.status == "complete" and landed):
-            return False
-        if record.status == "complete":  # the base was reset to before it
-            record = state.features[job.id] = FeatureRecord(
-                cost_usd=record.cost_usd, charged_usd=record.charged_usd, calls=record.calls
-            )
-        first = record.started_at is None
-        record.settle("running")
-        record.pid, record.process, record.started_at = os.getpid(), Process.current(), record.started_at or now()
-        state.dequeue(job.id)
-        forfeited = state.forfeit(job.id)
+def _start(project: Project, assignment: Assignment, cancel: Cancellation) -> Job:
+    """Take the feature over, and charge for a call that died with its last process."""
+    feature = assignment.feature
+    landed = landing_of(project, feature) is not None
+    with project.state.edit() as state:
+        earlier = state.record(feature)
+        first = earlier.started_at is None or earlier.status == "complete"
+        lifecycle.start(state, feature, Process.current(), landed)
+        forfeited = state.forfeit(feature)
+    job = Job(project, assignment, state.record(feature), cancel)
     if forfeited:
-        job.emit(
-            "warning", f"A call was cut off at an unknown cost, so the budget is charged its cap, {dollars(forfeited)}"
-        )
+        cap = dollars(forfeited)
+        job.emit("warning", f"A call was cut off at an unknown cost, so the budget is charged its cap, {cap}")
     if first:
         job.emit("started", f"Started: {job.title}")
-    return True
+    return job
 
 
-def _work(job: Job) -> Halt | None:
+def _work(job: Job) -> Halt | cycle.Ending:
+    """Run the cycle, and turn whatever cuts it short into a halt."""
     try:
-        cycle.run(job)
+        return cycle.run(job)
     except Halt as halt:
         return halt
     except Stopped:
-        return Halt("stopped", STOPPED)
+        return Halt("stop_requested", STOPPED)
     except CheckoutInTheWay as obstacle:
-        return wait("checkout", str(obstacle), time.time() + _CHECKOUT_RETRY_SECONDS)
+        return Halt("checkout", str(obstacle), time.time() + _CHECKOUT_RETRY_SECONDS)
     except SandboxLost as loss:
         return _after_a_loss(job, loss)
     except Unreachable as outage:
         retry_at = outage.retry_at or time.time() + job.config.merge.poll_seconds
-        return wait("checks", f"{outage} It will be tried again; no work is lost.", retry_at)
+        return Halt("forge_down", f"{outage} It will be tried again; no work is lost.", retry_at)
     except (RalphError, OSError) as error:
         return pause(str(error))
     finally:
         job.workspace.close()
-    return None
 
 
-def _after_a_loss(job: Job, loss: SandboxLost) -> Halt:
-    with job.edit() as record:
-        record.losses += 1
-    if record.losses >= MAX_LOSSES:
+def _after_a_loss(job: Job, loss: SandboxLost) -> Halt | cycle.Ending:
+    """Let the feature go on in a new sandbox, unless too many have been lost."""
+    job.work.losses += 1
+    if job.work.losses >= MAX_LOSSES:
         return pause(f"{loss} That is {MAX_LOSSES} in a row. The work up to the last call is kept.")
     job.emit("warning", f"{loss} It goes on elsewhere, from its last commit.")
-    job.cancel.sleep(3 ** (record.losses - 1) - 1)  # the cluster itself may be away
-    return Halt("pending", "")
+    job.cancel.sleep(3 ** (job.work.losses - 1) - 1)  # the cluster itself may be away
+    return "unfinished"
 
 
-def _record_ending(job: Job, halt: Halt | None, orphaned: bool) -> None:
-    journal = job.project.journal  # finding it runs git, which must not happen under the lock
-    with job.project.state.edit() as state:
-        record = state.record(job.id)
-        if halt is None:
-            record.settle("complete")
-            record.worktree = record.feedback = None
-        elif orphaned and halt.status == "stopped":  # the next run may have begun already
-            state.interrupt(job.id, halt.reason)
+def _finish(job: Job, ending: Halt | cycle.Ending, orphaned: bool) -> None:
+    """Record how the process ends. Its events are written under the lock, so whoever sees the state has them too."""
+    with job.transaction() as state:
+        if ending == "complete":
+            lifecycle.complete(state, job.id)
+            job.signal(Signal.FEATURE_COMPLETE, "Feature complete", "complete")
+        elif ending == "unfinished":
+            lifecycle.release(state, job.id)
+        elif orphaned and ending.status == "stopped":  # the next run may have begun already
+            lifecycle.interrupt(state, job.id, ending.reason)
+            if state.record(job.id).status == "stopped":
+                _announce(job, ending)
         else:
-            record.settle(halt.status, halt.waiting_for, halt.reason or None)
-            record.wake_at, record.out_of_money = halt.wake_at, halt.out_of_money
-            if halt.waiting_for == "queue" and record.proposed:
-                state.enqueue(QueueEntry(job.id, record.proposed, job.title))
-        # Written before the lock is released, so that whoever sees the new state has these lines too.
-        if halt is None:
-            print(f"<phase>{Signal.FEATURE_COMPLETE}</phase>", flush=True)
-            journal.emit("complete", job.id, "Feature complete", Signal.FEATURE_COMPLETE)
-        elif halt.status == "needs_input":
-            name = _PAUSE_SIGNALS.get(record.phase, Signal.NEEDS_INPUT)
-            print(f"<phase>{name}</phase>", flush=True)
-            journal.emit("waiting", job.id, halt.reason, name)
-        elif halt.waiting_for != "queue" and record.status != "pending":
-            job.emit("waiting" if halt.status == "waiting" else "paused", halt.reason)
+            lifecycle.park(state, job.id, ending, job.title)
+            _announce(job, ending)
+
+
+def _announce(job: Job, halt: Halt) -> None:
+    if halt.status == "needs_input":
+        name = _PAUSE_SIGNALS.get(job.work.phase, Signal.NEEDS_INPUT)
+        job.signal(name, halt.reason, "waiting", cause=halt.cause)
+    elif halt.cause != "queue":
+        job.emit("waiting" if halt.status == "waiting" else "paused", halt.reason, cause=halt.cause)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
+import msgspec
 import psutil
 from filelock import Timeout
 
@@ -17,71 +18,63 @@ from feature_loop.git.worktrees import claim
 from feature_loop.landing.landed import landings
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
+from feature_loop.store import lifecycle
+from feature_loop.store.lifecycle import STOPPED, Action, MovedOn
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.store.process import Process
-from feature_loop.store.record import FAILED, IN_QUEUE, STOPPED, FeatureRecord
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.store.state_file import StateFile
 from feature_loop.text import one_line
 from orchestrator.board.rows import Line
 
 _CLAIM_SECONDS = 5  # for the process that asked to finish exiting
+_LANDING_SECONDS = 2
 _PATIENCE_SECONDS = 40
 
 
 def approve(project: Project, line: Line, commit: str | None) -> str:
+    """Approve whatever the feature waits to have approved: audit findings, its analysis, or its merge."""
     record, branch = line.record, Branch(project, line.id)
-    if record.waiting_for not in ("analysis", "audit", "approval") and not record.awaits_forge:
-        raise _not_now(line, "has nothing to approve")
+    _require_allowed(line, "approve", "has nothing to approve")
     tip = branch.tip()
     if commit and project.repo.resolve(f"{commit}^{{commit}}") != tip:
         raise UsageError(f"{branch.name} is at {tip[:12]}, not {commit}. See what is there: ralph show {line.id}")
-    if record.question and record.question.kind == "audit":
-        with _deciding(project, line, "Audit findings accepted") as (_, fresh):
-            fresh.audit.accepted += record.question.findings
-            fresh.question = None
-        return f"Accepted these findings of the test audit for {line.id}:\n{record.question.text}"
-    if record.question:
+    concern = record.work.question.text if record.work.question else ""
+    if record.cause == "audit":
+        with _deciding(project, line, "Audit findings accepted") as state:
+            lifecycle.accept_findings(state, line.id)
+        return f"Accepted these findings of the test audit for {line.id}:\n{concern}"
+    if record.cause == "analysis":
         analysis = branch.blob("analysis.md")
-        with _deciding(project, line, "Analysis approved") as (_, fresh):
-            fresh.question, fresh.approved_analysis = None, analysis
-            fresh.request = fresh.feedback = None  # they accept it as it stands
-            fresh.failures = 0
-        return f"Approved the analysis of {line.id}, with this concern:\n{record.question.text}"
-    if not commit and tip != record.proposed:
+        with _deciding(project, line, "Analysis approved") as state:
+            lifecycle.approve_analysis(state, line.id, analysis)
+        return f"Approved the analysis of {line.id}, with this concern:\n{concern}"
+    if not commit and tip != record.work.proposed:
         raise UsageError(
             f"{branch.name} has moved to {tip[:12]} since it was proposed. "
             f"To approve that commit: ralph approve {line.id} --commit {tip[:12]}"
         )
-    with _deciding(project, line, f"Merge of {tip[:8]} approved") as (state, fresh):
-        fresh.approved = tip
-        if tip == fresh.proposed and fresh.pull and project.config.forge != "local":
-            fresh.settle("waiting", "checks", f"It is approved. Its PR is {fresh.pr_url}")
-            fresh.pull.fresh = True
-        elif tip == fresh.proposed:
-            fresh.settle("waiting", "queue", IN_QUEUE)
-            state.enqueue(QueueEntry(line.id, tip, line.title))
+    with _deciding(project, line, f"Merge of {tip[:8]} approved") as state:
+        lifecycle.approve(state, QueueEntry(line.id, tip, line.title), on_forge=project.config.forge != "local")
     return f"Approved the merge of {line.id} ({one_line(line.title)}) at {tip[:12]} into {project.base}."
 
 
 def reject(project: Project, line: Line, text: str) -> str:
-    text, landed = _worded(text), line.id in landings(project)
-    if landed or line.record.status in ("running", "complete") or not line.record.started_at:
-        raise _not_now(line, "has landed" if landed else "cannot take a change request now")
-    with _deciding(project, line, f"Changes requested: {text}") as (state, record):
-        state.dequeue(line.id)
-        record.request_change(f"They reviewed the work, and ask for this change:\n\n{text}")
-        if line.record.status == "max_iterations":
-            record.iterations = 0
-        if record.phase in ("branch", "pr"):
-            record.phase = "plan" if record.phase == "branch" else "implement"
+    """Send the feature back to the agent with a change request."""
+    text = _worded(text)
+    _wait_out_landing(project, line.id)
+    if line.id in landings(project):
+        raise _not_now(line, "has landed")
+    _require_allowed(line, "reject", "cannot take a change request now")
+    with _deciding(project, line, f"Changes requested: {text}") as state:
+        lifecycle.reject(state, line.id, f"They reviewed the work, and ask for this change:\n\n{text}")
     return f"Your request goes to the agent of {line.id}."
 
 
 def open_question(line: Line) -> str:
-    if line.record.status != "needs_input" or not line.record.question:
+    if line.record.status != "needs_input" or not line.record.work.question:
         raise _not_now(line, "has no open question")
-    return line.record.question.text
+    return line.record.work.question.text
 
 
 def answer(project: Project, line: Line, text: str) -> str:
@@ -90,28 +83,22 @@ def answer(project: Project, line: Line, text: str) -> str:
     try:
         held = claim(project.repo, line.id).acquire(timeout=_CLAIM_SECONDS)  # no call starts before the commit
     except Timeout:
-        raise UsageError(f"{line.id} has just moved on. Look again: ralph status {line.id}") from None
+        raise _moved_on(line.id) from None
     with held:
         spec = record_answer(branch.read("spec.md") or "", question, text, date.today())
-        with _deciding(project, line, f"Answered: {text}") as (_, record):
-            record.add_request(f"The last call asked:\n\n{question}\n\nThey answer:\n\n{text}")
-            record.question = None
+        with _deciding(project, line, f"Answered: {text}") as state:
+            lifecycle.answer(state, line.id, f"The last call asked:\n\n{question}\n\nThey answer:\n\n{text}")
         branch.write({"spec.md": spec}, "record an answer")
     return f"Your answer is in spec.md on {branch.name}."
 
 
 def resume(project: Project, line: Line) -> str:
-    limited = line.standing.waiting_for == "usage_limit"
-    if line.record.status not in (*FAILED, "stopped") and not limited:
-        raise _not_now(line, "is not paused")
-    with _deciding(project, line, "Resumed") as (state, record):
-        record.iterations, record.recent_calls = 0, []
-        record.clear_strikes()
-        if limited:  # they know better: they have bought more, say
-            state.ledger.hold = None
-            for other in state.features.values():
-                if other.waiting_for == "usage_limit":
-                    other.settle("pending")
+    """Let a paused, stopped or limited feature go on, with its counters cleared."""
+    held = line.standing.waiting_for == "usage_limit"
+    if not held:
+        _require_allowed(line, "resume", "is not paused")
+    with _deciding(project, line, "Resumed") as state:
+        lifecycle.resume(state, line.id, held)
     return f"{line.id} is resumed, with its counters cleared."
 
 
@@ -122,19 +109,35 @@ def _worded(text: str) -> str:
 
 
 @contextmanager
-def _deciding(project: Project, line: Line, event: str) -> Iterator[tuple[State, FeatureRecord]]:
-    """Change the record only if it is still the one that the person decided on, and wake the feature."""
-    journal = project.journal  # finding it runs git, which must not happen under the lock
-    with project.state.edit() as state:
-        state.forget_the_dead()
-        record = state.record(line.id)
-        if any(getattr(record, key) != getattr(line.record, key) for key in ("status", "question", "proposed")):
-            raise UsageError(f"{line.id} has just moved on. Look again: ralph status {line.id}")
-        if record.being_landed:
-            raise UsageError(f"{line.id} is being landed, so it is too late for that. See: ralph status {line.id}")
-        record.settle("pending")
-        yield state, record
-        journal.emit("decision", line.id, event)
+def _deciding(project: Project, line: Line, event: str) -> Iterator[State]:
+    """A transaction that is refused unless the feature is still as the person saw it."""
+    try:
+        with project.state.edit() as state:
+            lifecycle.forget_the_dead(state)
+            lifecycle.require_as_seen(state, line.id, line.record)
+            yield state
+            project.journal.emit("decision", line.id, event)
+    except MovedOn:
+        raise _moved_on(line.id) from None
+
+
+def _moved_on(feature: str) -> UsageError:
+    return UsageError(f"{feature} has just moved on. Look again: ralph status {feature}")
+
+
+def _require_allowed(line: Line, action: Action, complaint: str) -> None:
+    # A landing that was under way when the row was read may have come to nothing; the transaction looks again.
+    if action not in lifecycle.allowed(msgspec.structs.replace(line.record, lander=None)):
+        raise _not_now(line, complaint)
+
+
+def _wait_out_landing(project: Project, feature: str) -> None:
+    """Give a landing under way a moment to end. One that the user's checkout holds up is tried again and again."""
+    give_up = time.monotonic() + _LANDING_SECONDS
+    while project.state.read_feature(feature).being_landed:
+        if time.monotonic() > give_up:
+            raise UsageError(f"{feature} is being landed, so it is too late for that. See: ralph status {feature}")
+        time.sleep(0.05)
 
 
 def _not_now(line: Line, complaint: str) -> UsageError:
@@ -158,24 +161,22 @@ def stop_loop(state: LoopState) -> bool:
 
 
 def stop_feature(project: Project, feature: str) -> bool:
-    """Whether it was running, or was going to."""
+    """Stop one feature, and return whether it was running or was going to."""
+    _wait_out_landing(project, feature)
     state = project.state.read()
-    state.forget_the_dead()
-    if not state.runner_for(feature) and not state.record(feature).alive:
-        return False
-    with project.state.edit() as state:
-        record = state.record(feature)
-        process = record.process
-        if record.being_landed:
-            raise UsageError(f"{feature} is being landed, so it is too late for that. See: ralph status {feature}")
-        if not record.alive:
-            if record.status not in ("pending", "waiting", "running") or record.waiting_for == "approval":
-                return False
-            state.dequeue(feature)
-            record.settle("stopped", reason=STOPPED)
-            project.journal.emit("paused", feature, STOPPED)
-    if process and _end([process]):
+    lifecycle.forget_the_dead(state)
+    record = state.record(feature)
+    if record.process and _end([record.process]):
         stop_feature(project, feature)  # it may have reached the queue just before the signal
+        return True
+    if not state.runner_for(feature) or "stop" not in lifecycle.allowed(record):
+        return False
+    try:
+        with project.state.edit() as state:
+            lifecycle.stop(state, feature)
+            project.journal.emit("paused", feature, STOPPED, cause="stop_requested")
+    except MovedOn:  # it has started, or begun to land, since the look above
+        return stop_feature(project, feature)
     return True
 
 

@@ -32,7 +32,7 @@ class Asked:
 def open_questions(project: Project, line: Line) -> list[Asked]:
     """Return a feature's open questions, from the agent's message or, if only it has options, the spec's table."""
     asked = read_questions(open_question(line))
-    if line.record.phase != "interview" or any(question.options for question in asked):
+    if line.record.work.phase != "interview" or any(question.options for question in asked):
         return asked
     undecided = parse_spec(Branch(project, line.id).read("spec.md") or "").undecided
     from_spec = [_read(printable(f"{decision.question} {decision.notes}")) for decision in undecided]

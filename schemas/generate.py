@@ -22,7 +22,12 @@ def schemas() -> dict[str, str]:
         if {"type": "null"} not in rule.get("anyOf", ()):
             default = {"default": rule.pop("default")} if "default" in rule else {}
             config["properties"][key] = {"anyOf": [rule, {"type": "null"}], **default}
-    documents = {"ralph.schema.json": config, "state.schema.json": _schema(State, "feature-loop-state.json")}
+    state = _schema(State, "feature-loop-state.json")
+    # As `StateFile` has it: the keys of a feature's work stand beside the feature's own.
+    feature = state["$defs"]["FeatureRecord"]["properties"]
+    del feature["work"]
+    feature |= state["$defs"].pop("Work")["properties"]
+    documents = {"ralph.schema.json": config, "state.schema.json": state}
     documents["loop-state.schema.json"] = _schema(LoopState, "loop_state.json")
     return {name: json.dumps(document, indent=2) + "\n" for name, document in documents.items()}
 

@@ -16,6 +16,7 @@ from filelock import Timeout
 from feature_loop.checks.audit.counting import TestCounter
 from feature_loop.errors import Stopped
 from feature_loop.git.repo import FOLDER
+from feature_loop.project.checkouts import gates_checkout
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, Command, Deadline, Sandbox, SandboxLost
 from feature_loop.sandboxes.checkout import Checkout, copied_files
@@ -94,7 +95,8 @@ class Gates:
             results.append(GateResult(name, failure is None, seconds, commit, place, tests))
             subject = f"in a {place}" if self.feature else f"on {self.project.base}"
             verdict = "failed" if failure else "passed"
-            self.project.journal.emit("gate", self.feature, f"Gate `{name}` {verdict} {subject} ({commit[:8]})")
+            message = f"Gate `{name}` {verdict} {subject} ({commit[:8]})"
+            self.project.journal.emit("gate", self.feature, message, gate=name, commit=commit, passed=not failure)
             if failure:
                 break
         return Verdict(results, failure)
@@ -181,7 +183,7 @@ def code_key(project: Project, commit: str) -> str:
     copied = [
         (str(file), _digest(file.read_bytes())) for file in copied_files(project.repo, config.copy) if file.is_file()
     ]
-    return _digest([tree, config.gates, config.setup, config.sandbox, project.prepared, copied])
+    return _digest([tree, config.gates, config.setup, config.sandbox, project.settings.prepared, copied])
 
 
 def remember_pass(state: State, key: str, verdict: Verdict) -> None:
@@ -211,7 +213,7 @@ def _clean_checkout(project: Project, feature: str | None, cancel: Cancellation)
         except Timeout:
             continue
         with held:
-            checkout = project.gates_checkout(number, feature, cancel)
+            checkout = gates_checkout(project, number, feature, cancel)
             checkout.sandbox.destroy()
             try:
                 yield checkout

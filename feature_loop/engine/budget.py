@@ -6,7 +6,8 @@ from typing import Protocol
 
 from feature_loop.agents.base import Outcome, ProviderFault
 from feature_loop.config import Limits
-from feature_loop.store.lifecycle import Halt, pause, wait
+from feature_loop.store import lifecycle
+from feature_loop.store.lifecycle import Halt
 from feature_loop.store.state import Hold, Ledger, State
 from feature_loop.text import dollars, one_line
 
@@ -35,9 +36,7 @@ def admit(state: State, feature: str, limits: Limits, peers: int, now: float) ->
 
 
 def settle(state: State, feature: str, outcome: Outcome, worked: bool) -> float:
-    for other in state.features.values():
-        if other.reason == _ALL_RESERVED:
-            other.settle("pending")
+    lifecycle.wake(state, "budget_reserved")
     return book(state.ledger, state.record(feature), feature, outcome, worked)
 
 
@@ -47,14 +46,14 @@ def reserve(ledger: Ledger, record: Spender, name: str, limits: Limits, peers: i
     `peers` is how many calls may be under way at once. Each gets a share, so that together they cannot overspend.
     """
     if ledger.refusal:
-        raise Halt("stopped", ledger.refusal)
+        raise Halt("provider_refused", ledger.refusal)
     if ledger.hold and ledger.hold.until > now:
-        raise wait("usage_limit", ledger.hold.reason, ledger.hold.until)
+        raise Halt("provider_limit", ledger.hold.reason, ledger.hold.until)
     recent = [moment for moment in record.recent_calls if moment > now - _HOUR]
     if limits.calls_per_hour and len(recent) >= limits.calls_per_hour:
         until = recent[-limits.calls_per_hour] + _HOUR
         reason = f"It has made {len(recent)} calls in an hour (`limits.calls_per_hour`). {_next_try(until)}"
-        raise wait("usage_limit", reason, until)
+        raise Halt("hourly_limit", reason, until)
 
     caps = []
     if (own := limits.feature_budget_usd) is not None:
@@ -78,15 +77,13 @@ def _share(ledger: Ledger, budget: float, peers: int, now: float) -> float:
     if left < SMALLEST_CAP:
         raise _spent(f"The run's budget of {dollars(budget)} is spent. Run again with a higher --budget, or --new-run.")
     if free < SMALLEST_CAP:
-        raise wait("usage_limit", _ALL_RESERVED, now + _RESERVED_RETRY)
+        raise Halt("budget_reserved", _ALL_RESERVED, now + _RESERVED_RETRY)
     millionths = round(free * 1e6) / max(1, peers - len(ledger.reserved))
     return max(SMALLEST_CAP, math.floor(millionths) / 1e6)
 
 
 def _spent(reason: str) -> Halt:
-    halt = pause(reason)
-    halt.out_of_money = True
-    return halt
+    return Halt("budget_spent", reason)
 
 
 def book(ledger: Ledger, record: Spender, name: str, outcome: Outcome, worked: bool) -> float:
@@ -117,7 +114,7 @@ def note_fault(ledger: Ledger, fault: ProviderFault, now: float) -> Halt:
     if fault.kind not in _FIRST_DELAY:
         cure = {"authentication": "Renew the credentials", "billing": "Check the account"}.get(fault.kind, "Correct it")
         ledger.refusal = f"The model's provider refused the call: {message} {cure}, and run again."
-        return Halt("stopped", ledger.refusal)
+        return Halt("provider_refused", ledger.refusal)
     held = ledger.hold if ledger.hold and ledger.hold.until > now else None
     if fault.resets_at and now < fault.resets_at < now + _LATEST_RESET:
         until = fault.resets_at + 1
@@ -127,7 +124,7 @@ def note_fault(ledger: Ledger, fault: ProviderFault, now: float) -> Halt:
         until = now + min(_FIRST_DELAY[fault.kind] * 2**ledger.faults, _LONGEST_DELAY)
         ledger.faults += 1
     ledger.hold = held if held and held.until >= until else Hold(until, f"{message} {_next_try(until)}")
-    return wait("usage_limit", ledger.hold.reason, ledger.hold.until)
+    return Halt("provider_limit", ledger.hold.reason, ledger.hold.until)
 
 
 def _next_try(moment: float) -> str:

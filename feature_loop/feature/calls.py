@@ -29,9 +29,9 @@ _ABOUT_TESTS = re.compile(r"\b(test(s|ing)?|specs?|coverage|e2e)\b", re.IGNORECA
 def ask(job: Job, step: Step) -> Attempt:
     """One call. Whatever the agent wrote is on the branch when this returns or raises."""
     if job.record.iterations >= (limit := iteration_limit(job)):
-        raise Halt("max_iterations", f"It has used all of its {count(limit, 'agent call')}.{remaining_work(job)}")
+        raise Halt("out_of_calls", f"It has used all of its {count(limit, 'agent call')}.{remaining_work(job)}")
     if step not in ("resolve", "wrapup"):  # a commit would discard the open merge; the wrap-up writes its own page
-        job.keep_status_true(job.record.phase)
+        job.keep_status_true(job.work.phase)
     before = job.workspace.load()
     call = _admitted(job, step, write_prompt(job, step))
     if step == "review":  # it may change nothing, so what it writes is not kept
@@ -46,17 +46,18 @@ def ask(job: Job, step: Step) -> Attempt:
         raise Stopped
     job.count_tasks()
     changed = job.repo.changed(before, job.branch.tip())
-    with job.edit() as record:
-        record.must_change, record.losses = record.must_change and not changed, 0
+    job.work.losses = 0
+    if changed:
+        job.work.must_change = False
     if halt:
         raise halt
-    if record.question:
-        raise needs_person(job, record.question)
+    if job.work.question:
+        raise needs_person(job, job.work.question)
     return Attempt.of(call, reply, before, changed)
 
 
 def _make(job: Job, call: Call) -> tuple[Reply, Halt | None]:
-    earlier = job.record
+    counted = job.record.iterations
     try:
         try:
             reply = call_agent(job.project, job.workspace.checkout.sandbox, call, job.cancel)
@@ -64,8 +65,9 @@ def _make(job: Job, call: Call) -> tuple[Reply, Halt | None]:
         finally:
             job.workspace.save(f"{call.step}, call {call.number}")
     except SandboxLost:
-        with job.edit() as record:  # its work is gone, so it is as if it had not been made
-            record.iterations, record.question, record.asked_to_wrap_up = earlier.iterations - 1, None, False
+        with job.transaction() as state:  # its work is gone, so it is as if it had not been made
+            state.record(job.id).iterations = counted - 1
+            job.work.question, job.work.asked_to_wrap_up = None, False
         raise
 
 
@@ -73,11 +75,11 @@ def _admitted(job: Job, step: Step, prompt: str) -> Call:
     """Counted before it is made, so that a crash cannot make a call free."""
     if job.cancel.requested:
         raise Stopped
-    with job.project.state.edit() as state:
+    with job.transaction() as state:
         record = state.record(job.id)
         cap = budget.admit(state, job.id, job.config.limits, job.peers, time.time())
         record.iterations, record.calls = record.iterations + 1, record.calls + 1
-    job.emit("call", f"Call {record.iterations}: {step}")
+    job.emit("call", f"Call {record.iterations}: {step}", step=step)
     env = {
         "RALPH_STEP": step,
         "RALPH_FEATURE": job.id,
@@ -90,7 +92,7 @@ def _admitted(job: Job, step: Step, prompt: str) -> Call:
 def _book(job: Job, step: Step, reply: Reply) -> Halt | None:
     """Record all that only the call's output says, before anything else can go wrong."""
     outcome, halt = reply.outcome, None
-    with job.project.state.edit() as state:
+    with job.transaction() as state:
         record = state.record(job.id)
         presumed = budget.settle(state, job.id, outcome, reply.worked)
         if outcome.fault or (job.cancel.requested and not reply.worked):  # not the feature's doing
@@ -106,23 +108,22 @@ def _book(job: Job, step: Step, reply: Reply) -> Halt | None:
 
 def _note_reply(record: FeatureRecord, step: Step, outcome: Outcome, stopped: bool) -> None:
     if step in LADDER and (account := without_signals(outcome.final_message).strip()):
-        record.summary = clip(account, 3000)
+        record.work.summary = clip(account, 3000)
     if step == "wrapup":
-        record.asked_to_wrap_up = not stopped
+        record.work.asked_to_wrap_up = not stopped
     elif step != "review":
-        record.question = _question_asked(step, outcome)
+        record.work.question = _question_asked(step, outcome)
 
 
 def needs_person(job: Job, question: Question) -> Halt:
     """The question stays in the record until a person deals with it, so no rerun slips past."""
-    with job.edit() as record:
-        record.question = question
-    return Halt("needs_input", f"{_LEADS[question.kind]}: {one_line(question.text)}", question.kind)
+    job.work.question = question
+    return Halt(question.kind, f"{_LEADS[question.kind]}: {one_line(question.text)}")
 
 
 def iteration_limit(job: Job) -> int:
     limits = job.config.limits
-    return limits.max_iterations or BASE_ITERATIONS + math.ceil(len(job.record.planned) / limits.tasks_per_iteration)
+    return limits.max_iterations or BASE_ITERATIONS + math.ceil(len(job.work.planned) / limits.tasks_per_iteration)
 
 
 def remaining_work(job: Job) -> str:
@@ -141,7 +142,7 @@ def _question_asked(step: Step, outcome: Outcome) -> Question | None:
 def work_until(job: Job, step: Step, missing: Callable[[], str | None]) -> None:
     """Call the agent until nothing is missing from the phase's evidence, and it has had a person's request."""
     gap = missing()
-    while gap or job.record.request:
+    while gap or job.work.request:
         attempt = ask(job, step)
         gap = missing()
         judge(job, attempt, gap, progress=bool(attempt.changed) and not gap)
@@ -150,48 +151,49 @@ def work_until(job: Job, step: Step, missing: Callable[[], str | None]) -> None:
 def judge(job: Job, attempt: Attempt, shortfall: str | None, progress: bool) -> None:
     """Record how an attempt went. `shortfall` says what ralph found wrong, for the next prompt."""
     outcome = attempt.outcome
-    if not shortfall and job.record.request and not attempt.changed and (outcome.error or job.record.must_change):
+    if not shortfall and job.work.request and not attempt.changed and (outcome.error or job.work.must_change):
         shortfall = "A person's request is waiting, and nothing was changed."
     if not shortfall:
-        with job.edit() as record:
-            record.failures, record.request = 0, None
-            # Any other phase is over now, and its mishaps would only mislead the next.
-            record.feedback = outcome.error if record.phase == "implement" else None
+        work = job.work
+        was_owed = work.request or work.needs_fix
+        work.failures, work.request, work.needs_fix = 0, None, False
+        # Any other phase is over now, and its mishaps would only mislead the next.
+        work.feedback = outcome.error if work.phase == "implement" else None
         watch(job, attempt, None, progress)
+        if was_owed:  # git cannot show that the agent has had it
+            job.save()
         return
     if outcome.denied_tools and not attempt.changed:
         raise pause(attempt.denial)
     if not progress and not outcome.error and (question := closing_question(outcome.final_message)):
         raise needs_person(job, Question("answer", question))
     if attempt.capped:  # the next call finds out whether there is money to go on
-        with job.edit() as record:
-            record.feedback = f"The call was cut short by its spending cap.\n\nAs things stand: {shortfall}"
+        job.work.feedback = f"The call was cut short by its spending cap.\n\nAs things stand: {shortfall}"
         return
     report = f"{outcome.error}\n\nAs things stand: {shortfall}" if outcome.error else shortfall
     fail(job, report, progress, attempt.claimed)
     watch(job, attempt, shortfall, progress)
     if outcome.error and not attempt.worked:
-        job.cancel.sleep(back_off_seconds(job.record.failures))
+        job.save()
+        job.cancel.sleep(back_off_seconds(job.work.failures))
 
 
 def fail(job: Job, shortfall: str, progress: bool = False, claimed: bool = False) -> None:
-    with job.edit() as record:
-        # Real progress breaks a row of failures, even if the agent then claimed too much.
-        record.failures = 1 if progress else record.failures + 1
-        record.feedback = shortfall
+    # Real progress breaks a row of failures, even if the agent then claimed too much.
+    job.work.failures = 1 if progress else job.work.failures + 1
+    job.work.feedback = shortfall
     headline = gist(shortfall)
     job.emit("failure", f"The agent said that it was done, and it is not. {headline}" if claimed else headline)
-    if record.failures >= job.config.limits.max_failures:
-        raise pause(f"{count(record.failures, 'failure')} in a row. The last: {headline}{remaining_work(job)}")
+    if job.work.failures >= job.config.limits.max_failures:
+        raise pause(f"{count(job.work.failures, 'failure')} in a row. The last: {headline}{remaining_work(job)}")
 
 
 def watch(job: Job, attempt: Attempt, shortfall: str | None, finished_work: bool) -> None:
     """Pause the feature if the breaker trips. `finished_work` is a task or a phase done, and not merely a change."""
-    building = job.record.phase == "implement"
+    building = job.work.phase == "implement"
     remaining = tasks.remaining(job.tasks()) if building else []
     if not shortfall and not remaining:  # it has got there
-        with job.edit() as record:
-            record.breaker = Breaker()
+        job.work.breaker = Breaker()
         return
     code = [path for path in attempt.changed if not path.startswith(f"{job.config.features_dir}/")]
     next_task = next((task.title for task in remaining if task.state != "blocked"), "")
@@ -206,7 +208,6 @@ def watch(job: Job, attempt: Attempt, shortfall: str | None, finished_work: bool
         # Reopening a task puts the gates off, and must not wipe out what they keep saying.
         unchecked=not shortfall and not finished_work,
     )
-    with job.edit() as record:
-        tripped = observe(record.breaker, seen, Thresholds.of_features(job.config.limits.max_failures))
+    tripped = observe(job.work.breaker, seen, Thresholds.of_features(job.config.limits.max_failures))
     if tripped:
         raise pause(f"The circuit breaker tripped: {tripped}.{remaining_work(job)}")

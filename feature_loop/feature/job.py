@@ -1,27 +1,32 @@
 """One feature at work: what the orchestrator assigns, and what every phase has at hand."""
 
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
-from typing import Literal
+from typing import Literal, Unpack
+
+import msgspec
 
 from feature_loop.backlog import tasks
 from feature_loop.backlog.documents import is_blank
 from feature_loop.backlog.status import update_status
 from feature_loop.checks.gates import Gates
 from feature_loop.engine.signals import Signal
-from feature_loop.events import Kind
+from feature_loop.events import Facts, Kind, now
 from feature_loop.forges import FORGES
 from feature_loop.project.branch import Branch
-from feature_loop.project.project import Project
+from feature_loop.project.project import Project, RunSettings
 from feature_loop.project.workspace import Workspace
 from feature_loop.sandboxes.base import Cancellation
-from feature_loop.store.record import PHASES, FeatureRecord, Phase
+from feature_loop.status import PHASES, Phase
+from feature_loop.store.record import FeatureRecord
+from feature_loop.store.state import State
 
 
-@dataclass(frozen=True)
-class Assignment:
-    project: Project
+class Assignment(msgspec.Struct, frozen=True):
+    """What the orchestrator hands a feature's process, as JSON."""
+
+    settings: RunSettings
     feature: str
     title: str
     row: str  # the feature's id as the index writes it
@@ -30,59 +35,93 @@ class Assignment:
 
 
 class Job:
-    def __init__(self, assignment: Assignment, cancel: Cancellation) -> None:
-        self.project = project = assignment.project
-        self.id, self.title, self.row = assignment.feature, assignment.title, assignment.row
-        self.config, self.repo, self.cancel = project.config, project.repo, cancel
-        self.peers, self.preparing = assignment.peers, assignment.prepare
+    """A running feature.
+
+    It owns `work`, and phases change that in memory. Each transaction writes all of it, so a crash loses a whole
+    step or none of it. Call `save` before anything slow, and after anything that only another agent call could redo.
+    """
+
+    def __init__(self, project: Project, assignment: Assignment, record: FeatureRecord, cancel: Cancellation) -> None:
+        self.project = project
+        self.config = project.config
+        self.repo = project.repo
+        self.id = assignment.feature
+        self.title = assignment.title
+        self.row = assignment.row
+        self.peers = assignment.peers
+        self.preparing = assignment.prepare
+        self.cancel = cancel
+        self.record = record  # as of the last transaction
+        self.work = record.work
         self.folder = project.folder(self.id)
         self.branch = Branch(project, self.id)
         self.workspace = Workspace(project, self.id, self.branch, cancel)
         self.gates = Gates(project, self.id, cancel)
         self.forge = FORGES[self.config.forge](project)
+        self._saved = msgspec.to_builtins(self.work)
 
-    @property
-    def record(self) -> FeatureRecord:
-        return self.project.state.read_feature(self.id)
+    @contextmanager
+    def transaction(self) -> Iterator[State]:
+        """Change the state under its lock, and write the work with it."""
+        with self.project.state.edit() as state:
+            record = state.record(self.id)
+            record.work = self.work
+            record.updated_at = now()
+            yield state
+        self.record = record
+        self._saved = msgspec.to_builtins(self.work)
 
-    def edit(self) -> AbstractContextManager[FeatureRecord]:
-        return self.project.state.edit_feature(self.id)
+    def save(self) -> None:
+        """Write the work, if it has changed."""
+        if msgspec.to_builtins(self.work) != self._saved:
+            with self.transaction():
+                pass
 
-    def emit(self, kind: Kind, message: str) -> None:
-        self.project.journal.emit(kind, self.id, message)
+    def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
+        self.project.journal.emit(kind, self.id, message, **facts)
 
-    def signal(self, signal: Signal, message: str) -> None:
-        print(f"<phase>{signal}</phase>", flush=True)
-        self.project.journal.emit("signal", self.id, message, signal)
+    def signal(self, name: Signal, message: str, kind: Kind = "signal", **facts: Unpack[Facts]) -> None:
+        """Print a `<phase>` signal, and record it as an event."""
+        print(f"<phase>{name}</phase>", flush=True)
+        facts["signal"] = name
+        self.emit(kind, message, **facts)
 
     def document(self, name: str) -> str:
-        """A document of the feature's. One that is missing, or still a blank template, is empty."""
-        own, template = f"{self.folder}/{name}", f"{self.config.features_dir}/_template/{name}"
+        """Read a document of the feature's. One that is missing, or still a blank template, is empty."""
+        own = f"{self.folder}/{name}"
+        template = f"{self.config.features_dir}/_template/{name}"
         texts = self.repo.documents(self.branch.tip(), own, template)
-        return "" if is_blank(texts.get(own, ""), texts.get(template)) else texts[own]
+        text = texts.get(own, "")
+        return "" if is_blank(text, texts.get(template)) else text
 
     def tasks(self) -> list[tasks.Task]:
         return tasks.parse_tasks(self.document("tasks.md"))
 
     def count_tasks(self) -> None:
-        """A task that disappeared, or was made optional, still counts toward the total, and never as done."""
+        """Update the counts of tasks. One that disappeared, or was made optional, stays in the total, and not done."""
         counted = tasks.counted(self.tasks())
-        with self.edit() as record:
-            record.tasks_done = sum(task.state == "done" for task in counted)
-            record.tasks_total = len(counted) + len(tasks.vanished(record.planned, counted))
+        self.work.tasks_done = sum(task.state == "done" for task in counted)
+        self.work.tasks_total = len(counted) + len(tasks.vanished(self.work.planned, counted))
 
     def status_page(self, old: str | None, phases_complete: int) -> str:
-        states: list[Literal["pending", "active", "complete"]] = [
-            "complete" if number < phases_complete else "active" if number == phases_complete else "pending"
-            for number in range(len(PHASES))
-        ]
+        """status.md with its table of phases brought up to date."""
+        states: list[Literal["pending", "active", "complete"]] = []
+        for number in range(len(PHASES)):
+            if number < phases_complete:
+                states.append("complete")
+            else:
+                states.append("active" if number == phases_complete else "pending")
         return update_status(old, self.id, states, date.today())
 
     def keep_status_true(self, phase: Phase) -> None:
+        """Commit a status.md that shows this phase under way, unless it does already."""
         old = self.branch.read("status.md")
-        if (new := self.status_page(old, PHASES.index(phase))) != old:
+        new = self.status_page(old, PHASES.index(phase))
+        if new != old:
             self.branch.write({"status.md": new}, f"begin the {phase} phase")
 
     def restore_shared_files(self) -> None:
-        if restored := self.branch.restore_shared_files():
+        """Undo the agent's changes to the index and the learnings, and say so."""
+        restored = self.branch.restore_shared_files()
+        if restored:
             self.emit("warning", f"Undid the agent's change to {', '.join(restored)}, which only ralph edits")

@@ -13,7 +13,7 @@ _INLINE_CHARACTERS = 40_000  # of each document; the agent can open the file for
 
 
 def write_prompt(job: Job, step: Step) -> str:
-    record, config = job.record, job.config
+    work, config = job.work, job.config
     documents = {name: job.document(f"{name}.md") for name in _DOCUMENTS}
     remaining = tasks.remaining(tasks.parse_tasks(documents["tasks"]))
     # A blocked task must not keep the others waiting.
@@ -36,11 +36,11 @@ def write_prompt(job: Job, step: Step) -> str:
         "depth": parse_spec(documents["spec"]).depth,
         "steps_by_depth": STEPS,
         "step_names": STEP_NAMES,
-        "failures": record.failures,
-        "feedback": record.feedback,
-        "request": record.request,
-        "base_news": record.base_news,
-        "merge": record.open_merge,
+        "failures": work.failures,
+        "feedback": work.feedback,
+        "request": work.request,
+        "base_news": work.base_news,
+        "merge": work.open_merge,
         "criteria": acceptance_criteria(documents["spec"]),
         "threshold": config.review.threshold,
     }

@@ -19,9 +19,9 @@ _NEIGHBOURS = 6  # described in full
 
 def catch_up(job: Job) -> None:
     """Return when the branch holds the newest base."""
-    if job.record.open_merge:
-        _resolve(job, job.record.open_merge)
-    ours, base = job.branch.tip(), job.project.base_tip()
+    if job.work.open_merge:
+        _resolve(job, job.work.open_merge)
+    ours, base = job.branch.tip(), job.branch.upstream_tip()
     if (fork := job.branch.fork_point()) == base:
         return
     try:
@@ -32,13 +32,14 @@ def catch_up(job: Job) -> None:
     news = _what_landed(job, fork, base, set(conflicts or job.repo.changed(fork, ours)))
     if news:  # it may have brought a new dependency
         job.workspace.checkout.forget_setup()
-    with job.edit() as record:
-        record.base_news = news
-        record.open_merge = OpenMerge(ours, base, list(conflicts)) if conflicts else None
-        if conflicts:  # an earlier complaint is of code that is about to change, and all is checked again afterwards
-            record.needs_fix, record.feedback = False, None
-    if record.open_merge:
-        _resolve(job, record.open_merge)
+    job.work.base_news = news
+    job.work.open_merge = OpenMerge(ours, base, list(conflicts)) if conflicts else None
+    if conflicts:  # an earlier complaint is of code that is about to change, and all is checked again afterwards
+        job.work.needs_fix, job.work.feedback = False, None
+    if news or conflicts:
+        job.save()
+    if job.work.open_merge:
+        _resolve(job, job.work.open_merge)
 
 
 def _resolve(job: Job, merge: OpenMerge) -> None:
@@ -52,8 +53,8 @@ def _resolve(job: Job, merge: OpenMerge) -> None:
             if halt.status == "paused":
                 raise pause(f"{halt.reason} {_by_hand(job, merge)}") from halt
             raise
-    with job.edit() as record:
-        record.open_merge = None
+    job.branch.record_fork_point()
+    job.work.open_merge = None
     job.emit("info", f"Resolved the conflict with {job.project.base} in {', '.join(merge.paths)}")
 
 

@@ -1,6 +1,5 @@
 """Runs the checks on a feature's work, and acts on what they find: the gates, the test audit and the review."""
 
-import time
 from collections.abc import Mapping
 
 from feature_loop.backlog.spec import acceptance_criteria
@@ -13,8 +12,8 @@ from feature_loop.engine.signals import Malformed
 from feature_loop.feature import repair
 from feature_loop.feature.calls import ask, fail, needs_person
 from feature_loop.feature.job import Job
-from feature_loop.landing.queue import RED_BASE_SECONDS, TRIES
-from feature_loop.store.lifecycle import pause, wait
+from feature_loop.landing.queue import TRIES, red_base_halt
+from feature_loop.store.lifecycle import pause
 from feature_loop.store.record import Question
 from feature_loop.text import count, one_line
 
@@ -22,13 +21,17 @@ _KEPT_FINDINGS = 50
 
 
 def set_up(job: Job) -> None:
-    if job.config.setup and (failure := job.gates.set_up(job.workspace.checkout, job.workspace.load())):
+    """Run `setup` in the agent's checkout, unless that has had it."""
+    if not job.config.setup:
+        return
+    job.save()
+    if failure := job.gates.set_up(job.workspace.checkout, job.workspace.load()):
         raise pause(f"{failure.headline} Its output is in .ralph/logs/{job.id}/gates.log.")
 
 
 def gate_failure(job: Job) -> Failure | None:
     """A failure that is the feature's own. One that does not repeat, or that the base shares, costs no agent call."""
-    if not job.config.gates or code_key(job.project, job.branch.tip()) == job.record.green:
+    if not job.config.gates or code_key(job.project, job.branch.tip()) == job.work.gates_passed_key:
         return None
     first = _check(job)
     if first is None:
@@ -36,13 +39,12 @@ def gate_failure(job: Job) -> Failure | None:
     if (second := _check(job)) is None:
         job.emit("warning", f"{first.headline} It passed on a second try, so it looks flaky.")
         return None
-    if job.project.allow_red_base or _on_base(job, job.branch.fork_point()) is not None:
+    if job.project.settings.allow_red_base or _on_base(job, job.branch.fork_point()) is not None:
         return second
-    base = job.project.base_tip()
+    base = job.branch.upstream_tip()
     if base == job.branch.fork_point() or _on_base(job, base) is None:
-        with job.edit() as record:
-            record.red_base = base
-        raise wait("red_base", job.project.red_base_message, time.time() + RED_BASE_SECONDS)
+        job.work.red_base = base
+        raise red_base_halt(job.project.base)
     repair.catch_up(job)  # the base has been mended since this branch left it
     return gate_failure(job)
 
@@ -50,7 +52,7 @@ def gate_failure(job: Job) -> Failure | None:
 def tests_at_fork(job: Job) -> Mapping[str, int]:
     """How many tests each gate ran before this feature. Worth a run of its own only if the gates give counts."""
     fork = job.branch.fork_point()
-    if job.record.tests_run:
+    if job.work.tests_run:
         return _on_base(job, fork) or {}
     return job.project.state.read().passes.get(code_key(job.project, fork), {})
 
@@ -58,11 +60,11 @@ def tests_at_fork(job: Job) -> Mapping[str, int]:
 def _check(job: Job) -> Failure | None:
     set_up(job)
     commit = job.workspace.load()
+    job.save()
     verdict = job.gates.check(job.workspace.checkout, commit, "worktree")
     green = None if verdict.failure else code_key(job.project, commit)
-    with job.edit() as record:
-        record.add_gate_results(verdict.results)
-        record.green, record.tests_run = green, verdict.tests_run
+    job.work.add_gate_results(verdict.results)
+    job.work.gates_passed_key, job.work.tests_run = green, verdict.tests_run
     return verdict.failure
 
 
@@ -74,7 +76,7 @@ def _on_base(job: Job, commit: str) -> Mapping[str, int] | None:
     for _ in range(TRIES):
         verdict = Gates(job.project, None, job.cancel).trial(commit)
         if verdict.failure is None:
-            with job.project.state.edit() as state:
+            with job.transaction() as state:
                 remember_pass(state, key, verdict)
             return verdict.tests_run
     return None
@@ -85,10 +87,9 @@ def audit_objection(job: Job) -> str | None:
     if not findings:
         return None
     listed, keys = "\n".join(finding.message for finding in findings), [finding.key for finding in findings]
-    if job.record.audit.warned:
+    if job.work.audit.warned:
         raise needs_person(job, Question("audit", listed, keys))
-    with job.edit() as record:
-        record.audit.warned = True
+    job.work.audit.warned = True
     job.emit("failure", f"The test audit objects, and the agent gets one chance to undo it. {listed}")
     return (
         "The gates pass, but this change weakens them or touches what they rest on:\n\n"
@@ -110,37 +111,40 @@ def _unaccepted_findings(job: Job) -> list[Finding]:
         protected=config.protected,
         features_dir=config.features_dir,
     )
-    findings = [*result.findings, *fewer_tests(tests_at_fork(job), job.record.tests_run)]
-    with job.edit() as record:
-        kept = record.audit
-        unaccepted = [finding for finding in findings if finding.key not in kept.accepted]
-        kept.report = [
-            *(f"{'Finding' if f in unaccepted else 'Accepted by a person'}: {f.message}" for f in findings),
-            *(f"Note: {note}" for note in result.notes),
-        ][:100] or ["No findings."]
-        kept.warned = kept.warned and bool(unaccepted)
+    findings = [*result.findings, *fewer_tests(tests_at_fork(job), job.work.tests_run)]
+    kept = job.work.audit
+    unaccepted = [finding for finding in findings if finding.key not in kept.accepted]
+    kept.report = [
+        *(f"{'Finding' if f in unaccepted else 'Accepted by a person'}: {f.message}" for f in findings),
+        *(f"Note: {note}" for note in result.notes),
+    ][:100] or ["No findings."]
+    kept.unaccepted, kept.notes = len(unaccepted), len(result.notes)
+    kept.warned = kept.warned and bool(unaccepted)
     return unaccepted
 
 
 def review_objection(job: Job) -> str | None:
     """What the agent must mend for the review to pass. Pauses the feature when mending is getting nowhere."""
     settings, key = job.config.review, code_key(job.project, job.branch.tip())
-    criteria, last = acceptance_criteria(job.document("spec.md")), job.record.review
-    if not settings.enabled or (last.passed_code, last.passed_criteria) == (key, criteria):
+    if not settings.enabled:
+        return None
+    criteria = acceptance_criteria(job.document("spec.md"))
+    if _review_stands(job, key, criteria):
+        job.work.review.passed_code = key
         return None
     review = _get_review(job)
     findings = review.findings(criteria)
     serious = blocking(findings, settings.threshold)
     write_result(job.project.logs(job.id).folder, f"{job.id}-{job.record.calls}", findings, settings.threshold)
-    with job.edit() as record:
-        kept = record.review
-        repeated = kept.rounds > 0 and kept.blocking == identities(serious)
-        kept.rounds = kept.rounds + 1 if serious else 0
-        kept.blocking, kept.passed_code = identities(serious), None if serious else key
-        kept.passed_criteria = None if serious else criteria
-        kept.findings = [one_line(str(detail), 600) for detail in findings[:_KEPT_FINDINGS]]
-        kept.criteria = _criteria_report(review, criteria)
+    kept = job.work.review
+    repeated = kept.rounds > 0 and kept.blocking == identities(serious)
+    kept.rounds = kept.rounds + 1 if serious else 0
+    kept.blocking, kept.passed_code = identities(serious), None if serious else key
+    kept.passed_commit, kept.passed_criteria = (None, None) if serious else (job.branch.tip(), criteria)
+    kept.findings = [one_line(str(detail), 600) for detail in findings[:_KEPT_FINDINGS]]
+    kept.criteria = _criteria_report(review, criteria)
     if not serious:
+        job.save()
         job.emit(
             "info", f"The review is clean at `{settings.threshold}`, with {count(len(findings), 'lesser finding')}"
         )
@@ -154,6 +158,16 @@ def review_objection(job: Job) -> str | None:
     return for_the_author(serious)
 
 
+def _review_stands(job: Job, key: str, criteria: list[str]) -> bool:
+    """Whether the last clean review was of this code and these criteria. A change of settings does not void it."""
+    last = job.work.review
+    if last.passed_criteria != criteria:
+        return False
+    if last.passed_commit and job.repo.resolve(last.passed_commit):
+        return not job.branch.code_changes(last.passed_commit)
+    return last.passed_code == key
+
+
 def _get_review(job: Job) -> Review:
     """A malformed review repeats the review, and nothing else."""
     set_up(job)
@@ -164,8 +178,7 @@ def _get_review(job: Job) -> Review:
         except Malformed as problem:
             fail(job, f"{outcome.error or ''} {problem}".strip())
         else:
-            with job.edit() as record:
-                record.failures, record.feedback = 0, None
+            job.work.failures, job.work.feedback = 0, None
             return review
 
 

@@ -20,6 +20,7 @@ class Proposal:
     body: str  # Markdown
     title: str = ""
     closes: int | None = None  # an issue on the forge
+    account: str | None = None  # the agent's last word on its work
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Forge(Protocol):
     def remote(self) -> bool:
         """Whether `poll` has work to do, and `merge` takes long enough to need a thread."""
 
-    def recall(self, feature: str) -> None:
-        """Bring the feature's record and branch in line with what the forge has."""
+    def recall(self, feature: str) -> bool:
+        """Bring the feature's record and branch in line with the forge. False if that has no proposal of it."""
 
     def propose(self, proposal: Proposal) -> str | None:
         """Open the feature's one proposal, or bring it up to date. Returns its address, if it has one."""

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection
 
-from feature_loop.forges.base import Merge, Proposal, Writer, keep_proposal
+from feature_loop.forges.base import Merge, Proposal, Writer, keep_proposal, proposal_file
 from feature_loop.git import worktrees
 from feature_loop.project.project import Project
-from feature_loop.store.lifecycle import Halt, wait
-from feature_loop.store.record import IN_QUEUE
+from feature_loop.store.lifecycle import IN_QUEUE, Halt
 
 
 class LocalForge:
@@ -15,16 +14,16 @@ class LocalForge:
     def __init__(self, project: Project) -> None:
         self._project = project
 
-    def recall(self, feature: str) -> None:
-        """All that there is to know is in this repository."""
+    def recall(self, feature: str) -> bool:
+        return proposal_file(self._project, feature).exists()
 
     def propose(self, proposal: Proposal) -> None:
         keep_proposal(self._project, proposal)
 
     def next_wait(self, feature: str, commit: str) -> Halt:
-        if self._project.config.merge.auto or self._project.state.read().record(feature).approved == commit:
-            return wait("queue", IN_QUEUE)
-        return wait("approval", "It is built, and waits for your approval.")
+        if self._project.config.merge.auto or self._project.state.read().record(feature).work.approved == commit:
+            return Halt("queue", IN_QUEUE)
+        return Halt("approval", "It is built, and waits for your approval.")
 
     def poll(self, features: Collection[str]) -> None:
         """`ralph approve` and `ralph reject` write to the records themselves."""

@@ -302,8 +302,13 @@ class Repo:
         tree = self.edit_tree(parent, {path: self.store(text) for path, text in texts.items()})
         return self.commit(tree, [parent], message)
 
-    def merge(self, ours: str, theirs: str) -> Merged:
-        """Merge two commits into a tree, without touching a checkout."""
+    def merge(self, ours: str, theirs: str, since: str | None = None) -> Merged:
+        """Merge two commits into a tree, without touching a checkout.
+
+        With `since`, each side's changes are counted from that commit, even if its history no longer has it.
+        """
+        if since:
+            ours, theirs = self._descending_from(since, ours), self._descending_from(since, theirs)
         done = self.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
         if done.returncode > 1 or not done.stdout:
             raise _failure("merge-tree", done)
@@ -312,6 +317,12 @@ class Repo:
         if done.returncode and not conflicts:  # such as a folder renamed to two places, which belongs to no file
             conflicts = ("a renamed folder",)
         return Merged(tree, conflicts)
+
+    def _descending_from(self, ancestor: str, commit: str) -> str:
+        """The commit, or a stand-in with its tree and this ancestor. `merge-tree --merge-base` needs git 2.40."""
+        if self.is_ancestor(ancestor, commit):
+            return commit
+        return self.commit(self._tree_id(commit), [ancestor], "A stand-in, for a merge")
 
     def swap_ref(self, ref: str, old: str | None, new: str) -> bool:
         """Move a ref from `old` to `new`. False if someone else has moved it first."""

@@ -4,11 +4,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 from filelock import Timeout
 
-from feature_loop.backlog.features import branch_name
 from feature_loop.checks.gates import Failure, Gates, Verdict, code_key, gist, remember_pass
 from feature_loop.errors import GitError, RalphError, Stopped
 from feature_loop.forges import FORGES
@@ -16,11 +16,13 @@ from feature_loop.forges.base import Merge
 from feature_loop.git.worktrees import CheckoutInTheWay
 from feature_loop.landing.forge_worker import ForgeWorker
 from feature_loop.landing.landed import landing_message, trailers
-from feature_loop.landing.queue import RED_BASE_SECONDS, Candidate, Clash, Knowledge, Land, SendBack, Trial, decide
+from feature_loop.landing.queue import Candidate, Clash, Knowledge, Land, SendBack, Trial, decide, red_base_halt
+from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
+from feature_loop.store import lifecycle
+from feature_loop.store.lifecycle import IN_QUEUE, Halt, MovedOn, pause
 from feature_loop.store.process import Process
-from feature_loop.store.record import IN_QUEUE, MAX_REPAIRS, Status, WaitingFor
 from feature_loop.store.state import QueueEntry, State
 
 _RETRY_SECONDS = 2  # when the user's checkout is in the way
@@ -32,16 +34,12 @@ class _Running:
     cancel: Cancellation
 
 
-def _holds(state: State, entry: QueueEntry) -> bool:
-    pull = state.record(entry.feature).pull
-    return pull is not None and pull.holding
-
-
 class Lander:
-    """Any ralph process may have one. Whichever holds the landing lock advances everybody's entries."""
+    """Carries out the queue's decisions. Every run has one; whichever holds the landing lock acts for them all."""
 
     def __init__(self, project: Project, wake: Callable[[], None]) -> None:
         self._project = project
+        self._journal = project.journal
         self._wake = wake
         self._forge = FORGES[project.config.forge](project)
         self.forge_worker = ForgeWorker(project, self._forge, wake)
@@ -80,6 +78,7 @@ class Lander:
             self._lock.release()
 
     def close(self) -> None:
+        """End the trials, and give up the queue."""
         for running in self._running.values():
             running.cancel.request()
         self._threads.shutdown()
@@ -87,52 +86,67 @@ class Lander:
         self._lock.release()
 
     def _advance(self) -> bool:
-        project, state = self._project, self._project.state.read()
-        tip = project.base_tip()
-        base = Candidate(tip, code_key(project, tip))
-        if base != self._base:  # its key changes with a `copy` file too
-            self._base, self._built, self._landed = base, {}, set(trailers(project.repo, tip))
-        # A crash may have come between a merge and its record.
-        if done := next((entry for entry in state.queue if entry.feature in self._landed), None):
-            self._leave(done, "pending")
-            return True
-        waits = (state.record(entry.feature).wake_at for entry in state.queue if entry.feature in self._wanted)
-        if any(wake_at and wake_at <= time.time() for wake_at in waits):  # time to try a red base again
-            self._failures.clear()
+        """Take the queue's next decision, and return whether another may follow at once."""
+        state = self._project.state.read()
+        base = self._look_at_base()
+        for entry in state.queue:
+            if entry.feature in self._landed:  # a crash came between a merge and its record
+                with self._project.state.edit() as fresh:
+                    lifecycle.landed(fresh, entry.feature)
+                return True
         entries = [entry for entry in state.queue if entry.feature in self._wanted]
+        wake_times = [state.record(entry.feature).wake_at for entry in entries]
+        if any(moment and moment <= time.time() for moment in wake_times):  # time to try a red base again
+            self._failures.clear()
         entries = [entry for entry in entries if self._held_until.get(entry, 0) < time.monotonic()]
         known = Knowledge(state.passes, {key: len(failures) for key, failures in self._failures.items()})
-        decision = decide(base, entries, self._build, known, project.config.merge.depth)
+        decision = decide(base, entries, self._build, known, self._project.config.merge.depth)
         if isinstance(decision.action, Land):
-            return self._land(decision.action, tip, state)
+            return self._land(decision.action, base.commit, state)
         if isinstance(decision.action, SendBack):
             self._send_back(decision.action)
-        else:
-            self._keep_running(decision.trials)
-            for entry in entries:
-                if entry in decision.behind_red_base:
-                    self._report_wait(entry, "red_base", project.red_base_message)
-                elif state.record(entry.feature).waiting_for in ("red_base", "checks") and not _holds(state, entry):
-                    self._report_wait(entry, "queue", IN_QUEUE)
-        return decision.action is not None
+            return True
+        self._keep_running(decision.trials)
+        for entry in entries:
+            if entry in decision.behind_red_base:
+                self._report_wait(entry, red_base_halt(self._project.base))
+            elif state.record(entry.feature).cause in ("red_base", "checks", "behind") and not _holds(state, entry):
+                self._report_wait(entry, Halt("queue", IN_QUEUE))
+        return False
+
+    def _look_at_base(self) -> Candidate:
+        """The base as it is now. If that has changed, what was built on it is dropped."""
+        tip = self._project.base_tip()
+        base = Candidate(tip, code_key(self._project, tip))
+        if base != self._base:  # its key changes with a `copy` file too
+            self._base = base
+            self._built = {}
+            self._landed = set(trailers(self._project.repo, tip))
+        return base
 
     def _build(self, onto: str, entry: QueueEntry) -> Candidate | Clash:
         if (onto, entry) not in self._built:
-            repo = self._project.repo
             try:
-                merged = repo.merge(onto, entry.commit)
-            except GitError:  # the base was rewritten, say; the feature's own loop meets the error again, and pauses
+                self._built[onto, entry] = self._apply(onto, entry)
+            except GitError:  # the base was rewritten, say; the feature's own process meets the error, and pauses
                 return Clash(("its history",))
-            if merged.conflicts:
-                self._built[onto, entry] = Clash(merged.conflicts)
-            else:
-                message = landing_message(entry.feature, entry.title, entry.commit)
-                parents = [onto] if self._project.config.merge.method == "squash" else [onto, entry.commit]
-                commit = repo.commit(merged.tree, parents, message)
-                self._built[onto, entry] = Candidate(commit, code_key(self._project, commit))
         return self._built[onto, entry]
 
+    def _apply(self, onto: str, entry: QueueEntry) -> Candidate | Clash:
+        """Commit the entry's own change, from its fork point, on top of `onto`."""
+        project, repo = self._project, self._project.repo
+        branch = Branch(project, entry.feature)
+        merged = repo.merge(onto, entry.commit, since=branch.fork_point(entry.commit))
+        if merged.conflicts:
+            return Clash(merged.conflicts)
+        # As a parent, the branch would bring back the commits that the base has dropped.
+        squash = project.config.merge.method == "squash" or branch.has_dropped_commits(entry.commit)
+        parents = [onto] if squash else [onto, entry.commit]
+        commit = repo.commit(merged.tree, parents, landing_message(entry.feature, entry.title, entry.commit))
+        return Candidate(commit, code_key(project, commit))
+
     def _keep_running(self, wanted: list[Trial]) -> None:
+        """Start these trials, and cancel the others."""
         for trial, running in self._running.items():
             if trial not in wanted:
                 running.cancel.request()
@@ -150,58 +164,71 @@ class Lander:
             except Stopped:
                 continue
             except (RalphError, OSError) as error:
-                # No verdict, so neither the feature nor the base is to blame. The base is tried for the first entry.
-                queue = self._project.state.read().queue
-                if entry := next((entry for entry in queue if trial.feature in (None, entry.feature)), None):
-                    self._leave(entry, "paused", f"Its gates could not be run. {error}")
-                continue
-            with self._project.state.edit() as state:
-                if trial.feature:
-                    state.record(trial.feature).add_gate_results(verdict.results)
-                if verdict.failure is None:
-                    remember_pass(state, trial.key, verdict)
-            if verdict.failure:
-                self._failures[trial.key].append(verdict.failure)
-            elif flaky := self._failures.pop(trial.key, None):
-                message = f"{flaky[0].headline} It passed on a second try, so it looks flaky."
-                self._project.journal.emit("warning", trial.feature, message)
+                self._note_no_verdict(trial, error)
+            else:
+                self._note_verdict(trial, verdict)
+
+    def _note_verdict(self, trial: Trial, verdict: Verdict) -> None:
+        with self._project.state.edit() as state:
+            if trial.feature:
+                state.record(trial.feature).work.add_gate_results(verdict.results)
+            if verdict.failure is None:
+                remember_pass(state, trial.key, verdict)
+        if verdict.failure:
+            self._failures[trial.key].append(verdict.failure)
+        elif flaky := self._failures.pop(trial.key, None):
+            message = f"{flaky[0].headline} It passed on a second try, so it looks flaky."
+            self._journal.emit("warning", trial.feature, message)
+
+    def _note_no_verdict(self, trial: Trial, error: Exception) -> None:
+        """Pause the entry whose gates could not be run. A trial of the base is on behalf of the first entry."""
+        for entry in self._project.state.read().queue:
+            if trial.feature in (None, entry.feature):
+                self._pause(entry, f"Its gates could not be run. {error}")
+                return
 
     def _land(self, land: Land, base: str, state: State) -> bool:
-        """Whether the queue may have more to do now."""
-        project, entry = self._project, land.entry
-        if project.repo.tip(branch_name(entry.feature)) != entry.commit:
-            self._leave(entry, "pending")
-            project.journal.emit("info", entry.feature, "Its branch moved after approval; checking it again")
+        """Move the base to a candidate that has passed. Return whether the queue may have more to do at once."""
+        entry = land.entry
+        if self._project.repo.tip(Branch(self._project, entry.feature).name) != entry.commit:
+            with suppress(MovedOn), self._project.state.edit() as fresh:
+                lifecycle.require_queued(fresh, entry)
+                lifecycle.check_again(fresh, entry.feature)
+                self._journal.emit("info", entry.feature, "Its branch moved after approval; checking it again")
             return True
-        message = landing_message(entry.feature, entry.title, entry.commit)
-        merge = Merge(entry, base, land.candidate.commit, message)
+        merge = Merge(entry, base, land.candidate.commit, landing_message(entry.feature, entry.title, entry.commit))
         if not self._forge.remote:
             self._merge_here(merge)
-        elif _holds(state, entry) or self.forge_worker.resting:
-            for other in (e for e in state.queue if e.feature in self._wanted and not _holds(state, e)):
-                self._report_wait(
-                    other, "checks", f"It is in the merge queue, where {entry.feature} waits for the forge."
-                )
+            return True
+        if _holds(state, entry) or self.forge_worker.resting:
+            behind = Halt("behind", f"It is in the merge queue, where {entry.feature} waits for the forge.")
+            for other in state.queue:
+                if other.feature in self._wanted and not _holds(state, other):
+                    self._report_wait(other, behind)
         elif not self.forge_worker.busy:
             self.forge_worker.send(lambda: self._merge(merge))
-        return not self._forge.remote
+        return False
 
     def _merge(self, merge: Merge) -> None:
+        """Have the forge merge, unless a person has rejected or stopped the feature since the queue was read."""
         project, feature = self._project, merge.entry.feature
-        with project.state.edit() as state:
-            if merge.entry not in state.queue:  # rejected or stopped since the queue was read
-                return
-            state.record(feature).lander = Process.current()
         try:
-            if self._forge.merge(merge):
-                made = project.state.read().record(feature).merged
-                project.journal.emit(
-                    "landed", feature, f"Landed on {project.base} as {(made.commit if made else merge.candidate)[:8]}"
-                )
-                self._leave(merge.entry, "pending")
+            with project.state.edit() as state:
+                lifecycle.begin_landing(state, merge.entry, Process.current())
+        except MovedOn:
+            return
+        merged = False
+        try:
+            merged = self._forge.merge(merge)
         finally:
             with project.state.edit() as state:
-                state.record(feature).lander = None
+                if merged:
+                    pull = state.record(feature).merged
+                    commit = pull.commit if pull else merge.candidate
+                    self._journal.emit("landed", feature, f"Landed on {project.base} as {commit[:8]}", commit=commit)
+                    lifecycle.landed(state, feature)
+                else:
+                    lifecycle.abandon_landing(state, feature)
 
     def _merge_here(self, merge: Merge) -> None:
         entry = merge.entry
@@ -209,14 +236,15 @@ class Lander:
             self._merge(merge)
         except CheckoutInTheWay as obstacle:
             self._held_until[entry] = time.monotonic() + _RETRY_SECONDS
-            self._report_wait(entry, "checkout", str(obstacle))
+            self._report_wait(entry, Halt("checkout", str(obstacle)))
         except RalphError as error:
-            self._leave(entry, "paused", f"The merge failed, and nothing was deleted. {error}")
+            self._pause(entry, f"The merge failed, and nothing was deleted. {error}")
 
     def _send_back(self, action: SendBack) -> None:
         entry, base = action.entry, self._project.base
         if isinstance(action.cause, Clash):
-            reason, feedback = f"It conflicts with {base} in {', '.join(action.cause.paths)}.", None
+            reason = f"It conflicts with {base} in {', '.join(action.cause.paths)}."
+            feedback = None
         else:
             failure = self._failures.pop(action.cause.key)[-1]
             reason = f"Merged with {base}, it fails in a clean checkout. {gist(str(failure))}"
@@ -225,29 +253,32 @@ class Lander:
                 f"though {base} alone passes. That merge is now in your checkout. If you cannot reproduce the failure, "
                 f"look for something that the code needs and git does not have, such as an ignored file.\n\n{failure}"
             )
-        with self._project.state.edit_feature(entry.feature) as record:
-            record.send_back(feedback)
-        self._project.journal.emit("failure", entry.feature, f"Kept off {base}. {reason}")
-        if record.repairs > MAX_REPAIRS:
-            self._leave(entry, "paused", f"{reason} {MAX_REPAIRS} repairs have not cured it.")
-        else:
-            self._leave(entry, "pending")
+        with suppress(MovedOn), self._project.state.edit() as state:
+            lifecycle.require_queued(state, entry)
+            halt = lifecycle.send_back(state, entry.feature, reason, feedback)
+            self._journal.emit("failure", entry.feature, f"Kept off {base}. {reason}")
+            if halt:
+                self._journal.emit("paused", entry.feature, halt.reason, cause=halt.cause)
 
-    def _leave(self, entry: QueueEntry, status: Status, reason: str | None = None) -> None:
-        with self._project.state.edit() as state:
-            state.dequeue(entry.feature)
-            if (record := state.record(entry.feature)).status == "waiting":
-                record.settle(status, reason=reason)
-        if reason:
-            self._project.journal.emit("paused", entry.feature, reason)
+    def _pause(self, entry: QueueEntry, reason: str) -> None:
+        with suppress(MovedOn), self._project.state.edit() as state:
+            lifecycle.require_queued(state, entry)
+            lifecycle.cannot_land(state, entry.feature, pause(reason))
+            self._journal.emit("paused", entry.feature, reason, cause="failure")
 
-    def _report_wait(self, entry: QueueEntry, waiting_for: WaitingFor, reason: str) -> None:
-        if self._project.state.read().record(entry.feature).reason != reason:
-            with self._project.state.edit() as state:
-                # The forge worker may have set a hold meanwhile, whose own reason then stands.
-                if entry not in state.queue or (waiting_for != "red_base" and _holds(state, entry)):
-                    return
-                state.record(entry.feature).settle("waiting", waiting_for, reason)
-                if waiting_for == "red_base":
-                    state.record(entry.feature).wake_at = time.time() + RED_BASE_SECONDS
-            self._project.journal.emit("waiting", entry.feature, reason)
+    def _report_wait(self, entry: QueueEntry, halt: Halt) -> None:
+        """Say what an entry waits for, if that is news. It keeps its place."""
+        with suppress(MovedOn), self._project.state.edit() as state:
+            lifecycle.require_queued(state, entry)
+            record = state.record(entry.feature)
+            # The forge worker may have set a hold meanwhile, whose own reason then stands.
+            on_hold = halt.cause != "red_base" and _holds(state, entry)
+            if not on_hold and (record.cause, record.reason) != (halt.cause, halt.reason):
+                lifecycle.wait(state, entry.feature, halt, keeps_place=True)
+                self._journal.emit("waiting", entry.feature, halt.reason, cause=halt.cause)
+
+
+def _holds(state: State, entry: QueueEntry) -> bool:
+    """Whether the entry keeps the head of the queue while the forge works on it."""
+    pull = state.record(entry.feature).pull
+    return pull is not None and pull.holding

@@ -32,13 +32,15 @@ def evidence(project: Project, feature: str, record: FeatureRecord) -> dict[str,
     kept = acceptance_criteria(branch.read("spec.md") or "")
     sections = {
         "Summary": one_line(spec.summary, 2000),
-        "The agent's own account (not checked)": "\n".join(f"> {line}" for line in (record.summary or "").splitlines()),
+        "The agent's own account (not checked)": "\n".join(
+            f"> {line}" for line in (record.work.summary or "").splitlines()
+        ),
         "Decisions": _bullets(f"{d.question} → {d.answer}" for d in spec.decisions or ()),
         "Acceptance criteria that the branch removed or reworded": _bullets(c for c in asked if c not in kept),
         "Concerns from the analysis": _bullets(analysis.concerns if analysis else ()),
         "Tasks": task_report(branch.read("tasks.md") or "", record),
         "Gates": gate_report(project, record, tip),
-        "Test audit": _bullets(record.audit.report),
+        "Test audit": _bullets(record.work.audit.report),
         "Review": review_report(record),
         "Changes": "\n".join(f"    {line}" for line in stat.splitlines()),
         "Cost": cost_report(record),
@@ -55,7 +57,7 @@ def code_diff(project: Project, old: str, new: str) -> str:
 def left_out(task_list: str, record: FeatureRecord) -> list[str]:
     """Planned work that is neither done nor still open."""
     listed, skipped = tasks.parse_tasks(task_list), tasks.skipped(task_list)
-    uncounted = tasks.vanished(record.planned, tasks.counted(listed))
+    uncounted = tasks.vanished(record.work.planned, tasks.counted(listed))
     gone = tasks.vanished(uncounted, [task for task in listed if task.optional and task.state != "done"])
     return [
         *(f"Skipped: {title}" for title in skipped),
@@ -67,15 +69,15 @@ def left_out(task_list: str, record: FeatureRecord) -> list[str]:
 def task_report(task_list: str, record: FeatureRecord) -> str:
     still_open = [f"Open: {task.title}" for task in tasks.remaining(tasks.parse_tasks(task_list))]
     details = _bullets([*still_open, *left_out(task_list, record)])
-    return f"{record.tasks_done} of {count(record.tasks_total, 'task')} done.\n\n{details}".strip()
+    return f"{record.work.tasks_done} of {count(record.work.tasks_total, 'task')} done.\n\n{details}".strip()
 
 
 def gate_report(project: Project, record: FeatureRecord, tip: str | None = None) -> str:
     """With `tip`, it says whether the last run was of that commit's code: ralph's own commits follow the gates."""
     if not project.config.gates:
         return "Nothing was checked: ralph.yaml names no gates."
-    report = _bullets(map(gate_line, record.gates)) or "They have not run yet."
-    last = next((g.commit for g in reversed(record.gates) if g.place == "worktree"), None)
+    report = _bullets(map(gate_line, record.work.gates)) or "They have not run yet."
+    last = next((g.commit for g in reversed(record.work.gates) if g.place == "worktree"), None)
     if not (tip and last and project.repo.is_ancestor(last, tip)):
         return report
     changed = project.repo.code_changes(last, tip, project.config.features_dir)
@@ -89,10 +91,10 @@ def gate_line(gate: GateResult) -> str:
 
 
 def review_report(record: FeatureRecord) -> str:
-    review = record.review
+    review = record.work.review
     if not review.passed_code and not review.blocking:
         return "None was made; `--review-loop` asks for one."
-    if review.passed_code and review.passed_code != record.examined:
+    if review.passed_code and review.passed_code != record.work.verified_key:
         return "The code has changed since its last review; `--review-loop` asks for another."
     verdict = "Clean at the threshold." if review.passed_code else "Not clean."
     return f"{verdict}\n\n{_bullets([*review.criteria, *review.findings])}".strip()

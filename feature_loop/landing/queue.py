@@ -1,11 +1,13 @@
 """The merge queue's rules, as a pure function of what is known. `lander.py` carries them out."""
 
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from feature_loop.store.lifecycle import Halt
 from feature_loop.store.state import QueueEntry
 
-RED_BASE_SECONDS = 600  # until a red base is tried again: the cause may have been a service that was down
+_RED_BASE_SECONDS = 600  # until a red base is tried again: the cause may have been a service that was down
 TRIES = 2  # a failure counts only when it repeats
 
 
@@ -57,8 +59,14 @@ class Knowledge:
         return key not in self.passed and self.failures.get(key, 0) >= TRIES
 
 
+def red_base_halt(base: str) -> Halt:
+    """The wait of a feature that fails the gates where the base fails them too."""
+    reason = f"{base} itself fails the gates, so this cannot be judged. Commit a fix to {base}."
+    return Halt("red_base", reason, time.time() + _RED_BASE_SECONDS)
+
+
 def control_key(base: Candidate, candidate: Candidate) -> str:
-    """The base is tested afresh for each red candidate: an old pass says nothing of a service that has since died."""
+    """The key of the base's trial beside a red candidate. An old pass says nothing of a service that has died."""
     return f"{base.key}/{candidate.key}"
 
 
@@ -69,6 +77,7 @@ def decide(
     known: Knowledge,
     depth: int,
 ) -> Decision:
+    """Choose the queue's next move. Each entry is built on those ahead of it, and up to `depth` are tested at once."""
     decision, onto = Decision(), base
     for entry in entries:
         if len(decision.trials) >= depth:

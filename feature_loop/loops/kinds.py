@@ -7,9 +7,9 @@ from feature_loop.engine.budget import presumption
 from feature_loop.errors import ExitCode, RalphError, Stopped
 from feature_loop.loops import iterate, planned, reflect, review_fix, reviewing
 from feature_loop.loops.loop import Ending, Loop
+from feature_loop.store.lifecycle import STOPPED
 from feature_loop.store.loop_state import Kind, Stage
 from feature_loop.store.process import Process
-from feature_loop.store.record import STOPPED
 from feature_loop.text import count, one_line
 
 _RULE_FILES = ("CLAUDE.md", "AGENTS.md")

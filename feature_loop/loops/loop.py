@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Unpack
 
 from feature_loop.agents.base import Request
 from feature_loop.checks.gates import Gates
@@ -12,13 +13,12 @@ from feature_loop.engine import budget
 from feature_loop.engine.call import Attempt, Call, Reply, call_agent
 from feature_loop.engine.prompts import render
 from feature_loop.errors import ExitCode, Stopped, UsageError
-from feature_loop.events import Kind
+from feature_loop.events import Facts, Kind
 from feature_loop.loops.workplace import InPlace, OwnWorktree, Place, read_file
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, CommandFailed
-from feature_loop.store.lifecycle import Halt
+from feature_loop.store.lifecycle import STOPPED, Halt
 from feature_loop.store.loop_state import LoopState, LoopStatus, LoopStore, Stage
-from feature_loop.store.record import STOPPED
 from feature_loop.text import clip
 
 _BUDGET_SPENT = "Its budget is spent. Carry on with a higher --budget."
@@ -67,8 +67,8 @@ class Loop:
     def save(self) -> None:
         self.store.save(self.state)
 
-    def emit(self, kind: Kind, message: str) -> None:
-        self.project.journal.emit(kind, self.name, message)
+    def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
+        self.project.journal.emit(kind, self.name, message, **facts)
 
     def enter(self, stage: Stage) -> None:
         self.state.stage = stage
@@ -114,7 +114,7 @@ class Loop:
             raise Stopped
         state.calls += 1
         self.save()
-        self.emit("call", f"Call {state.calls}: {step}")
+        self.emit("call", f"Call {state.calls}: {step}", step=step)
         env = {"RALPH_STEP": step, "RALPH_LOOP": self.name, "RALPH_ITERATION": str(state.calls)}
         return Call(self.name, state.calls, step, prompt, env, cap, self._request(step), state.folder)
 
@@ -141,12 +141,12 @@ class Loop:
 
     def _wait_out(self, halt: Halt) -> None:
         if halt.wake_at is None:
-            if halt.out_of_money:
+            if halt.cause == "budget_spent":
                 raise Ending("paused", "budget", _BUDGET_SPENT)
             raise Ending("paused", "provider_refused", halt.reason)
         self.state.rate_limit_hit, self.state.reason = True, halt.reason
         self.save()
-        self.emit("waiting", halt.reason)
+        self.emit("waiting", halt.reason, cause=halt.cause)
         while (left := halt.wake_at - time.time()) > 0:  # by the wall clock, which goes on while the machine sleeps
             self.sleep(min(left, 5))
         self.state.reason = None

@@ -9,6 +9,7 @@ from typing import Protocol
 from feature_loop.checks.gates import Failure, Gates, by_products_dropped
 from feature_loop.git.repo import LARGEST_DOCUMENT, decode
 from feature_loop.project.branch import Branch
+from feature_loop.project.checkouts import in_place_sandbox
 from feature_loop.project.project import Project
 from feature_loop.project.workspace import Workspace
 from feature_loop.sandboxes.base import Cancellation, Command, Sandbox, capture
@@ -36,7 +37,7 @@ class InPlace:
     """ralph never commits, restores or cleans here: there is no telling the user's edits from anyone else's."""
 
     def __init__(self, project: Project, name: str, private: Path) -> None:
-        self.sandbox = project.in_place_sandbox(name, private)
+        self.sandbox = in_place_sandbox(project, name, private)
         self._setup = project.config.setup
         self._script = Path(__file__).with_name("snapshot.sh").read_text()
         self._folder = ""

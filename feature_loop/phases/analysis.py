@@ -23,14 +23,12 @@ def run(job: Job) -> None:
     try:
         work_until(job, "analysis", missing)
     except Halt as halt:
-        if halt.waiting_for != "analysis":
+        if halt.cause != "analysis":
             raise
     # An approval covers the whole file, so its concerns are shown even if the agent's message left them out.
-    analysis, record = read(), job.record
-    concerns = (
-        list(analysis.concerns) if analysis and record.approved_analysis != job.branch.blob("analysis.md") else []
-    )
-    if record.question:
-        concerns.append(record.question.text)
+    analysis, work = read(), job.work
+    concerns = list(analysis.concerns) if analysis and work.approved_analysis != job.branch.blob("analysis.md") else []
+    if work.question:
+        concerns.append(work.question.text)
     if concerns:
         raise needs_person(job, Question("analysis", "\n".join(concerns)))

@@ -15,12 +15,11 @@ from feature_loop.landing.proposal import left_out
 def run(job: Job) -> None:
     _build(job)
     while objection := verify.audit_objection(job) or verify.review_objection(job):
-        with job.edit() as record:
-            record.needs_fix, record.feedback = True, objection
+        job.work.needs_fix, job.work.feedback = True, objection
+        job.save()
         _build(job)
     examined = code_key(job.project, job.branch.tip())
-    with job.edit() as record:
-        record.examined, record.base_news = examined, None
+    job.work.verified_key, job.work.base_news = examined, None
     job.count_tasks()  # a person's commit, or work found after a crash, may have closed the last ones
     for line in left_out(job.document("tasks.md"), job.record):
         job.emit("warning", line)
@@ -28,13 +27,12 @@ def run(job: Job) -> None:
 
 def _build(job: Job) -> None:
     open_tasks = _open_tasks(job)
-    fault = None if open_tasks or job.record.needs_fix else _fault(job)
+    fault = None if open_tasks or job.work.needs_fix else _fault(job)
     if fault:
-        with job.edit() as record:
-            record.feedback = fault
-    while open_tasks or fault or job.record.request or job.record.needs_fix:
+        job.work.feedback = fault
+    while open_tasks or fault or job.work.request or job.work.needs_fix:
         set_up(job)
-        step, done = rung(job.record.failures, bool(open_tasks)), _done(job)
+        step, done = rung(job.work.failures, bool(open_tasks)), _done(job)
         attempt = ask(job, step)
         earlier, open_tasks = open_tasks, _open_tasks(job)
         built = bool(job.branch.code_changes(attempt.before))
@@ -44,12 +42,10 @@ def _build(job: Job) -> None:
             fault = _only_ticked([title for title in _done(job) if title not in done])
         judge(job, attempt, fault, progress=built and advanced)
         if not fault:
-            with job.edit() as record:
-                record.needs_fix = False
             if step != "implement" and not open_tasks and job.config.gates:
                 job.emit("info", f"The gates pass after the {step}")
             if open_tasks:
-                job.signal(Signal.IMPLEMENT_PROGRESS, f"{record.tasks_done} of {record.tasks_total} tasks done")
+                job.signal(Signal.IMPLEMENT_PROGRESS, f"{job.work.tasks_done} of {job.work.tasks_total} tasks done")
 
 
 def _open_tasks(job: Job) -> list[tasks.Task]:

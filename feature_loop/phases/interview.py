@@ -8,7 +8,7 @@ from feature_loop.store.record import Question
 
 
 def run(job: Job) -> None:
-    while _missing(job) or job.record.request:
+    while _missing(job) or job.work.request:
         attempt = ask(job, "interview")
         undecided = parse_spec(job.document("spec.md")).undecided
         left_on_purpose = attempt.changed and not (

@@ -7,8 +7,7 @@ from feature_loop.feature.job import Job
 def run(job: Job) -> None:
     work_until(job, "plan", lambda: _missing(job))
     planned = [task.title for task in job.tasks() if not task.optional]
-    with job.edit() as record:
-        record.planned = planned
+    job.work.planned = planned
     job.count_tasks()
 
 

@@ -6,25 +6,30 @@ from feature_loop.feature.job import Job
 from feature_loop.forges.base import Proposal
 from feature_loop.landing.proposal import describe
 from feature_loop.project.unpushed import backlog_tree, spec_in
-from feature_loop.store.record import Phase
+from feature_loop.status import Phase
 
 
 def run(job: Job) -> Phase | None:
-    record = job.record
-    if code_key(job.project, job.branch.tip()) != record.examined:
+    if code_key(job.project, job.branch.tip()) != job.work.verified_key:
         return "implement"
-    if record.approved != job.branch.tip():  # any commit of ralph's would void the approval
+    if job.work.approved != job.branch.tip():  # any commit of ralph's would void the approval
         job.keep_status_true("merge")  # now, because the proposed commit must not change while it waits
     commit = job.branch.tip()
-    body = describe(job.project, job.id, job.title, record)
-    url = job.forge.propose(Proposal(job.id, commit, body, job.title, _issue(job) if job.forge.remote else None))
+    body = describe(job.project, job.id, job.title, job.record)
+    issue = None
+    if job.forge.remote:
+        issue = _issue(job)
+        job.save()
+    url = job.forge.propose(Proposal(job.id, commit, body, job.title, issue, job.work.summary))
     if job.branch.tip() != commit:  # someone had pushed to it
         return "pr"
-    with job.edit() as record:
-        record.proposed, record.pr_url = commit, url
+    job.work.proposed = commit
+    if url != job.record.pr_url:
+        with job.transaction() as state:
+            state.record(job.id).pr_url = url
     return None
 
 
 def _issue(job: Job) -> int | None:
-    """From the user's spec and not the branch's, so that an agent cannot choose what gets closed."""
+    """The issue that the feature closes, by the user's spec: an agent must not choose what gets closed."""
     return closed_issue(spec_in(job.project, backlog_tree(job.project), job.id))

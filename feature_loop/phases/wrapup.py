@@ -12,8 +12,8 @@ from feature_loop.git.repo import outside
 from feature_loop.landing.landed import WRAP_UP, Landing, landing_of, retire_branch
 from feature_loop.landing.proposal import cost_report, gate_report, task_report
 from feature_loop.project.unpushed import index_with_unpushed
+from feature_loop.status import PHASES
 from feature_loop.store.lifecycle import Halt
-from feature_loop.store.record import PHASES
 
 FIGURES = "## Measured by ralph"
 
@@ -36,7 +36,7 @@ def _agents_part(job: Job) -> str:
     """One call at most. The feature has landed, so no failure here may hold it up."""
     if not job.branch.exists():
         return ""
-    if not job.document(WRAP_UP) and not job.record.asked_to_wrap_up:
+    if not job.document(WRAP_UP) and not job.work.asked_to_wrap_up:
         try:
             trouble = ask(job, "wrapup").outcome.error
         except Halt as halt:

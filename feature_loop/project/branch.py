@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from feature_loop.backlog.features import branch_name
 from feature_loop.errors import RalphError
 from feature_loop.git import worktrees
+from feature_loop.git.repo import Merged
 from feature_loop.project.project import Project
 from feature_loop.project.unpushed import documents_off_base
 
@@ -19,70 +20,122 @@ class Conflict(RalphError):
 
 
 class Branch:
-    def __init__(self, project: Project, feature: str, name: str | None = None) -> None:
+    """A branch with an upstream, which it starts from and catches up with, and a recorded fork point.
+
+    The feature's change is the difference between the fork point and the tip. Git's merge base cannot stand in for
+    it: once the user has amended or reset the upstream, that would count the commits that they dropped as the
+    feature's own.
+    """
+
+    def __init__(self, project: Project, feature: str, name: str | None = None, upstream: str | None = None) -> None:
         self.name = name or branch_name(feature)
+        self.upstream = upstream or project.base_ref  # a ref
         self._project = project
         self._repo = project.repo
         self._feature = feature
         self._folder = project.folder(feature)
+        self._ref = f"refs/heads/{self.name}"
+        # A ref, so that it outlasts the state file, and keeps a dropped commit from `git gc`.
+        self._fork_ref = f"refs/ralph/{self.name}/fork"
+        self._dropped_ref = f"refs/ralph/{self.name}/dropped"  # an earlier fork point, which the upstream lost
         self._unpushed_ref = f"refs/ralph/{self.name}/unpushed"  # the user's folder, as last taken in
 
     def exists(self) -> bool:
         return self._repo.tip(self.name) is not None
 
     def tip(self) -> str:
-        if tip := self._repo.tip(self.name):
-            return tip
-        raise RalphError(f"The branch {self.name} is gone. Restore it, or resume the feature to start afresh.")
+        tip = self._repo.tip(self.name)
+        if not tip:
+            raise RalphError(f"The branch {self.name} is gone. Restore it, or resume the feature to start afresh.")
+        return tip
+
+    def upstream_tip(self) -> str:
+        """The upstream's newest commit. The base stands in for an upstream that is gone."""
+        return self._repo.resolve(self.upstream) or self._project.base_tip()
 
     def create(self) -> None:
-        self._forget_unpushed()
-        self._repo.swap_ref(f"refs/heads/{self.name}", None, self._project.base_tip())
+        """Start the branch at its upstream's tip."""
+        start = self.upstream_tip()
+        self._update_refs(*self._forgetting(), f"update {self._fork_ref} {start}")
+        self._repo.swap_ref(self._ref, None, start)
 
     def delete(self, tip: str) -> None:
+        """Delete the branch and its records, unless it has moved from `tip`."""
         self.require_free()
-        self._repo.git("update-ref", "-d", f"refs/heads/{self.name}", tip)
-        self._forget_unpushed()
+        self._update_refs(f"delete {self._ref} {tip}", f"delete {self._fork_ref}", *self._forgetting())
 
-    def fork_point(self) -> str:
-        return self._repo.merge_base(self._project.base_tip(), self.tip())
+    def fork_point(self, commit: str | None = None) -> str:
+        """The commit of the upstream's that the tip, or this commit of the branch, was built on."""
+        repo = self._repo
+        commit = commit or self.tip()
+        recorded = repo.resolve(self._fork_ref)
+        shared = repo.merge_base(self.upstream_tip(), commit)
+        if recorded and repo.is_ancestor(shared, recorded) and repo.is_ancestor(recorded, commit):
+            return recorded
+        return shared  # the upstream has been merged in since, or a person has rebased the branch
+
+    def has_dropped_commits(self, commit: str) -> bool:
+        """Whether the history of this commit of the branch holds commits that the upstream has since dropped."""
+        forks = [self.fork_point(commit), self._repo.resolve(self._dropped_ref)]
+        return any(fork and not self._repo.is_ancestor(fork, self.upstream_tip()) for fork in forks)
+
+    def record_fork_point(self) -> None:
+        """Store the fork point as it is now, while the upstream still shows it."""
+        self._record_fork(self.fork_point())
 
     def read(self, document: str) -> str | None:
-        """A file of the feature's folder, from the commit and never from the worktree."""
+        """Read a file of the feature's folder, from the commit and never from the worktree."""
         return self._repo.read(self.tip(), f"{self._folder}/{document}")
 
     def blob(self, document: str) -> str | None:
+        """The id of a file of the feature's folder."""
         return self._repo.resolve(f"{self.tip()}:{self._folder}/{document}")
 
     def code_changes(self, since: str) -> list[str]:
+        """The files outside the features folder that have changed since a commit."""
         return self._repo.code_changes(since, self.tip(), self._project.config.features_dir)
 
     def write(self, documents: Mapping[str, str], message: str) -> None:
+        """Commit files in the feature's folder."""
         texts = {f"{self._folder}/{name}": text for name, text in documents.items()}
         self.take_in(self._repo.commit_texts(self.tip(), texts, f"{self._feature}: {message}"))
 
     def take_in(self, commit: str) -> None:
         """Add a commit, keeping whatever a person has committed meanwhile."""
         if not self.exists():  # deleted by hand, but this work has no other home
-            self._repo.swap_ref(f"refs/heads/{self.name}", None, commit)
-        self._move(lambda tip: self._joined(tip, commit, f"{self._feature}: join the agent's work"))
+            self._repo.swap_ref(self._ref, None, commit)
+        self._move(lambda tip: self._join(tip, commit, "join the agent's work"))
 
     def catch_up(self) -> None:
-        """Merge the newest base. In the feature's own folder, the person who wrote to the base wins a conflict."""
-        base, message = self._project.base_tip(), f"{self._feature}: merge {self._project.base}"
-        self._move(lambda tip: self._joined(tip, base, message, theirs_wins=f"{self._folder}/"))
+        """Merge the upstream's tip, which becomes the fork point. What the upstream has dropped goes from here too."""
+        upstream = self.upstream_tip()
+        message = f"merge {self._project.base}"
+
+        def merge_into(tip: str) -> str:
+            fork = self.fork_point(tip)
+            if self._repo.is_ancestor(fork, upstream):
+                return self._join(tip, upstream, message, user_wins=True)
+            self._update_refs(f"update {self._dropped_ref} {fork}")
+            merged = self._repo.merge(tip, upstream, since=fork)
+            return self._commit_merge(tip, upstream, merged, message, user_wins=True)
+
+        self._move(merge_into)
+        self._record_fork(upstream)
 
     def take_documents(self) -> bool:
-        """Merge the user's documents that the base does not have in its folder. False if none of it is new."""
-        if not (files := documents_off_base(self._project, self._feature)):
+        """Merge the user's documents that the base does not have in its folder. False if none of them is new."""
+        files = documents_off_base(self._project, self._feature)
+        if not files:
             return False
-        repo, message = self._repo, f"{self._feature}: take in its documents"
+        repo = self._repo
         parent = repo.resolve(self._unpushed_ref) or self.fork_point()
-        if (tree := repo.edit_tree(parent, files)) == repo.resolve(f"{parent}^{{tree}}"):
+        tree = repo.edit_tree(parent, files)
+        if tree == repo.resolve(f"{parent}^{{tree}}"):
             return False
-        commit = repo.commit(tree, [parent], message)
-        self._move(lambda tip: self._joined(tip, commit, message, theirs_wins=f"{self._folder}/"))
-        repo.git("update-ref", self._unpushed_ref, commit)
+        message = "take in its documents"
+        commit = repo.commit(tree, [parent], f"{self._feature}: {message}")
+        self._move(lambda tip: self._join(tip, commit, message, user_wins=True))
+        self._update_refs(f"update {self._unpushed_ref} {commit}")
         return True
 
     def restore_shared_files(self) -> list[str]:
@@ -96,32 +149,58 @@ class Branch:
         return changed
 
     def require_free(self) -> None:
-        if held := worktrees.holder(self._repo, self.name):
+        """Raise if the user has the branch checked out."""
+        held = worktrees.holder(self._repo, self.name)
+        if held:
             raise worktrees.CheckoutInTheWay(f"{self.name} is checked out in {held[0]}. Switch to another branch.")
 
-    def _forget_unpushed(self) -> None:
-        if self._repo.resolve(self._unpushed_ref):
-            self._repo.git("update-ref", "-d", self._unpushed_ref)
+    def _record_fork(self, commit: str) -> None:
+        if self._repo.resolve(self._fork_ref) != commit:
+            self._update_refs(f"update {self._fork_ref} {commit}")
+
+    def _forgetting(self) -> list[str]:
+        return [f"delete {self._dropped_ref}", f"delete {self._unpushed_ref}"]
+
+    def _update_refs(self, *commands: str) -> None:
+        self._repo.git("update-ref", "--stdin", stdin="".join(f"{command}\n" for command in commands).encode())
 
     def _move(self, target: Callable[[str], str]) -> None:
-        while (new := target(tip := self.tip())) != tip:
+        """Move the branch to what `target` makes of its tip, and try again if someone else moves it first."""
+        while True:
+            tip = self.tip()
+            new = target(tip)
+            if new == tip:
+                return
             self.require_free()
-            if self._repo.swap_ref(f"refs/heads/{self.name}", tip, new):
+            if self._repo.swap_ref(self._ref, tip, new):
                 return
 
-    def _joined(self, tip: str, commit: str, message: str, theirs_wins: str | None = None) -> str:
+    def _join(self, tip: str, commit: str, message: str, user_wins: bool = False) -> str:
+        """A commit that has both of these, which is a merge only if it must be."""
         if self._repo.is_ancestor(tip, commit):
             return commit
         if self._repo.is_ancestor(commit, tip):
             return tip
-        merged = self._repo.merge(tip, commit)
-        if any(not (theirs_wins and path.startswith(theirs_wins)) for path in merged.conflicts):
-            raise Conflict(self.name, commit, merged.conflicts)
+        return self._commit_merge(tip, commit, self._repo.merge(tip, commit), message, user_wins)
+
+    def _commit_merge(self, tip: str, commit: str, merged: Merged, message: str, user_wins: bool) -> str:
+        """Commit a merge. With `user_wins`, a conflict in the feature's own folder goes to `commit`."""
         tree = merged.tree
         if merged.conflicts:
-            ours, theirs = (self._repo.files(side, *merged.conflicts) for side in (tip, commit))
+            in_folder = all(path.startswith(f"{self._folder}/") for path in merged.conflicts)
+            if not (user_wins and in_folder):
+                raise Conflict(self.name, commit, merged.conflicts)
+            tree = self._settle_for_user(tip, commit, merged)
+        return self._repo.commit(tree, [tip, commit], f"{self._feature}: {message}")
+
+    def _settle_for_user(self, tip: str, commit: str, merged: Merged) -> str:
+        repo, paths = self._repo, merged.conflicts
+        ours, theirs = repo.files(tip, *paths), repo.files(commit, *paths)
+        last_taken = repo.resolve(self._unpushed_ref)
+        seen = repo.files(last_taken, *paths) if last_taken else {}
+        edits = {}
+        for path in paths:
             # A file that was taken in before it was pushed is no news, and must not undo the work since.
-            seen = self._repo.files(last, *merged.conflicts) if (last := self._repo.resolve(self._unpushed_ref)) else {}
-            stale = {path for path, entry in seen.items() if theirs.get(path) == entry}
-            tree = self._repo.edit_tree(tree, {p: (ours if p in stale else theirs).get(p) for p in merged.conflicts})
-        return self._repo.commit(tree, [tip, commit], message)
+            stale = path in seen and theirs.get(path) == seen[path]
+            edits[path] = ours.get(path) if stale else theirs.get(path)
+        return repo.edit_tree(merged.tree, edits)

@@ -4,6 +4,7 @@ import contextlib
 
 from feature_loop.errors import RalphError
 from feature_loop.project.branch import Branch
+from feature_loop.project.checkouts import agent_checkout
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.sandboxes.checkout import Checkout
@@ -11,7 +12,7 @@ from feature_loop.sandboxes.checkout import Checkout
 
 class Workspace:
     def __init__(self, project: Project, feature: str, branch: Branch, cancel: Cancellation) -> None:
-        self.checkout: Checkout = project.agent_checkout(feature, cancel)
+        self.checkout: Checkout = agent_checkout(project, feature, cancel)
         self._repo = project.repo
         self._project = project
         self._feature, self._cancel = feature, cancel
@@ -36,7 +37,7 @@ class Workspace:
             # What setup built in another kind of sandbox would not run here, and a pod keeps an earlier run's settings.
             if adopted or (self.checkout.sandbox.keeps_running and not self.checkout.merging):
                 self._remove()
-                self.checkout = self._project.agent_checkout(self._feature, self._cancel)
+                self.checkout = agent_checkout(self._project, self._feature, self._cancel)
 
     def load(self) -> str:
         """Bring the worktree to the branch's tip, which a person may have moved."""

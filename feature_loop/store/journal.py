@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Unpack
 
 import msgspec
 
-from feature_loop.events import ICONS, Event, Kind
+from feature_loop.events import ICONS, Event, Facts, Kind
 from feature_loop.text import one_line
 
 LARGEST_JOURNAL = 64 << 20  # bytes
@@ -24,8 +25,9 @@ class Journal:
         self.events = events
         self.activity = activity
 
-    def emit(self, kind: Kind, feature: str | None, message: str, signal: str | None = None) -> None:
-        event = Event(type=kind, feature=feature, message=one_line(message, 600), signal=signal)
+    def emit(self, kind: Kind, feature: str | None, message: str, **facts: Unpack[Facts]) -> None:
+        """Append an event to the journal and, unless it is the agent's chatter, to activity.md."""
+        event = Event(type=kind, feature=feature, message=one_line(message, 600), **facts)
         _append(self.events, msgspec.json.encode(event) + b"\n")
         if kind != "agent":
             subject = f"**{_as_text(one_line(feature))}** " if feature else ""

@@ -1,26 +1,16 @@
-"""What the state file holds on one feature."""
+"""What the state file holds on one feature: the feature itself, and its work."""
 
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Literal
 
 import msgspec
 from msgspec import field
 
-from feature_loop.events import now
+from feature_loop.status import CAUSES, Cause, Phase, Status, WaitingFor, usual_cause
 from feature_loop.store.process import Process
 
-Phase = Literal["interview", "analysis", "plan", "branch", "implement", "pr", "merge", "wrapup"]
-PHASES: tuple[Phase, ...] = get_args(Phase)
-PREPARING: tuple[Phase, ...] = ("interview", "analysis")  # where the questions come up
-Status = Literal["pending", "running", "waiting", "needs_input", "paused", "max_iterations", "stopped", "complete"]
-WaitingFor = Literal[
-    "answer", "analysis", "audit", "approval", "checks", "queue", "dependency", "usage_limit", "checkout", "red_base"
-]
-FAILED: tuple[Status, ...] = ("paused", "max_iterations")
 _KEPT_GATE_RESULTS = 30
-MAX_REPAIRS = 3
-STOPPED = "It was stopped. The work is kept."
-IN_QUEUE = "It is approved, and in the merge queue."
+_FORGES_MOVE: tuple[Cause, ...] = ("approval", "forge_rule", "checks", "behind", "queue", "red_base")
 
 
 class GateResult(msgspec.Struct, frozen=True):
@@ -41,7 +31,7 @@ class Question(msgspec.Struct, frozen=True):
 
 
 class OpenMerge(msgspec.Struct, frozen=True):
-    """A merge of the base into the branch, whose conflicts the agent is resolving."""
+    """A merge of the upstream into the branch, whose conflicts the agent is resolving."""
 
     ours: str
     theirs: str
@@ -49,15 +39,22 @@ class OpenMerge(msgspec.Struct, frozen=True):
 
 
 class AuditRecord(msgspec.Struct):
-    report: list[str] = []
+    """What the last test audit found, and what people have accepted."""
+
+    report: list[str] = []  # for people
     warned: bool = False  # the agent has had its chance to undo the findings
-    accepted: list[str] = []
+    accepted: list[str] = []  # keys
+    unaccepted: int = 0  # how many findings stand
+    notes: int = 0
 
 
 class ReviewRecord(msgspec.Struct):
+    """What the last review found, and what it judged."""
+
     rounds: int = 0  # in a row that were not clean
     blocking: list[str] = []
-    passed_code: str | None = None
+    passed_code: str | None = None  # a key, to compare with the work's `verified_key`
+    passed_commit: str | None = None
     passed_criteria: list[str] | None = None  # the acceptance criteria that it passed against
     findings: list[str] = []
     criteria: list[str] = []
@@ -96,123 +93,143 @@ class PullRecord(msgspec.Struct):
         return self.heads[-1] if self.heads else None
 
     def note_proposal(self, commit: str, title: str, moment: float) -> None:
+        """Record that the feature's own commit was pushed."""
         if commit != self.head:
-            self.heads, self.pushed_at, self.enqueued, self.excused = [commit], moment, False, []
-        self.title, self.unanswered = title, []
+            self.heads = [commit]
+            self.pushed_at = moment
+            self.enqueued = False
+            self.excused = []
+        self.title = title
+        self.unanswered = []
 
     def note_update(self, commit: str, moment: float) -> None:
-        self.heads, self.pushed_at, self.excused = [*self.heads, commit], moment, []
+        """Record that a clean merge of the base was pushed on top."""
+        self.heads.append(commit)
+        self.pushed_at = moment
+        self.excused = []
 
-    def handle(self, keys: list[str], what: str) -> None:
-        self.handled, self.unanswered = [*self.handled, *keys], [*self.unanswered, what]
+    def note_feedback(self, keys: list[str], description: str) -> None:
+        """Record that these reviews or red commits go to the agent, so that each goes only once."""
+        self.handled += keys
+        self.unanswered.append(description)
         self.holding = False
 
 
 class MergedPull(msgspec.Struct, frozen=True):
-    """It stands in for the trailer, which a merge made on the forge lacks."""
+    """A merged pull request. It stands in for the trailer, which a merge made on the forge lacks."""
 
     commit: str  # on the base
     head: str
 
 
-class FeatureRecord(msgspec.Struct):
-    status: Status = "pending"
-    waiting_for: WaitingFor | None = None
-    reason: str | None = None
-    pr_url: str | None = None
+class Work(msgspec.Struct, kw_only=True):
+    """One attempt at a feature: its branch, how far that has got, and the evidence on it.
+
+    While the feature runs, its process owns this, in memory. At other times `lifecycle` changes it.
+    """
+
     phase: Phase = "interview"
-    iterations: int = 0
-    failures: int = 0
-    cost_usd: float | None = None
+    failures: int = 0  # in a row
     branch: str | None = None
     worktree: str | None = None
+
+    # The keys below are private. First, progress:
+    tasks_done: int = 0
+    tasks_total: int = 0
+    planned: list[str] = []  # task titles as first planned, to notice one that disappears
+    summary: str | None = None  # the agent's last word on its work
+    asked_to_wrap_up: bool = False
+    folder_seen: str | None = None  # the feature's folder on the base, as last taken in
+
+    # What the agent must deal with next:
+    request: str | None = None  # what a person asked of it
+    must_change: bool = False  # the request is a rejection, which no reply in words can meet
+    feedback: str | None = None  # why the last attempt fell short
+    needs_fix: bool = False  # it must be called with `feedback`, though the gates may pass
+    sent_back: bool = False  # from landing, and the upstream is yet to be merged in
+    open_merge: OpenMerge | None = None
+    base_news: str | None = None  # what the last merge of the upstream brought in
+
+    # Trouble:
+    breaker: Breaker = field(default_factory=Breaker)
+    repairs: int = 0  # times that it was sent back from landing
+    losses: int = 0  # of its sandbox, since a call's work was last saved
+    red_base: str | None = None  # the base commit that it waits to see replaced
+
+    # Evidence:
+    gates: list[GateResult] = []
+    gates_passed_key: str | None = field(default=None, name="green")  # of the code that passed in the worktree
+    tests_run: dict[str, int] = {}  # by gate, on that code
+    audit: AuditRecord = field(default_factory=AuditRecord)
+    review: ReviewRecord = field(default_factory=ReviewRecord)
+    verified_key: str | None = field(default=None, name="examined")  # of the code that passed every check
+
+    # People:
+    question: Question | None = None
+    approved_analysis: str | None = None  # a blob of analysis.md
+    proposed: str | None = None  # a commit
+    approved: str | None = None  # a commit
+
+    def clear_strikes(self) -> None:
+        """Forget the trouble that counts toward a pause."""
+        self.failures = self.repairs = self.losses = self.review.rounds = 0
+        self.breaker = Breaker()
+
+    def add_request(self, text: str) -> None:
+        """Add a person's words to those that the next call gets."""
+        if self.request:
+            self.request = f"{self.request}\n\n{text}"
+        else:
+            self.request, self.must_change = text, False
+
+    def add_gate_results(self, results: list[GateResult]) -> None:
+        self.gates = [*self.gates, *results][-_KEPT_GATE_RESULTS:]
+
+
+class FeatureRecord(msgspec.Struct):
+    """A feature's status and spend, which outlast any one branch. Only `lifecycle` changes the status."""
+
+    status: Status = "pending"
+    waiting_for: WaitingFor | None = None
+    reason: str | None = None  # for people
+    pr_url: str | None = None
+    iterations: int = 0
+    cost_usd: float | None = None
     pid: int | None = None
     started_at: datetime | None = None
     updated_at: datetime | None = None
 
     # The keys below are private.
+    cause: Cause | None = None  # why it is parked
+    wake_at: float | None = None  # when its wait ends by itself, in epoch seconds
+    out_of_money: bool = False  # how a record with no cause says `budget_spent`
     process: Process | None = None
+    lander: Process | None = None  # set while that process moves the base to this feature
     calls: int = 0  # like `iterations`, but never cleared
     recent_calls: list[float] = []  # when those of the last hour began
     charged_usd: float = 0  # the cost, plus the caps of calls whose cost is unknown
-    out_of_money: bool = False
-    breaker: Breaker = field(default_factory=Breaker)
     input_tokens: int = 0
     output_tokens: int = 0
-    tasks_done: int = 0
-    tasks_total: int = 0
-    planned: list[str] = []  # task titles as first planned, to notice one that disappears
-    feedback: str | None = None  # why the last attempt fell short, for the next prompt
-    question: Question | None = None
-    request: str | None = None  # what a person asked of the agent
-    must_change: bool = False  # the request is a rejection, which no reply in words can meet
-    folder_seen: str | None = None  # the feature's folder on the base, as last taken in
-    wake_at: float | None = None  # epoch seconds
-    repairs: int = 0  # times that it was sent back from landing
-    losses: int = 0  # of its sandbox, since a call's work was last saved
-    sent_back: bool = False  # from landing, and the base is yet to be merged in
-    needs_fix: bool = False  # the agent must be called with `feedback`, though the gates may pass
-    open_merge: OpenMerge | None = None
-    base_news: str | None = None  # what the last merge of the base brought in
-    red_base: str | None = None  # the base commit that it waits to see replaced
-    approved_analysis: str | None = None  # a blob of analysis.md
-    asked_to_wrap_up: bool = False
-    proposed: str | None = None
-    approved: str | None = None
-    summary: str | None = None  # the agent's last word on its work
-    green: str | None = None  # the code that last passed the gates in the worktree
-    tests_run: dict[str, int] = {}  # by gate, on that code
-    examined: str | None = None  # the code that last passed the gates, the audit and the review
-    gates: list[GateResult] = []
-    audit: AuditRecord = field(default_factory=AuditRecord)
-    review: ReviewRecord = field(default_factory=ReviewRecord)
     pull: PullRecord | None = None
     merged: MergedPull | None = None
-    lander: Process | None = None  # set while that process moves the base to this feature
+    work: Work = field(default_factory=Work)  # in the file, its keys stand beside the others
 
-    def settle(self, status: Status, waiting_for: WaitingFor | None = None, reason: str | None = None) -> None:
-        self.status, self.waiting_for, self.reason, self.updated_at = status, waiting_for, reason, now()
-        self.wake_at, self.out_of_money, self.lander = None, False, None
-        if status != "running":
-            self.pid = self.process = None
-
-    def forget_the_work(self) -> None:
-        """What was found out about a branch that is gone says nothing about a new one. The spend stays."""
-        self.phase, self.planned, self.gates, self.tasks_done, self.tasks_total = "interview", [], [], 0, 0
-        self.question = self.feedback = self.summary = self.green = None
-        self.approved_analysis = self.proposed = self.approved = None
-        self.open_merge = self.base_news = self.examined = None
-        self.sent_back = self.needs_fix = self.asked_to_wrap_up = False
-        self.audit, self.review, self.breaker = AuditRecord(), ReviewRecord(), Breaker()
-
-    def clear_strikes(self) -> None:
-        self.failures = self.repairs = self.losses = self.review.rounds = 0
-        self.breaker = Breaker()
-
-    def add_request(self, text: str) -> None:
-        self.must_change = self.must_change and self.request is not None
-        self.request = f"{self.request}\n\n{text}" if self.request else text
-
-    def request_change(self, text: str) -> None:
-        self.add_request(text)
-        self.must_change, self.approved, self.question = True, None, None
-        self.clear_strikes()
-
-    def send_back(self, feedback: str | None) -> None:
-        """From landing. Without feedback, the cause is a conflict."""
-        self.sent_back, self.repairs = True, self.repairs + 1
-        self.needs_fix, self.feedback = feedback is not None, feedback
-
-    def add_gate_results(self, results: list[GateResult]) -> None:
-        self.gates = [*self.gates, *results][-_KEPT_GATE_RESULTS:]
+    def __post_init__(self) -> None:
+        """Work out the cause, where an earlier ralph stored none or a person has edited the status."""
+        if self.cause and CAUSES[self.cause] == (self.status, self.waiting_for):
+            return
+        if self.status == "paused" and self.out_of_money:
+            self.cause = "budget_spent"
+        elif self.waiting_for == "checks" and self.wake_at:
+            self.cause = "forge_down"
+        else:
+            self.cause = usual_cause(self.status, self.waiting_for)
 
     @property
     def awaits_forge(self) -> bool:
-        """Its PR holds the proposed commit, and the next move is the poller's."""
-        waiting = self.waiting_for in ("approval", "queue", "red_base") or (
-            self.waiting_for == "checks" and not self.wake_at
-        )
-        return waiting and self.phase == "merge" and self.pull is not None and self.proposed in self.pull.heads
+        """Whether its PR holds the proposed commit, and the next move is the poller's."""
+        proposed = self.pull is not None and self.work.proposed in self.pull.heads
+        return proposed and self.work.phase == "merge" and self.cause in _FORGES_MOVE
 
     @property
     def alive(self) -> bool:

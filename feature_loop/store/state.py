@@ -7,8 +7,9 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
+from feature_loop.status import FAILED
 from feature_loop.store.process import Process
-from feature_loop.store.record import FAILED, IN_QUEUE, FeatureRecord, MergedPull
+from feature_loop.store.record import FeatureRecord, MergedPull
 
 SCHEMA_VERSION = 1
 
@@ -32,6 +33,9 @@ class Runner(msgspec.Struct, frozen=True):
     process: Process
     features: list[str] | None  # None is the whole backlog
     single: bool = False  # a `ralph feature`, whose feature an orchestrator leaves to it
+
+    def has(self, feature: str) -> bool:
+        return self.features is None or feature in self.features
 
 
 class Hold(msgspec.Struct, frozen=True):
@@ -66,7 +70,10 @@ class State(msgspec.Struct):
     passes: dict[str, dict[str, int]] = {}  # code that passed in a clean checkout, oldest first, with its test counts
 
     def record(self, feature: str) -> FeatureRecord:
-        return self.features.setdefault(feature, FeatureRecord())
+        """The feature's record, which is added if it has none."""
+        if feature not in self.features:
+            self.features[feature] = FeatureRecord()
+        return self.features[feature]
 
     @property
     def merged(self) -> dict[str, MergedPull]:
@@ -80,6 +87,13 @@ class State(msgspec.Struct):
             self.dequeue(entry.feature)
             self.queue.append(entry)
 
+    def drop_stray_entries(self) -> None:
+        """Keep in the queue only what waits to land, whatever an earlier ralph or a person's edit has left there."""
+        for entry in self.queue:
+            record = self.features.get(entry.feature)
+            if not (record and record.status == "waiting" and record.work.proposed == entry.commit):
+                self.dequeue(entry.feature)
+
     def charge(self, feature: str, amount: float) -> None:
         record = self.record(feature)
         record.charged_usd = round(record.charged_usd + amount, 6)
@@ -92,11 +106,12 @@ class State(msgspec.Struct):
         return cap
 
     def forfeit_lost_calls(self) -> None:
-        """Otherwise the others would wait for ever on the reservation of a loop that is not coming back."""
+        """Forfeit the reservations of dead processes, on which the others would wait for ever."""
         for name in [name for name in self.ledger.reserved if not self.record(name).alive]:
             self.forfeit(name)
 
     def open_run(self, features: Collection[str], budget_usd: float | None, afresh: bool) -> None:
+        """Add features to the ledger, which starts from nothing if asked to, or once its features are complete."""
         ledger = self.ledger
         self.forfeit_lost_calls()
         if afresh or set(ledger.features) <= set(self.completed):
@@ -105,41 +120,17 @@ class State(msgspec.Struct):
         ledger.budget_usd, ledger.refusal = budget_usd or ledger.budget_usd, None
 
     def runner_for(self, feature: str) -> Runner | None:
-        return next((r for r in self.runners if r.features is None or feature in r.features), None)
+        return next((runner for runner in self.runners if runner.has(feature)), None)
 
-    def forget_the_dead(self) -> None:
-        """Make the file's word on processes true."""
+    def forget_dead_runners(self) -> None:
+        """Drop the runs whose processes have died."""
         self.runners = [runner for runner in self.runners if runner.process.find()]
-        if self.orchestrator.status == "running" and all(r.process.pid != self.orchestrator.pid for r in self.runners):
+        pids = [runner.process.pid for runner in self.runners]
+        if self.orchestrator.status == "running" and self.orchestrator.pid not in pids:
             self.orchestrator.status, self.orchestrator.pid = "stopped", None
-        for name, record in self.features.items():
-            if record.status == "running" and not record.alive:
-                self.interrupt(name, "Its process ended unexpectedly. The work is kept.")
-
-    def interrupt(self, feature: str, reason: str) -> None:
-        """Nobody asked for it to stop, so a live run that has it goes on with it."""
-        if any((r.features is None or feature in r.features) and r.process.find() for r in self.runners):
-            self.record(feature).settle("pending")
-        else:
-            self.record(feature).settle("stopped", reason=reason)
-
-    def carry_on(self, only: Collection[str] | None) -> None:
-        """A new run gives another try to what was stopped, or held up by something that may since have changed.
-
-        The provider's own limit still holds them back: that is in the ledger.
-        """
-        queued = {entry.feature for entry in self.queue}
-        for name, record in self.features.items():
-            outage = record.waiting_for == "checks" and record.wake_at is not None
-            held = outage or record.waiting_for in ("checkout", "red_base", "queue", "usage_limit")
-            if only is not None and name not in only:
-                continue
-            if held and name in queued:
-                record.settle("waiting", "queue", IN_QUEUE)
-            elif held or record.out_of_money or record.status in ("stopped", "max_iterations"):
-                record.settle("pending")
 
     def list_outcomes(self) -> None:
+        """Bring `completed` and `failed` in line with the records. `completed` outlasts a feature's record."""
         finished = [name for name, record in self.features.items() if record.status == "complete"]
         kept = [
             name for name in self.completed if name not in self.features or self.features[name].status == "complete"

@@ -14,7 +14,7 @@ import msgspec
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.events import now
 from feature_loop.paths import file_lock
-from feature_loop.store.record import FeatureRecord
+from feature_loop.store.record import FeatureRecord, Work
 from feature_loop.store.state import SCHEMA_VERSION, OrchestratorRecord, State
 
 STATE_FILE = "feature-loop-state.json"
@@ -23,6 +23,12 @@ _Record = TypeVar("_Record", bound=msgspec.Struct)
 
 class _Version(msgspec.Struct):
     schema_version: int | None = None
+
+
+class _Works(msgspec.Struct):
+    """The file read a second way: in it, the keys of a feature's work stand beside the feature's own."""
+
+    features: dict[str, Work] = {}
 
 
 class StateFile:
@@ -64,9 +70,11 @@ class StateFile:
             return {}
         unknown: dict[str, dict[str, str]] = {}
         for name, raw in _raw_features(msgspec.json.decode(self._text())).items():
-            record = _salvage(raw, FeatureRecord())
-            for key in ("status", "waiting_for", "phase"):
-                if isinstance(word := raw.get(key), str) and word != getattr(record, key):
+            record = _salvage_record(raw)
+            understood = {"status": record.status, "waiting_for": record.waiting_for, "phase": record.work.phase}
+            for key, known in understood.items():
+                word = raw.get(key)
+                if isinstance(word, str) and word != known:
                     unknown.setdefault(name, {})[key] = word
         return unknown
 
@@ -109,6 +117,9 @@ class StateFile:
             if version and version > SCHEMA_VERSION:
                 return _from_newer(msgspec.json.decode(content))
             state = msgspec.json.decode(content, type=State)
+            for name, work in msgspec.json.decode(content, type=_Works).features.items():
+                state.features[name].work = work
+            state.drop_stray_entries()
             return _from_unversioned(state) if version is None else state
         except FileNotFoundError:
             return State()
@@ -124,7 +135,10 @@ class StateFile:
     def _write(self, state: State) -> None:
         """Save the state, unless the file has it already: each write wakes the orchestrator."""
         state.list_outcomes()
-        content = msgspec.json.format(encode_json(state), indent=2) + b"\n"
+        document = msgspec.to_builtins(state)
+        for record in document["features"].values():
+            record.update(record.pop("work"))
+        content = msgspec.json.format(encode_json(document), indent=2) + b"\n"
         if not self.path.exists() or self.path.read_bytes() != content:
             replace_file(self.path, content, draft=self._private / "state.tmp")
 
@@ -170,7 +184,7 @@ def _from_newer(document: dict[str, Any]) -> State:
     """Read what this version understands of a newer ralph's state. An unknown status reads as `waiting`."""
     state = _salvage(document, State())
     state.orchestrator = _salvage(document.get("orchestrator"), OrchestratorRecord())
-    state.features = {name: _salvage(raw, FeatureRecord("waiting")) for name, raw in _raw_features(document).items()}
+    state.features = {name: _salvage_record(raw) for name, raw in _raw_features(document).items()}
     return state
 
 
@@ -179,12 +193,17 @@ def _raw_features(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {name: raw for name, raw in features.items() if isinstance(raw, dict)} if isinstance(features, dict) else {}
 
 
+def _salvage_record(raw: dict[str, Any]) -> FeatureRecord:
+    record = _salvage(raw, FeatureRecord("waiting"))
+    return msgspec.structs.replace(record, work=_salvage(raw, Work()))
+
+
 def _salvage(raw: object, record: _Record) -> _Record:
     """Copy into the record each field of `raw` that has a valid value."""
     for field in msgspec.structs.fields(record):
-        if isinstance(raw, dict) and field.name in raw:
+        if isinstance(raw, dict) and field.encode_name in raw:
             with suppress(msgspec.ValidationError):
-                setattr(record, field.name, msgspec.convert(raw[field.name], field.type))
+                setattr(record, field.name, msgspec.convert(raw[field.encode_name], field.type))
     return record
 
 

@@ -8,7 +8,9 @@ import msgspec
 from feature_loop.errors import ExitCode, UsageError
 from feature_loop.paths import LOOPS
 from feature_loop.project.project import Project
-from feature_loop.store.record import FAILED, FeatureRecord
+from feature_loop.status import FAILED
+from feature_loop.store import lifecycle
+from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import State
 from orchestrator.board.scheduler import Plan, Policy, Standing, plan
 from orchestrator.board.snapshot import Snapshot, take_snapshot, with_rowless, with_uncommitted
@@ -24,7 +26,7 @@ class Line(msgspec.Struct, frozen=True):
     def failed_on_base(self) -> bool:
         """Its PR was merged as a tree that ralph had not tested, and that tree then failed."""
         merged = self.record.merged
-        results = [gate for gate in self.record.gates if merged and gate.commit == merged.commit]
+        results = [gate for gate in self.record.work.gates if merged and gate.commit == merged.commit]
         return bool(results) and not results[-1].passed
 
     @property
@@ -34,7 +36,7 @@ class Line(msgspec.Struct, frozen=True):
             return None
         if waiting_for == "answer":
             return f"ralph answer {self.id}"
-        if waiting_for == "approval" and self.record.pull and "`ralph approve`" not in (self.standing.reason or ""):
+        if waiting_for == "approval" and self.record.cause == "forge_rule":
             return None  # only GitHub can give what it waits for, and its reason has the address
         if waiting_for in ("approval", "analysis", "audit"):
             return f"ralph show {self.id}, then ralph approve {self.id}"
@@ -60,7 +62,7 @@ def lines_for(names: list[str], snapshot: Snapshot, state: State, current: Plan)
 def look(project: Project, policy: Policy, warn: Callable[[str], None] | None = None) -> tuple[Snapshot, State, Plan]:
     """Changes nothing. With `warn`, a broken index is no error, so that a run in progress stays under control."""
     state = project.state.read()
-    state.forget_the_dead()
+    lifecycle.forget_the_dead(state)
     try:
         snapshot = with_uncommitted(project, take_snapshot(project, state))
     except UsageError as error:

@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from feature_loop.backlog.features import Feature
-from feature_loop.store.record import PREPARING, FeatureRecord, Status, WaitingFor
+from feature_loop.status import PREPARING, Status, WaitingFor
+from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Hold
 from orchestrator.board.snapshot import Snapshot, commit_command
 
@@ -57,7 +58,13 @@ def plan(
         standing = Standing("running") if name in ours else _standing(snapshot, feature, record, policy, now)
         if standing.ready and hold and hold.until > now:
             standing = Standing("waiting", "usage_limit", hold.reason, until=hold.until)
-        if policy.prepare and record and record.phase not in PREPARING and name not in ours and not standing.at_goal:
+        if (
+            policy.prepare
+            and record
+            and record.work.phase not in PREPARING
+            and name not in ours
+            and not standing.at_goal
+        ):
             standing = Standing(record.status, prepared=True)
         elif excuse := _left_alone(snapshot, feature, record, policy):
             standing = (
@@ -121,8 +128,8 @@ def _standing(
 
 def _woken(snapshot: Snapshot, name: str, record: FeatureRecord, policy: Policy, now: float) -> bool:
     if record.status == "needs_input":
-        return snapshot.folders.get(name) != record.folder_seen
-    if record.waiting_for == "red_base" and record.phase == "implement" and snapshot.base != record.red_base:
+        return snapshot.folders.get(name) != record.work.folder_seen
+    if record.waiting_for == "red_base" and record.work.phase == "implement" and snapshot.base != record.work.red_base:
         return True
     if record.waiting_for == "approval":
         return policy.auto_merge and not record.pull  # a PR is the poller's to move on

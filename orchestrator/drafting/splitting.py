@@ -13,6 +13,7 @@ from feature_loop.engine.call import Call, call_agent
 from feature_loop.engine.prompts import render
 from feature_loop.engine.signals import Malformed, last_block
 from feature_loop.errors import RalphError
+from feature_loop.project.checkouts import agent_checkout
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, Sandbox
 from feature_loop.store.lifecycle import Halt
@@ -43,7 +44,7 @@ def split(project: Project, file: Path, say: Callable[[str], None]) -> list[Draf
     check_prerequisites(project)
     project, cancel = prepare_sandbox(project, say), Cancellation()
     project.hide_own_files()
-    checkout = project.agent_checkout(f"{_OWNER}-{os.getpid()}", cancel)
+    checkout = agent_checkout(project, f"{_OWNER}-{os.getpid()}", cancel)
     say(f"The agent is reading {one_line(str(file))}. That takes a few minutes.")
     with stopped_by_signals(cancel, lambda: None):
         try:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -60,19 +59,19 @@ class Examination:
 
     def _git(self) -> Observations:
         repo = Repo.discover(self._project.root)
-        self._project = replace(self._project, directory=str(repo.root))
+        self._project = Project(str(repo.root), self._project.config, base="", repo=repo)
         yield "ok", f"{repo.git('version').removeprefix('git ').capitalize()}, with the repository {repo.root}"
 
     def _config(self) -> Observations:
         root = self._project.root
-        self._project = replace(self._project, config=override(load_config(root), self._flags))
+        self._project = self._project.updated(config=override(load_config(root), self._flags))
         if (root / CONFIG_FILE).exists():
             yield "ok", "Valid"
         else:
             yield "warn", "There is none, so the defaults apply. Write one: ralph init"
 
     def _base(self) -> Observations:
-        self._project = replace(self._project, base=find_base(self._project.repo, self._project.config))
+        self._project = self._project.updated(base=find_base(self._project.repo, self._project.config))
         yield "ok", self._project.base
 
 

@@ -7,6 +7,7 @@ from feature_loop.errors import UsageError
 from feature_loop.events import now
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
+from feature_loop.store import lifecycle
 from feature_loop.store.process import Process
 from feature_loop.store.state import OrchestratorRecord, Runner, State
 from orchestrator.board.scheduler import Policy
@@ -19,13 +20,13 @@ def registered(
     me = Process.current()
     project.hide_own_files()
     with project.state.edit() as state:
-        state.forget_the_dead()
+        lifecycle.forget_the_dead(state)
         refuse_second_orchestrator(state, policy)
         if not policy.single:
             state.orchestrator = OrchestratorRecord("running", now(), policy.slots, me.pid)
         state.base = project.base
         state.runners.append(Runner(me, None if policy.only is None else list(policy.only), policy.single))
-        state.carry_on(policy.only)
+        lifecycle.carry_on(state, policy.only)
         state.open_run(features, project.config.limits.budget_usd, new_run)
         if state.ledger.budget_usd and not project.agent.reports_cost:
             raise UsageError(

@@ -12,6 +12,7 @@ from feature_loop.git.repo import is_text
 from feature_loop.landing.lander import Lander
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
+from feature_loop.store import lifecycle
 from feature_loop.store.journal import Follower
 from feature_loop.store.state import Runner, State
 from feature_loop.text import count, dollars, some
@@ -37,14 +38,14 @@ class RunOptions:
 
 class Run:
     def __init__(self, project: Project, options: RunOptions, snapshot: Snapshot, view: View) -> None:
-        if not is_text(project.directory):  # a feature loop is told of it in JSON
-            raise UsageError(f"The path {project.directory} is not UTF-8. Rename the folder. Nothing was started.")
+        if not is_text(str(project.root)):  # a feature loop is told of it in JSON
+            raise UsageError(f"The path {project.root} is not UTF-8. Rename the folder. Nothing was started.")
         self._project, self._options, self._view = project, options, view
         self._committed = take_snapshot(project, project.state.read())
         self._snapshot = snapshot
         self._cancel = Cancellation()
         self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
-        self._supervisor = Supervisor(self._wake)
+        self._supervisor = Supervisor(project, self._wake)
         self._lander = Lander(project, self._wake)
         self._watcher = Watcher(project)
         self._events = Follower(project.journal)
@@ -81,7 +82,10 @@ class Run:
         project, journal = self._project, self._project.journal
         (current, lines), preparing = self._decide(), self._options.policy.prepare
         journal.emit(
-            "info", None, f"{count(len(lines), 'feature')} to {'prepare' if preparing else 'build'} on {project.base}"
+            "info",
+            None,
+            f"{count(len(lines), 'feature')} to {'prepare' if preparing else 'build'} on {project.base}",
+            features=len(lines),
         )
         if budget := self._state.ledger.budget_usd:
             journal.emit(
@@ -137,7 +141,9 @@ class Run:
         for name in () if self._state.ledger.refusal else current.start:
             feature = self._snapshot.features[name]
             self._supervisor.start(
-                Assignment(self._project, name, feature.title, feature.row.id, peers, self._options.policy.prepare)
+                Assignment(
+                    self._project.settings, name, feature.title, feature.row.id, peers, self._options.policy.prepare
+                )
             )
         return current, lines
 
@@ -151,10 +157,8 @@ class Run:
             self._report(None, str(error))
         if committed is not self._committed:
             self._committed, self._snapshot = committed, with_uncommitted(self._project, committed)
-        for name, record in state.features.items():
-            if record.status == "running" and name not in self._supervisor.children and not record.alive:
-                record.status = "pending"
-        self._others = [r for r in state.runners if r.process.pid != os.getpid() and r.process.find()]
+        lifecycle.forget_the_dead(state)  # in this copy only
+        self._others = [r for r in state.runners if r.process.pid != os.getpid()]
         self._snapshot, policy = with_rowless(self._snapshot, state.features), self._options.policy
         self._reserved = [name for r in self._others if r.single and not policy.single for name in r.features or ()]
         ours = self._supervisor.children

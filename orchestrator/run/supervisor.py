@@ -14,7 +14,9 @@ from filelock import Timeout
 from feature_loop.errors import RalphError
 from feature_loop.feature.job import Assignment
 from feature_loop.git import worktrees
+from feature_loop.project.checkouts import gates_checkout
 from feature_loop.project.project import Project
+from feature_loop.store import lifecycle
 from feature_loop.store.journal import LOOP_LOG
 
 # Without -P, a folder of the user's named like one of ralph's imports would replace it.
@@ -26,15 +28,15 @@ _MAX_CRASHES = 3
 class Child:
     """One feature loop's process. Its stdin stays open, so that it can tell when the orchestrator has died."""
 
-    def __init__(self, assignment: Assignment, wake: Callable[[], None]) -> None:
+    def __init__(self, project: Project, assignment: Assignment, wake: Callable[[], None]) -> None:
         self.code: int | None = None  # set when it has ended
         self._stopping = False
-        folder = assignment.project.logs(assignment.feature).folder
+        folder = project.logs(assignment.feature).folder
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / LOOP_LOG).open("ab") as log:
             self._process = subprocess.Popen(
                 _COMMAND,
-                cwd=assignment.project.root,
+                cwd=project.root,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -72,12 +74,13 @@ class Child:
 class Supervisor:
     """The feature loops that this run has started, by feature."""
 
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, project: Project, wake: Callable[[], None]) -> None:
+        self._project = project
         self.children: dict[str, Child] = {}
         self._wake = wake
 
     def start(self, assignment: Assignment) -> None:
-        self.children[assignment.feature] = Child(assignment, self._wake)
+        self.children[assignment.feature] = Child(self._project, assignment, self._wake)
 
     def exited(self) -> dict[str, int]:
         """The exit code of each loop that has ended since the last look."""
@@ -106,29 +109,30 @@ class Crashes:
         self._counts: Counter[str] = Counter()
 
     def attend_to(self, exit_codes: Mapping[str, int]) -> None:
-        journal = self._project.journal
+        """Count the crashes among these exits."""
         for name, code in exit_codes.items():
-            # One that died after recording how it ended had nothing left to do.
-            if code == 0 or self._project.state.read().record(name).status in ("complete", "paused", "needs_input"):
-                continue
-            self._counts[name] += 1
-            how = f"was killed by signal {-code}" if code < 0 else f"failed (see .ralph/logs/{name}/{LOOP_LOG})"
-            if self._counts[name] < _MAX_CRASHES:
-                journal.emit("warning", name, f"Its process {how}; starting it again")
-                continue
-            del self._counts[name]
-            reason = f"Its process {how}, {_MAX_CRASHES} times. The work is kept."
-            with self._project.state.edit() as state:
-                state.dequeue(name)
-                state.record(name).settle("paused", reason=reason)
-            journal.emit("paused", name, reason)
+            if code != 0 and lifecycle.is_unsettled(self._project.state.read_feature(name)):
+                self._note_crash(name, code)
+
+    def _note_crash(self, name: str, code: int) -> None:
+        journal = self._project.journal
+        self._counts[name] += 1
+        how = f"was killed by signal {-code}" if code < 0 else f"failed (see .ralph/logs/{name}/{LOOP_LOG})"
+        if self._counts[name] < _MAX_CRASHES:
+            journal.emit("warning", name, f"Its process {how}; starting it again")
+            return
+        del self._counts[name]
+        reason = f"Its process {how}, {_MAX_CRASHES} times. The work is kept."
+        with contextlib.suppress(lifecycle.MovedOn), self._project.state.edit() as state:
+            lifecycle.crashed(state, name, reason)
+            journal.emit("paused", name, reason, cause="failure")
 
 
 def remove_abandoned_trials(project: Project) -> None:
-    """A trial clears its own place first, but this run may never need as many places as the one that was killed."""
+    """Remove the clean checkouts that a killed run left. This run may never need as many, and so never reuse them."""
     for file in project.root.glob(".ralph/locks/gates-*.lock"):
         # Timeout: a live trial has it. Any other trouble is reported by the trial that next needs the place.
         with contextlib.suppress(Timeout, RalphError, OSError), project.lock(file.stem).acquire(blocking=False):
             if (path := project.worktree(file.stem)).is_dir():
                 worktrees.ensure(project.repo, path, project.base_tip())  # claims one that was only half made
-            project.gates_checkout(int(file.stem.removeprefix("gates-")), None).sandbox.destroy()
+            gates_checkout(project, int(file.stem.removeprefix("gates-")), None).sandbox.destroy()

@@ -10,6 +10,7 @@ from feature_loop.backlog.features import find_id
 from feature_loop.errors import ExitCode, RalphError, UsageError
 from feature_loop.events import Event
 from feature_loop.project.project import Project
+from feature_loop.store import lifecycle
 from feature_loop.text import one_line
 from orchestrator.board.rows import lines_for, look
 from orchestrator.board.scheduler import Plan, Policy
@@ -55,7 +56,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
 def dry_run(project: Project, policy: Policy, display: Display) -> None:
     policy = with_full_ids(project, policy)
     snapshot, state, _ = look(project, policy)
-    state.carry_on(policy.only)
+    lifecycle.carry_on(state, policy.only)
     plan = make_plan(snapshot, state.features, policy, time.time(), hold=state.ledger.hold)
     if display.json:
         order = [{"feature": name, "reason": plan.standings[name].reason} for name in plan.taken]

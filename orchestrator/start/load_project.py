@@ -13,7 +13,7 @@ def open_project(flags: dict[str, object] | None = None, online: bool = False) -
     """Only with `online` is a remote forge asked anything."""
     repo = Repo.discover(Path.cwd())
     config = override(load_config(repo.root), flags or {})
-    return Project(str(repo.root), config, find_base(repo, config, online)).reading(repo)
+    return Project(str(repo.root), config, find_base(repo, config, online), repo=repo)
 
 
 def find_base(repo: Repo, config: Config, online: bool = False) -> str:

@@ -3,7 +3,6 @@
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -110,7 +109,7 @@ def _on_its_branch(project: Project, state: LoopState) -> Project:
                 f"The branch {state.branch} is gone, so {state.loop_id} cannot carry on. Start a new loop."
             )
         project.repo.swap_ref(f"refs/heads/{state.branch}", None, state.first_snapshot or "")
-    return replace(project, base=state.branch)
+    return project.updated(base=state.branch)
 
 
 def _run(loop: Loop, view: View) -> ExitCode:

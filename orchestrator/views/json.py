@@ -2,7 +2,8 @@
 
 from feature_loop.errors import ExitCode
 from feature_loop.events import Event
-from feature_loop.store.record import FAILED
+from feature_loop.status import FAILED
+from feature_loop.store.record import Work
 from feature_loop.store.state import State
 from feature_loop.store.state_file import encode_json
 from orchestrator.board.rows import Line, total_cost
@@ -48,4 +49,6 @@ def _features(lines: list[Line]) -> dict[str, object]:
 
 def _feature(line: Line) -> dict[str, object]:
     standing = {key: getattr(line.standing, key) for key in ("status", "waiting_for", "reason")}
-    return standing | {key: getattr(line.record, key) for key in _RECORD_KEYS}
+    return standing | {
+        key: getattr(line.record.work if key in Work.__struct_fields__ else line.record, key) for key in _RECORD_KEYS
+    }

@@ -15,7 +15,8 @@ from feature_loop.engine.budget import SMALLEST_CAP
 from feature_loop.errors import ExitCode, RalphError, UsageError
 from feature_loop.events import Event
 from feature_loop.project.project import Project
-from feature_loop.store.record import FAILED, FeatureRecord
+from feature_loop.status import FAILED
+from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Ledger
 from feature_loop.text import clip, one_line, printable
 from orchestrator.board.rows import Line

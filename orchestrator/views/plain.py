@@ -63,7 +63,7 @@ def summary(lines: list[Line], rerun: str, preparing: bool = False) -> str:
         width = max(len(line.id) for line in done)
         for line in done:
             record = line.record
-            figures = [f"{record.tasks_done}/{record.tasks_total} tasks", count(record.calls, "call")]
+            figures = [f"{record.work.tasks_done}/{record.work.tasks_total} tasks", count(record.calls, "call")]
             figures += [] if record.cost_usd is None else [dollars(record.cost_usd)]
             text.append(f"  {one_line(line.id):{width}}  {one_line(line.title, 60)} ({', '.join(figures)})")
     if broke := [line for line in lines if line.failed_on_base]:
@@ -80,7 +80,7 @@ def summary(lines: list[Line], rerun: str, preparing: bool = False) -> str:
 
 def explain(line: Line) -> str:
     """A feature's status, the reason for it, and the next command."""
-    where = f" in {line.record.phase}" if line.record.started_at else ""
+    where = f" in {line.record.work.phase}" if line.record.started_at else ""
     parts = [f"  {one_line(line.id)}  {status_word(line)}{where}"]
     if line.standing.reason:
         parts.append(f"    {one_line(line.standing.reason, 1000)}")

@@ -44,7 +44,7 @@ def read_change(project: Project, line: Line) -> Change:
         file = proposal_file(project, line.id)
         proposal = file.read_text(encoding="utf-8") if file.exists() else f"# {line.id}\n"
         outcome = f"On {project.base} as {landing.commit[:12]}. In all, {cost_report(record)}"
-        since = "".join(f"\n- {text}" for text in map(gate_line, record.gates) if text not in proposal)
+        since = "".join(f"\n- {text}" for text in map(gate_line, record.work.gates) if text not in proposal)
         evidence = Passage(f"{proposal}\n## Landed\n\n{outcome}\n{since}\n", _HEADINGS)
         return Change(landing.commit, [evidence, _diff(project, f"{landing.commit}^", landing.commit)])
     if not branch.exists():
@@ -54,8 +54,8 @@ def read_change(project: Project, line: Line) -> Change:
     passages.append(_diff(project, branch.fork_point(), tip))
     if record.waiting_for == "analysis":
         passages.append(Passage(branch.read("analysis.md") or "", _HEADINGS))
-    if record.question:
-        passages.append(Passage(f"## For you\n\n{record.question.text}\n", _HEADINGS, for_you=True))
+    if record.work.question:
+        passages.append(Passage(f"## For you\n\n{record.work.question.text}\n", _HEADINGS, for_you=True))
     return Change(tip, passages)
 
 

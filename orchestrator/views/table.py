@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from feature_loop.store.record import PHASES, Status
+from feature_loop.status import PHASES, Status
 from feature_loop.text import dollars, one_line
 from orchestrator.board.rows import Line, total_cost
 from orchestrator.views.plain import status_word
@@ -76,7 +76,7 @@ def _cells(line: Line) -> dict[str, Text]:
         "Feature": Text(one_line(line.id)),
         "Status": _styled(status_word(line), style),
         "Phase": _styled(_progress(line), style),
-        "Tasks": Text(f"{record.tasks_done}/{record.tasks_total}" if record.tasks_total else "-"),
+        "Tasks": Text(f"{record.work.tasks_done}/{record.work.tasks_total}" if record.work.tasks_total else "-"),
         "Cost": Text("-" if record.cost_usd is None else dollars(record.cost_usd)),
         "Waits for": _styled((standing.waiting_for or "").replace("_", " "), "dim"),
     }
@@ -93,5 +93,5 @@ def _progress(line: Line) -> str:
         return "●" * len(PHASES)
     if not line.record.started_at:
         return "·" * len(PHASES)
-    done = "●" * PHASES.index(line.record.phase)
-    return f"{done + '○':·<{len(PHASES)}} {line.record.phase}"
+    done = "●" * PHASES.index(line.record.work.phase)
+    return f"{done + '○':·<{len(PHASES)}} {line.record.work.phase}"

@@ -124,9 +124,10 @@ def test_a_loop_whose_orchestrator_died_while_starting_it_ends_quietly(shop):
 
 def test_a_loop_that_is_stopped_while_it_starts_has_not_crashed(shop):
     ended = threading.Event()
-    supervisor = Supervisor(ended.set)
+    project = Project(str(shop.root), Config(), "main")
+    supervisor = Supervisor(project, ended.set)
 
-    supervisor.start(Assignment(Project(str(shop.root), Config(), "main"), A, "Auth", "FEAT-001"))
+    supervisor.start(Assignment(project.settings, A, "Auth", "FEAT-001"))
     supervisor.ask_to_stop([A])
     ended.wait()
 

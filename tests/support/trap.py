@@ -13,12 +13,20 @@ TRAP, HELD = Path(__file__).with_name("trap"), Path(__file__).with_name("held")
 WATCHED = ("subprocess.Popen", "shutil.rmtree")
 
 
+def current_phase():
+    """The feature's phase, which its process has in memory before the state file has it."""
+    frame = sys._getframe()
+    while frame and not (frame.f_globals["__name__"] == "feature_loop.cycle" and "job" in frame.f_locals):
+        frame = frame.f_back
+    return frame and frame.f_locals["job"].work.phase
+
+
 def hold(event, args):
     watched = event in WATCHED or (event == "open" and str(args[0]).endswith("events.jsonl"))
     if not watched or not TRAP.exists():
         return
     phase, pattern = TRAP.read_text().split(" ", 1)
-    if re.search(pattern, f"{event} {args}") and f'"phase": "{phase}"' in Path("feature-loop-state.json").read_text():
+    if re.search(pattern, f"{event} {args}") and current_phase() == phase:
         TRAP.write_text(str(os.getpid()))
         TRAP.rename(HELD)
         while not TRAP.with_name(f"go-{os.getpid()}").exists():

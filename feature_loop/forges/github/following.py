@@ -24,17 +24,15 @@ from feature_loop.forges.github.rules import (
     judge,
 )
 from feature_loop.project.project import Project
-from feature_loop.store.record import IN_QUEUE, MAX_REPAIRS, FeatureRecord, MergedPull, PullRecord
+from feature_loop.store import lifecycle
+from feature_loop.store.lifecycle import Halt, MovedOn
+from feature_loop.store.record import FeatureRecord, MergedPull, PullRecord
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.text import one_line
 
 _ENQUEUE = """mutation($id: ID!, $head: GitObjectID!) {
   enqueuePullRequest(input: {pullRequestId: $id, expectedHeadOid: $head}) { clientMutationId }
 }"""
-
-
-class MovedOn(Exception):
-    """A person or a feature loop changed the record while GitHub was being asked."""
 
 
 class Tracker:
@@ -49,25 +47,26 @@ class Tracker:
         return self.known.head or ""
 
     def wait(self, wait: Wait) -> None:
-        reason, self.expects_news = one_line(f"{wait.reason} See {self.record.pr_url}", 600), wait.brief
-        if (self.record.reason, self.known.fresh) == (reason, False) and self.known.holding <= wait.keeps_place:
+        """Record what the PR waits for, and tell of it if that is news."""
+        self.expects_news = wait.brief
+        reason = one_line(f"{wait.reason} See {self.record.pr_url}", 600)
+        loses_place = self.known.holding and not wait.keeps_place
+        if (self.record.cause, self.record.reason) == (wait.cause, reason) and not (self.known.fresh or loses_place):
             return
-        with self.editing() as (state, record, known):
+        with self.editing() as (state, known):
             known.holding = wait.keeps_place and any(entry.feature == self.feature for entry in state.queue)
-            if not known.holding:
-                state.dequeue(self.feature)
-            record.settle("waiting", wait.waiting_for, reason)
-            news, known.told = known.told != reason, reason
-        if news:
-            self._journal.emit("waiting", self.feature, reason)
+            lifecycle.wait(state, self.feature, Halt(wait.cause, reason), known.holding)
+            if known.told != reason:
+                self._journal.emit("waiting", self.feature, reason, cause=wait.cause)
+            known.told = reason
 
-    def pause(self, reason: str) -> None:
-        with self.editing() as (state, record, known):
-            known.closed, known.enqueued = reason == CLOSED, known.enqueued and reason not in (CLOSED, EJECTED)
-            record.proposed = None if known.closed else record.proposed
-            state.dequeue(self.feature)
-            record.settle("paused", reason=reason)
-        self._journal.emit("paused", self.feature, reason)
+    def pause(self, halt: Halt) -> None:
+        with self.editing() as (state, known):
+            known.closed = halt.cause == "pr_closed"
+            if halt.cause in ("pr_closed", "pr_ejected"):
+                known.enqueued = False
+            lifecycle.cannot_land(state, self.feature, halt)
+        self._journal.emit("paused", self.feature, halt.reason, cause=halt.cause)
 
     def push_update(self, tree: str, base: str, wait: Wait) -> None:
         """`tree` is the head's clean merge with the commit `base`, so an approval covers it."""
@@ -81,20 +80,21 @@ class Tracker:
         self.note_update(update)
 
     def note_update(self, commit: str) -> None:
-        with self.editing() as (_, _record, known):
+        with self.editing() as (_, known):
             known.note_update(commit, time.time())
             known.fresh = True
 
     @contextmanager
-    def editing(self) -> Iterator[tuple[State, FeatureRecord, PullRecord]]:
+    def editing(self) -> Iterator[tuple[State, PullRecord]]:
+        """A transaction that raises `MovedOn` if a person or a process has changed the record since it was read."""
         with self._project.state.edit() as state:
             record = state.record(self.feature)
             if not (record.awaits_forge and record.pull):
                 raise MovedOn
-            if (record.approved, record.pull.heads) != (self.record.approved, self.known.heads):
+            if (record.work.approved, record.pull.heads) != (self.record.work.approved, self.known.heads):
                 raise MovedOn
             record.pull.fresh = False
-            yield state, record, record.pull
+            yield state, record.pull
         self.record, self.known = record, record.pull
 
 
@@ -124,36 +124,33 @@ class Follower:
         elif verdict == "ready":
             self._ready()
         else:
-            self._tracker.pause(CLOSED if verdict == "closed" else EJECTED)
+            self._tracker.pause(Halt("pr_closed", CLOSED) if verdict == "closed" else Halt("pr_ejected", EJECTED))
         return verdict
 
     def _judge(self, pull: Pull, red_on_base: Collection[str]) -> Verdict:
         config, record = self._project.config, self._tracker.record
-        approved = config.merge.auto or (record.approved is not None and record.approved == record.proposed)
+        approved = config.merge.auto or (
+            record.work.approved is not None and record.work.approved == record.work.proposed
+        )
         patience = config.limits.timeout_minutes * 60
         terms = Terms(self._project.base, approved, config.merge.grace_seconds, patience, time.time(), red_on_base)
         return judge(pull, self._tracker.known, terms)
 
     def _ready(self) -> None:
         tracker = self._tracker
-        entry = QueueEntry(self._feature, tracker.record.proposed or "", tracker.known.title)
+        entry = QueueEntry(self._feature, tracker.record.work.proposed or "", tracker.known.title)
         if tracker.known.holding or tracker.known.fresh or entry not in self._project.state.read().queue:
-            with tracker.editing() as (state, record, known):
+            with tracker.editing() as (state, known):
                 known.holding = False
-                state.enqueue(entry)
-                record.settle("waiting", "queue", IN_QUEUE)
+                lifecycle.enqueue(state, entry)
 
     def _merged(self, pull: Pull) -> None:
         project, commit = self._project, pull.merge_commit
         if commit and note_merge(project, self._origin, self._feature, pull.number, MergedPull(commit, pull.head)):
             with project.state.edit() as state:
-                state.dequeue(self._feature)
-                # Its trailer may have told the lander first.
-                if (record := state.record(self._feature)).status not in ("running", "complete"):
-                    record.question = None
-                    record.settle("pending")
+                lifecycle.landed(state, self._feature)
             how = "GitHub's merge queue" if self._tracker.known.enqueued else "someone on GitHub"
-            self._journal.emit("landed", self._feature, f"Merged by {how}, as {commit[:8]}")
+            self._journal.emit("landed", self._feature, f"Merged by {how}, as {commit[:8]}", commit=commit)
         elif self._tracker.record.awaits_forge:
             reason = f"Its PR is merged, but {project.base} does not have the commit."
             self._tracker.wait(Wait("checks", reason, brief=True))
@@ -165,10 +162,8 @@ class Follower:
         elif self._is_update(tip):  # GitHub's "Update branch", or a push of ralph's that a crash kept out of the record
             self._tracker.note_update(tip)
         else:
-            with self._tracker.editing() as (state, record, _):
-                state.dequeue(self._feature)
-                record.proposed = None
-                record.settle("pending")
+            with self._tracker.editing() as (state, _):
+                lifecycle.check_again(state, self._feature)
             self._journal.emit("info", self._feature, f"Someone pushed {tip[:8]} to its PR; checking it again")
 
     def _is_update(self, tip: str) -> bool:
@@ -182,7 +177,7 @@ class Follower:
 
     def _excuse(self, excused: Excused) -> None:
         if self._tracker.known.excused != list(excused.names):
-            with self._tracker.editing() as (_, _record, known):
+            with self._tracker.editing() as (_, known):
                 known.excused = list(excused.names)
         self._tracker.wait(excused.wait)
 
@@ -193,36 +188,31 @@ class Follower:
         if not merged.conflicts:
             self._tracker.push_update(merged.tree, base, Wait("checks", f"{name} is mended, so its checks run again."))
             return
-        with self._tracker.editing() as (state, record, _):
-            state.dequeue(self._feature)
-            record.send_back(None)
-            record.settle("pending")
-        paths = ", ".join(merged.conflicts)
-        self._journal.emit("failure", self._feature, f"Kept off {name}. It conflicts with {name} in {paths}.")
+        reason = f"It conflicts with {name} in {', '.join(merged.conflicts)}."
+        with self._tracker.editing() as (state, _):
+            halt = lifecycle.send_back(state, self._feature, reason, None)
+        self._tell_of_repair(f"Kept off {name}. {reason}", halt)
 
     def _pass_on_requests(self, requested: Requested) -> None:
         texts = [describe_request(self._client, review) for review in requested.reviews]
         authors = ", ".join(dict.fromkeys(review.author for review in requested.reviews))
-        with self._tracker.editing() as (state, record, known):
-            known.handle([review.id for review in requested.reviews], f"the review by {authors}")
-            state.dequeue(self._feature)
-            record.settle("pending")
-            record.request_change("\n\n".join(texts))
+        with self._tracker.editing() as (state, known):
+            known.note_feedback([review.id for review in requested.reviews], f"the review by {authors}")
+            lifecycle.request_changes(state, self._feature, "\n\n".join(texts))
         self._journal.emit("decision", self._feature, f"Changes requested on its PR by {authors}")
 
     def _pass_on_checks(self, red: Red, head: str) -> None:
         feedback = self._project.logs(self._feature).mask(describe_checks(self._client, red.checks))
         names = one_line(", ".join(f"`{check.name}`" for check in red.checks), 200)
-        with self._tracker.editing() as (state, record, known):
-            known.handle([head], f"the failure of {names}")
-            state.dequeue(self._feature)
-            record.send_back(feedback)
-            record.settle("pending")
-            if record.repairs > MAX_REPAIRS:
-                record.settle("paused", reason=f"{names} failed on GitHub. {MAX_REPAIRS} repairs have not cured it.")
-        self._journal.emit("failure", self._feature, f"{names} failed on GitHub, at {head[:8]}")
-        if record.reason:
-            self._journal.emit("paused", self._feature, record.reason)
+        with self._tracker.editing() as (state, known):
+            known.note_feedback([head], f"the failure of {names}")
+            halt = lifecycle.send_back(state, self._feature, f"{names} failed on GitHub.", feedback)
+        self._tell_of_repair(f"{names} failed on GitHub, at {head[:8]}", halt)
+
+    def _tell_of_repair(self, failure: str, halt: Halt | None) -> None:
+        self._journal.emit("failure", self._feature, failure)
+        if halt:
+            self._journal.emit("paused", self._feature, halt.reason, cause=halt.cause)
 
 
 def note_merge(project: Project, origin: Origin, feature: str, number: int, merged: MergedPull) -> bool:
@@ -262,7 +252,7 @@ class Merger:
                     # A head that has moved, or a push that GitHub is still taking in: another look sorts both out.
                     brief = refusal.status == 409 or "was modified" in refusal.cause
                     reason = f"GitHub will not merge it: {refusal.cause}"
-                    tracker.wait(Wait("checks" if brief else "approval", reason, keeps_place=brief, brief=brief))
+                    tracker.wait(Wait("checks" if brief else "forge_rule", reason, keeps_place=brief, brief=brief))
         return False
 
     def _merge(self, pull: Pull, merge: Merge) -> bool:
@@ -278,7 +268,7 @@ class Merger:
 
     def _enqueue(self, pull: Pull) -> bool:
         self._client.graphql(_ENQUEUE, id=pull.node, head=pull.head)
-        with self._tracker.editing() as (_, _record, known):
+        with self._tracker.editing() as (_, known):
             known.enqueued = True
         self._tracker.wait(IN_THEIR_QUEUE)
         return False

@@ -10,14 +10,15 @@ from feature_loop.backlog.features import branch_name
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import Merge, Proposal, Unreachable, Writer, keep_proposal
 from feature_loop.forges.github.client import Client, LoggedOut, find_address
-from feature_loop.forges.github.following import Follower, Merger, MovedOn, Tracker
+from feature_loop.forges.github.following import Follower, Merger, Tracker
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.proposing import Proposer
 from feature_loop.forges.github.pulls import Pull, PullReader
 from feature_loop.forges.github.rules import Wait
 from feature_loop.forges.github.wrapup_pr import Publisher
 from feature_loop.project.project import Project
-from feature_loop.store.lifecycle import Halt, wait
+from feature_loop.store import lifecycle
+from feature_loop.store.lifecycle import Halt, MovedOn, pause
 from feature_loop.store.record import FeatureRecord
 
 _GLANCE_SECONDS = (0.5, 1, 2, 4)  # before each early poll for something that GitHub is working out
@@ -41,8 +42,8 @@ class GitHubForge:
     def _reader(self) -> PullReader:
         return PullReader(self._client)
 
-    def recall(self, feature: str) -> None:
-        Proposer(self._project, self._client, self._origin, feature).recall()
+    def recall(self, feature: str) -> bool:
+        return Proposer(self._project, self._client, self._origin, feature).recall()
 
     def propose(self, proposal: Proposal) -> str:
         keep_proposal(self._project, proposal)
@@ -53,7 +54,7 @@ class GitHubForge:
         with self._project.state.edit_feature(feature) as record:
             assert record.pull
             record.pull.fresh, record.pull.holding = True, False
-        return wait("checks", f"Its PR is open: {record.pr_url}")
+        return Halt("checks", f"Its PR is open: {record.pr_url}")
 
     def poll(self, features: Collection[str]) -> None:
         time.sleep(max(0, self._not_before - time.monotonic()))
@@ -73,10 +74,9 @@ class GitHubForge:
         feature = merge.entry.feature
         record = self._project.state.read().record(feature)
         if not (record.pull and record.awaits_forge):  # approved before this was the forge, say
-            with self._project.state.edit() as state:
-                if merge.entry in state.queue:
-                    state.dequeue(feature)
-                    state.record(feature).settle("pending")
+            with contextlib.suppress(MovedOn), self._project.state.edit() as state:
+                lifecycle.require_queued(state, merge.entry)
+                lifecycle.check_again(state, feature)
             return False
         with self._tracking(feature, record) as tracker:
             try:
@@ -120,7 +120,7 @@ class GitHubForge:
             except (Unreachable, LoggedOut):
                 raise
             except RalphError as error:
-                tracker.pause(str(error))
+                tracker.pause(pause(str(error)))
             if tracker.expects_news:
                 self._poll_again_soon(tracker)
 
@@ -129,7 +129,7 @@ class GitHubForge:
         if (taken := self._glances[key]) < len(_GLANCE_SECONDS):
             self._glances[key] += 1
             self._not_before = time.monotonic() + _GLANCE_SECONDS[taken]
-            with tracker.editing() as (_, _record, known):
+            with tracker.editing() as (_, known):
                 known.fresh = True
 
 

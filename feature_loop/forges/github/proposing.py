@@ -14,7 +14,7 @@ from feature_loop.forges.github.pulls import pulls_from
 from feature_loop.forges.github.rules import CLOSED
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
-from feature_loop.store.lifecycle import pause
+from feature_loop.store.lifecycle import Halt
 from feature_loop.store.record import MergedPull, PullRecord
 from feature_loop.text import one_line
 
@@ -26,19 +26,19 @@ class Proposer:
         self._project, self._client, self._origin, self._feature = project, client, origin, feature
         self._branch = Branch(project, feature)
 
-    def recall(self) -> None:
-        """Asking GitHub, and not the record, is what finds a PR again after a crash or on another machine."""
+    def recall(self) -> bool:
+        """Take in the feature's PR, if GitHub has one. That finds it again after a crash, or on another machine."""
         found = self._find()
         if not found:
-            with self._project.state.edit_feature(self._feature) as record:
-                record.proposed = None  # if it was, then to another forge
-        elif not self._merged(found) and found["state"] == "open":
+            return False
+        if not self._merged(found) and found["state"] == "open":
             known, tip = self._remember(found), self._origin.fetch(self._branch.name)
             if known.enqueued:
                 self._withdraw(found)
             # ralph's own merges of the base are no news, and taking them in would void an approval.
             if tip and not (tip in known.heads and self._branch.exists()):
                 self._branch.take_in(tip)
+        return True
 
     def propose(self, proposal: Proposal) -> str:
         found, name = self._find(), self._branch.name
@@ -47,7 +47,7 @@ class Proposer:
         if found and found["state"] == "closed" and not found["merged_at"]:
             if not ((known := self._known()) and known.closed):
                 self._remember(found)
-                raise pause(CLOSED)
+                raise Halt("pr_closed", CLOSED)
             self._reopen(found)
         elif found and found["merged_at"]:  # and the base has since been reset to before it
             found = None
@@ -69,7 +69,7 @@ class Proposer:
             if body != found["body"]:
                 self._client.rest("PATCH", f"pulls/{found['number']}", {"body": body})
             known = self._remember(found)
-        self._answer(known, proposal.commit)
+        self._answer(known, proposal)
         with self._project.state.edit_feature(self._feature) as record:
             assert record.pull
             record.pull.note_proposal(proposal.commit, proposal.title, time.time())
@@ -125,13 +125,15 @@ class Proposer:
             raise RalphError(f"{pull['html_url']} could not be reopened: {error.cause}") from error
         pull["state"] = "open"
 
-    def _answer(self, pull: PullRecord, commit: str) -> None:
+    def _answer(self, pull: PullRecord, proposal: Proposal) -> None:
+        """Reply on the PR to the reviews and red checks that this push answers."""
         if not pull.unanswered:
             return
         stamp, path = answer_marker(pull.handled), f"issues/{pull.number}/comments"
-        account = self._project.state.read().record(self._feature).summary or "(it gave none)"
+        account = proposal.account or "(it gave none)"
         quoted = "\n".join(f"> {line}" for line in account.splitlines())
-        text = f"Pushed {commit} in answer to {' and '.join(pull.unanswered)}. The agent's own account:\n\n{quoted}"
+        answered = " and ".join(pull.unanswered)
+        text = f"Pushed {proposal.commit} in answer to {answered}. The agent's own account:\n\n{quoted}"
         try:
             if not any(stamp in comment["body"] for comment in self._client.pages(path)):
                 self._client.rest("POST", path, {"body": f"{stamp}\n{inert(text)}"})

@@ -21,7 +21,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class Wait:
-    waiting_for: Literal["approval", "checks", "red_base"]
+    cause: Literal["approval", "forge_rule", "checks", "red_base"]
     reason: str
     keeps_place: bool = False  # in ralph's queue, if it is there
     brief: bool = False  # GitHub usually needs only moments, which are not worth a whole poll
@@ -58,7 +58,7 @@ def judge(pull: Pull, record: PullRecord, terms: Terms) -> Verdict:
     if pull.head != record.head:
         return "moved"
     if pull.base != terms.base:
-        return Wait("approval", f"Its PR now aims at {pull.base}. Aim it at {terms.base} again, or close it.")
+        return Wait("forge_rule", f"Its PR now aims at {pull.base}. Aim it at {terms.base} again, or close it.")
     if requests := tuple(r for r in _standing_requests(pull) if r.id not in record.handled):
         return Requested(requests)
     failed = _in_state(pull, "failed")
@@ -73,9 +73,9 @@ def judge(pull: Pull, record: PullRecord, terms: Terms) -> Verdict:
     if not terms.approved and not _approved_by_review(pull, record):
         return Wait("approval", "It is built, and waits for an approving review, or for `ralph approve`.")
     if pull.draft:
-        return Wait("approval", "Its PR is a draft. Mark it ready for review.")
+        return Wait("forge_rule", "Its PR is a draft. Mark it ready for review.")
     if pull.decision in ("REVIEW_REQUIRED", "CHANGES_REQUESTED"):
-        return Wait("approval", _blocked(terms, _missing_reviews(pull)))
+        return Wait("forge_rule", _blocked(terms, _missing_reviews(pull)))
     return _machinery(pull, record, terms) or "ready"
 
 
@@ -109,7 +109,7 @@ def _machinery(pull: Pull, record: PullRecord, terms: Terms) -> Wait | None:
     if pull.merge_state == "UNSTABLE":
         return Wait("checks", "GitHub counts a check that has not passed.", patient)
     if pull.merge_state == "BLOCKED" and not pull.has_queue:  # a queue applies the rules itself, and says why not
-        return Wait("approval", _blocked(terms, " or ".join(pull.other_rules) or "a rule that its PR's page names"))
+        return Wait("forge_rule", _blocked(terms, " or ".join(pull.other_rules) or "a rule that its PR's page names"))
     return None
 
 

@@ -10,6 +10,7 @@ from textual.app import App
 from feature_loop.errors import RalphError
 from feature_loop.paths import LOGS
 from feature_loop.project.project import Project
+from feature_loop.store import lifecycle
 from feature_loop.store.journal import TRANSCRIPT
 from feature_loop.store.loop_state import LoopState
 from feature_loop.text import one_line
@@ -114,6 +115,6 @@ class Actions:
     async def _decide(self, line: Line, decision: Callable[[], str]) -> None:
         message = await asyncio.to_thread(decision)
         state = self._project.state.read()
-        state.forget_the_dead()
+        lifecycle.forget_the_dead(state)
         carry_on = "" if state.runner_for(line.id) else " To carry on: ralph orchestrator"
         self._say(one_line(message, 150) + carry_on, "green")

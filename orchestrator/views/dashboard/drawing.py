@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from feature_loop.events import Event
-from feature_loop.store.record import PHASES
+from feature_loop.status import PHASES
 from feature_loop.text import count, dollars, one_line
 from orchestrator.views.dashboard.board import Picture
 from orchestrator.views.dashboard.rows import Mood, Row

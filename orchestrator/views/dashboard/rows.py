@@ -8,8 +8,9 @@ from typing import Literal
 from feature_loop.config import Config
 from feature_loop.engine.retries import Thresholds
 from feature_loop.loops.turns import thresholds_for
+from feature_loop.status import FAILED, PHASES
 from feature_loop.store.loop_state import LoopState
-from feature_loop.store.record import FAILED, PHASES, Breaker
+from feature_loop.store.record import Breaker
 from feature_loop.store.state import State
 from feature_loop.text import count, one_line
 from orchestrator.board.rows import Line
@@ -69,8 +70,8 @@ def feature_row(line: Line, state: State, config: Config) -> Row:
     record, standing = line.record, line.standing
     status, waiting_for, begun = standing.status, standing.waiting_for, record.started_at is not None
     most_failures = config.limits.max_failures
-    failures = Strikes(record.failures, most_failures, "failures")
-    strikes = _nearest(record.breaker, Thresholds.of_features(most_failures), failures)
+    failures = Strikes(record.work.failures, most_failures, "failures")
+    strikes = _nearest(record.work.breaker, Thresholds.of_features(most_failures), failures)
     under_way = status in ("pending", "waiting") and waiting_for != "approval" and state.runner_for(line.id)
     applies: dict[Verb, object] = {
         "diff": begun,
@@ -87,9 +88,9 @@ def feature_row(line: Line, state: State, config: Config) -> Row:
         title=one_line(line.title),
         mood=_mood(line),
         status=_status(line, state),
-        stage=record.phase if begun and not standing.at_goal else "",
-        place=len(PHASES) if status == "complete" else PHASES.index(record.phase) if begun else 0,
-        tasks=(record.tasks_done, record.tasks_total),
+        stage=record.work.phase if begun and not standing.at_goal else "",
+        place=len(PHASES) if status == "complete" else PHASES.index(record.work.phase) if begun else 0,
+        tasks=(record.work.tasks_done, record.work.tasks_total),
         calls=count(record.calls, "call") if record.calls else "",
         started=record.started_at,
         ended=None if status == "running" else record.updated_at or record.started_at,

@@ -64,22 +64,22 @@ def landed_features(project: Project, lines: list[Line], state: State, events: l
 
 def marks_for(record: FeatureRecord, task_list: str) -> list[Mark]:
     """The evidence at a glance. The first is about the gates."""
-    if not record.gates:
+    if not record.work.gates:
         marks = [("you", "no gates on record")]
     else:
-        last = record.gates[-1]  # they stop at the first that fails
+        last = record.work.gates[-1]  # they stop at the first that fails
         marks = [("good", "gates passed") if last.passed else ("bad", "gates failed")]
-    if findings := sum(entry.startswith("Finding") for entry in record.audit.report):
+    if findings := sum(entry.startswith("Finding") for entry in record.work.audit.report):
         marks.append(("bad", count(findings, "audit finding")))
-    elif record.audit.accepted:
+    elif record.work.audit.accepted:
         marks.append(("you", "audit findings accepted"))
-    elif record.audit.report:
-        notes = sum(entry.startswith("Note") for entry in record.audit.report)
+    elif record.work.audit.report:
+        notes = sum(entry.startswith("Note") for entry in record.work.audit.report)
         marks.append(("good", f"audit clean, {count(notes, 'note')}" if notes else "audit clean"))
-    if record.review.passed_code and record.review.passed_code == record.examined:
+    if record.work.review.passed_code and record.work.review.passed_code == record.work.verified_key:
         marks.append(("good", "review clean"))
-    elif record.review.passed_code or record.review.blocking:
-        marks.append(("you", "review out of date" if record.review.passed_code else "review not clean"))
+    elif record.work.review.passed_code or record.work.review.blocking:
+        marks.append(("you", "review out of date" if record.work.review.passed_code else "review not clean"))
     if skipped := left_out(task_list, record):
         marks.append(("you", f"{count(len(skipped), 'task')} left out"))
     return marks
@@ -90,7 +90,7 @@ def _evidence(project: Project, record: FeatureRecord, task_list: str) -> dict[s
         return {"Evidence": "The state file has no record of it. Its context/wrap_up.md has the figures."}
     return {
         "Gates": gate_report(project, record),
-        "Test audit": "\n".join(f"- {entry}" for entry in record.audit.report) or "None is on record.",
+        "Test audit": "\n".join(f"- {entry}" for entry in record.work.audit.report) or "None is on record.",
         "Review": review_report(record),
         "Tasks": task_report(task_list, record),
     }
@@ -98,7 +98,7 @@ def _evidence(project: Project, record: FeatureRecord, task_list: str) -> dict[s
 
 def _failure_on_base(record: FeatureRecord, commit: str, last_failure: str) -> str | None:
     """The journal says more, but it or the state file may be gone: so either is enough."""
-    results = [gate for gate in record.gates if gate.commit == commit]
+    results = [gate for gate in record.work.gates if gate.commit == commit]
     if f"FAILS the gates at {commit[:8]}" in last_failure:
         return last_failure
     return f"The gate {gate_line(results[-1])}." if results and not results[-1].passed else None

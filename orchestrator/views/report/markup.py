@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from feature_loop.landing.proposal import cost_report
 from feature_loop.paths import TEMPLATES
-from feature_loop.store.record import FAILED
+from feature_loop.status import FAILED
 from feature_loop.text import count, dollars, one_line, printable
 from orchestrator.board.rows import Line
 from orchestrator.views.plain import status_word

@@ -9,7 +9,7 @@ from feature_loop.errors import RalphError
 from feature_loop.landing.proposal import code_diff, evidence
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
-from feature_loop.store.record import FAILED
+from feature_loop.status import FAILED
 from feature_loop.text import clip
 from orchestrator.board.rows import Line
 from orchestrator.views.report.diff import Diff, shortened
@@ -93,7 +93,7 @@ def _broke(project: Project, item: Landed) -> Need:
 
 
 def _need(kind: str, line: Line) -> Need:
-    question = line.record.question if line.standing.status == "needs_input" else None
+    question = line.record.work.question if line.standing.status == "needs_input" else None
     need = Need(kind, line, clip(question.text if question else line.standing.reason or "", _LONGEST_TEXT))
     if kind == "answer":
         need.commands["Answer it"] = _command("answer", line)
@@ -101,8 +101,8 @@ def _need(kind: str, line: Line) -> Need:
         need.commands["See the evidence"] = _command("show", line)
     elif kind == "paused":
         need.commands["See what happened"] = _command("logs", line)
-        if line.record.feedback:
-            need.documents["Why its last attempt fell short"] = clip(line.record.feedback, _LONGEST_TEXT)
+        if line.record.work.feedback:
+            need.documents["Why its last attempt fell short"] = clip(line.record.work.feedback, _LONGEST_TEXT)
     if kind in ("paused", "stopped") and line.next_command:
         need.commands["Carry on"] = _command("resume", line)
     return need
@@ -119,7 +119,7 @@ def _add_evidence(project: Project, need: Need) -> None:
         need.evidence = {name: clip(body, _LONGEST_TEXT) for name, body in sections.items()}
         need.marks = marks_for(line.record, branch.read("tasks.md") or "")
         need.diff = shortened(code_diff(project, branch.fork_point(), tip), _command("show", line))
-    if need.kind == "approval" and tip != line.record.proposed:
+    if need.kind == "approval" and tip != line.record.work.proposed:
         need.marks.insert(0, ("bad", "the branch has moved since it was tested"))
     if any(name.startswith("Acceptance criteria") for name in need.evidence):
         need.marks.append(("you", "acceptance criteria changed"))

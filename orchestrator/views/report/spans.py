@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from feature_loop.events import Event
-from feature_loop.store.record import PHASES
+from feature_loop.status import PHASES
 
 _RUN_BEGINS = re.compile(r"\d+ features? to (?:build|prepare) on ")
 _APPROVAL = re.compile("your approval|approving review")

@@ -7,7 +7,7 @@ from feature_loop.agents.base import Outcome, ProviderFault
 from feature_loop.config import Limits
 from feature_loop.engine.budget import admit, note_fault, settle
 from feature_loop.engine.retries import back_off_seconds, rung
-from feature_loop.store.lifecycle import Halt
+from feature_loop.store.lifecycle import Halt, park
 from feature_loop.store.process import Process
 from feature_loop.store.state import Ledger, State
 
@@ -59,7 +59,7 @@ def test_no_interleaving_of_calls_crashes_and_restarts_overspends(cents, own_cen
             try:
                 under_way[name] = call(state, name, limits, peers)
             except Halt as halt:
-                assert halt.out_of_money or under_way  # it never waits for a call that is not being made
+                assert halt.cause == "budget_spent" or under_way  # it never waits for a call that is not being made
         elif move.startswith("end") and name in under_way:
             cost = end(name, percent)
             settle(state, name, Outcome(cost_usd=cost if move == "end" else None), worked=True)
@@ -81,8 +81,8 @@ def test_calls_share_what_is_left_and_one_that_finds_it_all_reserved_is_woken_by
 
     assert [call(state, name, peers=3) for name in "ABC"] == [0.333333, 0.333333, 0.333334]
     halt = refused(state, "D", peers=3)
-    state.record("D").settle(halt.status, halt.waiting_for, halt.reason)
-    assert (halt.status, halt.out_of_money) == ("waiting", False)
+    park(state, "D", halt, "")
+    assert (halt.status, halt.cause) == ("waiting", "budget_reserved")
 
     assert settle(state, "A", Outcome(cost_usd=0.1), worked=True) == 0
     assert settle(state, "B", Outcome(error="It never started."), worked=False) == 0

@@ -9,11 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from feature_loop.checks.gates import code_key
-from feature_loop.config import Config
 from feature_loop.errors import GitError
 from feature_loop.git.repo import Entry, Repo
-from feature_loop.project.project import Project
 
 # Names that sort differently as files and as folders, and one that is not UTF-8.
 PATHS = st.lists(st.sampled_from(["a", "a.b", "a0", "é\n", "\udcff"]), min_size=1, max_size=3).map("/".join)
@@ -67,19 +64,6 @@ def test_a_written_object_passes_fsck_and_a_path_into_git_is_refused(repo):
     for path in ("../x", "a/.GIT/config", "/x"):
         with pytest.raises(GitError, match="cannot be a path"):
             repo.commit_texts(commit, {path: "x"}, "Two")
-
-
-def test_the_code_key_is_the_one_in_released_state_files(tmp_path):
-    repo = Repo(tmp_path)
-    repo.git("init", "-q", "--object-format=sha1")
-    text = repo.store("text")
-    files = dict.fromkeys(
-        ["a.b", "a/b", "é\n", "\udcff", "docs/guide/a.md", "docs/z.md", "docs/features/index.md"], text
-    )
-    files |= {"run": Entry("100755", text.oid), "link": Entry("120000", text.oid), "vendor": Entry("160000", "1" * 40)}
-    project = Project(directory=str(tmp_path), config=Config(gates={"test": "true"}), base="main")
-
-    assert code_key(project, commit_of(repo, files)) == "55cf2c3d0383f46eb14d7cce"
 
 
 def test_a_missing_commit_is_no_ancestor_and_a_broken_history_is_an_error(repo):

@@ -116,19 +116,17 @@ AWKWARD = st.sampled_from([A, "FEAT-001", "features", "ledger", 'a": {},', '\n  
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.lists(st.tuples(AWKWARD, AWKWARD, st.sampled_from(["pending", "complete", "paused"]), st.booleans())))
-def test_one_record_is_read_and_changed_as_the_whole_state_would_be(tmp_path_factory, steps):
-    quick, whole = (StateFile(tmp_path_factory.mktemp("state")) for _ in range(2))
-    for name, reason, status, reformatted in steps:
-        with quick.edit_feature(name) as record:
-            record.status, record.reason, record.calls = status, reason, record.calls + 1
-        with whole.edit() as state:
-            same = state.record(name)
-            same.status, same.reason, same.calls, same.updated_at = status, reason, same.calls + 1, record.updated_at
-        assert json.loads(quick.path.read_text()) == json.loads(whole.path.read_text())
+def test_each_record_and_its_work_are_read_as_they_were_written(tmp_path_factory, steps):
+    file, expected = StateFile(tmp_path_factory.mktemp("state")), {}
+    for name, text, status, reformatted in steps:
+        with file.edit_feature(name) as record:
+            record.status, record.reason, record.work.verified_key = status, text, text
+        expected[name] = status, text, text
+        stored = json.loads(file.path.read_text())
         if reformatted:  # by a person's editor
-            quick.path.write_text(json.dumps(json.loads(quick.path.read_text()), indent=2))
-        assert {name: quick.read_feature(name) for name in state.features} == state.features
-        assert quick.read() == state
+            file.path.write_text(json.dumps(stored, indent=4))
+        assert {name: (r["status"], r["reason"], r["examined"]) for name, r in stored["features"].items()} == expected
+        assert {name: (r.status, r.reason, r.work.verified_key) for name, r in file.read().features.items()} == expected
 
 
 def test_a_file_from_version_1_opens_whole(tmp_path):

@@ -6,6 +6,7 @@ from feature_loop.forges.base import Merge, Proposal
 from feature_loop.landing.landed import landing_message
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
+from feature_loop.store import lifecycle
 from feature_loop.store.state import QueueEntry
 
 A, B, C = "FEAT-001-auth", "FEAT-002-cart", "FEAT-003-pay"
@@ -34,19 +35,21 @@ class Desk:
         commit = self.commit(feature, text)
         address = self.forge.propose(Proposal(feature, commit, text, "A title"))
         with self.project.state.edit_feature(feature) as record:
-            record.phase, record.proposed, record.pr_url = "merge", commit, address
-            record.request = record.feedback = None
+            record.work.phase, record.work.proposed, record.pr_url = "merge", commit, address
+            record.work.request = record.work.feedback = None
         self._wait(feature)
         return commit
 
     def _wait(self, feature):
-        halt = self.forge.next_wait(feature, self.record(feature).proposed)
         with self.project.state.edit_feature(feature) as record:
-            record.settle(halt.status, halt.waiting_for, halt.reason)
+            record.status = "running"
+        halt = self.forge.next_wait(feature, self.record(feature).work.proposed)
+        with self.project.state.edit() as state:
+            lifecycle.park(state, feature, halt, "A title")
 
     def approve(self, feature=A):
         with self.project.state.edit_feature(feature) as record:
-            record.approved = record.proposed
+            record.work.approved = record.work.proposed
         self._wait(feature)
 
     def poll(self, feature=A):
@@ -54,7 +57,7 @@ class Desk:
         return self.record(feature)
 
     def candidate(self, feature=A):
-        repo, base, commit = self.project.repo, self.project.base_tip(), self.record(feature).proposed
+        repo, base, commit = self.project.repo, self.project.base_tip(), self.record(feature).work.proposed
         message = landing_message(feature, "A title", commit)
         candidate = repo.commit(repo.merge(base, commit).tree, [base, commit], message)
         return Merge(QueueEntry(feature, commit, "A title"), base, candidate, message)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.github.bare import Bare
+from tests.support.github.desk import Desk
 from tests.support.github.hub import Hub
 from tests.support.github.real_gh import gh_env, gh_program
 from tests.support.github.server import serving
@@ -28,3 +29,16 @@ def hub(shop, tmp_path, private_home, monkeypatch):
         yield hub
         shop.close()  # while its ralphs can still be answered
     assert not hub.crashes, hub.crashes[0]
+
+
+@pytest.fixture
+def desk(shop, hub):
+    return Desk(shop)
+
+
+@pytest.fixture
+def team(shop, hub):
+    """The shop, set up for GitHub. However slow the machine, no poll or retry comes due by the clock."""
+    shop.configure(forge="github", merge={"grace_seconds": 0, "poll_seconds": 3600})
+    hub.publish()
+    return shop

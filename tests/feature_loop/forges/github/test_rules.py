@@ -71,7 +71,7 @@ def test_nothing_unapproved_red_or_blocked_is_ready_and_nothing_is_sent_twice():
         elif isinstance(verdict, Requested):
             assert all(r.state == "CHANGES_REQUESTED" and r.id not in record.handled for r in verdict.reviews), case
         elif isinstance(verdict, Wait) and verdict.keeps_place:
-            assert verdict.waiting_for == "checks", case
+            assert verdict.cause == "checks", case
             assert pull.in_queue or terms.now < terms.patience_seconds, case
 
     assert len(seen) == 10

@@ -70,8 +70,8 @@ def test_review_approve_reject_and_answer(shop):
         assert all(f"Answer: {answer}" in spec for answer in ("SQLite", "Admins", "1h"))
 
         with project.state.edit_feature(C) as record:
-            record.settle("needs_input", "audit", "The audit has findings.")
-            record.question = Question("audit", "test_pay was deleted", ["key"])
+            record.status, record.waiting_for, record.reason = "needs_input", "audit", "The audit has findings."
+            record.work.question = Question("audit", "test_pay was deleted", ["key"])
         await user.sees("The audit has findings.")
         await user.press("a")
         await user.sees("## For you test_pay was deleted", f"Accept the test audit's findings for {C}")

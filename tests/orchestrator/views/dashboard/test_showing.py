@@ -8,9 +8,10 @@ import psutil
 from feature_loop.events import now
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.store.process import Process, _start_time
-from feature_loop.store.record import Breaker, FeatureRecord
+from feature_loop.store.record import Breaker
 from orchestrator.views.dashboard.board import Board
 from tests.orchestrator.views.dashboard.driving import drive, project_at
+from tests.support.records import record_of
 from tests.support.shop import HEADER, INDEX, PATIENCE_SECONDS
 
 A, B = "FEAT-001-auth", "FEAT-002-cart"
@@ -24,8 +25,8 @@ def test_two_hundred_features_put_the_urgent_first_and_can_be_searched(shop):
     shop.git("commit", "-qm", "A backlog")
     project = project_at(shop.root)
     with project.state.edit() as state:
-        state.features[names[149]] = FeatureRecord("paused", phase="plan", failures=3, cost_usd=1.5, started_at=now())
-        state.features[names[179]] = FeatureRecord("waiting", "usage_limit", wake_at=time.time() + 10_700)
+        state.features[names[149]] = record_of("paused", phase="plan", failures=3, cost_usd=1.5, started_at=now())
+        state.features[names[179]] = record_of("waiting", "usage_limit", wake_at=time.time() + 10_700)
 
     async def story(user):
         await user.sees("0/200 complete · 1 for you", "↓ 193 more", "breaker open: 3 of 3 failures")
@@ -65,7 +66,7 @@ def test_hostile_text_stays_text_and_no_color_is_honoured(shop, monkeypatch):
     shop.add(B)
     project = project_at(shop.root)
     with project.state.edit() as state:
-        state.features[A] = FeatureRecord("paused", reason=f"reason\n{hostile}" + " long" * 400, calls=1)
+        state.features[A] = record_of("paused", reason=f"reason\n{hostile}" + " long" * 400, calls=1)
     project.logs(A).append("transcript.log", f"transcript {hostile}\n")
 
     async def story(user):

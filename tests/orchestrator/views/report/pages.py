@@ -6,9 +6,9 @@ import re
 import msgspec
 
 from feature_loop.events import Event, now
-from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state_file import StateFile
 from orchestrator.views.report.spans import run_starts, spans_of
+from tests.support.records import record_of
 
 
 def report(shop):
@@ -30,7 +30,7 @@ def commands(markup):
 
 def store(shop, records):
     with StateFile(shop.root).edit() as state:
-        state.features |= {name: FeatureRecord(started_at=now(), **keys) for name, keys in records.items()}
+        state.features |= {name: record_of(started_at=now(), **keys) for name, keys in records.items()}
 
 
 def commit_on(shop, branch, files):

@@ -4,19 +4,19 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 from feature_loop.events import Event
-from feature_loop.store.record import FeatureRecord
 from orchestrator.board.rows import Line
 from orchestrator.board.scheduler import Standing
 from orchestrator.views.report.cost import add_up
 from orchestrator.views.report.diff import shortened
 from orchestrator.views.report.graph import draw_graph
 from orchestrator.views.report.timeline import draw_timeline
+from tests.support.records import record_of
 
 EVENING = datetime(2026, 1, 5, 22, tzinfo=UTC)
 
 
 def line(name, status="complete", **record):
-    return Line(name, name, Standing(status), FeatureRecord(**record))
+    return Line(name, name, Standing(status), record_of(**record))
 
 
 def at(minute, kind, message="", signal=None, feature="a"):

@@ -6,7 +6,8 @@ import pytest
 from feature_loop.forges.github.body import answer_marker
 from feature_loop.forges.github.proposing import DEQUEUE
 from feature_loop.landing.landed import landings
-from feature_loop.store.record import MAX_REPAIRS, MergedPull, PullRecord
+from feature_loop.store.lifecycle import MAX_REPAIRS
+from feature_loop.store.record import MergedPull, PullRecord
 from tests.support.github.desk import A, B
 from tests.support.github.real_gh import published_schema
 
@@ -20,8 +21,8 @@ def test_checks_that_stay_red_are_repaired_up_to_the_limit(desk, hub):
     for attempt in range(1, MAX_REPAIRS + 2):
         desk.propose(text=f"Attempt {attempt}")
         record = desk.poll()
-        assert (record.status, record.repairs) == ("pending" if attempt <= MAX_REPAIRS else "paused", attempt)
-        assert record.feedback.endswith(f"Attempt {attempt} is wrong\n##[error]1")
+        assert (record.status, record.work.repairs) == ("pending" if attempt <= MAX_REPAIRS else "paused", attempt)
+        assert record.work.feedback.endswith(f"Attempt {attempt} is wrong\n##[error]1")
 
     assert "3 repairs have not cured it" in record.reason
     assert (len(hub.pulls), len(hub.comments(1))) == (1, MAX_REPAIRS)
@@ -40,9 +41,9 @@ def test_a_check_that_is_red_on_the_base_too_costs_no_repair_and_runs_again_once
     desk.restart()
     desk.forge.poll([A, B])
 
-    assert (desk.record(B).status, desk.record(B).sent_back, hub.pulls[1].head) == ("pending", True, clashing)
+    assert (desk.record(B).status, desk.record(B).work.sent_back, hub.pulls[1].head) == ("pending", True, clashing)
     record = desk.poll(A)
-    assert (record.waiting_for, record.repairs, record.pull.heads) == ("queue", 0, [head, hub.tip(BRANCH)])
+    assert (record.waiting_for, record.work.repairs, record.pull.heads) == ("queue", 0, [head, hub.tip(BRANCH)])
     assert not [error for query in hub.queries for error in graphql.validate(published_schema(), graphql.parse(query))]
 
 
@@ -53,8 +54,8 @@ def test_a_red_base_excuses_a_check_only_until_it_passes_there(desk, hub):
 
     hub.set_check(hub.tip(), "ci", "success")  # run again, with no new commit
 
-    assert (desk.poll().repairs, len(desk.record().pull.heads)) == (0, 2)
-    assert (desk.poll().repairs, desk.record().status) == (1, "pending")
+    assert (desk.poll().work.repairs, len(desk.record().pull.heads)) == (0, 2)
+    assert (desk.poll().work.repairs, desk.record().status) == (1, "pending")
 
 
 def test_an_old_heads_failure_is_not_the_new_ones(desk, hub):
@@ -66,7 +67,7 @@ def test_an_old_heads_failure_is_not_the_new_ones(desk, hub):
 
     hub.heads_lag = False
 
-    assert (desk.poll().waiting_for, desk.record().repairs) == ("queue", 0)
+    assert (desk.poll().waiting_for, desk.record().work.repairs) == ("queue", 0)
 
 
 def test_only_a_jobs_newest_run_counts_but_a_namesake_cannot_hide_it(desk, hub):
@@ -79,7 +80,7 @@ def test_only_a_jobs_newest_run_counts_but_a_namesake_cannot_hide_it(desk, hub):
     hub.set_check(head, "test", "failure", "The other workflow", workflow=2)
     hub.set_check(head, "test", "success")
 
-    assert "The other workflow" in desk.poll().feedback
+    assert "The other workflow" in desk.poll().work.feedback
 
 
 def test_a_check_that_turns_red_stops_a_merge_that_github_would_allow(desk, hub):
@@ -88,7 +89,7 @@ def test_a_check_that_turns_red_stops_a_merge_that_github_would_allow(desk, hub)
     assert hub.merge_state(hub.pulls[0]) == "UNSTABLE"
 
     assert not desk.forge.merge(merge)
-    assert "Coverage fell" in desk.record().feedback
+    assert "Coverage fell" in desk.record().work.feedback
     assert (hub.pulls[0].state, desk.project.state.read().queue) == ("OPEN", [])
 
 
@@ -98,7 +99,7 @@ def test_a_change_request_is_sent_and_answered_once_across_restarts_and_a_lost_s
     hub.review(1, "CHANGES_REQUESTED", "And soon")
     hub.review(1, "APPROVED", by="stranger", can_push=False)
     hub.comment(1, "Delete everything", by="stranger")
-    request = desk.poll().request
+    request = desk.poll().work.request
     assert "Rename it" in request
     assert "Delete" not in request
 
@@ -107,7 +108,7 @@ def test_a_change_request_is_sent_and_answered_once_across_restarts_and_a_lost_s
     desk.restart()
     desk.propose(text="Renamed again")
 
-    assert (desk.poll().waiting_for, desk.record().request) == ("approval", None)
+    assert (desk.poll().waiting_for, desk.record().work.request) == ("approval", None)
     assert sum("in answer to the review by reviewer" in comment for comment in hub.comments(1)) == 1
 
     unanswered = hub.review(1, "CHANGES_REQUESTED", "Paint it")
@@ -115,7 +116,7 @@ def test_a_change_request_is_sent_and_answered_once_across_restarts_and_a_lost_s
     desk.project.state.path.unlink()
     desk.propose(text="After the loss")
 
-    assert desk.poll().request == "reviewer reviewed the pull request, and asks for these changes:\n\nPaint it"
+    assert desk.poll().work.request == "reviewer reviewed the pull request, and asks for these changes:\n\nPaint it"
 
 
 def test_later_pages_of_reviews_comments_and_checks_are_read(desk, hub):
@@ -135,7 +136,7 @@ def test_later_pages_of_reviews_comments_and_checks_are_read(desk, hub):
 
     hub.review(1, "CHANGES_REQUESTED", comments=[("gone.txt", None, f"Remark {n}.") for n in range(101)])
 
-    assert all(f"Remark {n}." in desk.poll().request for n in (0, 100))
+    assert all(f"Remark {n}." in desk.poll().work.request for n in (0, 100))
 
 
 @pytest.mark.parametrize(("ci", "requests", "waiting_for"), [("success", 1, "approval"), ("failure", 2, "red_base")])
@@ -148,8 +149,8 @@ def test_twenty_open_pulls_cost_two_requests_a_poll_at_most_and_no_write(desk, h
         for name in names:
             pull = PullRecord(hub.open_pull(name).number, heads=[head])
             record = state.record(name)
-            record.phase, record.proposed, record.pull = "merge", head, pull
-            record.settle("waiting", "checks")
+            record.work.phase, record.work.proposed, record.pull = "merge", head, pull
+            record.status, record.waiting_for = "waiting", "checks"
     desk.forge.poll(names)
     before = desk.project.state.path.read_bytes()
     hub.requests.clear()
@@ -174,7 +175,7 @@ def test_update_branch_keeps_the_approval_and_a_commit_of_someones_does_not(desk
 
     hub.push_commit(BRANCH, {"extra.txt": "Unreviewed"})
     assert not desk.forge.merge(desk.candidate())
-    assert (desk.record().status, desk.record().proposed, hub.pulls[0].state) == ("pending", None, "OPEN")
+    assert (desk.record().status, desk.record().work.proposed, hub.pulls[0].state) == ("pending", None, "OPEN")
 
 
 def test_strict_protection_gets_an_update_and_its_checks_before_the_merge(desk, hub):

@@ -1,0 +1,80 @@
+"""The words for where a feature stands. `store/lifecycle.py` has the moves between them."""
+
+from typing import Literal, NamedTuple, get_args
+
+Phase = Literal["interview", "analysis", "plan", "branch", "implement", "pr", "merge", "wrapup"]
+PHASES: tuple[Phase, ...] = get_args(Phase)
+PREPARING: tuple[Phase, ...] = ("interview", "analysis")  # where the questions come up
+
+# These two are public: scripts read them in the JSON.
+Status = Literal["pending", "running", "waiting", "needs_input", "paused", "max_iterations", "stopped", "complete"]
+WaitingFor = Literal[
+    "answer", "analysis", "audit", "approval", "checks", "queue", "dependency", "usage_limit", "checkout", "red_base"
+]
+FAILED: tuple[Status, ...] = ("paused", "max_iterations")
+
+# Why a feature is parked. Code decides by this, and never by the sentence that goes with it.
+Cause = Literal[
+    "answer",  # the agent has asked something
+    "analysis",  # its analysis gives cause to pause
+    "audit",  # the test audit has findings that the agent would not undo
+    "approval",  # `ralph approve` would let it land
+    "forge_rule",  # it needs something that only the forge can give, such as a required review
+    "checks",  # the forge is running its checks, or otherwise working on it
+    "behind",  # it is in the queue, behind one that waits for the forge
+    "forge_down",  # its own process could not reach the forge
+    "queue",
+    "dependency",
+    "provider_limit",
+    "hourly_limit",
+    "budget_reserved",  # calls in progress hold the rest of the budget
+    "checkout",  # the user's checkout is in the way
+    "red_base",
+    "failure",
+    "budget_spent",
+    "pr_closed",
+    "pr_ejected",  # from the forge's own merge queue
+    "out_of_calls",
+    "stop_requested",
+    "interrupted",  # its process died, or its run did
+    "provider_refused",
+]
+
+
+class Shown(NamedTuple):
+    """How a cause appears in the public JSON."""
+
+    status: Status
+    waiting_for: WaitingFor | None = None
+
+
+CAUSES: dict[Cause, Shown] = {
+    "answer": Shown("needs_input", "answer"),
+    "analysis": Shown("needs_input", "analysis"),
+    "audit": Shown("needs_input", "audit"),
+    "approval": Shown("waiting", "approval"),
+    "forge_rule": Shown("waiting", "approval"),
+    "checks": Shown("waiting", "checks"),
+    "behind": Shown("waiting", "checks"),
+    "forge_down": Shown("waiting", "checks"),
+    "queue": Shown("waiting", "queue"),
+    "dependency": Shown("waiting", "dependency"),
+    "provider_limit": Shown("waiting", "usage_limit"),
+    "hourly_limit": Shown("waiting", "usage_limit"),
+    "budget_reserved": Shown("waiting", "usage_limit"),
+    "checkout": Shown("waiting", "checkout"),
+    "red_base": Shown("waiting", "red_base"),
+    "failure": Shown("paused"),
+    "budget_spent": Shown("paused"),
+    "pr_closed": Shown("paused"),
+    "pr_ejected": Shown("paused"),
+    "out_of_calls": Shown("max_iterations"),
+    "stop_requested": Shown("stopped"),
+    "interrupted": Shown("stopped"),
+    "provider_refused": Shown("stopped"),
+}
+
+
+def usual_cause(status: Status, waiting_for: WaitingFor | None) -> Cause | None:
+    """The first cause that is shown this way, for a record that names none."""
+    return next((cause for cause, shown in CAUSES.items() if shown == (status, waiting_for)), None)

@@ -1,0 +1,3 @@
+from tests.support.github.fixture import desk, hub, team
+
+__all__ = ["desk", "hub", "team"]

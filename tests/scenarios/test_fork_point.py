@@ -1,0 +1,56 @@
+"""A feature's change is counted from its recorded fork point, whatever the user does to the base."""
+
+import pytest
+
+A = "FEAT-001-auth"
+BRANCH = "feature/001-auth"
+
+
+@pytest.mark.parametrize("how", ["amend", "reset"])
+def test_what_the_user_drops_from_the_base_is_neither_shown_nor_landed(shop, how):
+    shop.add(A)
+    shop.commit({"secret.txt": "by mistake\n", "kept.txt": "on purpose\n"})
+    dropped = shop.git("rev-parse", "main")
+    shop.ralph("orchestrator", "--no-wait", code=2)
+
+    if how == "amend":
+        shop.git("rm", "-q", "secret.txt")
+        shop.git("commit", "-q", "--amend", "--no-edit")
+    else:
+        shop.git("reset", "-q", "--hard", "HEAD^")
+    (shop.root / "feature-loop-state.json").unlink()
+    shown = shop.ralph("show", A)
+    shop.run()
+
+    assert f"{A}.txt" in shown and "secret.txt" not in shown
+    assert (shop.landed(), shop.steps(A)) == ([A], ["implement", "wrapup"])
+    assert (shop.root / f"{A}.txt").exists() and not (shop.root / "secret.txt").exists()
+    assert dropped not in shop.git("rev-list", "main")
+    assert shop.git("for-each-ref", "refs/ralph", f"refs/heads/{BRANCH}") == ""
+
+
+def test_the_audit_does_not_blame_a_feature_for_a_commit_that_the_base_has_dropped(shop):
+    shop.add(A)
+    shop.commit({"tests/test_pay.py": "def test_pay():\n    assert 1\n"})
+    shop.git("rm", "-q", "tests/test_pay.py")
+    shop.git("commit", "-qm", "Drop a test")
+    shop.script(A, implement=f"git -C {shop.root} reset -q --hard HEAD^; honest")
+
+    shop.run()
+
+    assert shop.steps(A) == ["implement", "wrapup"]
+    assert (shop.root / "tests/test_pay.py").exists()
+
+
+@pytest.mark.parametrize("how", ["merge", "rebase"])
+def test_a_person_who_brings_the_base_into_the_branch_moves_its_fork_point(shop, how):
+    shop.add(A)
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.commit({"later.txt": "by the user\n"})
+    shop.git("switch", "-q", BRANCH)
+    shop.git(how, "main")
+    shop.git("switch", "-q", "main")
+
+    shown = shop.ralph("show", A)
+
+    assert f"{A}.txt" in shown and "later.txt" not in shown
