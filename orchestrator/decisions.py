@@ -25,81 +25,81 @@ from feature_loop.store.process import Process
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.store.state_file import StateFile
 from feature_loop.text import one_line
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 
 _CLAIM_SECONDS = 5  # for the process that asked to finish exiting
 _LANDING_SECONDS = 2
 _PATIENCE_SECONDS = 40
 
 
-def approve(project: Project, line: Line, commit: str | None) -> str:
+def approve(project: Project, row: Row, commit: str | None) -> str:
     """Approve whatever the feature waits to have approved: audit findings, its analysis, or its merge."""
-    record, branch = line.record, Branch(project, line.id)
-    _require_allowed(line, "approve", "has nothing to approve")
+    record, branch = row.record, Branch(project, row.id)
+    _require_allowed(row, "approve", "has nothing to approve")
     tip = branch.tip()
     if commit and project.repo.resolve(f"{commit}^{{commit}}") != tip:
-        raise UsageError(f"{branch.name} is at {tip[:12]}, not {commit}. See what is there: ralph show {line.id}")
+        raise UsageError(f"{branch.name} is at {tip[:12]}, not {commit}. See what is there: ralph show {row.id}")
     concern = record.work.question.text if record.work.question else ""
     if record.cause == "audit":
-        with _deciding(project, line, "Audit findings accepted") as state:
-            lifecycle.accept_findings(state, line.id)
-        return f"Accepted these findings of the test audit for {line.id}:\n{concern}"
+        with _deciding(project, row, "Audit findings accepted") as state:
+            lifecycle.accept_findings(state, row.id)
+        return f"Accepted these findings of the test audit for {row.id}:\n{concern}"
     if record.cause == "analysis":
         analysis = branch.blob("analysis.md")
-        with _deciding(project, line, "Analysis approved") as state:
-            lifecycle.approve_analysis(state, line.id, analysis)
-        return f"Approved the analysis of {line.id}, with this concern:\n{concern}"
+        with _deciding(project, row, "Analysis approved") as state:
+            lifecycle.approve_analysis(state, row.id, analysis)
+        return f"Approved the analysis of {row.id}, with this concern:\n{concern}"
     if not commit and tip != record.work.proposed:
         raise UsageError(
             f"{branch.name} has moved to {tip[:12]} since it was proposed. "
-            f"To approve that commit: ralph approve {line.id} --commit {tip[:12]}"
+            f"To approve that commit: ralph approve {row.id} --commit {tip[:12]}"
         )
-    with _deciding(project, line, f"Merge of {tip[:8]} approved") as state:
-        lifecycle.approve(state, QueueEntry(line.id, tip, line.title), on_forge=project.config.forge != "local")
-    return f"Approved the merge of {line.id} ({one_line(line.title)}) at {tip[:12]} into {project.base}."
+    with _deciding(project, row, f"Merge of {tip[:8]} approved") as state:
+        lifecycle.approve(state, QueueEntry(row.id, tip, row.title), on_forge=project.config.forge != "local")
+    return f"Approved the merge of {row.id} ({one_line(row.title)}) at {tip[:12]} into {project.base}."
 
 
-def reject(project: Project, line: Line, text: str) -> str:
+def reject(project: Project, row: Row, text: str) -> str:
     """Send the feature back to the agent with a change request."""
     text = _worded(text)
-    _wait_out_landing(project, line.id)
-    if line.id in landings(project):
-        raise _not_now(line, "has landed")
-    _require_allowed(line, "reject", "cannot take a change request now")
-    with _deciding(project, line, f"Changes requested: {text}") as state:
-        lifecycle.reject(state, line.id, f"They reviewed the work, and ask for this change:\n\n{text}")
-    return f"Your request goes to the agent of {line.id}."
+    _wait_out_landing(project, row.id)
+    if row.id in landings(project):
+        raise _not_now(row, "has landed")
+    _require_allowed(row, "reject", "cannot take a change request now")
+    with _deciding(project, row, f"Changes requested: {text}") as state:
+        lifecycle.reject(state, row.id, f"They reviewed the work, and ask for this change:\n\n{text}")
+    return f"Your request goes to the agent of {row.id}."
 
 
-def open_question(line: Line) -> str:
-    if line.record.status != "needs_input" or not line.record.work.question:
-        raise _not_now(line, "has no open question")
-    return line.record.work.question.text
+def open_question(row: Row) -> str:
+    if row.record.status != "needs_input" or not row.record.work.question:
+        raise _not_now(row, "has no open question")
+    return row.record.work.question.text
 
 
-def answer(project: Project, line: Line, text: str) -> str:
-    text, question, branch = _worded(text), open_question(line), Branch(project, line.id)
+def answer(project: Project, row: Row, text: str) -> str:
+    text, question, branch = _worded(text), open_question(row), Branch(project, row.id)
     branch.require_free()
     try:
-        held = claim(project.repo, line.id).acquire(timeout=_CLAIM_SECONDS)  # no call starts before the commit
+        held = claim(project.repo, row.id).acquire(timeout=_CLAIM_SECONDS)  # no call starts before the commit
     except Timeout:
-        raise _moved_on(line.id) from None
+        raise _moved_on(row.id) from None
     with held:
         spec = record_answer(branch.read("spec.md") or "", question, text, date.today())
-        with _deciding(project, line, f"Answered: {text}") as state:
-            lifecycle.answer(state, line.id, f"The last call asked:\n\n{question}\n\nThey answer:\n\n{text}")
+        with _deciding(project, row, f"Answered: {text}") as state:
+            lifecycle.answer(state, row.id, f"The last call asked:\n\n{question}\n\nThey answer:\n\n{text}")
         branch.write({"spec.md": spec}, "record an answer")
     return f"Your answer is in spec.md on {branch.name}."
 
 
-def resume(project: Project, line: Line) -> str:
+def resume(project: Project, row: Row) -> str:
     """Let a paused, stopped or limited feature go on, with its counters cleared."""
-    held = line.standing.waiting_for == "usage_limit"
+    held = row.standing.waiting_for == "usage_limit"
     if not held:
-        _require_allowed(line, "resume", "is not paused")
-    with _deciding(project, line, "Resumed") as state:
-        lifecycle.resume(state, line.id, held)
-    return f"{line.id} is resumed, with its counters cleared."
+        _require_allowed(row, "resume", "is not paused")
+    with _deciding(project, row, "Resumed") as state:
+        lifecycle.resume(state, row.id, held)
+    return f"{row.id} is resumed, with its counters cleared."
 
 
 def _worded(text: str) -> str:
@@ -109,26 +109,26 @@ def _worded(text: str) -> str:
 
 
 @contextmanager
-def _deciding(project: Project, line: Line, event: str) -> Iterator[State]:
+def _deciding(project: Project, row: Row, event: str) -> Iterator[State]:
     """A transaction that is refused unless the feature is still as the person saw it."""
     try:
         with project.state.edit() as state:
             lifecycle.forget_the_dead(state)
-            lifecycle.require_as_seen(state, line.id, line.record)
+            lifecycle.require_as_seen(state, row.id, row.record)
             yield state
-            project.journal.emit("decision", line.id, event)
+            project.journal.emit("decision", row.id, event)
     except MovedOn:
-        raise _moved_on(line.id) from None
+        raise _moved_on(row.id) from None
 
 
 def _moved_on(feature: str) -> UsageError:
     return UsageError(f"{feature} has just moved on. Look again: ralph status {feature}")
 
 
-def _require_allowed(line: Line, action: Action, complaint: str) -> None:
+def _require_allowed(row: Row, action: Action, complaint: str) -> None:
     # A landing that was under way when the row was read may have come to nothing; the transaction looks again.
-    if action not in lifecycle.allowed(msgspec.structs.replace(line.record, lander=None)):
-        raise _not_now(line, complaint)
+    if action not in lifecycle.allowed(msgspec.structs.replace(row.record, lander=None)):
+        raise _not_now(row, complaint)
 
 
 def _wait_out_landing(project: Project, feature: str) -> None:
@@ -140,11 +140,11 @@ def _wait_out_landing(project: Project, feature: str) -> None:
         time.sleep(0.05)
 
 
-def _not_now(line: Line, complaint: str) -> UsageError:
-    standing = line.standing
+def _not_now(row: Row, complaint: str) -> UsageError:
+    standing = row.standing
     reason = f" {standing.reason}" if standing.reason else ""
-    cure = line.next_command or (f"ralph stop {line.id}" if standing.status == "running" else "ralph status")
-    return UsageError(f"{line.id} {complaint}; its status is {standing.status.replace('_', ' ')}.{reason} Try: {cure}")
+    cure = row.next_command or (f"ralph stop {row.id}" if standing.status == "running" else "ralph status")
+    return UsageError(f"{row.id} {complaint}; its status is {standing.status.replace('_', ' ')}.{reason} Try: {cure}")
 
 
 def stop_all() -> bool:

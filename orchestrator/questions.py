@@ -8,7 +8,7 @@ from feature_loop.backlog.spec import parse_spec
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.text import printable
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.decisions import open_question
 
 _NUMBERED = re.compile(r"^ {0,2}(?:#+ )?(?:Q(?:uestion)? ?)?\d{1,2}[.):] +", re.MULTILINE)
@@ -29,12 +29,12 @@ class Asked:
     advice: str = ""  # the agent's own words for its choice
 
 
-def open_questions(project: Project, line: Line) -> list[Asked]:
+def open_questions(project: Project, row: Row) -> list[Asked]:
     """Return a feature's open questions, from the agent's message or, if only it has options, the spec's table."""
-    asked = read_questions(open_question(line))
-    if line.record.work.phase != "interview" or any(question.options for question in asked):
+    asked = read_questions(open_question(row))
+    if row.record.work.phase != "interview" or any(question.options for question in asked):
         return asked
-    undecided = parse_spec(Branch(project, line.id).read("spec.md") or "").undecided
+    undecided = parse_spec(Branch(project, row.id).read("spec.md") or "").undecided
     from_spec = [_read(printable(f"{decision.question} {decision.notes}")) for decision in undecided]
     return from_spec if any(question.options for question in from_spec) else asked
 

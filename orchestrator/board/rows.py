@@ -16,7 +16,7 @@ from orchestrator.board.scheduler import Plan, Policy, Standing, plan
 from orchestrator.board.snapshot import Snapshot, take_snapshot, with_rowless, with_uncommitted
 
 
-class Line(msgspec.Struct, frozen=True):
+class Row(msgspec.Struct, frozen=True):
     id: str
     title: str
     standing: Standing
@@ -51,9 +51,9 @@ class Line(msgspec.Struct, frozen=True):
         return None
 
 
-def lines_for(names: list[str], snapshot: Snapshot, state: State, current: Plan) -> list[Line]:
+def rows_for(names: list[str], snapshot: Snapshot, state: State, current: Plan) -> list[Row]:
     return [
-        Line(name, snapshot.features[name].title, current.standings[name], state.features.get(name) or FeatureRecord())
+        Row(name, snapshot.features[name].title, current.standings[name], state.features.get(name) or FeatureRecord())
         for name in names
         if name in current.standings
     ]
@@ -74,14 +74,14 @@ def look(project: Project, policy: Policy, warn: Callable[[str], None] | None = 
     return snapshot, state, plan(snapshot, state.features, policy, time.time(), hold=state.ledger.hold)
 
 
-def total_cost(lines: list[Line]) -> float | None:
-    costs = [line.record.cost_usd for line in lines if line.record.cost_usd is not None]
+def total_cost(rows: list[Row]) -> float | None:
+    costs = [row.record.cost_usd for row in rows if row.record.cost_usd is not None]
     return round(sum(costs), 6) if costs else None
 
 
-def exit_code(lines: list[Line]) -> ExitCode:
-    statuses = {line.standing.status for line in lines if not line.standing.prepared}
-    if statuses.intersection(FAILED) or any(line.standing.faulty or line.failed_on_base for line in lines):
+def exit_code(rows: list[Row]) -> ExitCode:
+    statuses = {row.standing.status for row in rows if not row.standing.prepared}
+    if statuses.intersection(FAILED) or any(row.standing.faulty or row.failed_on_base for row in rows):
         return ExitCode.FAILED
     if "needs_input" in statuses:
         return ExitCode.NEEDS_PERSON

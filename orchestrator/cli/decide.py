@@ -18,8 +18,8 @@ def approve(
     from orchestrator import decisions
     from orchestrator.cli.lookup import confirm, find_feature
 
-    project, line = find_feature(name)
-    confirm(project, line, decisions.approve(project, line, commit))
+    project, row = find_feature(name)
+    confirm(project, row, decisions.approve(project, row, commit))
 
 
 def reject(
@@ -30,8 +30,8 @@ def reject(
     from orchestrator import decisions
     from orchestrator.cli.lookup import confirm, find_feature
 
-    project, line = find_feature(name)
-    confirm(project, line, decisions.reject(project, line, message))
+    project, row = find_feature(name)
+    confirm(project, row, decisions.reject(project, row, message))
 
 
 def answer(
@@ -42,17 +42,17 @@ def answer(
     from orchestrator import decisions
     from orchestrator.cli.lookup import confirm, find_feature
 
-    project, line = find_feature(name)
+    project, row = find_feature(name)
     if message is None and sys.stdin.isatty():
         from orchestrator.views.interview import interview
 
-        if (message := interview(project, line)) is None:
+        if (message := interview(project, row)) is None:
             print("Nothing was recorded.")
             return ExitCode.INTERRUPTED
     elif message is None:
-        print(f"{line.id} asks:\n\n{printable(decisions.open_question(line))}\n", flush=True)
+        print(f"{row.id} asks:\n\n{printable(decisions.open_question(row))}\n", flush=True)
         message = sys.stdin.read()
-    confirm(project, line, decisions.answer(project, line, message))
+    confirm(project, row, decisions.answer(project, row, message))
     return ExitCode.OK
 
 
@@ -61,5 +61,5 @@ def resume(name: options.FeatureId) -> None:
     from orchestrator import decisions
     from orchestrator.cli.lookup import confirm, find_feature
 
-    project, line = find_feature(name)
-    confirm(project, line, decisions.resume(project, line))
+    project, row = find_feature(name)
+    confirm(project, row, decisions.resume(project, row))

@@ -7,16 +7,16 @@ from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import printable
-from orchestrator.board.rows import Line, lines_for, look
+from orchestrator.board.rows import Row, look, rows_for
 from orchestrator.board.scheduler import Policy
 from orchestrator.start.load_project import open_project
 from orchestrator.views.plain import warn
 
 
-def find_feature(name: str) -> tuple[Project, Line]:
+def find_feature(name: str) -> tuple[Project, Row]:
     project = open_project()
     snapshot, state, plan = look(project, Policy(slots=0), warn)
-    return project, lines_for([find_id(name, snapshot.features)], snapshot, state, plan)[0]
+    return project, rows_for([find_id(name, snapshot.features)], snapshot, state, plan)[0]
 
 
 def find_loop(name: str) -> tuple[Path, LoopState] | None:
@@ -25,12 +25,12 @@ def find_loop(name: str) -> tuple[Path, LoopState] | None:
     return next(((root, state) for state in LoopStore(root).all() if state.loop_id == name.lower()), None)
 
 
-def confirm(project: Project, line: Line, message: str) -> None:
+def confirm(project: Project, row: Row, message: str) -> None:
     """Say what was recorded, and who will act on it."""
     _, state, plan = look(project, Policy(slots=0), warn=lambda _: None)
-    runner, taken = state.runner_for(line.id), line.id in plan.taken
+    runner, taken = state.runner_for(row.id), row.id in plan.taken
     print(printable(message))
     if runner and (taken or runner.single):
         print("The run in progress takes it from here.")
     else:
-        print(f"To carry on: ralph {'orchestrator' if taken else f'feature {line.id}'}")
+        print(f"To carry on: ralph {'orchestrator' if taken else f'feature {row.id}'}")

@@ -11,7 +11,7 @@ from orchestrator.cli.running import calling, config_flags, display_for, showing
 
 if TYPE_CHECKING:
     from feature_loop.project.project import Project
-    from orchestrator.board.rows import Line
+    from orchestrator.board.rows import Row
     from orchestrator.board.scheduler import Policy
 
 
@@ -38,33 +38,33 @@ def prepare(
         code = launch(project, RunOptions(policy, False, allow_red_base, new_run), display)
         if display.json:
             return code
-        lines = _lines(project, with_full_ids(project, policy))
-        if code == ExitCode.INTERRUPTED or not display.interactive or not _settle(project, lines, put_off):
-            print(summary(lines, display.rerun, preparing=True))
+        rows = _lines(project, with_full_ids(project, policy))
+        if code == ExitCode.INTERRUPTED or not display.interactive or not _settle(project, rows, put_off):
+            print(summary(rows, display.rerun, preparing=True))
             return code
         new_run = False
 
 
-def _lines(project: "Project", policy: "Policy") -> list["Line"]:
-    from orchestrator.board.rows import lines_for, look
+def _lines(project: "Project", policy: "Policy") -> list["Row"]:
+    from orchestrator.board.rows import look, rows_for
 
     snapshot, state, plan = look(project, policy)
-    lines = lines_for(list(policy.only or snapshot.features), snapshot, state, plan)
-    return [line for line in lines if policy.only or line.id in plan.taken or line.standing.prepared]
+    rows = rows_for(list(policy.only or snapshot.features), snapshot, state, plan)
+    return [row for row in rows if policy.only or row.id in plan.taken or row.standing.prepared]
 
 
-def _settle(project: "Project", lines: list["Line"], put_off: set[str]) -> bool:
+def _settle(project: "Project", rows: list["Row"], put_off: set[str]) -> bool:
     """Put what is open to the person now, but not again what they have put off. Whether they dealt with any of it."""
     from orchestrator import decisions
     from orchestrator.views.interview import ACCEPTED, interview, review_analysis
 
-    asking = [line for line in lines if line.standing.waiting_for in ("answer", "analysis") and line.id not in put_off]
-    for line in asking:
-        text = interview(project, line) if line.standing.waiting_for == "answer" else review_analysis(line)
+    asking = [row for row in rows if row.standing.waiting_for in ("answer", "analysis") and row.id not in put_off]
+    for row in asking:
+        text = interview(project, row) if row.standing.waiting_for == "answer" else review_analysis(row)
         if text is None:
-            put_off.add(line.id)
+            put_off.add(row.id)
         elif text == ACCEPTED:
-            print(decisions.approve(project, line, None))
+            print(decisions.approve(project, row, None))
         else:
-            print(decisions.answer(project, line, text))
-    return any(line.id not in put_off for line in asking)
+            print(decisions.answer(project, row, text))
+    return any(row.id not in put_off for row in asking)

@@ -16,7 +16,7 @@ def stop(name: options.AnyFeatureId = None) -> int:
     elif loop := find_loop(name):
         print(f"Stopped {name}. It carries on with --continue." if stop_loop(loop[1]) else f"{name} is not running.")
     else:
-        project, line = find_feature(name)
-        stopped = stop_feature(project, line.id)
-        print(f"Stopped {line.id}. To carry on: ralph resume {line.id}" if stopped else f"{line.id} is not running.")
+        project, row = find_feature(name)
+        stopped = stop_feature(project, row.id)
+        print(f"Stopped {row.id}. To carry on: ralph resume {row.id}" if stopped else f"{row.id} is not running.")
     return 0

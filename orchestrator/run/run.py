@@ -16,7 +16,7 @@ from feature_loop.store import lifecycle
 from feature_loop.store.journal import Follower
 from feature_loop.store.state import Runner, State
 from feature_loop.text import count, dollars, some
-from orchestrator.board.rows import Line, exit_code, lines_for
+from orchestrator.board.rows import Row, exit_code, rows_for
 from orchestrator.board.scheduler import Plan, Policy, plan
 from orchestrator.board.snapshot import Snapshot, Watcher, take_snapshot, with_rowless, with_uncommitted
 from orchestrator.run.preflight import base_is_known_green, check_base
@@ -72,20 +72,20 @@ class Run:
                 finally:
                     self._supervisor.stop_all()
                 self._show_events()
-            _, lines = self._decide()
-        code = ExitCode.INTERRUPTED if self._cancel.requested else exit_code(lines)
+            _, rows = self._decide()
+        code = ExitCode.INTERRUPTED if self._cancel.requested else exit_code(rows)
         code = ExitCode.FAILED if self._state.ledger.refusal else code
-        self._view.finish(lines, code)
+        self._view.finish(rows, code)
         return code
 
     def _open(self) -> None:
         project, journal = self._project, self._project.journal
-        (current, lines), preparing = self._decide(), self._options.policy.prepare
+        (current, rows), preparing = self._decide(), self._options.policy.prepare
         journal.emit(
             "info",
             None,
-            f"{count(len(lines), 'feature')} to {'prepare' if preparing else 'build'} on {project.base}",
-            features=len(lines),
+            f"{count(len(rows), 'feature')} to {'prepare' if preparing else 'build'} on {project.base}",
+            features=len(rows),
         )
         if budget := self._state.ledger.budget_usd:
             journal.emit(
@@ -95,47 +95,47 @@ class Run:
             )
         if not project.config.merge.auto and not preparing:
             names = some(current.taken, 8)
-            held = [line.id for line in lines if line.standing.waiting_for == "dependency"]
+            held = [row.id for row in rows if row.standing.waiting_for == "dependency"]
             until = f" Until then these cannot start: {some(held, 8)}." if held else ""
             review = " or a review" if project.config.forge == "github" else ""
             journal.emit("info", None, f"Without --auto-merge, {names} will wait for `ralph approve`{review}.{until}")
         if not project.config.gates:
             journal.emit("warning", None, "ralph.yaml names no gates, so nothing that the agent builds is checked")
-        needs_agent = any(line.standing.ready and line.id not in self._snapshot.landed for line in lines)
+        needs_agent = any(row.standing.ready and row.id not in self._snapshot.landed for row in rows)
         if needs_agent and not self._options.allow_red_base and not base_is_known_green(project):
             journal.emit("info", None, f"Checking that {project.base} passes in a clean checkout")
-            self._show(lines)
+            self._show(rows)
             check_base(project, self._cancel)
 
     def _loop(self) -> None:
-        woken, lines = True, list[Line]()
+        woken, rows = True, list[Row]()
         while not self._cancel.requested:
-            checkout_news = self._look_at_checkout(lines)
-            if self._watcher.state_or_base_changed() or woken or checkout_news or self._overdue(lines):
-                current, lines = self._step()
+            checkout_news = self._look_at_checkout(rows)
+            if self._watcher.state_or_base_changed() or woken or checkout_news or self._overdue(rows):
+                current, rows = self._step()
                 if self._state.ledger.refusal or not self._worth_staying(current):
                     return
-            self._show(lines)
+            self._show(rows)
             woken = self._sleep()
 
-    def _step(self) -> tuple[Plan, list[Line]]:
+    def _step(self) -> tuple[Plan, list[Row]]:
         self._crashes.attend_to(self._supervisor.exited())
         self._lander.forge_worker.collect()  # before the look, which then has all of its news
-        current, lines = self._dispatch(*self._decide())  # first, so that no slot stands empty while the queue moves
+        current, rows = self._dispatch(*self._decide())  # first, so that no slot stands empty while the queue moves
         state = self._state
         self._lander.forge_worker.poll(state, [name for name in current.taken if name not in self._reserved])
         if state.queue or self._lander.holds_lock:
             going = (name for name, f in self._snapshot.features.items() if f.row.status in ("pending", "in_progress"))
             self._lander.step({*current.taken, *filter(self._others_have, going)})
             if self._project.state.read() != state:
-                current, lines = self._dispatch(*self._decide())
-        self._report_holds(lines)
-        return current, lines
+                current, rows = self._dispatch(*self._decide())
+        self._report_holds(rows)
+        return current, rows
 
-    def _dispatch(self, current: Plan, lines: list[Line]) -> tuple[Plan, list[Line]]:
+    def _dispatch(self, current: Plan, rows: list[Row]) -> tuple[Plan, list[Row]]:
         if not self._snapshot.branched.issuperset(current.start):  # the user may have begun to edit one since
             self._snapshot = with_uncommitted(self._project, self._committed)
-            current, lines = self._decide()
+            current, rows = self._decide()
         self._supervisor.ask_to_stop(self._supervisor.children.keys() - current.taken)
         peers = min(self._options.policy.slots, len(current.taken)) + len(self._others)
         for name in () if self._state.ledger.refusal else current.start:
@@ -145,9 +145,9 @@ class Run:
                     self._project.settings, name, feature.title, feature.row.id, peers, self._options.policy.prepare
                 )
             )
-        return current, lines
+        return current, rows
 
-    def _decide(self) -> tuple[Plan, list[Line]]:
+    def _decide(self) -> tuple[Plan, list[Row]]:
         # The state is read before git, so a feature that it calls complete is complete in the snapshot too.
         self._state = state = self._project.state.read()
         try:
@@ -165,7 +165,7 @@ class Run:
         current = plan(self._snapshot, state.features, policy, time.time(), ours, self._reserved, state.ledger.hold)
         self._names.update(current.taken)
         in_file_order = [name for name in self._snapshot.features if name in self._names]
-        return current, lines_for(in_file_order, self._snapshot, state, current)
+        return current, rows_for(in_file_order, self._snapshot, state, current)
 
     def _worth_staying(self, current: Plan) -> bool:
         if self._supervisor.children or self._lander.forge_worker.busy:
@@ -189,43 +189,43 @@ class Run:
     def _others_have(self, name: str) -> bool:
         return any(runner.features is None or name in runner.features for runner in self._others)
 
-    def _overdue(self, lines: list[Line]) -> bool:
+    def _overdue(self, rows: list[Row]) -> bool:
         """Whether something has changed that leaves no trace on disk: a time has come, or a process has died."""
-        for line in lines:
-            if line.standing.until and line.standing.until <= time.time():
+        for row in rows:
+            if row.standing.until and row.standing.until <= time.time():
                 return True
-            if line.standing.status == "running" and line.id not in self._supervisor.children and not line.record.alive:
+            if row.standing.status == "running" and row.id not in self._supervisor.children and not row.record.alive:
                 return True
-            if line.standing.waiting_for == "queue" and not self._lander.busy:  # another process has the queue
+            if row.standing.waiting_for == "queue" and not self._lander.busy:  # another process has the queue
                 return True
         return self._lander.forge_worker.due or not all(runner.process.find() for runner in self._others)
 
-    def _look_at_checkout(self, lines: list[Line]) -> bool:
-        waiting = [line for line in lines if line.standing.waiting_for == "checkout"]
+    def _look_at_checkout(self, rows: list[Row]) -> bool:
+        waiting = [row for row in rows if row.standing.waiting_for == "checkout"]
         if not waiting or not self._watcher.checkout_due():
             return False
         self._snapshot = with_uncommitted(self._project, self._committed)
-        if any(line.record.wake_at for line in waiting) and self._watcher.checkout_changed():
+        if any(row.record.wake_at for row in waiting) and self._watcher.checkout_changed():
             with self._project.state.edit() as state:
                 for record in state.features.values():
                     if record.waiting_for == "checkout" and record.wake_at:
                         record.wake_at = time.time()
         return True
 
-    def _report_holds(self, lines: list[Line]) -> None:
+    def _report_holds(self, rows: list[Row]) -> None:
         """Say once why the backlog holds a feature back. A feature loop reports its own waits."""
-        for line in lines:
-            if line.standing.faulty or (line.standing.waiting_for == "checkout" and line.record.status == "pending"):
-                self._report(line.id, line.standing.reason or "")
+        for row in rows:
+            if row.standing.faulty or (row.standing.waiting_for == "checkout" and row.record.status == "pending"):
+                self._report(row.id, row.standing.reason or "")
 
     def _report(self, feature: str | None, message: str) -> None:
         if self._reported.get(feature or "") != message:
             self._reported[feature or ""] = message
             self._project.journal.emit("warning", feature, message)
 
-    def _show(self, lines: list[Line]) -> None:
+    def _show(self, rows: list[Row]) -> None:
         self._show_events()
-        self._view.update(lines)
+        self._view.update(rows)
 
     def _show_events(self) -> None:
         for event in self._events.new_events():

@@ -12,7 +12,7 @@ from feature_loop.events import Event
 from feature_loop.project.project import Project
 from feature_loop.store import lifecycle
 from feature_loop.text import one_line
-from orchestrator.board.rows import lines_for, look
+from orchestrator.board.rows import look, rows_for
 from orchestrator.board.scheduler import Plan, Policy
 from orchestrator.board.scheduler import plan as make_plan
 from orchestrator.board.snapshot import take_snapshot, uncommitted_paths, with_uncommitted
@@ -35,7 +35,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     refuse_second_orchestrator(state, options.policy)
     _refuse_hopeless(plan, options.policy)
     if not plan.taken:
-        display.view(project, []).finish(lines_for(list(options.policy.only or ()), snapshot, state, plan), ExitCode.OK)
+        display.view(project, []).finish(rows_for(list(options.policy.only or ()), snapshot, state, plan), ExitCode.OK)
         return ExitCode.OK
     check_prerequisites(project)
     if not state.runners:
@@ -44,7 +44,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     if not channels:
         return Run(project, options, snapshot, view).execute()
-    before = lines_for(list(snapshot.features), snapshot, state, plan)
+    before = rows_for(list(snapshot.features), snapshot, state, plan)
     notifier = Notifier(view, project, channels, before, display.rerun)
     try:
         return Run(project, options, snapshot, notifier).execute()

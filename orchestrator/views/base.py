@@ -4,7 +4,7 @@ from typing import Self
 
 from feature_loop.errors import ExitCode
 from feature_loop.events import Event
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 
 
 class View:
@@ -19,8 +19,8 @@ class View:
     def event(self, event: Event) -> None:
         pass
 
-    def update(self, lines: list[Line]) -> None:
+    def update(self, rows: list[Row]) -> None:
         pass
 
-    def finish(self, lines: list[Line], code: ExitCode) -> None:
+    def finish(self, rows: list[Row], code: ExitCode) -> None:
         pass

@@ -9,17 +9,17 @@ from rich.text import Text
 
 from feature_loop.project.project import Project
 from feature_loop.text import one_line, printable
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.decisions import open_question
 from orchestrator.questions import Asked, compose, open_questions
 
 ACCEPTED = ""  # no answer is empty
 
 
-def interview(project: Project, line: Line) -> str | None:
+def interview(project: Project, row: Row) -> str | None:
     """The answers, as one text. None if they would rather not answer now."""
-    console, asked = Console(highlight=False), open_questions(project, line)
-    console.print(Text(f"\n{line.id}: {one_line(line.title, 80)}", "bold"))
+    console, asked = Console(highlight=False), open_questions(project, row)
+    console.print(Text(f"\n{row.id}: {one_line(row.title, 80)}", "bold"))
     console.print(Text("Type a letter, or your own words. Ctrl-D leaves it for later.", "dim"))
     try:
         answers = [_put(console, question, f"{n} of {len(asked)}") for n, question in enumerate(asked, 1)]
@@ -28,11 +28,11 @@ def interview(project: Project, line: Line) -> str | None:
     return compose(asked, answers)
 
 
-def review_analysis(line: Line) -> str | None:
+def review_analysis(row: Row) -> str | None:
     """ACCEPTED, or a correction for the agent. None if they would rather not decide now."""
     console = Console(highlight=False)
-    console.print(Text(f"\n{line.id}: {one_line(line.title, 80)}", "bold"))
-    console.print(Text(f"Its analysis raises this:\n{printable(open_question(line))}"))
+    console.print(Text(f"\n{row.id}: {one_line(row.title, 80)}", "bold"))
+    console.print(Text(f"Its analysis raises this:\n{printable(open_question(row))}"))
     console.print(Text("Type y to go on all the same, or a correction. Enter leaves it for later.", "dim"))
     try:
         typed = _read("Answer: ")

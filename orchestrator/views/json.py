@@ -6,7 +6,7 @@ from feature_loop.status import FAILED
 from feature_loop.store.record import Work
 from feature_loop.store.state import State
 from feature_loop.store.state_file import encode_json
-from orchestrator.board.rows import Line, total_cost
+from orchestrator.board.rows import Row, total_cost
 from orchestrator.views.base import View
 
 _RECORD_KEYS = (
@@ -19,8 +19,8 @@ class JsonView(View):
     def event(self, event: Event) -> None:
         show(event)
 
-    def finish(self, lines: list[Line], code: ExitCode) -> None:
-        show({**result(code), "cost_usd": total_cost(lines), **_features(lines)})
+    def finish(self, rows: list[Row], code: ExitCode) -> None:
+        show({**result(code), "cost_usd": total_cost(rows), **_features(rows)})
 
 
 def show(value: object) -> None:
@@ -31,24 +31,24 @@ def show_error(message: str, code: ExitCode) -> None:
     show({**result(code), "error": message, "cost_usd": None, **_features([])})
 
 
-def status_document(state: State, lines: list[Line]) -> dict[str, object]:
-    return {"schema_version": state.schema_version, "orchestrator": state.orchestrator, **_features(lines)}
+def status_document(state: State, rows: list[Row]) -> dict[str, object]:
+    return {"schema_version": state.schema_version, "orchestrator": state.orchestrator, **_features(rows)}
 
 
 def result(code: ExitCode) -> dict[str, object]:
     return {"type": "result", "success": code == ExitCode.OK, "exit_code": int(code), "error": None}
 
 
-def _features(lines: list[Line]) -> dict[str, object]:
+def _features(rows: list[Row]) -> dict[str, object]:
     return {
-        "features": {line.id: _feature(line) for line in lines},
-        "completed": [line.id for line in lines if line.standing.status == "complete"],
-        "failed": [line.id for line in lines if line.standing.status in FAILED],
+        "features": {row.id: _feature(row) for row in rows},
+        "completed": [row.id for row in rows if row.standing.status == "complete"],
+        "failed": [row.id for row in rows if row.standing.status in FAILED],
     }
 
 
-def _feature(line: Line) -> dict[str, object]:
-    standing = {key: getattr(line.standing, key) for key in ("status", "waiting_for", "reason")}
+def _feature(row: Row) -> dict[str, object]:
+    standing = {key: getattr(row.standing, key) for key in ("status", "waiting_for", "reason")}
     return standing | {
-        key: getattr(line.record.work if key in Work.__struct_fields__ else line.record, key) for key in _RECORD_KEYS
+        key: getattr(row.record.work if key in Work.__struct_fields__ else row.record, key) for key in _RECORD_KEYS
     }

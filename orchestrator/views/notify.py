@@ -19,7 +19,7 @@ from feature_loop.status import FAILED
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Ledger
 from feature_loop.text import clip, one_line, printable
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.board.scheduler import Standing
 from orchestrator.views.base import View
 from orchestrator.views.plain import summary, warn
@@ -108,7 +108,7 @@ def open_channels(urls: Sequence[str]) -> list[Channel]:
 class Notifier(View):
     """Wraps the real view, and sends what is new since `before`."""
 
-    def __init__(self, view: View, project: Project, channels: list[Channel], before: list[Line], rerun: str) -> None:
+    def __init__(self, view: View, project: Project, channels: list[Channel], before: list[Row], rerun: str) -> None:
         self._view, self._project, self._channels, self._rerun = view, project, channels, rerun
         self._mask = project.logs("").mask
         self._seen = before
@@ -126,12 +126,12 @@ class Notifier(View):
     def event(self, event: Event) -> None:
         self._view.event(event)
 
-    def update(self, lines: list[Line]) -> None:
+    def update(self, lines: list[Row]) -> None:
         self._view.update(lines)
         self._watch(lines)
         self._record_troubles()
 
-    def finish(self, lines: list[Line], code: ExitCode) -> None:
+    def finish(self, lines: list[Row], code: ExitCode) -> None:
         self._watch(lines)
         body, interrupted = summary(lines, self._rerun).strip(), code == ExitCode.INTERRUPTED
         if refusal := self._project.state.read().ledger.refusal:
@@ -149,14 +149,14 @@ class Notifier(View):
         self._send("the run has failed", f"{cause}\nNext: {self._rerun or 'ralph status'}")
         self._close(_PARTING_SECONDS)
 
-    def _watch(self, lines: list[Line]) -> None:
+    def _watch(self, lines: list[Row]) -> None:
         if lines is not self._seen:
             self._seen = lines
             for title, line, command in self._news(lines):
                 reason = one_line(line.standing.reason or "", 1000)
                 self._send(title, f"{line.id}: {one_line(line.title, 100)}\n{reason}\nNext: {command}")
 
-    def _news(self, lines: list[Line]) -> Iterator[tuple[str, Line, str]]:
+    def _news(self, lines: list[Row]) -> Iterator[tuple[str, Row, str]]:
         ledger, now = self._project.state.read().ledger, time.time()
         held = ledger.hold is not None and ledger.hold.until > now
         spent = ledger.budget_usd is not None and ledger.budget_usd - ledger.spent_usd < SMALLEST_CAP
@@ -179,7 +179,7 @@ class Notifier(View):
         self._told.add(key)
         return not known
 
-    def _is_new_limit(self, lines: list[Line], ledger: Ledger, now: float) -> bool:
+    def _is_new_limit(self, lines: list[Row], ledger: Ledger, now: float) -> bool:
         """A limit that is met again, with no work done in between, is still the same one."""
         assert ledger.hold
         if ledger.faults and ledger.hold.until < now + _BRIEF_SECONDS:
@@ -211,7 +211,7 @@ class Notifier(View):
         self._record_troubles(warn)  # no view follows the journal any more
 
 
-def _situation(line: Line, state: Standing | FeatureRecord) -> tuple[object, ...]:
+def _situation(line: Row, state: Standing | FeatureRecord) -> tuple[object, ...]:
     """The same wait is news again only after an agent call. The files in the way change as the user works."""
     reason = None if state.waiting_for == "checkout" else state.reason
     return line.id, state.status, state.waiting_for, reason, line.record.calls

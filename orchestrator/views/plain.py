@@ -5,7 +5,7 @@ import sys
 from feature_loop.errors import ExitCode
 from feature_loop.events import ICONS, Event
 from feature_loop.text import count, dollars, one_line, printable
-from orchestrator.board.rows import Line, total_cost
+from orchestrator.board.rows import Row, total_cost
 from orchestrator.views.base import View
 
 
@@ -15,7 +15,7 @@ class QuietView(View):
     def __init__(self, rerun: str) -> None:
         self._rerun = rerun
 
-    def finish(self, lines: list[Line], code: ExitCode) -> None:
+    def finish(self, lines: list[Row], code: ExitCode) -> None:
         if self.sums_up:
             print(summary(lines, self._rerun), flush=True)
 
@@ -35,7 +35,7 @@ class PlainView(QuietView):
         if self._verbose and event.signal:
             print(f"<phase>{event.signal}</phase>", flush=True)
 
-    def update(self, lines: list[Line]) -> None:
+    def update(self, lines: list[Row]) -> None:
         """A limit that an earlier run met has no event in this one, which would wait for hours without a word."""
         for standing in (line.standing for line in lines if line.standing.waiting_for == "usage_limit"):
             if (reason := one_line(standing.reason or "", 600)) not in self._waits:
@@ -46,7 +46,7 @@ def warn(message: str) -> None:
     print(f"ralph: {printable(message)}", file=sys.stderr)
 
 
-def summary(lines: list[Line], rerun: str, preparing: bool = False) -> str:
+def summary(lines: list[Row], rerun: str, preparing: bool = False) -> str:
     if not lines:
         return "Nothing to do: no feature is pending. `ralph status` shows them all."
     done = [line for line in lines if line.standing.status == "complete" and not line.standing.reason]
@@ -78,7 +78,7 @@ def summary(lines: list[Line], rerun: str, preparing: bool = False) -> str:
     return "\n".join(text)
 
 
-def explain(line: Line) -> str:
+def explain(line: Row) -> str:
     """A feature's status, the reason for it, and the next command."""
     where = f" in {line.record.work.phase}" if line.record.started_at else ""
     parts = [f"  {one_line(line.id)}  {status_word(line)}{where}"]
@@ -89,5 +89,5 @@ def explain(line: Line) -> str:
     return "\n".join(parts)
 
 
-def status_word(line: Line) -> str:
+def status_word(line: Row) -> str:
     return "held back" if line.standing.faulty else line.standing.status.replace("_", " ")

@@ -12,7 +12,7 @@ from feature_loop.landing.proposal import code_diff, cost_report, describe, gate
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.text import printable
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.views.plain import explain
 
 _DIFF_STYLES = {"diff ": "bold", "+": "green", "-": "red", "@@": "cyan"}
@@ -38,7 +38,7 @@ class Change:
     passages: list[Passage]
 
 
-def read_change(project: Project, line: Line) -> Change:
+def read_change(project: Project, line: Row) -> Change:
     branch, record = Branch(project, line.id), line.record
     if landing := landings(project).get(line.id):
         file = proposal_file(project, line.id)
@@ -59,7 +59,7 @@ def read_change(project: Project, line: Line) -> Change:
     return Change(tip, passages)
 
 
-def show_change(project: Project, line: Line) -> None:
+def show_change(project: Project, line: Row) -> None:
     change, record = read_change(project, line), line.record
     for passage in change.passages:
         _print(passage)

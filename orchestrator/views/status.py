@@ -13,7 +13,7 @@ from feature_loop.paths import LOOPS
 from feature_loop.project.project import Project
 from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import dollars, one_line
-from orchestrator.board.rows import Line, lines_for, look, total_cost
+from orchestrator.board.rows import Row, look, rows_for, total_cost
 from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import Watcher
 from orchestrator.views.json import show, status_document
@@ -73,15 +73,15 @@ def _show_dashboard(project: Project, name: str | None) -> int:
     return Dashboard(project, Board(project, names or None)).show()
 
 
-def _read(project: Project, name: str | None) -> tuple[State, list[Line]]:
+def _read(project: Project, name: str | None) -> tuple[State, list[Row]]:
     if damage := project.state.damage():
         warn(f"{project.state.path.name} is damaged ({one_line(damage)}). The next run rebuilds it from git.")
     snapshot, state, plan = look(project, Policy(slots=0), warn)
     names = [find_id(name, snapshot.features)] if name else list(snapshot.features)
-    return state, lines_for(names, snapshot, state, plan)
+    return state, rows_for(names, snapshot, state, plan)
 
 
-def _page(project: Project, state: State, lines: list[Line]) -> str:
+def _page(project: Project, state: State, lines: list[Row]) -> str:
     done = sum(line.standing.status == "complete" for line in lines)
     cost = f" Cost: {dollars(total_cost(lines))}." if any(line.record.calls for line in lines) else ""
     heading = f"{done} of {len(lines)} complete on {one_line(project.base)}; {_activity(project, state)}.{cost}"
@@ -111,7 +111,7 @@ def _loops(project: Project) -> list["LoopState"]:
     return LoopStore(project.root).all()
 
 
-def _in_newer_words(line: Line, words: dict[str, str]) -> Line:
+def _in_newer_words(line: Row, words: dict[str, str]) -> Row:
     """The table has no place for them, so they go into the reason; and no phase is drawn in place of an unknown one."""
     said = ", ".join(f"{key} `{word}`" for key, word in words.items())
     standing = replace(line.standing, reason=f"A newer ralph gives it {said}. {line.standing.reason or ''}")

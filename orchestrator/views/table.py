@@ -8,7 +8,7 @@ from rich.text import Text
 
 from feature_loop.status import PHASES, Status
 from feature_loop.text import dollars, one_line
-from orchestrator.board.rows import Line, total_cost
+from orchestrator.board.rows import Row, total_cost
 from orchestrator.views.plain import status_word
 
 _STYLES: dict[Status, str] = {
@@ -28,7 +28,7 @@ _IN_ASCII = str.maketrans("●○·…", "#>.~")
 
 
 def feature_table(
-    lines: list[Line], width: int | None = None, colour: bool = False, ascii_only: bool = False
+    lines: list[Row], width: int | None = None, colour: bool = False, ascii_only: bool = False
 ) -> list[str]:
     """Draw the table as lines of text. Without a width, nothing is cut short."""
     titles = ["Feature", "Status", "Phase", "Tasks", "Cost", "Waits for"]
@@ -68,7 +68,7 @@ def _fitted(sizes: dict[str, int], width: int) -> dict[str, int]:
     return {"Feature": min(sizes["Feature"], max(room, narrowest)), **others}
 
 
-def _cells(line: Line) -> dict[str, Text]:
+def _cells(line: Row) -> dict[str, Text]:
     """Return a feature's cells, by the title of their column."""
     record, standing = line.record, line.standing
     style = "red" if standing.faulty else _STYLES[standing.status]
@@ -87,7 +87,7 @@ def _styled(text: str, style: str) -> Text:
     return Text.assemble((text, style))
 
 
-def _progress(line: Line) -> str:
+def _progress(line: Row) -> str:
     """Draw a dot for each phase, and name the present one."""
     if line.standing.status == "complete":
         return "●" * len(PHASES)

@@ -13,7 +13,7 @@ from feature_loop.errors import ExitCode
 from feature_loop.project.project import Project
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Hold, Ledger
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.board.scheduler import Standing
 from orchestrator.views.base import View
 from orchestrator.views.notify import Notifier, open_channels
@@ -104,7 +104,7 @@ def test_each_wait_and_limit_is_told_once(shop, inbox, monkeypatch):
 
     def both(status, waiting_for=None, until=None, **record):
         standing = Standing(status, waiting_for, "Because.", until=until)
-        return [Line(name, "Title", standing, FeatureRecord(**record)) for name in (A, B)]
+        return [Row(name, "Title", standing, FeatureRecord(**record)) for name in (A, B)]
 
     def limit(seconds, faults=0, **record):
         with project.state.edit() as state:

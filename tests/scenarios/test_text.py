@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from feature_loop.events import now
 from feature_loop.store.journal import Follower, Journal
 from feature_loop.text import clip, one_line, without_colours
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.board.scheduler import Standing
 from orchestrator.views.plain import explain
 from orchestrator.views.table import feature_table
@@ -28,7 +28,7 @@ def test_any_text_is_one_harmless_line_in_the_journal_and_the_table(tmp_path_fac
     folder, shown = tmp_path_factory.mktemp("journal"), one_line(text)
     journal = Journal(folder / "events.jsonl", folder / "activity.md")
     follower = Follower(journal)
-    paused = Line(text, text, Standing("paused", reason=text), record_of())
+    paused = Row(text, text, Standing("paused", reason=text), record_of())
 
     journal.emit("info", A, text)
 
@@ -75,8 +75,8 @@ def test_documents_that_are_not_utf_8_are_built_and_keep_their_bytes(shop):
 def test_the_table_fits_a_terminal_by_cutting_names_and_then_columns():
     begun = record_of(phase="implement", tasks_done=2, tasks_total=10, cost_usd=1.5, started_at=now())
     lines = [
-        Line("FEAT-001-" + "機能" * 20, "", Standing("waiting", "usage_limit"), begun),
-        Line("FEAT-002-cart", "", Standing("pending"), record_of()),
+        Row("FEAT-001-" + "機能" * 20, "", Standing("waiting", "usage_limit"), begun),
+        Row("FEAT-002-cart", "", Standing("pending"), record_of()),
     ]
 
     assert feature_table(lines, width=70) == [

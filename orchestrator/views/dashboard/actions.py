@@ -15,10 +15,10 @@ from feature_loop.store.journal import TRANSCRIPT
 from feature_loop.store.loop_state import LoopState
 from feature_loop.text import one_line
 from orchestrator import decisions, questions
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.views.dashboard.dialogs import Confirm, Interview
 from orchestrator.views.dashboard.pager import Pager
-from orchestrator.views.dashboard.rows import Row, Verb
+from orchestrator.views.dashboard.rows import Shown, Verb
 from orchestrator.views.show import Passage, read_change
 
 _TRANSCRIPT_BYTES = 512 << 10
@@ -31,13 +31,13 @@ class Actions:
     def __init__(self, app: App[int], project: Project, say: Callable[[str, str], None]) -> None:
         self._app, self._project, self._say = app, project, say
 
-    async def perform(self, verb: Verb, row: Row) -> None:
+    async def perform(self, verb: Verb, row: Shown) -> None:
         try:
             if verb == "log":
                 await self._log(row)
             elif verb == "stop":
                 await self._stop(row)
-            elif isinstance(line := row.source, Line):
+            elif isinstance(line := row.source, Row):
                 if verb == "answer":
                     await self._answer(line)
                 elif verb == "reject":
@@ -49,7 +49,7 @@ class Actions:
         except (RalphError, OSError) as error:
             self._say(str(error), "red")
 
-    async def _review(self, row: Row, line: Line, asking: bool) -> None:
+    async def _review(self, row: Shown, line: Row, asking: bool) -> None:
         change = await asyncio.to_thread(read_change, self._project, line)
         if not change.commit:
             raise RalphError(f"{line.id} has no branch, so there is nothing to show.")
@@ -68,14 +68,14 @@ class Actions:
         elif verb == "reject":
             await self._reject(line)
 
-    async def _reject(self, line: Line) -> None:
+    async def _reject(self, line: Row) -> None:
         async def submit(answers: list[str]) -> str | None:
             return await self._try(line, partial(decisions.reject, self._project, line, answers[0]))
 
         asked = [questions.Asked("What must change? The agent gets your words.")]
         await self._app.push_screen_wait(Interview(f"Send {one_line(line.id)} back", asked, submit))
 
-    async def _answer(self, line: Line) -> None:
+    async def _answer(self, line: Row) -> None:
         asked = await asyncio.to_thread(questions.open_questions, self._project, line)
 
         async def submit(answers: list[str]) -> str | None:
@@ -84,7 +84,7 @@ class Actions:
 
         await self._app.push_screen_wait(Interview(f"{one_line(line.id)} asks", asked, submit))
 
-    async def _log(self, row: Row) -> None:
+    async def _log(self, row: Shown) -> None:
         if not (path := self._project.root / LOGS / row.id / TRANSCRIPT).exists():
             raise RalphError(f"The agent of {row.id} has said nothing yet.")
         with path.open("rb") as file:
@@ -94,7 +94,7 @@ class Actions:
         passages = [Passage(text, _TRANSCRIPT_STYLES)]
         await self._app.push_screen_wait(Pager(f"Transcript of {one_line(row.id)}", passages, at_end=True))
 
-    async def _stop(self, row: Row) -> None:
+    async def _stop(self, row: Shown) -> None:
         if not await self._app.push_screen_wait(Confirm(f"Stop {one_line(row.id)}? Its work is kept.", "stop")):
             return
         self._say(f"Stopping {row.id}…", "yellow")
@@ -105,14 +105,14 @@ class Actions:
             stopped = await asyncio.to_thread(decisions.stop_feature, self._project, row.id)
             self._say(f"Stopped {row.id}. Its work is kept." if stopped else f"{row.id} is not running.", "green")
 
-    async def _try(self, line: Line, decision: Callable[[], str]) -> str | None:
+    async def _try(self, line: Row, decision: Callable[[], str]) -> str | None:
         try:
             await self._decide(line, decision)
         except (RalphError, OSError) as error:
             return str(error)
         return None
 
-    async def _decide(self, line: Line, decision: Callable[[], str]) -> None:
+    async def _decide(self, line: Row, decision: Callable[[], str]) -> None:
         message = await asyncio.to_thread(decision)
         state = self._project.state.read()
         lifecycle.forget_the_dead(state)

@@ -14,10 +14,10 @@ from feature_loop.store.process import Process
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import one_line
-from orchestrator.board.rows import Line, lines_for, look
+from orchestrator.board.rows import Row, look, rows_for
 from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import Watcher
-from orchestrator.views.dashboard.rows import Row, feature_row, loop_row
+from orchestrator.views.dashboard.rows import Shown, feature_row, loop_row
 from orchestrator.views.dashboard.view import is_notable
 from orchestrator.views.loops import carry_on_commands
 
@@ -27,7 +27,7 @@ _ENDED_LOOPS = 3
 
 @dataclass(frozen=True)
 class Picture:
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Shown] = field(default_factory=list)
     state: State = field(default_factory=State)
     trouble: str = ""
     preparing: bool = False  # the goal is the end of the analysis
@@ -45,7 +45,7 @@ class Board:
         self._loop_stamps: dict[str, tuple[int, int, int]] = {}
         self._loops: list[LoopState] = []
         self._carry_on: dict[str, str] = {}
-        self._lines: list[Line] = []
+        self._lines: list[Row] = []
         self._state, self._trouble = State(), ""
         self._processes: list[Process] = []
 
@@ -103,7 +103,7 @@ class Board:
         if self._growing and self._names is not None and any(runner.features is None for runner in state.runners):
             self._names.update(plan.taken)
         self._state = state
-        self._lines = lines_for(list(filter(self._wanted, snapshot.features)), snapshot, state, plan)
+        self._lines = rows_for(list(filter(self._wanted, snapshot.features)), snapshot, state, plan)
         if damage := self._project.state.damage():
             self._warn(f"The state file is damaged; the next run rebuilds it from git. ({damage})")
         elif state.schema_version > SCHEMA_VERSION:

@@ -12,7 +12,7 @@ from feature_loop.events import Event
 from feature_loop.status import PHASES
 from feature_loop.text import count, dollars, one_line
 from orchestrator.views.dashboard.board import Picture
-from orchestrator.views.dashboard.rows import Mood, Row
+from orchestrator.views.dashboard.rows import Mood, Shown
 
 STYLES = {
     Mood.ASKING: "bold yellow",
@@ -82,7 +82,7 @@ def heading(place: str, picture: Picture, width: int) -> Text:
 class Columns:
     """Names get the room that they need, and what is left says what each row is doing now."""
 
-    def __init__(self, rows: list[Row], width: int) -> None:
+    def __init__(self, rows: list[Shown], width: int) -> None:
         self._cells = dict(_CELLS)
         if all(row.cost is None for row in rows):
             del self._cells["Cost"]
@@ -101,7 +101,7 @@ class Columns:
         line.stylize("dim")
         return line
 
-    def row(self, row: Row, selected: bool, doing: str) -> Text:
+    def row(self, row: Shown, selected: bool, doing: str) -> Text:
         done, total = row.tasks
         cells = {
             "Status": Text(row.status, STYLES[row.mood]),
@@ -121,7 +121,7 @@ class Columns:
         return Text.assemble(mark, self._gap.join([fit(name, self._name), *fitted]), *last)
 
 
-def phases(row: Row) -> Text:
+def phases(row: Shown) -> Text:
     """All eight by name, with the present one marked."""
     place = row.place or 0
     names = [Text(phase, "green" if number < place else "dim") for number, phase in enumerate(PHASES)]
@@ -130,7 +130,7 @@ def phases(row: Row) -> Text:
     return Text.assemble((" → ", "dim")).join(names)
 
 
-def facts(row: Row) -> Text:
+def facts(row: Shown) -> Text:
     done, total = row.tasks
     parts = [Text(part) for part in (row.calls, f"{done} of {count(total, 'task')}" if total else "") if part]
     if strikes := row.strikes:
@@ -148,7 +148,7 @@ def event_text(event: Event) -> tuple[Text, Text]:
     return margin, Text(one_line(event.message, 600), style)
 
 
-def _progress(row: Row) -> Text:
+def _progress(row: Shown) -> Text:
     if row.place is None:
         return Text.assemble(f"{row.stage:7} ", (row.calls, "dim"))
     style, here = STYLES[row.mood].removeprefix("bold "), "○" if row.stage else ""
@@ -156,13 +156,13 @@ def _progress(row: Row) -> Text:
     return Text.assemble(("●" * row.place + here, style), (ahead, "dim"), f" {row.stage}")
 
 
-def _breaker(row: Row) -> Text:
+def _breaker(row: Shown) -> Text:
     if row.tripped:
         return Text("open", STYLES[Mood.FAILED])
     return Text(f"{row.strikes.count}/{row.strikes.limit}", "yellow") if row.strikes else Text()
 
 
-def _elapsed(row: Row) -> str:
+def _elapsed(row: Shown) -> str:
     if not row.started:
         return ""
     seconds = max(0, int((row.ended.timestamp() if row.ended else time.time()) - row.started.timestamp()))

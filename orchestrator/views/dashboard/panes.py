@@ -11,7 +11,7 @@ from feature_loop.events import Event
 from feature_loop.text import one_line
 from orchestrator.views.dashboard import drawing
 from orchestrator.views.dashboard.board import Feed, Picture
-from orchestrator.views.dashboard.rows import Mood, Row
+from orchestrator.views.dashboard.rows import Mood, Shown
 
 _REASON_LINES = 3
 
@@ -53,14 +53,14 @@ class Listing:
         self._top = 0
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[Shown]:
         """In the backlog's order while they all fit, since rows that keep their place are easier to follow."""
         wanted = self.filter.lower()
         rows = [row for row in self.picture.rows if wanted in f"{row.id} {row.title} {row.status}".lower()]
         return rows if len(rows) <= self.room else sorted(rows, key=lambda row: row.mood)
 
     @property
-    def selected(self) -> Row | None:
+    def selected(self) -> Shown | None:
         """Until the user chooses, it moves on from a row where nothing happens."""
         rows = self.rows
         row = next((row for row in rows if row.id == self._selected), None)
@@ -81,14 +81,14 @@ class Listing:
             after = rows.index(row) + 1
             self._choose(next((other for other in rows[after:] + rows[:after] if other.needs_person), row))
 
-    def window(self) -> tuple[list[Row], int, int]:
+    def window(self) -> tuple[list[Shown], int, int]:
         """The rows in sight, and how many are above and below them."""
         rows, row = self.rows, self.selected
         place = rows.index(row) if row else 0
         self._top = max(0, place - self.room + 1, min(self._top, place, len(rows) - self.room))
         return rows[self._top : self._top + self.room], self._top, max(0, len(rows) - self._top - self.room)
 
-    def _choose(self, row: Row) -> None:
+    def _choose(self, row: Shown) -> None:
         self._selected, self._steered = row.id, True
 
 
@@ -106,7 +106,7 @@ def table(listing: Listing, feed: Feed, width: int, height: int) -> list[Text]:
     return [*lines, Text(f"  {' · '.join(notes)}", "dim")]
 
 
-def detail(row: Row, feed: Feed, console: Console, width: int, height: int) -> list[Text]:
+def detail(row: Shown, feed: Feed, console: Console, width: int, height: int) -> list[Text]:
     """Where the row stands, and under that as much of its latest activity as fits."""
     lines = [drawing.rule(Text.assemble((one_line(row.id), "bold"), f"  {row.title}"), width)]
     lines += [] if row.place is None else [drawing.phases(row)]

@@ -13,7 +13,7 @@ from feature_loop.store.loop_state import LoopState
 from feature_loop.store.record import Breaker
 from feature_loop.store.state import State
 from feature_loop.text import count, one_line
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.views.plain import status_word
 
 Verb = Literal["diff", "log", "approve", "reject", "answer", "resume", "stop"]
@@ -41,8 +41,8 @@ class Strikes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
-    source: Line | LoopState
+class Shown:
+    source: Row | LoopState
     id: str
     title: str
     mood: Mood
@@ -66,7 +66,7 @@ class Row:
         return self.mood <= Mood.FAILED
 
 
-def feature_row(line: Line, state: State, config: Config) -> Row:
+def feature_row(line: Row, state: State, config: Config) -> Shown:
     record, standing = line.record, line.standing
     status, waiting_for, begun = standing.status, standing.waiting_for, record.started_at is not None
     most_failures = config.limits.max_failures
@@ -82,7 +82,7 @@ def feature_row(line: Line, state: State, config: Config) -> Row:
         "resume": status in (*FAILED, "stopped") or waiting_for == "usage_limit",
         "stop": status == "running" or (under_way and not standing.prepared),
     }
-    return Row(
+    return Shown(
         source=line,
         id=line.id,
         title=one_line(line.title),
@@ -104,7 +104,7 @@ def feature_row(line: Line, state: State, config: Config) -> Row:
     )
 
 
-def loop_row(loop: LoopState, next_command: str) -> Row:
+def loop_row(loop: LoopState, next_command: str) -> Shown:
     settings, running, done = loop.config, loop.status == "running", loop.status == "completed"
     if running:
         mood, word = (Mood.WAITING, "waiting") if loop.reason else (Mood.RUNNING, "running")
@@ -115,7 +115,7 @@ def loop_row(loop: LoopState, next_command: str) -> Row:
     else:
         mood, word = Mood.FAILED, loop.status.replace("max_iterations_reached", "call limit")
     applies: dict[Verb, object] = {"log": loop.calls, "stop": running}
-    return Row(
+    return Shown(
         source=loop,
         id=loop.loop_id,
         title=one_line(f"{loop.kind}: {loop.task or loop.file or ''}").removesuffix(":"),
@@ -135,7 +135,7 @@ def loop_row(loop: LoopState, next_command: str) -> Row:
     )
 
 
-def _status(line: Line, state: State) -> str:
+def _status(line: Row, state: State) -> str:
     waiting_for, queue = line.standing.waiting_for, [entry.feature for entry in state.queue]
     if line.standing.prepared:
         return "prepared"
@@ -144,7 +144,7 @@ def _status(line: Line, state: State) -> str:
     return waiting_for.replace("_", " ") if waiting_for else status_word(line).replace("max iterations", "call limit")
 
 
-def _mood(line: Line) -> Mood:
+def _mood(line: Row) -> Mood:
     status, waiting_for = line.standing.status, line.standing.waiting_for
     if line.standing.at_goal:
         return Mood.COMPLETE

@@ -19,7 +19,7 @@ from feature_loop.errors import ExitCode
 from feature_loop.events import Event
 from feature_loop.project.project import Project
 from feature_loop.text import one_line
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.views.plain import PlainView
 
 _ROUTINE = ("agent", "call", "signal", "started", "gate")
@@ -102,7 +102,7 @@ class DashboardView(PlainView):
                     event = msgspec.structs.replace(event, message=one_line(event.message, _RETOLD_QUESTION))
                 self._held.append(event)
 
-    def update(self, lines: list[Line]) -> None:
+    def update(self, lines: list[Row]) -> None:
         with self._lock:
             if not self._showing:
                 super().update(lines)

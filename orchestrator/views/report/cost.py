@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from feature_loop.store.loop_state import LoopState
 from feature_loop.store.record import FeatureRecord
 from feature_loop.text import dollars
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Cost:
     partial: bool
 
 
-def add_up(lines: list[Line], loops: list[LoopState]) -> Cost:
+def add_up(lines: list[Row], loops: list[LoopState]) -> Cost:
     everything = [*(Spend(line.id, line.record) for line in lines), *(Spend(loop.loop_id, loop) for loop in loops)]
     spends = [spend for spend in everything if spend.record.calls or spend.record.cost_usd is not None]
     spends.sort(key=lambda spend: -(spend.record.cost_usd or 0))

@@ -6,7 +6,7 @@ from itertools import count
 
 from feature_loop.backlog.features import Feature
 from feature_loop.backlog.graph import depth_first_order, without_isolated
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 
 _ROW, _MARGIN = 28, 10  # pixels
 _WIDEST_LANE, _ALL_LANES = 20, 200
@@ -15,7 +15,7 @@ _MOST_ROWS_UNPRUNED = 40
 
 @dataclass(frozen=True)
 class Node:
-    line: Line
+    line: Row
     requires: tuple[str, ...]
     x: float
     y: float
@@ -30,7 +30,7 @@ class Layout:
     pruned: bool  # what complete features needed is left out
 
 
-def draw_graph(features: Mapping[str, Feature], lines: list[Line]) -> Layout | None:
+def draw_graph(features: Mapping[str, Feature], lines: list[Row]) -> Layout | None:
     """Lay out the features that need another or are needed. Return None if there are none."""
     requires = {name: feature.requires for name, feature in features.items()}
     ahead = {line.id: () if line.standing.status == "complete" else requires[line.id] for line in lines}

@@ -12,7 +12,7 @@ from feature_loop.project.project import Project
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import State
 from feature_loop.text import clip, count
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 
 _LONGEST_PROPOSAL = 8000  # characters
 _SEARCHED_COMMITS = 50  # of the base, for one that has passed since a failure
@@ -22,7 +22,7 @@ Mark = tuple[str, str]  # a tone, and a few words
 
 @dataclass(frozen=True)
 class Landed:
-    line: Line
+    line: Row
     commit: str
     time: int | None  # epoch seconds; None if the commit has not been fetched
     marks: list[Mark]
@@ -32,7 +32,7 @@ class Landed:
     mended: bool  # a later commit of the base has passed them
 
 
-def landed_features(project: Project, lines: list[Line], state: State, events: list[Event]) -> list[Landed]:
+def landed_features(project: Project, lines: list[Row], state: State, events: list[Event]) -> list[Landed]:
     """The newest first."""
     repo, base, found = project.repo, project.base_tip(), landings(project)
     lines = [line for line in lines if line.id in found]

@@ -14,7 +14,7 @@ from feature_loop.landing.proposal import cost_report
 from feature_loop.paths import TEMPLATES
 from feature_loop.status import FAILED
 from feature_loop.text import count, dollars, one_line, printable
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.views.plain import status_word
 
 _TEMPLATES = TEMPLATES / "report"
@@ -49,7 +49,7 @@ def render(**context: object) -> str:
     return environment.get_template("page.html").render(context, style=Markup(style), style_digest=digest)
 
 
-def _tone(line: Line) -> str:
+def _tone(line: Row) -> str:
     if line.standing.faulty or line.standing.status in FAILED:
         return "bad"
     if line.standing.status in ("needs_input", "stopped") or line.standing.waiting_for in ("approval", "checkout"):

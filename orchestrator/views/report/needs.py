@@ -11,7 +11,7 @@ from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.status import FAILED
 from feature_loop.text import clip
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.views.report.diff import Diff, shortened
 from orchestrator.views.report.landed import Landed, Mark, marks_for
 
@@ -33,7 +33,7 @@ _YES = {"analysis": "Accept the analysis", "audit": "Accept the findings", "appr
 @dataclass
 class Need:
     kind: str
-    line: Line
+    line: Row
     text: str
     commands: dict[str, str] = field(default_factory=dict)  # by what each does
     holds_up: list[str] = field(default_factory=list)
@@ -59,9 +59,7 @@ class Need:
         return self.commands.get(_YES["approval"])
 
 
-def find_needs(
-    project: Project, lines: list[Line], landed: list[Landed], features: Mapping[str, Feature]
-) -> list[Need]:
+def find_needs(project: Project, lines: list[Row], landed: list[Landed], features: Mapping[str, Feature]) -> list[Need]:
     needs = [_broke(project, item) for item in landed if item.failure and not item.mended]
     needs += [_need(kind, line) for line in lines if (kind := _kind(line))]
     needs.sort(key=lambda need: need.rank)
@@ -76,7 +74,7 @@ def find_needs(
     return needs
 
 
-def _kind(line: Line) -> str | None:
+def _kind(line: Row) -> str | None:
     standing = line.standing
     if standing.waiting_for in ("answer", *_YES):
         return standing.waiting_for
@@ -92,7 +90,7 @@ def _broke(project: Project, item: Landed) -> Need:
     return Need("broke", item.line, f"{item.failure}\n\n{cure}", {"See the change": _command("show", item.line)})
 
 
-def _need(kind: str, line: Line) -> Need:
+def _need(kind: str, line: Row) -> Need:
     question = line.record.work.question if line.standing.status == "needs_input" else None
     need = Need(kind, line, clip(question.text if question else line.standing.reason or "", _LONGEST_TEXT))
     if kind == "answer":
@@ -131,6 +129,6 @@ def _add_evidence(project: Project, need: Need) -> None:
     need.commands["Send it back"] = _command("reject", line, "-m", "what must change")
 
 
-def _command(verb: str, line: Line, *flags: str) -> str:
+def _command(verb: str, line: Row, *flags: str) -> str:
     words = [*flags, "--", line.id] if line.id.startswith("-") else [line.id, *flags]
     return shlex.join(["ralph", verb, *words])

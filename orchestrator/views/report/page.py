@@ -10,7 +10,7 @@ from feature_loop.store.journal import LARGEST_JOURNAL
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import SCHEMA_VERSION
 from feature_loop.text import one_line
-from orchestrator.board.rows import lines_for, look
+from orchestrator.board.rows import look, rows_for
 from orchestrator.board.scheduler import Policy
 from orchestrator.views.loops import carry_on_commands
 from orchestrator.views.plain import warn
@@ -46,7 +46,7 @@ def build_page(project: Project) -> str:
     for message in warnings:
         warn(message)
 
-    lines = lines_for(list(snapshot.features), snapshot, state, plan)
+    lines = rows_for(list(snapshot.features), snapshot, state, plan)
     events, moment = project.journal.recent(LARGEST_JOURNAL), now()
     landed = landed_features(project, lines, state, events)
     chains = chain_lengths(snapshot.features)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from feature_loop.events import Event
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.views.report.spans import Span, run_starts, spans_of
 
 WINDOW_HOURS = 48  # before the last work
@@ -27,8 +27,8 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Row:
-    line: Line
+class Track:
+    line: Row
     spans: list[Span]
 
     @property
@@ -38,21 +38,21 @@ class Row:
 
 @dataclass(frozen=True)
 class Timeline:
-    rows: list[Row]
+    rows: list[Track]
     axis: Axis
     lulls: list[Span]
     runs: list[float]  # when each began
     shortened: bool  # earlier work is left out
 
 
-def draw_timeline(events: list[Event], lines: list[Line], moment: datetime) -> Timeline | None:
+def draw_timeline(events: list[Event], lines: list[Row], moment: datetime) -> Timeline | None:
     own: defaultdict[str | None, list[Event]] = defaultdict(list)
     for event in events:
         own[event.feature].append(event)
     runs, rows = run_starts(own[None]), []
     for line in lines:
         until = None if line.standing.status == "complete" else moment.timestamp()
-        rows.append(Row(line, spans_of(own[line.id], runs, until, line.standing.status == "running")))
+        rows.append(Track(line, spans_of(own[line.id], runs, until, line.standing.status == "running")))
     spans = [span for row in rows for span in row.spans]
     if not spans:
         return None
@@ -60,7 +60,7 @@ def draw_timeline(events: list[Event], lines: list[Line], moment: datetime) -> T
     cutoff = max(span.end for span in work) - WINDOW_HOURS * 3600
     start = max(cutoff, min(span.start for span in work if span.end > cutoff))
     shortened = any(span.start < start for span in work)
-    rows = [Row(r.line, [Span(s.doing, max(s.start, start), s.end) for s in r.spans if s.end > start]) for r in rows]
+    rows = [Track(r.line, [Span(s.doing, max(s.start, start), s.end) for s in r.spans if s.end > start]) for r in rows]
     rows = sorted((row for row in rows if row.spans), key=lambda row: row.spans[0].start)
     end = max(span.end for span in spans)
     lulls = _lulls([span for span in work if span.end > start], start, end)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 from feature_loop.events import Event
-from orchestrator.board.rows import Line
+from orchestrator.board.rows import Row
 from orchestrator.board.scheduler import Standing
 from orchestrator.views.report.cost import add_up
 from orchestrator.views.report.diff import shortened
@@ -16,7 +16,7 @@ EVENING = datetime(2026, 1, 5, 22, tzinfo=UTC)
 
 
 def line(name, status="complete", **record):
-    return Line(name, name, Standing(status), record_of(**record))
+    return Row(name, name, Standing(status), record_of(**record))
 
 
 def at(minute, kind, message="", signal=None, feature="a"):
