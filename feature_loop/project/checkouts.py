@@ -7,7 +7,7 @@ from pathlib import Path
 
 from feature_loop.project.project import Project
 from feature_loop.sandboxes import create_sandbox
-from feature_loop.sandboxes.base import Cancellation, InPlace, Sandbox, SandboxSpec
+from feature_loop.sandboxes.base import Cancellation, Sandbox, SandboxSpec, UserCheckout
 from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.store.state_file import STATE_FILE
 
@@ -33,7 +33,7 @@ def in_place_sandbox(project: Project, loop: str, private: Path) -> Sandbox:
         with project.state.edit():  # only a file that is there can be hidden, and the agent must not write one
             pass
     spec = _spec(project, project.root, loop, with_model=True, cancel=None)
-    return create_sandbox(replace(spec, in_place=InPlace(private, hidden)))
+    return create_sandbox(replace(spec, in_place=UserCheckout(private, hidden)))
 
 
 def _spec(

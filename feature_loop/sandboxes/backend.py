@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from feature_loop.errors import RalphError
 from feature_loop.sandboxes.base import Prepared, Sandbox, SandboxSpec
 
-Report = Callable[[str], None]
+Reporter = Callable[[str], None]
 Health = Literal["ok", "warn", "FAIL", "skip"]
 Observations = Iterator[tuple[Health, str]]
 
@@ -68,7 +68,7 @@ class Cleaning:
 
     tenants: Mapping[Path, Tenant]  # by `SandboxSpec.path`
     dry_run: bool
-    warn: Report
+    warn: Reporter
 
 
 class Backend(Protocol):
@@ -85,7 +85,7 @@ class Backend(Protocol):
     def check_in_place(self) -> None:
         """Raise UsageError if its sandboxes cannot work in the user's own checkout."""
 
-    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Report) -> Prepared:
+    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
         """Get ready for a run, and return what its sandboxes need as `SandboxSpec.prepared`.
 
         `worktrees` is an existing folder at or above theirs. Raises UsageError if the agent could not work here.
@@ -108,7 +108,7 @@ class Backend(Protocol):
         """Return a sandbox that is not yet open."""
 
 
-def check_credentials(agent: AgentNeeds, contained: bool, report: Report) -> None:
+def check_credentials(agent: AgentNeeds, contained: bool, report: Reporter) -> None:
     """Raise UsageError if this machine's credentials will not serve the agent, and pass on its notice if any."""
     notice = agent.check_credentials(os.environ, contained)
     if notice:

@@ -143,7 +143,7 @@ class Sandbox(Protocol):
 
 
 @dataclass(frozen=True)
-class InPlace:
+class UserCheckout:
     """How a sandbox uses the user's own checkout, which is taken as it is and never removed."""
 
     private: Path  # where the sandbox's own files go
@@ -161,7 +161,7 @@ class SandboxSpec:
     hosts: Sequence[str] = ()  # all that it may reach
     with_model: bool = False  # an agent runs here, and not only gates
     trusted: bool = False  # only the base's own code runs here, so others may use what it downloads
-    in_place: InPlace | None = None  # if set, `path` is the user's own checkout
+    in_place: UserCheckout | None = None  # if set, `path` is the user's own checkout
     warn: Callable[[str], None] = warnings.warn
     cancel: Cancellation = field(default_factory=Cancellation)  # ends a wait for a place to run
     held_up: Callable[[str | None], None] = lambda _: None  # told why that wait goes on, and None at its end

@@ -21,7 +21,7 @@ from feature_loop.sandboxes.backend import (
     Diagnostic,
     Leftover,
     Observations,
-    Report,
+    Reporter,
     check_credentials,
 )
 from feature_loop.sandboxes.base import (
@@ -58,7 +58,7 @@ class HostBackend:
     def check_in_place(self) -> None:
         """Accept: the user's checkout is a folder like any other."""
 
-    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Report) -> Prepared:
+    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
         check_credentials(agent, self.contained, report)
         return {}
 

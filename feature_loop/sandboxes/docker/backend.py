@@ -25,7 +25,7 @@ from feature_loop.sandboxes.backend import (
     Diagnostic,
     Leftover,
     Observations,
-    Report,
+    Reporter,
     check_credentials,
 )
 from feature_loop.sandboxes.base import Prepared, Sandbox, SandboxSpec
@@ -56,7 +56,7 @@ class DockerBackend:
     def check_in_place(self) -> None:
         """Accept: a container can mount the user's checkout."""
 
-    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Report) -> Prepared:
+    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
         """Make the images, and prove that the engine can contain a sandbox."""
         repo, settings = self._repo, self._settings
         client = engine.connect()
@@ -130,7 +130,7 @@ class DockerBackend:
             yield "ok", "The bundled one, built on first use"
 
 
-def _check_limits(client: docker.DockerClient, settings: SandboxConfig, report: Report) -> None:
+def _check_limits(client: docker.DockerClient, settings: SandboxConfig, report: Reporter) -> None:
     """Refuse more processors than the engine has, and report the limits that it cannot enforce."""
     info = client.info()
     if settings.cpus and settings.cpus > info["NCPU"]:

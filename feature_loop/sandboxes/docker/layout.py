@@ -19,7 +19,7 @@ _ALTERNATES = "info/alternates"
 
 
 @dataclass(frozen=True)
-class Layout:
+class MountLayout:
     """The mounts of a container that works in a worktree."""
 
     repo: Repo
@@ -84,7 +84,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class InPlaceLayout(Layout):
+class InPlaceLayout(MountLayout):
     """The mounts of a container whose `worktree` is the user's own checkout."""
 
     hidden: Sequence[str]

@@ -107,7 +107,7 @@ class DockerSandbox:
                 self._remove_containers()
                 if self._spec.path.is_dir():
                     private = git_dir / "ralph-box"
-                    self._reclaim(layout.Layout(self._repo, self._spec.path, private, self._account, False))
+                    self._reclaim(layout.MountLayout(self._repo, self._spec.path, private, self._account, False))
             worktrees.remove(self._repo, self._spec.path)
 
     def _new_lifeline(self, labels: list[str]) -> Lifeline:
@@ -121,7 +121,7 @@ class DockerSandbox:
         container.restart(timeout=0)
         self._memory_kills = 0
 
-    def _reclaim(self, place: layout.Layout) -> None:
+    def _reclaim(self, place: layout.MountLayout) -> None:
         """Give the agent's folders back to the user, who could not delete them otherwise."""
         if self._account.is_stand_in and os.getuid() != 0:
             place.prepare()
@@ -135,11 +135,11 @@ class DockerSandbox:
     def _start(self, commit: str) -> None:
         spec = self._spec
         private = worktrees.ensure(self._repo, spec.path, commit) / "ralph-box"
-        place = layout.Layout(self._repo, spec.path, private, self._account, spec.trusted)
+        place = layout.MountLayout(self._repo, spec.path, private, self._account, spec.trusted)
         place.prepare()
         self._launch(place)
 
-    def _launch(self, place: layout.Layout, more_labels: Mapping[str, str] = {}) -> None:
+    def _launch(self, place: layout.MountLayout, more_labels: Mapping[str, str] = {}) -> None:
         """Start the proxy and the container, and set up git inside."""
         spec, settings = self._spec, self._spec.settings
         self._give_folders(place)
@@ -173,7 +173,7 @@ class DockerSandbox:
         )
         inside.set_up_git(self._repo, self, place.object_stores())
 
-    def _give_folders(self, place: layout.Layout) -> None:
+    def _give_folders(self, place: layout.MountLayout) -> None:
         """Hand the writable folders to the agent's user. At every start: a person may have added files."""
         folders = place.own_folders() if self._account.is_stand_in else []
         try:

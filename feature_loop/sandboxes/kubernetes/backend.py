@@ -27,7 +27,7 @@ from feature_loop.sandboxes.backend import (
     Diagnostic,
     Leftover,
     Observations,
-    Report,
+    Reporter,
     Tenant,
     check_credentials,
     held_if_free,
@@ -64,7 +64,7 @@ class KubernetesBackend:
     def check_in_place(self) -> None:
         raise UsageError("A pod cannot work in your checkout. Give the loop --worktree, or another --sandbox.")
 
-    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Report) -> Prepared:
+    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
         """Fix where the run's pods go, and prove the rights, the image and the closed network with trial pods."""
         cluster, placement = self._connect()
         if not self.own_credentials:
@@ -122,7 +122,7 @@ class KubernetesBackend:
         template = manifests.read_template(self._repo.root, settings.pod_template)
         return cluster, pods.Placement(cluster.context, cluster.namespace, image, template)
 
-    def _trial_spec(self, placement: pods.Placement, agent: AgentNeeds, warn: Report) -> SandboxSpec:
+    def _trial_spec(self, placement: pods.Placement, agent: AgentNeeds, warn: Reporter) -> SandboxSpec:
         hosts = [*agent.api_hosts(os.environ), *self._settings.allow_hosts]
         prepared = asdict(placement)
         return SandboxSpec(self._repo, self._repo.root, self._settings, prepared, hosts, with_model=True, warn=warn)

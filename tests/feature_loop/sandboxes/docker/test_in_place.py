@@ -9,7 +9,7 @@ from feature_loop import loops
 from feature_loop.errors import UsageError
 from feature_loop.git.repo import Repo
 from feature_loop.sandboxes import create_sandbox
-from feature_loop.sandboxes.base import Command, Deadline, InPlace, SandboxSpec
+from feature_loop.sandboxes.base import Command, Deadline, SandboxSpec, UserCheckout
 from tests.feature_loop.sandboxes.docker.conftest import owners
 from tests.support.engine import BASE_IMAGE
 
@@ -29,7 +29,7 @@ def box(engine, monkeypatch):
         private = root / ".ralph/loops" / name / "box"
         private.parent.mkdir(parents=True, exist_ok=True)
         images = {"work": BASE_IMAGE, "proxy": BASE_IMAGE}
-        spec = SandboxSpec(Repo(root), root, prepared=images, warn=warn, in_place=InPlace(private, hidden))
+        spec = SandboxSpec(Repo(root), root, prepared=images, warn=warn, in_place=UserCheckout(private, hidden))
         made.append(create_sandbox(spec))
         return made[-1]
 
