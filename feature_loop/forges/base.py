@@ -24,7 +24,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Merge:
+class MergeOrder:
     """A candidate that passed the gates: the entry's commit, merged onto `base`."""
 
     entry: QueueEntry
@@ -58,7 +58,7 @@ class Forge(Protocol):
     def poll(self, features: Collection[str]) -> None:
         """Put the news on these features' proposals into their records: approval, checks, feedback, a merge."""
 
-    def merge(self, merge: Merge) -> bool:
+    def merge(self, merge: MergeOrder) -> bool:
         """Put the candidate's tree on the base. False if the base has moved, or the record now says why not."""
 
     def publish(self, write: Writer) -> None:

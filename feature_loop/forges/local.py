@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from feature_loop.forges.base import Merge, Proposal, Writer, keep_proposal, proposal_file
+from feature_loop.forges.base import MergeOrder, Proposal, Writer, keep_proposal, proposal_file
 from feature_loop.git import worktrees
 from feature_loop.project.project import Project
 from feature_loop.store.lifecycle import IN_QUEUE, Halt
@@ -28,7 +28,7 @@ class LocalForge:
     def poll(self, features: Collection[str]) -> None:
         """`ralph approve` and `ralph reject` write to the records themselves."""
 
-    def merge(self, merge: Merge) -> bool:
+    def merge(self, merge: MergeOrder) -> bool:
         return self._advance(merge.base, merge.candidate)
 
     def publish(self, write: Writer) -> None:

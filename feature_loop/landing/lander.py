@@ -12,7 +12,7 @@ from filelock import Timeout
 from feature_loop.checks.gates import Failure, Gates, Verdict, code_key, gist, remember_pass
 from feature_loop.errors import GitError, RalphError, Stopped
 from feature_loop.forges import FORGES
-from feature_loop.forges.base import Merge
+from feature_loop.forges.base import MergeOrder
 from feature_loop.git.worktrees import CheckoutInTheWay
 from feature_loop.landing.forge_worker import ForgeWorker
 from feature_loop.landing.landed import landing_message, trailers
@@ -196,7 +196,9 @@ class Lander:
                 lifecycle.check_again(fresh, entry.feature)
                 self._journal.emit("info", entry.feature, "Its branch moved after approval; checking it again")
             return True
-        merge = Merge(entry, base, land.candidate.commit, landing_message(entry.feature, entry.title, entry.commit))
+        merge = MergeOrder(
+            entry, base, land.candidate.commit, landing_message(entry.feature, entry.title, entry.commit)
+        )
         if not self._forge.remote:
             self._merge_here(merge)
             return True
@@ -209,7 +211,7 @@ class Lander:
             self.forge_worker.send(lambda: self._merge(merge))
         return False
 
-    def _merge(self, merge: Merge) -> None:
+    def _merge(self, merge: MergeOrder) -> None:
         """Have the forge merge, unless a person has rejected or stopped the feature since the queue was read."""
         project, feature = self._project, merge.entry.feature
         try:
@@ -230,7 +232,7 @@ class Lander:
                 else:
                     lifecycle.abandon_landing(state, feature)
 
-    def _merge_here(self, merge: Merge) -> None:
+    def _merge_here(self, merge: MergeOrder) -> None:
         entry = merge.entry
         try:
             self._merge(merge)

@@ -44,7 +44,7 @@ class SendBack:
 
 
 @dataclass
-class Decision:
+class QueueStep:
     action: Land | SendBack | None = None  # at most one; decide again after it
     trials: list[Trial] = field(default_factory=list)  # all that should be running now
     behind_red_base: list[QueueEntry] = field(default_factory=list)
@@ -76,9 +76,9 @@ def decide(
     build: Callable[[str, QueueEntry], Candidate | Clash],
     known: Knowledge,
     depth: int,
-) -> Decision:
+) -> QueueStep:
     """Choose the queue's next move. Each entry is built on those ahead of it, and up to `depth` are tested at once."""
-    decision, onto = Decision(), base
+    decision, onto = QueueStep(), base
     for entry in entries:
         if len(decision.trials) >= depth:
             break
@@ -87,17 +87,17 @@ def decide(
         first = onto is base
         if isinstance(candidate, Clash):
             if first:
-                return Decision(SendBack(entry, candidate))
+                return QueueStep(SendBack(entry, candidate))
         elif not known.red(candidate.key):
             if candidate.key not in known.passed:
                 decision.trials.append(Trial(candidate.key, candidate.commit, entry.feature))
             elif first:
-                return Decision(Land(entry, candidate))
+                return QueueStep(Land(entry, candidate))
             onto = candidate
         elif first:
             control = control_key(base, candidate)
             if control in known.passed:
-                return Decision(SendBack(entry, candidate))
+                return QueueStep(SendBack(entry, candidate))
             if known.red(control):
                 decision.behind_red_base.append(entry)
             else:

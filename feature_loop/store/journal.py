@@ -48,7 +48,7 @@ class Journal:
             self.events.replace(self.events.with_suffix(".old.jsonl"))
 
 
-class Follower:
+class EventReader:
     """Reads the events that are written from now on, by any process."""
 
     def __init__(self, journal: Journal) -> None:

@@ -13,7 +13,7 @@ from feature_loop.landing.lander import Lander
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
-from feature_loop.store.journal import Follower
+from feature_loop.store.journal import EventReader
 from feature_loop.store.state import Runner, State
 from feature_loop.text import count, dollars, some
 from orchestrator.board.rows import Row, exit_code, rows_for
@@ -48,7 +48,7 @@ class Run:
         self._supervisor = Supervisor(project, self._wake)
         self._lander = Lander(project, self._wake)
         self._watcher = Watcher(project)
-        self._events = Follower(project.journal)
+        self._events = EventReader(project.journal)
         self._names: set[str] = set()  # every feature that has been part of this run
         self._others: list[Runner] = []  # the other live runs
         self._reserved: list[str] = []  # the features that those are to start

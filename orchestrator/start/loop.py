@@ -24,7 +24,7 @@ from feature_loop.loops.until import parse_until
 from feature_loop.project.project import Project
 from feature_loop.sandboxes import backend_for
 from feature_loop.sandboxes.base import Cancellation
-from feature_loop.store.journal import Follower
+from feature_loop.store.journal import EventReader
 from feature_loop.store.loop_state import Kind, LoopState, LoopStore
 from feature_loop.text import one_line, read_text
 from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
@@ -114,7 +114,7 @@ def _on_its_branch(project: Project, state: LoopState) -> Project:
 
 def _run(loop: Loop, view: View) -> ExitCode:
     """The loop has a thread of its own, so that this one can take signals and show events."""
-    events = Follower(loop.project.journal)
+    events = EventReader(loop.project.journal)
     with stopped_by_signals(loop.cancel, lambda: None), kept_awake(), view, ThreadPoolExecutor(1) as worker:
         ending, over = worker.submit(kinds.run, loop), False
         try:

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import aftermath
 from benchmarks.chaos import A, B, chaos
-from tests.feature_loop.sandboxes.docker.conftest import ContainedShop
+from tests.support.contained_shop import ContainedShop
 from tests.support.engine import BASE_IMAGE
 from tests.support.shop import Shop
 

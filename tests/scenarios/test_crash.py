@@ -20,7 +20,7 @@ from feature_loop.project.project import Project
 from feature_loop.sandboxes.docker.images import PROBER, complaint
 from feature_loop.store.state_file import StateFile
 from orchestrator.run.supervisor import Supervisor
-from tests.feature_loop.sandboxes.docker.conftest import ContainedShop
+from tests.support.contained_shop import ContainedShop
 from tests.support.engine import BASE_IMAGE
 from tests.support.files import CHECKOUT
 from tests.support.shop import until

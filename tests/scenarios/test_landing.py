@@ -7,7 +7,7 @@ import pytest
 
 from feature_loop.config import Config
 from feature_loop.errors import RalphError
-from feature_loop.forges.base import Merge
+from feature_loop.forges.base import MergeOrder
 from feature_loop.forges.local import LocalForge
 from feature_loop.git.worktrees import CheckoutInTheWay
 from feature_loop.project.project import Project
@@ -166,12 +166,12 @@ def test_the_base_waits_for_whatever_is_in_the_way(shop, obstacle):
     before = sh(look)
 
     with pytest.raises(RalphError, match=named) as caught:
-        forge.merge(Merge(QueueEntry(A, candidate, "A title"), base, candidate, "A message"))
+        forge.merge(MergeOrder(QueueEntry(A, candidate, "A title"), base, candidate, "A message"))
 
     assert caught.type is CheckoutInTheWay
     assert sh(look) == before
     sh(clear)
-    assert forge.merge(Merge(QueueEntry(A, candidate, "A title"), base, candidate, "A message"))
+    assert forge.merge(MergeOrder(QueueEntry(A, candidate, "A title"), base, candidate, "A message"))
     assert (project.base_tip(), (shop.root / "app.txt").read_text()) == (candidate, "theirs")
 
 

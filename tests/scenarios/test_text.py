@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from feature_loop.events import now
-from feature_loop.store.journal import Follower, Journal
+from feature_loop.store.journal import EventReader, Journal
 from feature_loop.text import clip, one_line, without_colours
 from orchestrator.board.rows import Row
 from orchestrator.board.scheduler import Standing
@@ -27,7 +27,7 @@ HOSTILE = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 def test_any_text_is_one_harmless_line_in_the_journal_and_the_table(tmp_path_factory, text):
     folder, shown = tmp_path_factory.mktemp("journal"), one_line(text)
     journal = Journal(folder / "events.jsonl", folder / "activity.md")
-    follower = Follower(journal)
+    follower = EventReader(journal)
     paused = Row(text, text, Standing("paused", reason=text), record_of())
 
     journal.emit("info", A, text)
@@ -44,7 +44,7 @@ def test_any_text_is_one_harmless_line_in_the_journal_and_the_table(tmp_path_fac
 def test_a_follower_survives_the_journals_removal(tmp_path):
     journal = Journal(tmp_path / "events.jsonl", tmp_path / "activity.md")
     journal.emit("info", None, "A long line from before")
-    follower = Follower(journal)
+    follower = EventReader(journal)
 
     journal.events.unlink()
     journal.emit("info", None, "After")

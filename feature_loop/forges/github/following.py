@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from feature_loop.backlog.features import branch_name
-from feature_loop.forges.base import Merge
+from feature_loop.forges.base import MergeOrder
 from feature_loop.forges.github.body import inert
 from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.origin import Origin
@@ -16,11 +16,11 @@ from feature_loop.forges.github.rules import (
     IN_THEIR_QUEUE,
     UNSEEN,
     Excused,
+    PullWait,
     Red,
     Requested,
+    Ruling,
     Terms,
-    Verdict,
-    Wait,
     judge,
 )
 from feature_loop.project.project import Project
@@ -46,7 +46,7 @@ class Tracker:
     def head(self) -> str:
         return self.known.head or ""
 
-    def wait(self, wait: Wait) -> None:
+    def wait(self, wait: PullWait) -> None:
         """Record what the PR waits for, and tell of it if that is news."""
         self.expects_news = wait.brief
         reason = one_line(f"{wait.reason} See {self.record.pr_url}", 600)
@@ -68,7 +68,7 @@ class Tracker:
             lifecycle.cannot_land(state, self.feature, halt)
         self._journal.emit("paused", self.feature, halt.reason, cause=halt.cause)
 
-    def push_update(self, tree: str, base: str, wait: Wait) -> None:
+    def push_update(self, tree: str, base: str, wait: PullWait) -> None:
         """`tree` is the head's clean merge with the commit `base`, so an approval covers it."""
         name = self._project.base
         update = self._project.repo.commit(tree, [self.head, base], f"{self.feature}: merge {name}")
@@ -98,18 +98,18 @@ class Tracker:
         self.record, self.known = record, record.pull
 
 
-class Follower:
+class PullFollower:
     def __init__(self, project: Project, client: Client, origin: Origin, tracker: Tracker) -> None:
         self._project, self._client, self._origin, self._tracker = project, client, origin, tracker
         self._feature, self._journal = tracker.feature, project.journal
 
-    def follow(self, pull: Pull, red_on_base: Collection[str]) -> Verdict:
+    def follow(self, pull: Pull, red_on_base: Collection[str]) -> Ruling:
         verdict = self._judge(pull, red_on_base)
         if verdict == "merged":
             self._merged(pull)
         elif not self._tracker.record.awaits_forge:
             pass  # whatever stopped it comes first
-        elif isinstance(verdict, Wait):
+        elif isinstance(verdict, PullWait):
             self._tracker.wait(verdict)
         elif isinstance(verdict, Requested):
             self._pass_on_requests(verdict)
@@ -127,7 +127,7 @@ class Follower:
             self._tracker.pause(Halt("pr_closed", CLOSED) if verdict == "closed" else Halt("pr_ejected", EJECTED))
         return verdict
 
-    def _judge(self, pull: Pull, red_on_base: Collection[str]) -> Verdict:
+    def _judge(self, pull: Pull, red_on_base: Collection[str]) -> Ruling:
         config, record = self._project.config, self._tracker.record
         approved = config.merge.auto or (
             record.work.approved is not None and record.work.approved == record.work.proposed
@@ -153,7 +153,7 @@ class Follower:
             self._journal.emit("landed", self._feature, f"Merged by {how}, as {commit[:8]}", commit=commit)
         elif self._tracker.record.awaits_forge:
             reason = f"Its PR is merged, but {project.base} does not have the commit."
-            self._tracker.wait(Wait("checks", reason, brief=True))
+            self._tracker.wait(PullWait("checks", reason, brief=True))
 
     def _moved(self) -> None:
         tip = self._origin.fetch(branch_name(self._feature))
@@ -186,7 +186,9 @@ class Follower:
         name, base = self._project.base, self._project.base_tip()
         merged = self._project.repo.merge(self._tracker.head, base)
         if not merged.conflicts:
-            self._tracker.push_update(merged.tree, base, Wait("checks", f"{name} is mended, so its checks run again."))
+            self._tracker.push_update(
+                merged.tree, base, PullWait("checks", f"{name} is mended, so its checks run again.")
+            )
             return
         reason = f"It conflicts with {name} in {', '.join(merged.conflicts)}."
         with self._tracker.editing() as (state, _):
@@ -231,14 +233,14 @@ class Merger:
     def __init__(self, project: Project, client: Client, origin: Origin, tracker: Tracker) -> None:
         self._project, self._client, self._origin, self._tracker = project, client, origin, tracker
 
-    def land(self, pull: Pull, merge: Merge) -> bool:
+    def land(self, pull: Pull, merge: MergeOrder) -> bool:
         """GitHub lets an administrator merge past the protection, so only a fresh verdict of "ready" gets this far."""
         repo, base, tracker = self._project.repo, self._project.base, self._tracker
         stale = pull.merge_state in ("BEHIND", "DIRTY")
         # A base that has gained only wrap-ups is not worth another round of checks, unless the protection says so.
         differs = bool(repo.code_changes(pull.head, merge.candidate, self._project.config.features_dir))
         if differs or (stale and not repo.is_ancestor(merge.base, pull.head)):
-            wait = Wait(
+            wait = PullWait(
                 "checks", f"It is next to merge, once its checks pass with the newest {base}.", keeps_place=True
             )
             tracker.push_update(f"{merge.candidate}^{{tree}}", merge.base, wait)
@@ -252,10 +254,10 @@ class Merger:
                     # A head that has moved, or a push that GitHub is still taking in: another look sorts both out.
                     brief = refusal.status == 409 or "was modified" in refusal.cause
                     reason = f"GitHub will not merge it: {refusal.cause}"
-                    tracker.wait(Wait("checks" if brief else "forge_rule", reason, keeps_place=brief, brief=brief))
+                    tracker.wait(PullWait("checks" if brief else "forge_rule", reason, keeps_place=brief, brief=brief))
         return False
 
-    def _merge(self, pull: Pull, merge: Merge) -> bool:
+    def _merge(self, pull: Pull, merge: MergeOrder) -> bool:
         title, _, trailers = merge.message.partition("\n\n")
         request = {
             "sha": pull.head,

@@ -8,13 +8,13 @@ from functools import cached_property
 
 from feature_loop.backlog.features import branch_name
 from feature_loop.errors import RalphError
-from feature_loop.forges.base import Merge, Proposal, Unreachable, Writer, keep_proposal
+from feature_loop.forges.base import MergeOrder, Proposal, Unreachable, Writer, keep_proposal
 from feature_loop.forges.github.client import Client, LoggedOut, find_address
-from feature_loop.forges.github.following import Follower, Merger, Tracker
+from feature_loop.forges.github.following import Merger, PullFollower, Tracker
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.proposing import Proposer
 from feature_loop.forges.github.pulls import Pull, PullReader
-from feature_loop.forges.github.rules import Wait
+from feature_loop.forges.github.rules import PullWait
 from feature_loop.forges.github.wrapup_pr import Publisher
 from feature_loop.project.project import Project
 from feature_loop.store import lifecycle
@@ -68,9 +68,11 @@ class GitHubForge:
         red_on_base = self._red_on_base(pulls.values())
         for name, number in numbers.items():
             with self._tracking(name, records[name]) as tracker:
-                Follower(self._project, self._client, self._origin, tracker).follow(_among(pulls, number), red_on_base)
+                PullFollower(self._project, self._client, self._origin, tracker).follow(
+                    _among(pulls, number), red_on_base
+                )
 
-    def merge(self, merge: Merge) -> bool:
+    def merge(self, merge: MergeOrder) -> bool:
         feature = merge.entry.feature
         record = self._project.state.read().record(feature)
         if not (record.pull and record.awaits_forge):  # approved before this was the forge, say
@@ -82,7 +84,7 @@ class GitHubForge:
             try:
                 return self._land(tracker, merge)
             except (Unreachable, LoggedOut) as error:  # the next poll finds out whether the merge went through
-                tracker.wait(Wait("checks", str(error), keeps_place=True))
+                tracker.wait(PullWait("checks", str(error), keeps_place=True))
                 raise
         return False
 
@@ -94,12 +96,12 @@ class GitHubForge:
         if head := record.merged.head if record.merged else record.pull and record.pull.head:
             self._origin.delete(branch_name(feature), head)
 
-    def _land(self, tracker: Tracker, merge: Merge) -> bool:
+    def _land(self, tracker: Tracker, merge: MergeOrder) -> bool:
         number, tools = tracker.known.number, (self._project, self._client, self._origin, tracker)
         pull = _among(self._reader.read([number]), number)
         with self._origin.turn(self._project.base):  # so that no wrap-up comes between this look and the merge
             base = self._origin.fetch(self._project.base)  # first, or an "Update branch" would look like new code
-            verdict = Follower(*tools).follow(pull, self._red_on_base([pull]))
+            verdict = PullFollower(*tools).follow(pull, self._red_on_base([pull]))
             return verdict == "ready" and base == merge.base and Merger(*tools).land(pull, merge)
 
     def _red_on_base(self, pulls: Iterable[Pull]) -> Collection[str]:

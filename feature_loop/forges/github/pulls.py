@@ -72,7 +72,7 @@ def _check(node: Any) -> Check:
 
 
 @dataclass(frozen=True)
-class Review:
+class PullReview:
     id: str
     author: str
     state: str
@@ -93,7 +93,7 @@ class Pull:
     has_queue: bool = False
     in_queue: bool = False
     checks: tuple[Check, ...] = ()  # of the head
-    reviews: tuple[Review, ...] = ()  # only by people with write access, oldest first
+    reviews: tuple[PullReview, ...] = ()  # only by people with write access, oldest first
     required_reviews: int = 0
     required_checks: tuple[str, ...] = ()
     other_rules: tuple[str, ...] = ()
@@ -183,7 +183,7 @@ class PullReader:
             other_rules=tuple(words for key, words in _RULES.items() if rule.get(key)),
         )
 
-    def _reviews(self, page: Any) -> tuple[Review, ...]:
+    def _reviews(self, page: Any) -> tuple[PullReview, ...]:
         def following(after: str) -> Any:
             field = f"pullRequest(number: {page['number']}) {{ {_reviews_field(after)} }}"
             return self._ask(field)["pullRequest"]["reviews"]
@@ -202,11 +202,13 @@ def _commit_field(commit: str, after: str | None = None) -> str:
     return f'object(oid: "{commit}") {{ ... on Commit {{ {checks_field(after)} }} }}'
 
 
-def _review(node: Any) -> Review:
-    return Review(node["id"], (node["author"] or {}).get("login", ""), node["state"], (node["commit"] or {}).get("oid"))
+def _review(node: Any) -> PullReview:
+    return PullReview(
+        node["id"], (node["author"] or {}).get("login", ""), node["state"], (node["commit"] or {}).get("oid")
+    )
 
 
-def describe_request(client: Client, review: Review) -> str:
+def describe_request(client: Client, review: PullReview) -> str:
     """A review's comments are all its author's. Others' replies are reviews of their own, which are never read."""
 
     def ask(after: str | None = None) -> Any:

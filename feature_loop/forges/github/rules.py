@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from feature_loop.forges.github.pulls import Check, Pull, Review
+from feature_loop.forges.github.pulls import Check, Pull, PullReview
 from feature_loop.store.record import PullRecord
 from feature_loop.text import some
 
@@ -20,7 +20,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Wait:
+class PullWait:
     cause: Literal["approval", "forge_rule", "checks", "red_base"]
     reason: str
     keeps_place: bool = False  # in ralph's queue, if it is there
@@ -29,7 +29,7 @@ class Wait:
 
 @dataclass(frozen=True)
 class Requested:
-    reviews: tuple[Review, ...]
+    reviews: tuple[PullReview, ...]
 
 
 @dataclass(frozen=True)
@@ -42,23 +42,23 @@ class Excused:
     """Its red checks are not its own fault."""
 
     names: tuple[str, ...]
-    wait: Wait
+    wait: PullWait
 
 
-Verdict = Wait | Requested | Red | Excused | Literal["merged", "closed", "moved", "mended", "ejected", "ready"]
-UNSEEN = Wait("checks", "GitHub has yet to take in its newest commit.", keeps_place=True, brief=True)
-IN_THEIR_QUEUE = Wait("checks", "It is in GitHub's merge queue.", keeps_place=True)
+Ruling = PullWait | Requested | Red | Excused | Literal["merged", "closed", "moved", "mended", "ejected", "ready"]
+UNSEEN = PullWait("checks", "GitHub has yet to take in its newest commit.", keeps_place=True, brief=True)
+IN_THEIR_QUEUE = PullWait("checks", "It is in GitHub's merge queue.", keeps_place=True)
 CLOSED = "Its PR was closed without a merge. The work is kept; resuming opens the PR again."
 EJECTED = "GitHub's merge queue has dropped it; its PR's page says why. Use `ralph reject`, or resume to try again."
 
 
-def judge(pull: Pull, record: PullRecord, terms: Terms) -> Verdict:
+def judge(pull: Pull, record: PullRecord, terms: Terms) -> Ruling:
     if pull.state != "OPEN":
         return "merged" if pull.state == "MERGED" else "closed"
     if pull.head != record.head:
         return "moved"
     if pull.base != terms.base:
-        return Wait("forge_rule", f"Its PR now aims at {pull.base}. Aim it at {terms.base} again, or close it.")
+        return PullWait("forge_rule", f"Its PR now aims at {pull.base}. Aim it at {terms.base} again, or close it.")
     if requests := tuple(r for r in _standing_requests(pull) if r.id not in record.handled):
         return Requested(requests)
     failed = _in_state(pull, "failed")
@@ -69,17 +69,17 @@ def judge(pull: Pull, record: PullRecord, terms: Terms) -> Verdict:
     if record.enqueued:
         return "ejected"
     if stuck := failed or _in_state(pull, "stalled"):
-        return Wait("checks", f"These checks did not pass: {_names(stuck)}. Run them again, or use `ralph reject`.")
+        return PullWait("checks", f"These checks did not pass: {_names(stuck)}. Run them again, or use `ralph reject`.")
     if not terms.approved and not _approved_by_review(pull, record):
-        return Wait("approval", "It is built, and waits for an approving review, or for `ralph approve`.")
+        return PullWait("approval", "It is built, and waits for an approving review, or for `ralph approve`.")
     if pull.draft:
-        return Wait("forge_rule", "Its PR is a draft. Mark it ready for review.")
+        return PullWait("forge_rule", "Its PR is a draft. Mark it ready for review.")
     if pull.decision in ("REVIEW_REQUIRED", "CHANGES_REQUESTED"):
-        return Wait("forge_rule", _blocked(terms, _missing_reviews(pull)))
+        return PullWait("forge_rule", _blocked(terms, _missing_reviews(pull)))
     return _machinery(pull, record, terms) or "ready"
 
 
-def _blame(failed: tuple[Check, ...], record: PullRecord, terms: Terms) -> Verdict:
+def _blame(failed: tuple[Check, ...], record: PullRecord, terms: Terms) -> Ruling:
     if own := tuple(check for check in failed if check.name not in (*terms.red_on_base, *record.excused)):
         return Red(own)
     if shared := [check for check in failed if check.name in terms.red_on_base]:
@@ -87,39 +87,41 @@ def _blame(failed: tuple[Check, ...], record: PullRecord, terms: Terms) -> Verdi
             f"These checks fail on {terms.base} too: {_names(shared)}. It goes on once they pass there. "
             "If this feature should cure them, use `ralph reject`."
         )
-        return Excused(tuple(sorted({check.name for check in failed})), Wait("red_base", reason))
+        return Excused(tuple(sorted({check.name for check in failed})), PullWait("red_base", reason))
     return "mended"
 
 
-def _machinery(pull: Pull, record: PullRecord, terms: Terms) -> Wait | None:
+def _machinery(pull: Pull, record: PullRecord, terms: Terms) -> PullWait | None:
     """What is left to wait for once the people have spoken."""
     if pull.merge_state == "DIRTY":  # GitHub runs no checks on a conflict; the queue sends it back for repair
         return None
     age = terms.now - record.pushed_at
     patient = age < terms.patience_seconds
     if pending := _in_state(pull, "pending"):
-        return Wait("checks", f"These checks are running: {_names(pending)}.", patient)
+        return PullWait("checks", f"These checks are running: {_names(pending)}.", patient)
     absent = [name for name in pull.required_checks if name not in {check.name for check in pull.checks}]
     if (absent or not pull.checks) and age < terms.grace_seconds:
-        return Wait("checks", "It waits for its checks to appear.", patient)
+        return PullWait("checks", "It waits for its checks to appear.", patient)
     if pull.merge_state == "UNKNOWN":
-        return Wait("checks", "GitHub is working out whether it can be merged.", patient, brief=True)
+        return PullWait("checks", "GitHub is working out whether it can be merged.", patient, brief=True)
     if absent:
-        return Wait("checks", _blocked(terms, f"the check {', '.join(absent)}, which has not run"))
+        return PullWait("checks", _blocked(terms, f"the check {', '.join(absent)}, which has not run"))
     if pull.merge_state == "UNSTABLE":
-        return Wait("checks", "GitHub counts a check that has not passed.", patient)
+        return PullWait("checks", "GitHub counts a check that has not passed.", patient)
     if pull.merge_state == "BLOCKED" and not pull.has_queue:  # a queue applies the rules itself, and says why not
-        return Wait("forge_rule", _blocked(terms, " or ".join(pull.other_rules) or "a rule that its PR's page names"))
+        return PullWait(
+            "forge_rule", _blocked(terms, " or ".join(pull.other_rules) or "a rule that its PR's page names")
+        )
     return None
 
 
-def _last_words(pull: Pull) -> dict[str, Review]:
+def _last_words(pull: Pull) -> dict[str, PullReview]:
     return {r.author: r for r in pull.reviews if r.state in ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")}
 
 
-def _standing_requests(pull: Pull) -> list[Review]:
+def _standing_requests(pull: Pull) -> list[PullReview]:
     """An approval takes back its author's earlier requests."""
-    standing: list[Review] = []
+    standing: list[PullReview] = []
     for review in pull.reviews:
         if review.state == "APPROVED":
             standing = [earlier for earlier in standing if earlier.author != review.author]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from feature_loop.errors import RalphError
 from feature_loop.events import Event
 from feature_loop.project.project import Project
-from feature_loop.store.journal import Follower
+from feature_loop.store.journal import EventReader
 from feature_loop.store.loop_state import LOOP_FILE, LoopState, LoopStore
 from feature_loop.store.process import Process
 from feature_loop.store.record import FeatureRecord
@@ -120,7 +120,7 @@ class Feed:
     """The latest events of each row, and of the run."""
 
     def __init__(self, project: Project) -> None:
-        self._follower = Follower(project.journal)
+        self._follower = EventReader(project.journal)
         self._events: defaultdict[str | None, deque[Event]] = defaultdict(lambda: deque(maxlen=_KEPT_EVENTS))
         self._notable: deque[Event] = deque(maxlen=_KEPT_EVENTS)
         self._add(project.journal.recent())

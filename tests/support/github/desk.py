@@ -2,7 +2,7 @@
 
 from feature_loop.config import Config, MergeConfig
 from feature_loop.forges import FORGES
-from feature_loop.forges.base import Merge, Proposal
+from feature_loop.forges.base import MergeOrder, Proposal
 from feature_loop.landing.landed import landing_message
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
@@ -60,7 +60,7 @@ class Desk:
         repo, base, commit = self.project.repo, self.project.base_tip(), self.record(feature).work.proposed
         message = landing_message(feature, "A title", commit)
         candidate = repo.commit(repo.merge(base, commit).tree, [base, commit], message)
-        return Merge(QueueEntry(feature, commit, "A title"), base, candidate, message)
+        return MergeOrder(QueueEntry(feature, commit, "A title"), base, candidate, message)
 
     def queued(self, feature=A):
         """A new feature at the head of the queue."""

@@ -8,8 +8,8 @@ import pytest
 
 from feature_loop.forges.base import Proposal
 from feature_loop.forges.github.body import LARGEST_BODY, inert, pull_body
-from feature_loop.forges.github.pulls import Check, Pull, Review
-from feature_loop.forges.github.rules import Excused, Red, Requested, Terms, Wait, judge
+from feature_loop.forges.github.pulls import Check, Pull, PullReview
+from feature_loop.forges.github.rules import Excused, PullWait, Red, Requested, Terms, judge
 from feature_loop.store.record import PullRecord
 
 
@@ -19,7 +19,7 @@ def any_standing(draw):
 
     checks = [Check(name, mostly("passed", "failed", "pending", "stalled")) for name in "ab"[: draw.randrange(3)]]
     reviews = [
-        Review(f"r{n}", draw.choice("xy"), state, mostly("first", "head", "old"))
+        PullReview(f"r{n}", draw.choice("xy"), state, mostly("first", "head", "old"))
         for n in range(draw.randrange(4))
         for state in [draw.choice(["APPROVED", "CHANGES_REQUESTED", "COMMENTED", "DISMISSED"])]
     ]
@@ -70,7 +70,7 @@ def test_nothing_unapproved_red_or_blocked_is_ready_and_nothing_is_sent_twice():
             assert failed <= set(record.excused) - set(terms.red_on_base), case
         elif isinstance(verdict, Requested):
             assert all(r.state == "CHANGES_REQUESTED" and r.id not in record.handled for r in verdict.reviews), case
-        elif isinstance(verdict, Wait) and verdict.keeps_place:
+        elif isinstance(verdict, PullWait) and verdict.keeps_place:
             assert verdict.cause == "checks", case
             assert pull.in_queue or terms.now < terms.patience_seconds, case
 

@@ -5,7 +5,8 @@ import signal
 import psutil
 import pytest
 
-from tests.feature_loop.sandboxes.docker.conftest import IMAGE, become_ordinary_user, owners
+from tests.feature_loop.sandboxes.docker.conftest import become_ordinary_user, owners
+from tests.support.contained_shop import IMAGE
 from tests.support.shop import until
 
 pytestmark = pytest.mark.docker
