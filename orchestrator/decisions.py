@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
-import msgspec
 import psutil
 from filelock import Timeout
 
@@ -25,7 +24,7 @@ from feature_loop.store.process import Process
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.store.state_file import StateFile
 from feature_loop.text import one_line
-from orchestrator.board.rows import Row
+from orchestrator.board.rows import Row, command
 
 _CLAIM_SECONDS = 5  # for the process that asked to finish exiting
 _LANDING_SECONDS = 2
@@ -52,7 +51,7 @@ def approve(project: Project, row: Row, commit: str | None) -> str:
     if not commit and tip != record.work.proposed:
         raise UsageError(
             f"{branch.name} has moved to {tip[:12]} since it was proposed. "
-            f"To approve that commit: ralph approve {row.id} --commit {tip[:12]}"
+            f"To approve that commit: {row.approval_of(tip)}"
         )
     with _deciding(project, row, f"Merge of {tip[:8]} approved") as state:
         lifecycle.approve(state, QueueEntry(row.id, tip, row.title), on_forge=project.config.forge != "local")
@@ -72,13 +71,17 @@ def reject(project: Project, row: Row, text: str) -> str:
 
 
 def open_question(row: Row) -> str:
-    if row.record.status != "needs_input" or not row.record.work.question:
+    """Return the question that the feature waits to have answered."""
+    if "answer" not in row.actions or not row.record.work.question:
         raise _not_now(row, "has no open question")
     return row.record.work.question.text
 
 
 def answer(project: Project, row: Row, text: str) -> str:
-    text, question, branch = _worded(text), open_question(row), Branch(project, row.id)
+    """Record an answer in spec.md, and pass it to the agent."""
+    text = _worded(text)
+    question = open_question(row)
+    branch = Branch(project, row.id)
     branch.require_free()
     try:
         held = claim(project.repo, row.id).acquire(timeout=_CLAIM_SECONDS)  # no call starts before the commit
@@ -94,9 +97,8 @@ def answer(project: Project, row: Row, text: str) -> str:
 
 def resume(project: Project, row: Row) -> str:
     """Let a paused, stopped or limited feature go on, with its counters cleared."""
-    held = row.standing.waiting_for == "usage_limit"
-    if not held:
-        _require_allowed(row, "resume", "is not paused")
+    _require_allowed(row, "resume", "is not paused")
+    held = row.standing.cause in lifecycle.LIMITS
     with _deciding(project, row, "Resumed") as state:
         lifecycle.resume(state, row.id, held)
     return f"{row.id} is resumed, with its counters cleared."
@@ -126,8 +128,7 @@ def _moved_on(feature: str) -> UsageError:
 
 
 def _require_allowed(row: Row, action: Action, complaint: str) -> None:
-    # A landing that was under way when the row was read may have come to nothing; the transaction looks again.
-    if action not in lifecycle.allowed(msgspec.structs.replace(row.record, lander=None)):
+    if action not in row.actions:
         raise _not_now(row, complaint)
 
 
@@ -143,13 +144,14 @@ def _wait_out_landing(project: Project, feature: str) -> None:
 def _not_now(row: Row, complaint: str) -> UsageError:
     standing = row.standing
     reason = f" {standing.reason}" if standing.reason else ""
-    cure = row.next_command or (f"ralph stop {row.id}" if standing.status == "running" else "ralph status")
+    cure = row.next_command or (command("stop", row.id) if standing.status == "running" else "ralph status")
     return UsageError(f"{row.id} {complaint}; its status is {standing.status.replace('_', ' ')}.{reason} Try: {cure}")
 
 
 def stop_all() -> bool:
-    """Whether anything was running. It needs only the state file, so a broken ralph.yaml cannot prevent it."""
-    file = StateFile(root := Repo.discover(Path.cwd()).root)
+    """Stop every run, feature and loop, and return whether any was running. A broken ralph.yaml cannot prevent it."""
+    root = Repo.discover(Path.cwd()).root
+    file = StateFile(root)
     free_standing = [state.process for state in LoopStore(root).all() if state.process]
     runners = _end([*(runner.process for runner in file.read().runners), *free_standing])
     loops = _end([record.process for record in file.read().features.values() if record.process])
@@ -181,6 +183,7 @@ def stop_feature(project: Project, feature: str) -> bool:
 
 
 def _end(processes: list[Process]) -> bool:
+    """Terminate the processes, kill any that linger, and return whether any was alive."""
     living = [found for process in processes if (found := process.find())]
     for process in living:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.shop import Shop
 
-pytest_plugins = ["tests.support.engine", "tests.support.cluster_fixture"]
+pytest_plugins = ["tests.support.inbox", "tests.support.engine", "tests.support.cluster_fixture"]
 
 KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER")
 REAL_ENVIRONMENT = dict(os.environ)

@@ -1,1 +1,1 @@
-"""Where every feature stands, read from git and the state file."""
+"""Where every feature and loop stands, whether it needs a person, and what may be done. Views only draw this."""

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from feature_loop.backlog.features import Feature
-from feature_loop.status import PREPARING, Status, WaitingFor
+from feature_loop.status import CAUSES, PREPARING, Cause, Status, WaitingFor
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Hold
 from orchestrator.board.snapshot import Snapshot, commit_command
@@ -23,13 +23,19 @@ class Policy:
 
 
 class Standing(Struct, frozen=True):
+    """Where a feature stands, once the backlog, git and the clock are added to its record."""
+
     status: Status
-    waiting_for: WaitingFor | None = None
+    cause: Cause | None = None
     reason: str | None = None
     ready: bool = False  # it would start, given a slot
     faulty: bool = False  # the backlog is wrong about it
     until: float | None = None  # when the wait ends by itself, in epoch seconds
-    prepared: bool = False  # and that is all that this run is for
+    prepared: bool = False  # past its analysis, in a run that goes no further
+
+    @property
+    def waiting_for(self) -> WaitingFor | None:
+        return CAUSES[self.cause].waiting_for if self.cause else None
 
     @property
     def at_goal(self) -> bool:
@@ -51,27 +57,24 @@ def plan(
     reserved: Collection[str] = (),
     hold: Hold | None = None,
 ) -> Plan:
-    """`ours` are the feature loops that this run has going; only they fill its slots. Another run starts `reserved`."""
+    """Give every feature its standing, and choose which to start.
+
+    `ours` are the features that this run has going; only they fill its slots. Another run starts `reserved`.
+    """
     result = Plan()
     for name in snapshot.order:
         feature, record = snapshot.features[name], records.get(name)
         standing = Standing("running") if name in ours else _standing(snapshot, feature, record, policy, now)
         if standing.ready and hold and hold.until > now:
-            standing = Standing("waiting", "usage_limit", hold.reason, until=hold.until)
-        if (
-            policy.prepare
-            and record
-            and record.work.phase not in PREPARING
-            and name not in ours
-            and not standing.at_goal
-        ):
+            standing = Standing("waiting", "provider_limit", hold.reason, until=hold.until)
+        analysed = record is not None and record.work.phase not in PREPARING
+        excuse = _left_alone(snapshot, feature, record, policy)
+        if record and policy.prepare and analysed and name not in ours and not standing.at_goal:
             standing = Standing(record.status, prepared=True)
-        elif excuse := _left_alone(snapshot, feature, record, policy):
-            standing = (
-                msgspec.structs.replace(standing, reason=excuse, ready=False)
-                if record
-                else Standing("pending", reason=excuse)
-            )
+        elif excuse and record:
+            standing = msgspec.structs.replace(standing, reason=excuse, ready=False)
+        elif excuse:
+            standing = Standing("pending", reason=excuse)
         elif standing.status != "complete" and (policy.only is None or name in policy.only):
             result.taken.append(name)
         result.standings[name] = standing
@@ -87,12 +90,14 @@ def _begun(snapshot: Snapshot, name: str, record: FeatureRecord | None) -> bool:
 
 
 def _left_alone(snapshot: Snapshot, feature: Feature, record: FeatureRecord | None, policy: Policy) -> str | None:
+    """Say why the orchestrator does not take this feature, if it does not."""
     row = feature.row
     if policy.single or row.status in ("pending", "complete", None) or feature.id in snapshot.landed:
         return None
     if row.status != "blocked" and record and record.started_at:
         return None
-    return f"Its row {f'says {row.status_text}' if row.line else 'is gone'}, so the orchestrator leaves it alone."
+    fact = f"says {row.status_text}" if row.line else "is gone"
+    return f"Its row {fact}, so the orchestrator leaves it alone."
 
 
 def _standing(
@@ -103,8 +108,10 @@ def _standing(
     now: float,
 ) -> Standing:
     name, merged = feature.id, snapshot.merged
-    if record and record.status in ("running", "complete") and (record.status == "running" or name in merged):
-        return Standing(record.status, reason=record.reason if record.status == "running" else None)
+    if record and record.status == "running":
+        return Standing("running", reason=record.reason)
+    if record and record.status == "complete" and name in merged:
+        return Standing("complete")
     # A landed feature whose row is complete may still have been killed before its cleanup.
     untidy = name in snapshot.landed and (record is not None or name in snapshot.branched)
     if feature.row.status == "complete" and not untidy:
@@ -113,7 +120,7 @@ def _standing(
             "complete", reason="Its row was marked complete; ralph did not merge its branch." if by_hand else None
         )
     if record and record.status not in ("pending", "complete") and not _woken(snapshot, name, record, policy, now):
-        return Standing(record.status, record.waiting_for, record.reason, until=record.wake_at)
+        return Standing(record.status, record.cause, record.reason, until=record.wake_at)
     if name in snapshot.landed:
         return Standing("pending", reason="It has landed; only its wrap-up is left.", ready=True)
     if name in snapshot.uncommitted and not _begun(snapshot, name, record):
@@ -121,12 +128,14 @@ def _standing(
         return Standing("waiting", "checkout", reason)
     if feature.problem and not (policy.single and feature.row.status is None and feature.has_folder):
         return Standing("pending", reason=feature.problem, faulty=True)
-    if not policy.prepare and (unmet := [required for required in feature.requires if required not in merged]):
+    unmet = [required for required in feature.requires if required not in merged]
+    if unmet and not policy.prepare:
         return Standing("waiting", "dependency", f"It needs {', '.join(unmet)} to land first.")
     return Standing("pending", ready=True)
 
 
 def _woken(snapshot: Snapshot, name: str, record: FeatureRecord, policy: Policy, now: float) -> bool:
+    """Return whether what a parked feature waits for has come about."""
     if record.status == "needs_input":
         return snapshot.folders.get(name) != record.work.folder_seen
     if record.waiting_for == "red_base" and record.work.phase == "implement" and snapshot.base != record.work.red_base:

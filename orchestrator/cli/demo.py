@@ -1,8 +1,7 @@
 import sys
 from dataclasses import replace
 
-from orchestrator.cli.flags import Flags, with_flags
-from orchestrator.cli.running import display_for, showing
+from orchestrator.cli.options import Flags, display_for, showing, with_flags
 
 
 @with_flags(showing)

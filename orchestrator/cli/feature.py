@@ -3,8 +3,7 @@ from typing import Annotated
 from typer import Argument
 
 from orchestrator.cli import options
-from orchestrator.cli.flags import Flags, with_flags
-from orchestrator.cli.running import calling, config_flags, display_for, landing, showing
+from orchestrator.cli.options import Flags, calling, config_flags, display_for, landing, showing, with_flags
 
 
 @with_flags(landing, calling, showing)

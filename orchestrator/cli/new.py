@@ -6,7 +6,7 @@ from typer import Argument, Option
 from feature_loop.errors import UsageError
 from feature_loop.text import one_line
 from orchestrator.cli import options
-from orchestrator.cli.running import config_flags
+from orchestrator.cli.options import config_flags
 
 
 def new(

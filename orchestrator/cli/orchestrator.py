@@ -3,9 +3,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feature_loop.errors import UsageError
-from orchestrator.cli.completion import feature_ids
-from orchestrator.cli.flags import Flags, with_flags
-from orchestrator.cli.running import calling, config_flags, display_for, landing, showing
+from orchestrator.cli.options import (
+    Flags,
+    calling,
+    config_flags,
+    display_for,
+    feature_ids,
+    landing,
+    showing,
+    with_flags,
+)
 from orchestrator.cli.status import status
 from orchestrator.cli.stop import stop
 

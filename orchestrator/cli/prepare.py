@@ -5,9 +5,7 @@ from typer import Argument
 
 from feature_loop.errors import ExitCode
 from orchestrator.cli import options
-from orchestrator.cli.completion import feature_ids
-from orchestrator.cli.flags import Flags, with_flags
-from orchestrator.cli.running import calling, config_flags, display_for, showing
+from orchestrator.cli.options import Flags, calling, config_flags, display_for, feature_ids, showing, with_flags
 
 if TYPE_CHECKING:
     from feature_loop.project.project import Project

@@ -93,8 +93,9 @@ class Run:
                 None,
                 f"The run's budget is {dollars(budget)}, with {dollars(self._state.ledger.spent_usd)} spent",
             )
-        if not project.config.merge.auto and not preparing:
-            names = some(current.taken, 8)
+        unapproved = [row.id for row in rows if row.id in current.taken and not (row.landed or row.approved)]
+        if unapproved and not project.config.merge.auto and not preparing:
+            names = some([name for name in current.taken if name in unapproved], 8)
             held = [row.id for row in rows if row.standing.waiting_for == "dependency"]
             until = f" Until then these cannot start: {some(held, 8)}." if held else ""
             review = " or a review" if project.config.forge == "github" else ""

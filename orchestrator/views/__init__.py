@@ -1,1 +1,1 @@
-"""The ways to show a run, all fed by the same events."""
+"""The ways to show a run. They draw the board's rows and the journal's events, and decide nothing themselves."""

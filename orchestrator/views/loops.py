@@ -6,8 +6,9 @@ from pathlib import Path
 from feature_loop.errors import ExitCode
 from feature_loop.git.repo import Repo
 from feature_loop.git.worktrees import remove_tree
-from feature_loop.store.loop_state import Kind, LoopState, LoopStore
+from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import count, dollars, one_line, printable
+from orchestrator.board.loops import LoopRow, loop_rows
 from orchestrator.views import json
 from orchestrator.views.display import Display
 from orchestrator.views.plain import warn
@@ -16,29 +17,8 @@ _SHOWN = 20
 _PRIVATE_FROM = LoopState.__struct_fields__.index("process")
 
 
-def command_for(kind: Kind) -> str:
-    return f"ralph {kind}" if kind in ("auto", "reflect") else f"ralph loop {kind}"
-
-
-def carry_on_commands(loops: list[LoopState]) -> dict[str, str]:
-    """By name, for each loop that a bare `--continue` would take. `loops` end with the one that ran last."""
-    last = {loop.kind: loop for loop in loops if loop.status not in ("completed", "running") and loop.kind != "reflect"}
-    return {loop.loop_id: f"{command_for(kind)} --continue{_what_it_needs(loop)}" for kind, loop in last.items()}
-
-
-def _what_it_needs(loop: LoopState) -> str:
-    """Without this, `--continue` would stop again at once."""
-    if loop.tripped:
-        return " --reset-circuit"
-    if loop.exit_reason == "budget":
-        return " --budget USD"
-    if loop.exit_reason == "max_iterations":
-        used_up = loop.kind != "auto" or loop.current_iteration >= (loop.config.max_iterations or 0)
-        return " --max-iterations N" if used_up else " --max-review-iterations N"
-    return ""
-
-
 def show(wants_json: bool) -> None:
+    """Print the checkout's loops, the latest first."""
     loops = _store().all(warn)[::-1]
     if wants_json:
         keys = LoopState.__struct_fields__[:_PRIVATE_FROM]
@@ -46,19 +26,22 @@ def show(wants_json: bool) -> None:
     elif not loops:
         print("No loop has run here. Start one: ralph loop iterate -p 'what to do'")
     else:
-        older = [f"… and {len(loops) - _SHOWN} older; --json lists all."] if loops[_SHOWN:] else []
-        commands = carry_on_commands(loops[::-1])
-        print("\n\n".join([*(_describe(state, commands) for state in loops[:_SHOWN]), *older]))
+        rows = loop_rows(loops[::-1])[::-1]
+        parts = [_describe(row) for row in rows[:_SHOWN]]
+        if len(rows) > _SHOWN:
+            parts.append(f"… and {len(rows) - _SHOWN} older; --json lists all.")
+        print("\n\n".join(parts))
 
 
 def describe_named(root: Path, name: str) -> str | None:
-    loops = LoopStore(root).all()
-    return next((_describe(loop, carry_on_commands(loops)) for loop in loops if loop.loop_id == name.lower()), None)
+    """Describe the loop of this name, if there is one."""
+    rows = loop_rows(LoopStore(root).all())
+    return next((_describe(row) for row in rows if row.id == name.lower()), None)
 
 
 def finish(state: LoopState, code: ExitCode, display: Display) -> None:
     if not display.json:
-        print(f"\n{_describe(state, carry_on_commands([state]))}", flush=True)
+        print(f"\n{_describe(loop_rows([state])[0])}", flush=True)
         return
     json.show(
         json.result(code)
@@ -104,7 +87,8 @@ def _store() -> LoopStore:
     return LoopStore(Repo.discover(Path.cwd()).root)
 
 
-def _describe(state: LoopState, commands: dict[str, str]) -> str:
+def _describe(row: LoopRow) -> str:
+    state = row.record
     where = f" in {state.stage}" if state.status != "completed" and state.kind in ("run", "auto") else ""
     figures = [count(state.current_iteration, "iteration"), f"{count(state.files_modified, 'file')} changed"]
     figures += [f"{state.tasks_completed} of {count(state.tasks_total, 'task')} done"] if state.tasks_total else []
@@ -116,6 +100,6 @@ def _describe(state: LoopState, commands: dict[str, str]) -> str:
         *printable(state.reason or "").splitlines(),
         *(f"Not done: {title}" for title in state.skipped),
         f"The work is on the branch {state.branch}." if state.branch else "",
-        f"To carry on: {commands[state.loop_id]}" if state.loop_id in commands else "",
+        f"To carry on: {row.next_command}" if row.next_command else "",
     ]
     return "\n  ".join(filter(None, lines))

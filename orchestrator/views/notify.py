@@ -15,25 +15,14 @@ from feature_loop.engine.budget import SMALLEST_CAP
 from feature_loop.errors import ExitCode, RalphError, UsageError
 from feature_loop.events import Event
 from feature_loop.project.project import Project
-from feature_loop.status import FAILED
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Ledger
 from feature_loop.text import clip, one_line, printable
-from orchestrator.board.rows import Row
+from orchestrator.board.rows import Row, command
 from orchestrator.board.scheduler import Standing
 from orchestrator.views.base import View
 from orchestrator.views.plain import summary, warn
 
-_HEADLINES = {
-    "answer": "has a question",
-    "analysis": "needs its analysis reviewed",
-    "audit": "needs a test-audit finding reviewed",
-    "approval": "is ready for approval",
-    "checkout": "waits for your checkout",
-    "red_base": "waits for the base to pass",
-    "paused": "is paused",
-    "max_iterations": "has used all its calls",
-}
 _BRIEF_SECONDS = 30  # a back-off shorter than this is no news
 _PARTING_SECONDS = 5  # for the last messages to leave
 _HURRIED_SECONDS = 1  # the same, after Ctrl-C
@@ -78,7 +67,7 @@ class Channel:
 
 
 def open_channels(urls: Sequence[str]) -> list[Channel]:
-    """A URL is a secret, so messages name it only by its place in the list."""
+    """Check each URL, and open a channel to it. A URL is a secret, so messages name only its place in the list."""
     if not urls:
         return []
     try:
@@ -112,7 +101,7 @@ class Notifier(View):
         self._view, self._project, self._channels, self._rerun = view, project, channels, rerun
         self._mask = project.logs("").mask
         self._seen = before
-        self._told = {_situation(line, line.record) for line in before}
+        self._told = {_situation(row, row.record) for row in before}
         self._limit: tuple[float, int] | None = None  # the provider's last: its end, and the work done by then
         list(self._news(before))  # counts as told
 
@@ -126,21 +115,21 @@ class Notifier(View):
     def event(self, event: Event) -> None:
         self._view.event(event)
 
-    def update(self, lines: list[Row]) -> None:
-        self._view.update(lines)
-        self._watch(lines)
+    def update(self, rows: list[Row]) -> None:
+        self._view.update(rows)
+        self._watch(rows)
         self._record_troubles()
 
-    def finish(self, lines: list[Row], code: ExitCode) -> None:
-        self._watch(lines)
-        body, interrupted = summary(lines, self._rerun).strip(), code == ExitCode.INTERRUPTED
+    def finish(self, rows: list[Row], code: ExitCode) -> None:
+        self._watch(rows)
+        body, interrupted = summary(rows, self._rerun).strip(), code == ExitCode.INTERRUPTED
         if refusal := self._project.state.read().ledger.refusal:
             self._send(
                 "the provider refused, so the run has stopped", body if refusal in body else f"{refusal}\n\n{body}"
             )
         else:
             self._send("the run was stopped" if interrupted else "the run has ended", body)
-        self._view.finish(lines, code)
+        self._view.finish(rows, code)
         self._close(_HURRIED_SECONDS if interrupted else _PARTING_SECONDS)
 
     def abort(self, error: RalphError | OSError) -> None:
@@ -149,42 +138,43 @@ class Notifier(View):
         self._send("the run has failed", f"{cause}\nNext: {self._rerun or 'ralph status'}")
         self._close(_PARTING_SECONDS)
 
-    def _watch(self, lines: list[Row]) -> None:
-        if lines is not self._seen:
-            self._seen = lines
-            for title, line, command in self._news(lines):
-                reason = one_line(line.standing.reason or "", 1000)
-                self._send(title, f"{line.id}: {one_line(line.title, 100)}\n{reason}\nNext: {command}")
+    def _watch(self, rows: list[Row]) -> None:
+        if rows is not self._seen:
+            self._seen = rows
+            for title, row, step in self._news(rows):
+                reason = one_line(row.standing.reason or "", 1000)
+                self._send(title, f"{row.id}: {one_line(row.title, 100)}\n{reason}\nNext: {step}")
 
-    def _news(self, lines: list[Row]) -> Iterator[tuple[str, Row, str]]:
+    def _news(self, rows: list[Row]) -> Iterator[tuple[str, Row, str]]:
+        """Yield the title, the row and the next command of each thing that has not been told yet."""
         ledger, now = self._project.state.read().ledger, time.time()
         held = ledger.hold is not None and ledger.hold.until > now
         spent = ledger.budget_usd is not None and ledger.budget_usd - ledger.spent_usd < SMALLEST_CAP
-        for line in lines:
-            standing, status = line.standing, f"ralph status {line.id}"
-            headline = _HEADLINES.get(standing.waiting_for or standing.status)
+        for row in rows:
+            standing, status = row.standing, command("status", row.id)
             if standing.waiting_for == "usage_limit":
-                if held and self._is_new_limit(lines, ledger, now):
-                    yield "every feature waits for the provider's limit", line, "ralph status"
-                elif not held and (standing.until or 0) > now + _BRIEF_SECONDS and self._first(line.id, "hourly"):
-                    yield f"{line.id} waits for a limit", line, status
-            elif standing.status in FAILED and line.record.out_of_money and spent:
+                if held and self._is_new_limit(rows, ledger, now):
+                    yield "every feature waits for the provider's limit", row, "ralph status"
+                elif not held and (standing.until or 0) > now + _BRIEF_SECONDS and self._first(row.id, "hourly"):
+                    yield row.headline, row, status
+            elif standing.cause == "budget_spent" and spent:
                 if self._first("budget", ledger.budget_usd):
-                    yield "the run's budget is spent", line, "ralph orchestrator --budget USD"
-            elif headline and self._first(*_situation(line, standing)):
-                yield f"{line.id} {headline}", line, line.next_command or status
+                    yield "the run's budget is spent", row, "ralph orchestrator --budget USD"
+            elif row.needs_person and not row.meaning.ends_with_run and self._first(*_situation(row, standing)):
+                yield row.headline, row, row.next_command or status
 
     def _first(self, *key: object) -> bool:
+        """Note that this is being told, and return whether it is the first time."""
         known = key in self._told
         self._told.add(key)
         return not known
 
-    def _is_new_limit(self, lines: list[Row], ledger: Ledger, now: float) -> bool:
-        """A limit that is met again, with no work done in between, is still the same one."""
+    def _is_new_limit(self, rows: list[Row], ledger: Ledger, now: float) -> bool:
+        """Return whether the provider's limit is news. One met again with no work done in between is the same one."""
         assert ledger.hold
         if ledger.faults and ledger.hold.until < now + _BRIEF_SECONDS:
             return False
-        last, work = self._limit, sum(line.record.output_tokens for line in lines)
+        last, work = self._limit, sum(row.record.output_tokens for row in rows)
         self._limit = ledger.hold.until, work
         return last is None or (last[0] < now and last[1] != work)
 
@@ -211,7 +201,7 @@ class Notifier(View):
         self._record_troubles(warn)  # no view follows the journal any more
 
 
-def _situation(line: Row, state: Standing | FeatureRecord) -> tuple[object, ...]:
-    """The same wait is news again only after an agent call. The files in the way change as the user works."""
-    reason = None if state.waiting_for == "checkout" else state.reason
-    return line.id, state.status, state.waiting_for, reason, line.record.calls
+def _situation(row: Row, state: Standing | FeatureRecord) -> tuple[object, ...]:
+    """Return the key by which a wait is told once. The same wait is news again only after an agent call."""
+    reason = None if state.waiting_for == "checkout" else state.reason  # it changes as the user works
+    return row.id, state.status, state.waiting_for, reason, row.record.calls

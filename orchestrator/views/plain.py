@@ -15,9 +15,9 @@ class QuietView(View):
     def __init__(self, rerun: str) -> None:
         self._rerun = rerun
 
-    def finish(self, lines: list[Row], code: ExitCode) -> None:
+    def finish(self, rows: list[Row], code: ExitCode) -> None:
         if self.sums_up:
-            print(summary(lines, self._rerun), flush=True)
+            print(summary(rows, self._rerun), flush=True)
 
 
 class PlainView(QuietView):
@@ -35,10 +35,13 @@ class PlainView(QuietView):
         if self._verbose and event.signal:
             print(f"<phase>{event.signal}</phase>", flush=True)
 
-    def update(self, lines: list[Row]) -> None:
-        """A limit that an earlier run met has no event in this one, which would wait for hours without a word."""
-        for standing in (line.standing for line in lines if line.standing.waiting_for == "usage_limit"):
-            if (reason := one_line(standing.reason or "", 600)) not in self._waits:
+    def update(self, rows: list[Row]) -> None:
+        """Tell of a limit that an earlier run met. It has no event in this one, which would wait without a word."""
+        for row in rows:
+            if row.standing.waiting_for != "usage_limit":
+                continue
+            reason = one_line(row.standing.reason or "", 600)
+            if reason not in self._waits:
                 self.event(Event(type="waiting", message=reason))
 
 
@@ -46,48 +49,48 @@ def warn(message: str) -> None:
     print(f"ralph: {printable(message)}", file=sys.stderr)
 
 
-def summary(lines: list[Row], rerun: str, preparing: bool = False) -> str:
-    if not lines:
+def summary(rows: list[Row], rerun: str, preparing: bool = False) -> str:
+    """Sum up a run: what landed, what did not and why, and how to carry on."""
+    if not rows:
         return "Nothing to do: no feature is pending. `ralph status` shows them all."
-    done = [line for line in lines if line.standing.status == "complete" and not line.standing.reason]
-    rest = [line for line in lines if not line.standing.at_goal or line.standing.reason]
-    cost = f" Cost: {dollars(total_cost(lines))}." if any(line.record.calls for line in lines) else ""
-    text = ["", f"{len(done)} of {count(len(lines), 'feature')} complete.{cost}"]
+    done = [row for row in rows if row.standing.status == "complete" and not row.standing.reason]
+    rest = [row for row in rows if not row.standing.at_goal or row.standing.reason]
+    cost = f" Cost: {dollars(total_cost(rows))}." if any(row.record.calls for row in rows) else ""
+    text = ["", f"{len(done)} of {count(len(rows), 'feature')} complete.{cost}"]
     if preparing:
-        prepared = [one_line(line.id) for line in lines if line.standing.prepared]
+        prepared = [one_line(row.id) for row in rows if row.standing.prepared]
         names = f": {', '.join(prepared)}" if prepared else ""
-        text[1] = f"{len(prepared)} of {count(len(lines), 'feature')} prepared{names}.{cost}"
-        text += [] if rest else ["No question is open. To build: ralph orchestrator"]
+        text[1] = f"{len(prepared)} of {count(len(rows), 'feature')} prepared{names}.{cost}"
+        if not rest:
+            text.append("No question is open. To build: ralph orchestrator")
     if done:
         text += ["", "Landed:"]
-        width = max(len(line.id) for line in done)
-        for line in done:
-            record = line.record
+        width = max(len(row.id) for row in done)
+        for row in done:
+            record = row.record
             figures = [f"{record.work.tasks_done}/{record.work.tasks_total} tasks", count(record.calls, "call")]
-            figures += [] if record.cost_usd is None else [dollars(record.cost_usd)]
-            text.append(f"  {one_line(line.id):{width}}  {one_line(line.title, 60)} ({', '.join(figures)})")
-    if broke := [line for line in lines if line.failed_on_base]:
+            if record.cost_usd is not None:
+                figures.append(dollars(record.cost_usd))
+            text.append(f"  {one_line(row.id):{width}}  {one_line(row.title, 60)} ({', '.join(figures)})")
+    if broke := [row for row in rows if row.failed_on_base]:
         text += ["", "Merged untested, and the base then FAILED the gates:"]
-        for line in broke:
-            text.append(f"  {one_line(line.id)}  See .ralph/logs/{one_line(line.id)}/gates.log, and commit a fix.")
+        for row in broke:
+            text.append(f"  {one_line(row.id)}  See .ralph/logs/{one_line(row.id)}/gates.log, and commit a fix.")
     if rest:
-        text += ["", "Not finished:", *(explain(line) for line in rest)]
-        text += ["", f"To carry on: {rerun}"] if rerun else []
-    if not preparing and any(line.record.calls for line in lines) and rerun:
+        text += ["", "Not finished:", *(explain(row) for row in rest)]
+        if rerun:
+            text += ["", f"To carry on: {rerun}"]
+    if not preparing and any(row.record.calls for row in rows) and rerun:
         text += ["", "The evidence, on one page: ralph report --open"]
     return "\n".join(text)
 
 
-def explain(line: Row) -> str:
-    """A feature's status, the reason for it, and the next command."""
-    where = f" in {line.record.work.phase}" if line.record.started_at else ""
-    parts = [f"  {one_line(line.id)}  {status_word(line)}{where}"]
-    if line.standing.reason:
-        parts.append(f"    {one_line(line.standing.reason, 1000)}")
-    if line.next_command:
-        parts.append(f"    Next: {one_line(line.next_command)}")
+def explain(row: Row) -> str:
+    """Describe a feature's status, the reason for it, and the next command."""
+    where = f" in {row.record.work.phase}" if row.record.started_at else ""
+    parts = [f"  {one_line(row.id)}  {row.status_word}{where}"]
+    if row.standing.reason:
+        parts.append(f"    {one_line(row.standing.reason, 1000)}")
+    if row.next_command:
+        parts.append(f"    Next: {one_line(row.next_command)}")
     return "\n".join(parts)
-
-
-def status_word(line: Row) -> str:
-    return "held back" if line.standing.faulty else line.standing.status.replace("_", " ")

@@ -11,7 +11,7 @@ from feature_loop.landing.landed import landings
 from feature_loop.landing.proposal import code_diff, cost_report, describe, gate_line
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
-from feature_loop.text import printable
+from feature_loop.text import one_line, printable
 from orchestrator.board.rows import Row
 from orchestrator.views.plain import explain
 
@@ -21,12 +21,14 @@ _HEADINGS = {"#": "bold"}
 
 @dataclass(frozen=True)
 class Passage:
+    """A stretch of text to page through, with the styles of its lines."""
+
     text: str
     styles: dict[str, str]  # by how a line begins
     for_you: bool = False  # it is what the feature waits on
 
     def lines(self) -> Iterator[tuple[str, str, bool]]:
-        """Each made safe to show, with its style and whether it is code."""
+        """Yield each line, made safe to show, with its style and whether it is code."""
         for line in printable(self.text).split("\n"):
             style = next((style for prefix, style in self.styles.items() if line.startswith(prefix)), "")
             yield line, style, self.styles is _DIFF_STYLES
@@ -34,23 +36,27 @@ class Passage:
 
 @dataclass(frozen=True)
 class Change:
+    """What there is to read on a feature, and the commit that it describes."""
+
     commit: str | None
     passages: list[Passage]
 
 
-def read_change(project: Project, line: Row) -> Change:
-    branch, record = Branch(project, line.id), line.record
-    if landing := landings(project).get(line.id):
-        file = proposal_file(project, line.id)
-        proposal = file.read_text(encoding="utf-8") if file.exists() else f"# {line.id}\n"
+def read_change(project: Project, row: Row) -> Change:
+    """Gather a feature's evidence and diff, from its landing or else from its branch."""
+    branch, record = Branch(project, row.id), row.record
+    if landing := landings(project).get(row.id):
+        file = proposal_file(project, row.id)
+        proposal = file.read_text(encoding="utf-8") if file.exists() else f"# {row.id}\n"
         outcome = f"On {project.base} as {landing.commit[:12]}. In all, {cost_report(record)}"
-        since = "".join(f"\n- {text}" for text in map(gate_line, record.work.gates) if text not in proposal)
+        trials = [gate for gate in record.work.gates if gate.place == "clean checkout"]  # the landing's own gates
+        since = "".join(f"\n- {gate_line(gate)}" for gate in trials)
         evidence = Passage(f"{proposal}\n## Landed\n\n{outcome}\n{since}\n", _HEADINGS)
         return Change(landing.commit, [evidence, _diff(project, f"{landing.commit}^", landing.commit)])
     if not branch.exists():
         return Change(None, [])
     tip = branch.tip()  # first, so that a branch which moves meanwhile cannot be approved unseen
-    passages = [Passage(describe(project, line.id, line.title, record), _HEADINGS)]
+    passages = [Passage(describe(project, row.id, row.title, record), _HEADINGS)]
     passages.append(_diff(project, branch.fork_point(), tip))
     if record.waiting_for == "analysis":
         passages.append(Passage(branch.read("analysis.md") or "", _HEADINGS))
@@ -59,21 +65,22 @@ def read_change(project: Project, line: Row) -> Change:
     return Change(tip, passages)
 
 
-def show_change(project: Project, line: Row) -> None:
-    change, record = read_change(project, line), line.record
+def show_change(project: Project, row: Row) -> None:
+    """Print a feature's change, and then what a person can do about it."""
+    change, record = read_change(project, row), row.record
     for passage in change.passages:
         _print(passage)
-    commit = (change.commit or "")[:12]
     if record.pr_url:
         print(f"Its pull request: {printable(record.pr_url)}")
-    if record.waiting_for == "approval" and line.next_command:
-        print(f"To land it:       ralph approve {line.id} --commit {commit}")
-        print(f"To send it back:  ralph reject {line.id} -m 'what must change'")
-    elif record.waiting_for == "audit":
-        print(f"To accept these findings:  ralph approve {line.id} --commit {commit}")
-        print(f"To send it back:           ralph reject {line.id} -m 'what must change'")
+    if "approve" in row.steps and change.commit:
+        offers = {f"To {row.meaning.approving}:": row.approval_of(change.commit)}
+        if "reject" in row.actions:
+            offers["To send it back:"] = row.actions["reject"]
+        width = max(map(len, offers))
+        for label, command in offers.items():
+            print(f"{label:{width}}  {one_line(command, 1000)}")
     else:
-        print(explain(line))
+        print(explain(row))
 
 
 def _diff(project: Project, old: str, new: str) -> Passage:

@@ -4,31 +4,31 @@ import os
 import shutil
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import typer
 from msgspec.structs import replace
 
 from feature_loop.backlog.features import find_id
-from feature_loop.paths import LOOPS
 from feature_loop.project.project import Project
-from feature_loop.store.state import SCHEMA_VERSION, State
+from feature_loop.store.loop_state import LoopStore
+from feature_loop.store.state import State
 from feature_loop.text import dollars, one_line
-from orchestrator.board.rows import Row, look, rows_for, total_cost
+from orchestrator.board.rows import Row, damage_warning, look, rows_for, total_cost, version_warning
 from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import Watcher
+from orchestrator.views.dashboard.reader import BoardReader
+from orchestrator.views.dashboard.view import has_screen
 from orchestrator.views.json import show, status_document
 from orchestrator.views.plain import explain, warn
 from orchestrator.views.table import feature_table
-
-if TYPE_CHECKING:
-    from feature_loop.store.loop_state import LoopState
 
 _WATCH_SECONDS = 0.5
 
 
 def show_json(project: Project, name: str | None) -> None:
-    state, lines = _read(project, name)
-    document: dict[str, Any] = status_document(state, lines)
+    state, rows = _read(project, name)
+    document: dict[str, Any] = status_document(state, rows)
     for feature, words in project.state.unknown_words().items():
         document["features"].get(feature, {}).update(words)
     if name is None:  # the lists outlast a feature's row
@@ -42,10 +42,7 @@ def show_once(project: Project, name: str | None) -> None:
 
 
 def watch(project: Project, name: str | None) -> None:
-    import typer
-
-    from orchestrator.views.dashboard.view import has_screen
-
+    """Open the dashboard or, with no screen, print the page each time it changes."""
     if has_screen():
         raise typer.Exit(_show_dashboard(project, name))
     watcher, shown = Watcher(project), ""
@@ -59,61 +56,53 @@ def watch(project: Project, name: str | None) -> None:
 
 def _show_dashboard(project: Project, name: str | None) -> int:
     from orchestrator.views.dashboard.app import Dashboard
-    from orchestrator.views.dashboard.board import Board
 
-    loops = [loop.loop_id for loop in _loops(project)]
+    loops = [loop.loop_id for loop in LoopStore(project.root).all()]
     if name and name.lower() in loops:
         names = [name.lower()]
     elif name or not loops:  # a wrong name, or no backlog, is an error and not an empty screen
-        lines = _read(project, name)[1]
-        names = [lines[0].id] if name else []
+        rows = _read(project, name)[1]
+        names = [rows[0].id] if name else []
     else:
         names = []
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # textual draws on stderr
-    return Dashboard(project, Board(project, names or None)).show()
+    return Dashboard(project, BoardReader(project, names or None)).show()
 
 
 def _read(project: Project, name: str | None) -> tuple[State, list[Row]]:
-    if damage := project.state.damage():
-        warn(f"{project.state.path.name} is damaged ({one_line(damage)}). The next run rebuilds it from git.")
+    if damage := damage_warning(project):
+        warn(damage)
     snapshot, state, plan = look(project, Policy(slots=0), warn)
     names = [find_id(name, snapshot.features)] if name else list(snapshot.features)
     return state, rows_for(names, snapshot, state, plan)
 
 
-def _page(project: Project, state: State, lines: list[Row]) -> str:
-    done = sum(line.standing.status == "complete" for line in lines)
-    cost = f" Cost: {dollars(total_cost(lines))}." if any(line.record.calls for line in lines) else ""
-    heading = f"{done} of {len(lines)} complete on {one_line(project.base)}; {_activity(project, state)}.{cost}"
+def _page(project: Project, state: State, rows: list[Row]) -> str:
+    done = sum(row.standing.status == "complete" for row in rows)
+    cost = f" Cost: {dollars(total_cost(rows))}." if any(row.record.calls for row in rows) else ""
+    heading = f"{done} of {len(rows)} complete on {one_line(project.base)}; {_activity(project, state)}.{cost}"
     unknown = project.state.unknown_words()
-    lines = [_in_newer_words(line, unknown[line.id]) if line.id in unknown else line for line in lines]
-    notes = [explain(line) for line in lines if line.standing.reason]
-    if state.schema_version > SCHEMA_VERSION:
-        notes.append(f"{project.state.path.name} is from a newer ralph, so this may be incomplete. Upgrade ralph.")
+    rows = [_in_newer_words(row, unknown[row.id]) if row.id in unknown else row for row in rows]
+    notes = [explain(row) for row in rows if row.standing.reason]
+    if newer := version_warning(project, state):
+        notes.append(newer)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # nothing is cut short for grep
     colour = bool(width) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    table = feature_table(lines, width, colour, ascii_only="utf" not in str(sys.stdout.encoding).lower())
+    table = feature_table(rows, width, colour, ascii_only="utf" not in str(sys.stdout.encoding).lower())
     # The terminal wraps the notes: a line break inside a command would make two commands of it when pasted.
-    return "\n\n".join("\n".join(rows) for rows in ([heading], table, notes) if rows)
+    return "\n\n".join("\n".join(part) for part in ([heading], table, notes) if part)
 
 
 def _activity(project: Project, state: State) -> str:
     pids = ", ".join(str(runner.process.pid) for runner in state.runners)
     running = [f"ralph is running (pid {pids})"] if pids else []
-    if (project.root / LOOPS).is_dir():
-        running += [f"the loop {loop.loop_id} is running" for loop in _loops(project) if loop.alive]
+    running += [f"the loop {loop.loop_id} is running" for loop in LoopStore(project.root).all() if loop.alive]
     return "; ".join(running) or "ralph is not running"
 
 
-def _loops(project: Project) -> list["LoopState"]:
-    from feature_loop.store.loop_state import LoopStore
-
-    return LoopStore(project.root).all()
-
-
-def _in_newer_words(line: Row, words: dict[str, str]) -> Row:
-    """The table has no place for them, so they go into the reason; and no phase is drawn in place of an unknown one."""
+def _in_newer_words(row: Row, words: dict[str, str]) -> Row:
+    """Put a newer ralph's words into the row's reason, and draw no phase in place of an unknown one."""
     said = ", ".join(f"{key} `{word}`" for key, word in words.items())
-    standing = replace(line.standing, reason=f"A newer ralph gives it {said}. {line.standing.reason or ''}")
-    record = replace(line.record, started_at=None) if "phase" in words else line.record
-    return replace(line, standing=standing, record=record)
+    standing = replace(row.standing, reason=f"A newer ralph gives it {said}. {row.standing.reason or ''}")
+    record = replace(row.record, started_at=None) if "phase" in words else row.record
+    return replace(row, standing=standing, record=record)

@@ -1,4 +1,4 @@
-"""The table of features, for `ralph status`."""
+"""The table of features, for `ralph status`, and the colours and phase dots that the dashboard shares with it."""
 
 import io
 
@@ -6,20 +6,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from feature_loop.status import PHASES, Status
+from feature_loop.status import PHASES
 from feature_loop.text import dollars, one_line
+from orchestrator.board.causes import Mood
 from orchestrator.board.rows import Row, total_cost
-from orchestrator.views.plain import status_word
 
-_STYLES: dict[Status, str] = {
-    "pending": "dim",
-    "running": "cyan",
-    "waiting": "yellow",
-    "needs_input": "magenta",
-    "paused": "red",
-    "max_iterations": "red",
-    "stopped": "yellow",
-    "complete": "green",
+COLOURS = {
+    Mood.ASKING: "yellow",
+    Mood.FAILED: "red",
+    Mood.RUNNING: "cyan",
+    Mood.WAITING: "magenta",
+    Mood.IDLE: "dim",
+    Mood.COMPLETE: "green",
 }
 _FIGURES = ("Tasks", "Cost")
 _GAP = 2
@@ -28,33 +26,40 @@ _IN_ASCII = str.maketrans("●○·…", "#>.~")
 
 
 def feature_table(
-    lines: list[Row], width: int | None = None, colour: bool = False, ascii_only: bool = False
+    rows: list[Row], width: int | None = None, colour: bool = False, ascii_only: bool = False
 ) -> list[str]:
     """Draw the table as lines of text. Without a width, nothing is cut short."""
     titles = ["Feature", "Status", "Phase", "Tasks", "Cost", "Waits for"]
-    if total_cost(lines) is None:
+    if total_cost(rows) is None:
         titles.remove("Cost")
-    rows = [{title: _styled(title, "bold") for title in titles}, *map(_cells, lines)]
-    sizes = {title: max(row[title].cell_len for row in rows) for title in titles}
+    cells = [{title: _styled(title, "bold") for title in titles}, *map(_cells, rows)]
+    sizes = {title: max(line[title].cell_len for line in cells) for title in titles}
     if width:
         sizes = _fitted(sizes, width)
 
     table = Table.grid(padding=(0, _GAP, 0, 0))
     for title, size in sizes.items():
         table.add_column(max_width=size, no_wrap=True, justify="right" if title in _FIGURES else "left")
-    for row in rows:
-        table.add_row(*(row[title] for title in sizes))
+    for line in cells:
+        table.add_row(*(line[title] for title in sizes))
 
     output = io.StringIO()
     console = Console(
         file=output,
         width=sum(size + _GAP for size in sizes.values()),
-        height=len(rows),  # given only a width, rich takes a dumb terminal's size instead
+        height=len(cells),  # given only a width, rich takes a dumb terminal's size instead
         color_system="standard" if colour else None,
     )
     console.print(table)
     drawn = output.getvalue().translate(_IN_ASCII) if ascii_only else output.getvalue()
-    return [row.rstrip() for row in drawn.splitlines()]
+    return [line.rstrip() for line in drawn.splitlines()]
+
+
+def phase_dots(row: Row) -> Text:
+    """Draw a dot for each phase, and name the present one."""
+    reached = "●" * row.phases_done + ("○" if row.phase else "")
+    ahead = "·" * (len(PHASES) - len(reached))
+    return Text.assemble((reached, COLOURS[row.mood]), (ahead, "dim"), f" {row.phase}" if row.phase else "")
 
 
 def _fitted(sizes: dict[str, int], width: int) -> dict[str, int]:
@@ -68,14 +73,13 @@ def _fitted(sizes: dict[str, int], width: int) -> dict[str, int]:
     return {"Feature": min(sizes["Feature"], max(room, narrowest)), **others}
 
 
-def _cells(line: Row) -> dict[str, Text]:
+def _cells(row: Row) -> dict[str, Text]:
     """Return a feature's cells, by the title of their column."""
-    record, standing = line.record, line.standing
-    style = "red" if standing.faulty else _STYLES[standing.status]
+    record, standing = row.record, row.standing
     return {
-        "Feature": Text(one_line(line.id)),
-        "Status": _styled(status_word(line), style),
-        "Phase": _styled(_progress(line), style),
+        "Feature": Text(one_line(row.id)),
+        "Status": _styled(row.status_word, COLOURS[row.mood]),
+        "Phase": phase_dots(row),
         "Tasks": Text(f"{record.work.tasks_done}/{record.work.tasks_total}" if record.work.tasks_total else "-"),
         "Cost": Text("-" if record.cost_usd is None else dollars(record.cost_usd)),
         "Waits for": _styled((standing.waiting_for or "").replace("_", " "), "dim"),
@@ -85,13 +89,3 @@ def _cells(line: Row) -> dict[str, Text]:
 def _styled(text: str, style: str) -> Text:
     """Style the text but not the padding after it, so that a line's trailing spaces can be stripped."""
     return Text.assemble((text, style))
-
-
-def _progress(line: Row) -> str:
-    """Draw a dot for each phase, and name the present one."""
-    if line.standing.status == "complete":
-        return "●" * len(PHASES)
-    if not line.record.started_at:
-        return "·" * len(PHASES)
-    done = "●" * PHASES.index(line.record.work.phase)
-    return f"{done + '○':·<{len(PHASES)}} {line.record.work.phase}"

@@ -1,9 +1,10 @@
-"""The dashboard. It is a process of its own and reads only what is on disk, so its crash cannot harm a run.
+"""The dashboard: it draws the board, and takes decisions through `decisions`, as the commands do.
 
-board.py, rows.py      what there is to show
+In a run it is a process of its own, so the run outlives its crash.
+
+view.py, __main__.py   the two ends of a run's hold on it
+reader.py              follows the board and the journal
 drawing.py, panes.py   how it looks
 app.py, actions.py     the main screen, and what its keys do
 pager.py, dialogs.py   the screens that open over it
-view.py, __main__.py   the two ends of a run's hold on it
-preparing.py           what `ralph prepare` changes in that
 """

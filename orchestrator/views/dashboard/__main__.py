@@ -6,11 +6,11 @@ import sys
 import msgspec
 
 from orchestrator.views.dashboard.app import Dashboard
-from orchestrator.views.dashboard.board import Board
+from orchestrator.views.dashboard.reader import BoardReader
 from orchestrator.views.dashboard.view import Subject
 
 if __name__ == "__main__":
     with os.fdopen(int(sys.argv[1]), "rb") as pipe:
         subject = msgspec.json.decode(pipe.readline(), type=Subject)
-        board = Board(subject.project, subject.names, growing=True, preparing=subject.preparing)
+        board = BoardReader(subject.project, subject.names, growing=True, preparing=subject.preparing)
         sys.exit(Dashboard(subject.project, board, lifeline=pipe.fileno()).show())

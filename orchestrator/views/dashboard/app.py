@@ -12,11 +12,11 @@ from textual.binding import Binding, BindingType
 from feature_loop.errors import ExitCode
 from feature_loop.project.project import Project
 from feature_loop.text import one_line
+from orchestrator.board.causes import Verb
 from orchestrator.views.dashboard import drawing, panes
 from orchestrator.views.dashboard.actions import Actions
-from orchestrator.views.dashboard.board import Board, Feed
 from orchestrator.views.dashboard.pager import FAR, Pager
-from orchestrator.views.dashboard.rows import Verb
+from orchestrator.views.dashboard.reader import BoardReader, Feed
 from orchestrator.views.show import Passage
 
 _POLL_SECONDS = 0.25
@@ -26,10 +26,11 @@ _VERBS: dict[Verb, str] = {
     "answer": "w",
     "resume": "u",
     "reject": "r",
-    "diff": "d",
-    "log": "l",
+    "show": "d",
+    "logs": "l",
     "stop": "s",
 }
+_KEY_NAMES: dict[Verb, str] = {"show": "diff", "logs": "log"}
 _HELP = """\
 # Move
 ↑ ↓ j k     select; also PgUp, PgDn, Home, End
@@ -53,7 +54,7 @@ Brk is the circuit breaker: the count in a row that is nearest its limit."""
 
 
 class Dashboard(App[int]):
-    """With a `lifeline` it belongs to a run: it closes when that pipe does, and Ctrl-C is to stop the run."""
+    """The main screen. With a `lifeline` it is a run's: it closes with that pipe, and Ctrl-C stops the run."""
 
     ENABLE_COMMAND_PALETTE = False
     CSS = """
@@ -65,7 +66,7 @@ class Dashboard(App[int]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "interrupt", priority=True)]
 
-    def __init__(self, project: Project, board: Board, lifeline: int | None = None) -> None:
+    def __init__(self, project: Project, board: BoardReader, lifeline: int | None = None) -> None:
         super().__init__()
         self.theme = "ansi-dark"  # the terminal's own colours, be they dark or light
         self.listing = panes.Listing()
@@ -77,7 +78,7 @@ class Dashboard(App[int]):
         self._filtering = False
 
     def show(self) -> int:
-        """Returns an exit code. The mouse is left to the terminal, so that a command can be copied."""
+    """The main screen. A run gives it a `lifeline`: it closes with that pipe, and Ctrl-C stops the run."""
         return self.run(mouse=False) or self.return_code or ExitCode.OK
 
     def compose(self) -> ComposeResult:
@@ -146,12 +147,12 @@ class Dashboard(App[int]):
             return
         verb = next((verb for verb, its_key in _VERBS.items() if its_key == key), None)
         if key == "enter":
-            choices: list[Verb] = ["diff"] if "approve" in row.verbs else ["answer", "diff", "log"]
-            verb = next((verb for verb in choices if verb in row.verbs), None)
-        if verb in row.verbs:
+            choices: list[Verb] = ["show"] if "approve" in row.source.actions else ["answer", "show", "logs"]
+            verb = next((verb for verb in choices if verb in row.source.actions), None)
+        if verb in row.source.actions:
             self.run_worker(self._actions.perform(verb, row), group="action")
         elif verb:
-            self._say(f"`{verb}` does not apply to {row.id} now.", "dim")
+            self._say(f"`{_KEY_NAMES.get(verb, verb)}` does not apply to {row.id} now.", "dim")
 
     def _show_help(self) -> None:
         leave = "close the dashboard; a run goes on"
@@ -195,7 +196,8 @@ class Dashboard(App[int]):
             typed = Text.assemble(("/", "bold"), one_line(self.listing.filter), (" ", "reverse"))
             return drawing.spread(typed, drawing.key_line([("enter", "keep"), ("esc", "clear")]), width)
         row = self.listing.selected
-        keys: list[tuple[str, str]] = [(key, verb) for verb, key in _VERBS.items() if row and verb in row.verbs]
+        actions = row.source.actions if row else {}
+        keys = [(key, _KEY_NAMES.get(verb, verb)) for verb, key in _VERBS.items() if verb in actions]
         if any(other.needs_person and other is not row for other in self.listing.rows):
             keys.append(("tab", "next for you"))
         leaving = [("q", "plain"), ("^c", "stop all")] if self._lifeline else [("q", "quit")]

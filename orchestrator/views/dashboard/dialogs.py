@@ -30,7 +30,7 @@ class Confirm(ModalScreen[bool]):
 
 
 class Field(TextArea):
-    """Its keys are taken here, in turn with the letters, which a binding of the screen's could overtake."""
+    """The box to type an answer in. It takes its own keys, since a binding of the screen's could overtake letters."""
 
     def __init__(self, take: Callable[[], Awaitable[None]], choose: Callable[[int], None]) -> None:
         super().__init__(compact=True, highlight_cursor_line=False)
@@ -110,7 +110,8 @@ class Interview(ModalScreen[None]):
         self._field.clear()
         self._field.placeholder = "or type your own" if question.options else "type here"
         keys = [("enter", "send" if len(self._answers) + 1 == total else "next")]
-        keys += [("↑↓", "choose")] * bool(question.options)
+        if question.options:
+            keys.append(("↑↓", "choose"))
         self._keys.update(key_line([*keys, ("^j", "new line"), ("pgup pgdn", "scroll"), ("esc", "back")]))
         self._show_options()
 

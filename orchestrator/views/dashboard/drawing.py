@@ -11,17 +11,12 @@ from rich.text import Text
 from feature_loop.events import Event
 from feature_loop.status import PHASES
 from feature_loop.text import count, dollars, one_line
-from orchestrator.views.dashboard.board import Picture
-from orchestrator.views.dashboard.rows import Mood, Shown
+from orchestrator.board.causes import Mood
+from orchestrator.board.rows import Row
+from orchestrator.views.dashboard.reader import Listed, Picture
+from orchestrator.views.table import COLOURS, phase_dots
 
-STYLES = {
-    Mood.ASKING: "bold yellow",
-    Mood.FAILED: "bold red",
-    Mood.RUNNING: "cyan",
-    Mood.WAITING: "magenta",
-    Mood.IDLE: "dim",
-    Mood.COMPLETE: "green",
-}
+STYLES = {mood: f"bold {colour}" if mood.needs_person else colour for mood, colour in COLOURS.items()}
 # Each has a mark as well as a colour, for NO_COLOR.
 _EVENTS = {
     "agent": (" ", ""),
@@ -82,7 +77,7 @@ def heading(place: str, picture: Picture, width: int) -> Text:
 class Columns:
     """Names get the room that they need, and what is left says what each row is doing now."""
 
-    def __init__(self, rows: list[Shown], width: int) -> None:
+    def __init__(self, rows: list[Listed], width: int) -> None:
         self._cells = dict(_CELLS)
         if all(row.cost is None for row in rows):
             del self._cells["Cost"]
@@ -101,7 +96,7 @@ class Columns:
         line.stylize("dim")
         return line
 
-    def row(self, row: Shown, selected: bool, doing: str) -> Text:
+    def row(self, row: Listed, selected: bool, doing: str) -> Text:
         done, total = row.tasks
         cells = {
             "Status": Text(row.status, STYLES[row.mood]),
@@ -111,7 +106,8 @@ class Columns:
             "Cost": Text("" if row.cost is None else dollars(row.cost)),
             "Brk": _breaker(row),
         }
-        name = Text(one_line(row.id), "bold reverse" if selected else "dim" if row.mood >= Mood.IDLE else "")
+        unselected = "dim" if row.mood >= Mood.IDLE else ""
+        name = Text(one_line(row.id), "bold reverse" if selected else unselected)
         now = doing if row.mood == Mood.RUNNING else row.reason
         return self._line("▸ " if selected else "  ", name, cells, Text(one_line(now) or row.title, "dim"))
 
@@ -121,8 +117,8 @@ class Columns:
         return Text.assemble(mark, self._gap.join([fit(name, self._name), *fitted]), *last)
 
 
-def phases(row: Shown) -> Text:
-    """All eight by name, with the present one marked."""
+def phases(row: Listed) -> Text:
+    """Name all eight phases, with the present one marked."""
     place = row.place or 0
     names = [Text(phase, "green" if number < place else "dim") for number, phase in enumerate(PHASES)]
     if row.stage:
@@ -130,7 +126,7 @@ def phases(row: Shown) -> Text:
     return Text.assemble((" → ", "dim")).join(names)
 
 
-def facts(row: Shown) -> Text:
+def facts(row: Listed) -> Text:
     done, total = row.tasks
     parts = [Text(part) for part in (row.calls, f"{done} of {count(total, 'task')}" if total else "") if part]
     if strikes := row.strikes:
@@ -142,27 +138,25 @@ def facts(row: Shown) -> Text:
 
 
 def event_text(event: Event) -> tuple[Text, Text]:
-    """Its margin, and its message."""
+    """Draw an event as its margin and its message."""
     mark, style = _EVENTS.get(event.type, ("·", "dim"))
     margin = Text.assemble((f"{event.time:%H:%M:%S} ", "dim"), (mark, style), " ")
     return margin, Text(one_line(event.message, 600), style)
 
 
-def _progress(row: Shown) -> Text:
-    if row.place is None:
-        return Text.assemble(f"{row.stage:7} ", (row.calls, "dim"))
-    style, here = STYLES[row.mood].removeprefix("bold "), "○" if row.stage else ""
-    ahead = "·" * (len(PHASES) - row.place - len(here))
-    return Text.assemble(("●" * row.place + here, style), (ahead, "dim"), f" {row.stage}")
+def _progress(row: Listed) -> Text:
+    if isinstance(row.source, Row):
+        return phase_dots(row.source)
+    return Text.assemble(f"{row.stage:7} ", (row.calls, "dim"))
 
 
-def _breaker(row: Shown) -> Text:
+def _breaker(row: Listed) -> Text:
     if row.tripped:
         return Text("open", STYLES[Mood.FAILED])
     return Text(f"{row.strikes.count}/{row.strikes.limit}", "yellow") if row.strikes else Text()
 
 
-def _elapsed(row: Shown) -> str:
+def _elapsed(row: Listed) -> str:
     if not row.started:
         return ""
     seconds = max(0, int((row.ended.timestamp() if row.ended else time.time()) - row.started.timestamp()))

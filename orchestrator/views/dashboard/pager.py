@@ -82,9 +82,13 @@ class Pager(ModalScreen[str]):
     def _draw(self, width: int, height: int) -> list[Text]:
         if width != self._width:
             self._fold(width)
-        keys = [("↑↓ space", "scroll"), *[("n p", "file")] * bool(self._files)]
-        keys += [("y", "approve") if self._asking else ("a", "approve")] * bool(self._question)
-        keys += [("r", "reject")] * self._may_reject
+        keys = [("↑↓ space", "scroll")]
+        if self._files:
+            keys.append(("n p", "file"))
+        if self._question:
+            keys.append(("y" if self._asking else "a", "approve"))
+        if self._may_reject:
+            keys.append(("r", "reject"))
         question = list(Text(self._question, "bold yellow").wrap(self.app.console, width)) if self._asking else []
         foot = [Text("─" * width, "dim"), *question]
         self._room = max(1, height - len(foot) - 2)

@@ -9,9 +9,10 @@ from textual.widget import Widget
 
 from feature_loop.events import Event
 from feature_loop.text import one_line
+from orchestrator.board.causes import Mood
 from orchestrator.views.dashboard import drawing
-from orchestrator.views.dashboard.board import Feed, Picture
-from orchestrator.views.dashboard.rows import Mood, Shown
+from orchestrator.views.dashboard.reader import Feed, Listed, Picture
+from orchestrator.views.table import COLOURS
 
 _REASON_LINES = 3
 
@@ -53,15 +54,15 @@ class Listing:
         self._top = 0
 
     @property
-    def rows(self) -> list[Shown]:
-        """In the backlog's order while they all fit, since rows that keep their place are easier to follow."""
+    def rows(self) -> list[Listed]:
+        """The rows that match the filter: in the backlog's order while they all fit, or else by urgency."""
         wanted = self.filter.lower()
         rows = [row for row in self.picture.rows if wanted in f"{row.id} {row.title} {row.status}".lower()]
         return rows if len(rows) <= self.room else sorted(rows, key=lambda row: row.mood)
 
     @property
-    def selected(self) -> Shown | None:
-        """Until the user chooses, it moves on from a row where nothing happens."""
+    def selected(self) -> Listed | None:
+        """The selected row. Until the user chooses, it moves on from a row where nothing happens."""
         rows = self.rows
         row = next((row for row in rows if row.id == self._selected), None)
         urgent = min(rows, key=lambda row: row.mood, default=None)
@@ -81,14 +82,14 @@ class Listing:
             after = rows.index(row) + 1
             self._choose(next((other for other in rows[after:] + rows[:after] if other.needs_person), row))
 
-    def window(self) -> tuple[list[Shown], int, int]:
+    def window(self) -> tuple[list[Listed], int, int]:
         """The rows in sight, and how many are above and below them."""
         rows, row = self.rows, self.selected
         place = rows.index(row) if row else 0
         self._top = max(0, place - self.room + 1, min(self._top, place, len(rows) - self.room))
         return rows[self._top : self._top + self.room], self._top, max(0, len(rows) - self._top - self.room)
 
-    def _choose(self, row: Shown) -> None:
+    def _choose(self, row: Listed) -> None:
         self._selected, self._steered = row.id, True
 
 
@@ -100,23 +101,24 @@ def table(listing: Listing, feed: Feed, width: int, height: int) -> list[Text]:
     for row in rows:
         doing = "".join(event.message for event in feed.of(row.id)[-1:])
         lines.append(columns.row(row, row is selected, doing))
-    notes = [f"↑ {above} more"] * bool(above) + [f"↓ {below} more"] * bool(below)
+    notes = [f"{arrow} {hidden} more" for arrow, hidden in (("↑", above), ("↓", below)) if hidden]
     if listing.filter:
         notes.append(f"{len(listing.rows)} with “{one_line(listing.filter)}”; esc shows all")
     return [*lines, Text(f"  {' · '.join(notes)}", "dim")]
 
 
-def detail(row: Shown, feed: Feed, console: Console, width: int, height: int) -> list[Text]:
-    """Where the row stands, and under that as much of its latest activity as fits."""
+def detail(row: Listed, feed: Feed, console: Console, width: int, height: int) -> list[Text]:
+    """Draw where the row stands, and under that as much of its latest activity as fits."""
     lines = [drawing.rule(Text.assemble((one_line(row.id), "bold"), f"  {row.title}"), width)]
     lines += [] if row.place is None else [drawing.phases(row)]
     lines += filter(None, [drawing.facts(row)])
     if row.reason:
-        reason = list(Text(row.reason, drawing.STYLES[row.mood].removeprefix("bold ")).wrap(console, width))
+        reason = list(Text(row.reason, COLOURS[row.mood]).wrap(console, width))
         lines += reason[: _REASON_LINES - 1]
-        lines += [drawing.fit(Text(" ").join(rest), width)] if (rest := reason[_REASON_LINES - 1 :]) else []
-    if row.next_command:
-        lines += Text.assemble(("Next: ", "dim"), row.next_command).wrap(console, width)
+        if rest := reason[_REASON_LINES - 1 :]:
+            lines.append(drawing.fit(Text(" ").join(rest), width))
+    if row.source.next_command:
+        lines += Text.assemble(("Next: ", "dim"), one_line(row.source.next_command)).wrap(console, width)
     # Until it has a story of its own, a feature shows the run's.
     events = feed.of(row.id) or ([] if row.place is None or row.mood == Mood.COMPLETE else feed.of(None)[-4:])
     if not row.started and not row.reason and row.mood == Mood.IDLE:

@@ -44,7 +44,7 @@ def is_notable(event: Event) -> bool:
 
 
 def has_screen() -> bool:
-    """A job in the background would be suspended, run and all, as soon as it touched the keyboard."""
+    """Return whether a dashboard can be shown. A background job would be suspended once it touched the keyboard."""
     try:
         in_foreground = os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     except OSError:
@@ -97,15 +97,16 @@ class DashboardView(PlainView):
             if not self._showing:
                 super().event(event)
             elif is_notable(event):
-                self._left_out += len(self._held) == _RETOLD_EVENTS
+                if len(self._held) == _RETOLD_EVENTS:
+                    self._left_out += 1
                 if event.type == "waiting" and event.signal:  # a question, which is put in full afterwards
                     event = msgspec.structs.replace(event, message=one_line(event.message, _RETOLD_QUESTION))
                 self._held.append(event)
 
-    def update(self, lines: list[Row]) -> None:
+    def update(self, rows: list[Row]) -> None:
         with self._lock:
             if not self._showing:
-                super().update(lines)
+                super().update(rows)
 
     def _attend(self) -> None:
         code = self._child.wait()

@@ -30,8 +30,8 @@ class Cost:
     partial: bool
 
 
-def add_up(lines: list[Row], loops: list[LoopState]) -> Cost:
-    everything = [*(Spend(line.id, line.record) for line in lines), *(Spend(loop.loop_id, loop) for loop in loops)]
+def add_up(rows: list[Row], loops: list[LoopState]) -> Cost:
+    everything = [*(Spend(row.id, row.record) for row in rows), *(Spend(loop.loop_id, loop) for loop in loops)]
     spends = [spend for spend in everything if spend.record.calls or spend.record.cost_usd is not None]
     spends.sort(key=lambda spend: -(spend.record.cost_usd or 0))
     known = [spend.record.cost_usd for spend in spends if spend.record.cost_usd is not None]

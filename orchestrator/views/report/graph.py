@@ -15,7 +15,7 @@ _MOST_ROWS_UNPRUNED = 40
 
 @dataclass(frozen=True)
 class Node:
-    line: Row
+    row: Row
     requires: tuple[str, ...]
     x: float
     y: float
@@ -30,17 +30,17 @@ class Layout:
     pruned: bool  # what complete features needed is left out
 
 
-def draw_graph(features: Mapping[str, Feature], lines: list[Row]) -> Layout | None:
+def draw_graph(features: Mapping[str, Feature], rows: list[Row]) -> Layout | None:
     """Lay out the features that need another or are needed. Return None if there are none."""
     requires = {name: feature.requires for name, feature in features.items()}
-    ahead = {line.id: () if line.standing.status == "complete" else requires[line.id] for line in lines}
+    ahead = {row.id: () if row.standing.status == "complete" else requires[row.id] for row in rows}
     # In a long graph, finished work would bury what is left.
     pruned = len(without_isolated(requires)) > _MOST_ROWS_UNPRUNED and any(ahead.values()) and ahead != requires
     requires = ahead if pruned else requires
     names = depth_first_order(without_isolated(requires))
     if not names:
         return None
-    lanes, by_id = _lanes(names, requires), {line.id: line for line in lines}
+    lanes, by_id = _lanes(names, requires), {row.id: row for row in rows}
     step = min(_WIDEST_LANE, _ALL_LANES / max(1, *lanes.values()))
     nodes = {
         name: Node(by_id[name], requires[name], round(_MARGIN + lanes[name] * step, 1), _ROW * (row + 0.5))

@@ -1,6 +1,5 @@
 """What only a person can move on, each with its evidence and the command that does it."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -11,31 +10,32 @@ from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.status import FAILED
 from feature_loop.text import clip
-from orchestrator.board.rows import Row
+from orchestrator.board.causes import MEANINGS, Verb
+from orchestrator.board.rows import Row, command
 from orchestrator.views.report.diff import Diff, shortened
-from orchestrator.views.report.landed import Landed, Mark, marks_for
+from orchestrator.views.report.landed import LandedFeature, Mark, marks_for
 
 MOST_WITH_EVIDENCE = 40  # each costs several git calls, and nobody reads more in one sitting
 _LONGEST_TEXT = 20_000  # characters
-_LABELS = {  # in the order of the page
-    "broke": "Broke the base",
-    "answer": "Question",
-    "analysis": "Analysis",
-    "audit": "Audit finding",
-    "approval": "Approval",
-    "paused": "Paused",
-    "held": "Held back",
-    "stopped": "Stopped",
+_BROKE = "Broke the base"
+_TOPICS = [_BROKE, *(meaning.topic for meaning in MEANINGS.values())]  # in the order of the page
+_LABELS: dict[Verb, str] = {
+    "answer": "Answer it",
+    "show": "See the evidence",
+    "logs": "See what happened",
+    "resume": "Carry on",
 }
-_YES = {"analysis": "Accept the analysis", "audit": "Accept the findings", "approval": "Land it"}
 
 
 @dataclass
 class Need:
-    kind: str
-    line: Row
+    """One card under "Needs you"."""
+
+    topic: str
+    row: Row
     text: str
     commands: dict[str, str] = field(default_factory=dict)  # by what each does
+    landing_command: str | None = None
     holds_up: list[str] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
     evidence: dict[str, str] = field(default_factory=dict)  # Markdown, by heading
@@ -43,30 +43,31 @@ class Need:
     diff: Diff | None = None
 
     @property
-    def label(self) -> str:
-        return _LABELS[self.kind]
+    def broke(self) -> bool:
+        return self.topic == _BROKE
 
     @property
     def rank(self) -> int:
-        return list(_LABELS).index(self.kind)
+        return _TOPICS.index(self.topic)
 
     @property
     def clean(self) -> bool:
         return all(tone == "good" for tone, _ in self.marks)
 
-    @property
-    def landing_command(self) -> str | None:
-        return self.commands.get(_YES["approval"])
 
-
-def find_needs(project: Project, lines: list[Row], landed: list[Landed], features: Mapping[str, Feature]) -> list[Need]:
+def find_needs(
+    project: Project, rows: list[Row], landed: list[LandedFeature], features: Mapping[str, Feature]
+) -> list[Need]:
+    """Make a card for each row that needs a person, and for each merge that broke the base."""
     needs = [_broke(project, item) for item in landed if item.failure and not item.mended]
-    needs += [_need(kind, line) for line in lines if (kind := _kind(line))]
+    needs += [_need(row) for row in rows if row.needs_person]
     needs.sort(key=lambda need: need.rank)
-    blocked = [line.id for line in lines if line.standing.waiting_for == "dependency"]
-    for need in (need for need in needs if need.kind != "broke"):
-        need.holds_up = [name for name in blocked if need.line.id in features[name].requires]
-    for need in [need for need in needs if need.kind in _YES][:MOST_WITH_EVIDENCE]:
+    blocked = [row.id for row in rows if row.standing.waiting_for == "dependency"]
+    waiting = [need for need in needs if not need.broke]
+    for need in waiting:
+        need.holds_up = [name for name in blocked if need.row.id in features[name].requires]
+    to_review = [need for need in waiting if "approve" in need.row.actions and need.row.standing.cause != "red_base"]
+    for need in to_review[:MOST_WITH_EVIDENCE]:
         try:
             _add_evidence(project, need)
         except RalphError as error:  # its branch is gone, say; the rest of the page is still wanted
@@ -74,61 +75,49 @@ def find_needs(project: Project, lines: list[Row], landed: list[Landed], feature
     return needs
 
 
-def _kind(line: Row) -> str | None:
-    standing = line.standing
-    if standing.waiting_for in ("answer", *_YES):
-        return standing.waiting_for
-    if standing.status in FAILED:
-        return "paused"
-    if standing.faulty or standing.waiting_for in ("checkout", "red_base"):
-        return "held"
-    return "stopped" if standing.status == "stopped" else None
-
-
-def _broke(project: Project, item: Landed) -> Need:
+def _broke(project: Project, item: LandedFeature) -> Need:
     cure = f"Commit a fix to {project.base}. This stays here until a run has seen {project.base} pass the gates."
-    return Need("broke", item.line, f"{item.failure}\n\n{cure}", {"See the change": _command("show", item.line)})
+    return Need(_BROKE, item.row, f"{item.failure}\n\n{cure}", {"See the change": command("show", item.row.id)})
 
 
-def _need(kind: str, line: Row) -> Need:
-    question = line.record.work.question if line.standing.status == "needs_input" else None
-    need = Need(kind, line, clip(question.text if question else line.standing.reason or "", _LONGEST_TEXT))
-    if kind == "answer":
-        need.commands["Answer it"] = _command("answer", line)
-    elif kind in _YES:  # no approval is offered without its evidence
-        need.commands["See the evidence"] = _command("show", line)
-    elif kind == "paused":
-        need.commands["See what happened"] = _command("logs", line)
-        if line.record.work.feedback:
-            need.documents["Why its last attempt fell short"] = clip(line.record.work.feedback, _LONGEST_TEXT)
-    if kind in ("paused", "stopped") and line.next_command:
-        need.commands["Carry on"] = _command("resume", line)
+def _need(row: Row) -> Need:
+    work = row.record.work
+    question = work.question if row.standing.status == "needs_input" else None
+    text = question.text if question else row.standing.reason or ""
+    need = Need(row.meaning.topic, row, clip(text, _LONGEST_TEXT))
+    if row.standing.status in FAILED:
+        need.commands[_LABELS["logs"]] = row.actions["logs"]
+        if work.feedback:
+            need.documents["Why its last attempt fell short"] = clip(work.feedback, _LONGEST_TEXT)
+    for verb, step in row.steps.items():
+        if verb != "approve":  # no approval is offered without its evidence
+            need.commands[_LABELS[verb]] = step
     return need
 
 
 def _add_evidence(project: Project, need: Need) -> None:
-    line, branch = need.line, Branch(project, need.line.id)
+    """Add what a person must see in order to approve, and then the commands that decide."""
+    row, branch = need.row, Branch(project, need.row.id)
     tip = branch.tip()  # first: if the branch moves while this is read, the command is refused
-    sections = evidence(project, line.id, line.record)
-    if need.kind == "analysis":
+    sections = evidence(project, row.id, row.record)
+    if row.standing.waiting_for == "analysis":
         need.evidence = {name: body for name, body in sections.items() if name in ("Summary", "Decisions")}
         need.documents["The whole analysis"] = clip(branch.read("analysis.md") or "", _LONGEST_TEXT)
     else:
         need.evidence = {name: clip(body, _LONGEST_TEXT) for name, body in sections.items()}
-        need.marks = marks_for(line.record, branch.read("tasks.md") or "")
-        need.diff = shortened(code_diff(project, branch.fork_point(), tip), _command("show", line))
-    if need.kind == "approval" and tip != line.record.work.proposed:
+        need.marks = marks_for(row.record, branch.read("tasks.md") or "")
+        need.diff = shortened(code_diff(project, branch.fork_point(), tip), command("show", row.id))
+    if row.standing.waiting_for == "approval" and tip != row.record.work.proposed:
         need.marks.insert(0, ("bad", "the branch has moved since it was tested"))
     if any(name.startswith("Acceptance criteria") for name in need.evidence):
         need.marks.append(("you", "acceptance criteria changed"))
     need.commands = {}
-    if line.next_command:  # otherwise only GitHub can give the approval
-        need.commands[_YES[need.kind]] = _command("approve", line, "--commit", tip[:12])
-        if need.kind == "approval" and not line.record.pull:
-            need.text = ""  # it only names the commands
-    need.commands["Send it back"] = _command("reject", line, "-m", "what must change")
-
-
-def _command(verb: str, line: Row, *flags: str) -> str:
-    words = [*flags, "--", line.id] if line.id.startswith("-") else [line.id, *flags]
-    return shlex.join(["ralph", verb, *words])
+    if "approve" in row.steps:
+        approval = row.approval_of(tip)
+        need.commands[row.meaning.approving.capitalize()] = approval
+        if row.standing.cause == "approval":
+            need.landing_command = approval
+            if not row.record.pull:
+                need.text = ""  # it only names the commands
+    if "reject" in row.actions:
+        need.commands["Send it back"] = row.actions["reject"]

@@ -1,28 +1,51 @@
-"""Gathers the report's parts, and writes the page."""
+"""Gathers the report's parts, fills the template, and writes the page."""
 
+import base64
+import hashlib
+import re
+import shlex
+from datetime import datetime
 from pathlib import Path
+
+import jinja2
+from markdown_it import MarkdownIt
+from markupsafe import Markup
 
 from feature_loop.backlog.features import chain_lengths
 from feature_loop.errors import UsageError
 from feature_loop.events import now
+from feature_loop.landing.proposal import cost_report
+from feature_loop.paths import TEMPLATES
 from feature_loop.project.project import Project
 from feature_loop.store.journal import LARGEST_JOURNAL
 from feature_loop.store.loop_state import LoopStore
-from feature_loop.store.state import SCHEMA_VERSION
-from feature_loop.text import one_line
-from orchestrator.board.rows import look, rows_for
+from feature_loop.text import count, dollars, one_line, printable
+from orchestrator.board.causes import Mood
+from orchestrator.board.loops import loop_rows
+from orchestrator.board.rows import damage_warning, look, rows_for, version_warning
 from orchestrator.board.scheduler import Policy
-from orchestrator.views.loops import carry_on_commands
 from orchestrator.views.plain import warn
 from orchestrator.views.report.cost import add_up
 from orchestrator.views.report.graph import draw_graph
 from orchestrator.views.report.landed import landed_features
-from orchestrator.views.report.markup import render
 from orchestrator.views.report.needs import find_needs
 from orchestrator.views.report.timeline import draw_timeline
 
+_TEMPLATES = TEMPLATES / "report"
+_CLASSES = {
+    Mood.ASKING: "you",
+    Mood.FAILED: "bad",
+    Mood.RUNNING: "busy",
+    Mood.WAITING: "idle",
+    Mood.IDLE: "idle",
+    Mood.COMPLETE: "good",
+}
+# Only what a proposal is laid out with. HTML, links, images and headings stay text.
+_MARKDOWN = MarkdownIt("zero", {"breaks": True}).enable(["list", "blockquote", "code", "backticks", "newline"])
+
 
 def write_report(project: Project, output: Path | None) -> Path:
+    """Write the page to `output`, or to its usual place, and return where."""
     page = build_page(project)
     file = (output or project.root / ".ralph" / "report.html").absolute()
     try:
@@ -37,33 +60,71 @@ def write_report(project: Project, output: Path | None) -> Path:
 
 def build_page(project: Project) -> str:
     warnings: list[str] = []
-    if damage := project.state.damage():
-        warnings.append(f"{project.state.path.name} is damaged ({one_line(damage)}), so this shows only what git has.")
     snapshot, state, plan = look(project, Policy(slots=0), warnings.append)
-    if state.schema_version > SCHEMA_VERSION:
-        warnings.append(f"{project.state.path.name} is from a newer ralph, so this may be incomplete. Upgrade ralph.")
+    if warning := damage_warning(project) or version_warning(project, state):
+        warnings.append(warning)
     loops = LoopStore(project.root).all(warnings.append)
     for message in warnings:
         warn(message)
 
-    lines = rows_for(list(snapshot.features), snapshot, state, plan)
+    rows = rows_for(list(snapshot.features), snapshot, state, plan)
     events, moment = project.journal.recent(LARGEST_JOURNAL), now()
-    landed = landed_features(project, lines, state, events)
+    landed = landed_features(project, rows, state, events)
     chains = chain_lengths(snapshot.features)
-    needs = find_needs(project, sorted(lines, key=lambda line: -chains[line.id]), landed, snapshot.features)
-    listed = {item.line.id for item in needs} | {item.line.id for item in landed}
+    needs = find_needs(project, sorted(rows, key=lambda row: -chains[row.id]), landed, snapshot.features)
+    listed = {item.row.id for item in needs} | {item.row.id for item in landed}
     return render(
         project=project,
         state=state,
         moment=moment,
         warnings=warnings,
-        lines=lines,
+        rows=rows,
         needs=needs,
         landed=landed,
-        others=[line for line in lines if line.id not in listed],
-        timeline=draw_timeline(events, lines, moment),
-        graph=draw_graph(snapshot.features, lines),
-        cost=add_up(lines, loops[::-1]),
-        loops=loops[::-1],
-        carry_on=carry_on_commands(loops),
+        others=[row for row in rows if row.id not in listed],
+        timeline=draw_timeline(events, rows, moment),
+        graph=draw_graph(snapshot.features, rows),
+        cost=add_up(rows, loops[::-1]),
+        loops=loop_rows(loops)[::-1],
     )
+
+
+def render(**context: object) -> str:
+    """Fill the template. Every value is escaped, and the page's policy forbids all but its one style sheet."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "clock": _clock,
+        "cost_report": cost_report,
+        "counted": count,
+        "dollars": dollars,
+        "duration": _duration,
+        "one_line": one_line,
+        "prose": lambda text: Markup(_MARKDOWN.render(printable(text))),
+        "quoted": shlex.quote,
+        "tone": lambda row: _CLASSES[row.mood],
+    }
+    environment.tests["https"] = lambda url: bool(re.fullmatch(r"https://[\w.:-]+/[!-~]*", url or "", re.ASCII))
+    style = (_TEMPLATES / "style.css").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return environment.get_template("page.html").render(context, style=Markup(style), style_digest=digest)
+
+
+def _clock(moment: float | datetime, form: str = "%a %d %b %H:%M") -> str:
+    seconds = moment.timestamp() if isinstance(moment, datetime) else moment
+    return datetime.fromtimestamp(seconds).strftime(form)
+
+
+def _duration(seconds: float) -> str:
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if seconds < 60:
+        return f"{seconds:.0f} s"
+    if hours >= 48:
+        return f"{hours // 24} days"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -6,7 +6,7 @@ import time
 from feature_loop.config import load_config
 from feature_loop.project.project import Project
 from orchestrator.views.dashboard.app import Dashboard
-from orchestrator.views.dashboard.board import Board
+from orchestrator.views.dashboard.reader import BoardReader
 from tests.support.shop import PATIENCE_SECONDS
 
 
@@ -47,7 +47,7 @@ class User:
 
 def drive(project, story, names=None, size=(80, 24)):
     """Runs `story(user)`, and returns the dashboard's exit code."""
-    app = Dashboard(project, Board(project, names))
+    app = Dashboard(project, BoardReader(project, names))
 
     async def run():
         async with app.run_test(size=size) as pilot:

@@ -9,7 +9,7 @@ from feature_loop.events import now
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.store.process import Process, _start_time
 from feature_loop.store.record import Breaker
-from orchestrator.views.dashboard.board import Board
+from orchestrator.views.dashboard.reader import BoardReader
 from tests.orchestrator.views.dashboard.driving import drive, project_at
 from tests.support.records import record_of
 from tests.support.shop import HEADER, INDEX, PATIENCE_SECONDS
@@ -54,7 +54,7 @@ def test_two_hundred_features_put_the_urgent_first_and_can_be_searched(shop):
         await user.press("q")
 
     assert drive(project, story) == 0
-    board = Board(project, None)
+    board = BoardReader(project, None)
     assert len(board.read().rows) == 200
     assert board.read() is None  # at rest, nothing is read again
 

@@ -7,7 +7,7 @@ import msgspec
 
 from feature_loop.events import Event, now
 from feature_loop.store.state_file import StateFile
-from orchestrator.views.report.spans import run_starts, spans_of
+from orchestrator.views.report.timeline import run_starts, spans_of
 from tests.support.records import record_of
 
 
@@ -41,7 +41,7 @@ def commit_on(shop, branch, files):
 
 
 def last_span(shop, feature):
-    """After one real run. The timeline goes by the journal's wording, so a rewording must fail here."""
+    """After one real run. The timeline goes by the events' fields, so an event that loses one must fail here."""
     lines = (shop.root / ".ralph/events.jsonl").read_bytes().splitlines()
     events = [msgspec.json.decode(line, type=Event) for line in lines]
     assert len(run_starts(events)) == 1

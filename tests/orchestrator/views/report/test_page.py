@@ -63,9 +63,15 @@ def test_each_kind_of_wait_has_its_place_and_its_command(shop):
         {
             "paused": {"status": "paused", "feedback": "3 tests failed", "calls": 2, "cost_usd": 1.5},
             "gone": approval | {"calls": 1},
-            "github": approval | {"pull": PullRecord(7), "proposed": tips["github"], "pr_url": "https://git.test/7"},
+            "github": approval
+            | {
+                "cause": "forge_rule",
+                "pull": PullRecord(7),
+                "proposed": tips["github"],
+                "pr_url": "https://git.test/7",
+            },
             "moved": approval | {"proposed": "0" * 40, "pr_url": "http://git.test/8"},
-            "audit": asks("audit") | {"audit": AuditRecord(["Finding: a test is skipped"])},
+            "audit": asks("audit") | {"audit": AuditRecord(["Finding: a test is skipped"], unaccepted=1)},
             "analysis": asks("analysis"),
             "$(id)": asks("answer"),
             "--force": {"status": "stopped"},
@@ -102,7 +108,7 @@ def test_a_merge_by_hand_that_broke_the_base_comes_first_until_the_base_passes(s
     assert "Removed from tasks.md: Two" in page["landed"]
 
     journal = Journal(shop.root / ".ralph/events.jsonl", shop.root / ".ralph/activity.md")
-    journal.emit("gate", None, f"Gate `test` passed on main ({shop.git('rev-parse', 'main')[:8]})")
+    journal.emit("gate", None, "It passed", gate="test", commit=shop.git("rev-parse", "main"), passed=True)
     page = sections(report(shop))
     assert "Broke the base" not in page["needs"] and "failed on main, since mended" in page["landed"]
 
