@@ -78,7 +78,7 @@ class Dashboard(App[int]):
         self._filtering = False
 
     def show(self) -> int:
-    """The main screen. A run gives it a `lifeline`: it closes with that pipe, and Ctrl-C stops the run."""
+        """Run until closed, and return an exit code. The terminal keeps the mouse, so commands can be copied."""
         return self.run(mouse=False) or self.return_code or ExitCode.OK
 
     def compose(self) -> ComposeResult:
