@@ -17,6 +17,11 @@ class RalphError(Exception):
 
     exit_code = ExitCode.FAILED
 
+    def __init__(self, message: object = "", headline: str | None = None) -> None:
+        """Give a `headline` if the message goes on to quote a command's output."""
+        super().__init__(message)
+        self.headline = headline or str(message).partition("\n")[0]
+
 
 class UsageError(RalphError):
     """Bad usage, config or backlog, or a missing prerequisite."""

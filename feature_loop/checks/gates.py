@@ -12,8 +12,10 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from filelock import Timeout
+from msgspec.structs import replace
 
 from feature_loop.checks.audit.counting import TestCounter
+from feature_loop.engine.shortfall import Shortfall
 from feature_loop.errors import Stopped
 from feature_loop.git.repo import FOLDER
 from feature_loop.project.checkouts import gates_checkout
@@ -25,6 +27,8 @@ from feature_loop.store.record import GateResult
 from feature_loop.store.state import State
 from feature_loop.text import clip, one_line, printable
 
+_Place = Literal["worktree", "clean checkout"]
+
 GATES_LOG = "gates.log"
 _REMEMBERED_PASSES = 200
 _WRITES_JUNIT = re.compile(r"junit|gradle|mvn|\.xml", re.IGNORECASE)
@@ -33,6 +37,8 @@ _TROUBLE = re.compile(r"^.*\b(FAIL|FAILED|ERROR|[Ee]rror|not ok|panic)\b.*", re.
 
 @dataclass(frozen=True)
 class Failure:
+    """A gate, or `setup`, that did not pass."""
+
     gate: str | None  # None is `setup`
     command: str
     how: str
@@ -40,14 +46,25 @@ class Failure:
 
     @property
     def headline(self) -> str:
-        return f"{f'The gate `{self.gate}`' if self.gate else 'Setup'} (`{self.command}`) {self.how}."
+        subject = f"The gate `{self.gate}`" if self.gate else "Setup"
+        return f"{subject} (`{self.command}`) {self.how}."
+
+    @property
+    def shortfall(self) -> Shortfall:
+        """The whole report, under a headline that has the output's first sign of trouble."""
+        headline = clip(self.headline, 300)
+        if clue := _TROUBLE.search(self.output):
+            headline += f" {one_line(clue[0], 160)}"
+        return Shortfall(one_line(headline, 500), str(self))
 
     def __str__(self) -> str:
         return f"{self.headline} Its output:\n\n{self.output or '(none)'}"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GateRun:
+    """One run of the gates, up to the first that failed."""
+
     results: list[GateResult]
     failure: Failure | None
 
@@ -58,6 +75,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Gates:
+    """Runs setup and the gates for one feature or loop."""
+
     project: Project
     feature: str | None  # whose logs and events these are; None for the base
     cancel: Cancellation
@@ -74,37 +93,28 @@ class Gates:
                 checkout.keep_built(_digest(setup))
         return failure
 
-    def check(self, checkout: Checkout, commit: str, place: Literal["worktree", "clean checkout"]) -> Verdict:
+    def check(self, checkout: Checkout, commit: str, place: _Place) -> GateRun:
         """Run the gates in order, up to the first that fails."""
         if failure := self.set_up(checkout, commit):
-            return Verdict([], failure)
+            return GateRun([], failure)
         with by_products_dropped(checkout, commit) if place == "worktree" else nullcontext():
             return self._run_gates(checkout, commit, place)
 
-    def _run_gates(self, checkout: Checkout, commit: str, place: Literal["worktree", "clean checkout"]) -> Verdict:
-        results: list[GateResult] = []
-        failure = None
-        for name, command in self.project.config.gates.items():
-            if results:  # a gate that rewrites files must not mend them for the next one
-                checkout.restore(commit)
-            began, counter = time.monotonic(), TestCounter()
-            failure = self.run(checkout.sandbox, commit, name, command, counter.feed)
-            seconds, tests = round(time.monotonic() - began, 1), counter.total
-            if tests is None and _WRITES_JUNIT.search(command):
-                tests = checkout.reported_tests()
-            results.append(GateResult(name, failure is None, seconds, commit, place, tests))
-            subject = f"in a {place}" if self.feature else f"on {self.project.base}"
-            verdict = "failed" if failure else "passed"
-            message = f"Gate `{name}` {verdict} {subject} ({commit[:8]})"
-            self.project.journal.emit("gate", self.feature, message, gate=name, commit=commit, passed=not failure)
-            if failure:
-                break
-        return Verdict(results, failure)
+    def with_second_try(self, check: Callable[[], GateRun]) -> GateRun:
+        """Run a check, and once more if it fails. A failure that does not repeat is worth no agent call."""
+        first = check()
+        if first.failure is None:
+            return first
+        second = check()
+        if second.failure is None:
+            message = f"{first.failure.headline} It passed on a second try, so it looks flaky."
+            self.project.journal.emit("warning", self.feature, message, gate=first.failure.gate)
+        return second
 
-    def trial(self, commit: str) -> Verdict:
+    def trial(self, commit: str) -> GateRun:
         """Check a commit in a new checkout, which no agent has had."""
         if not (self.project.config.gates or self.project.config.setup):
-            return Verdict([], None)
+            return GateRun([], None)
         for _ in range(MAX_LOSSES - 1):
             try:
                 return self._trial(commit)
@@ -114,20 +124,17 @@ class Gates:
                     raise Stopped from loss
         return self._trial(commit)
 
-    def _trial(self, commit: str) -> Verdict:
-        with _clean_checkout(self.project, self.feature, self.cancel) as checkout:
-            checkout.load(commit)
-            checkout.copy_in()
-            return self.check(checkout, commit, "clean checkout")
-
-    def check_as_it_is(self, sandbox: Sandbox) -> Failure | None:
-        """For a loop, whose files may be the user's own: nothing is loaded first, or undone afterwards."""
+    def check_as_it_is(self, sandbox: Sandbox, quietly: bool = False) -> GateRun:
+        """Run the gates on files that may be the user's own: nothing is loaded first, or undone afterwards."""
+        results = []
         for name, command in self.project.config.gates.items():
-            failure = self.run(sandbox, "", name, command)
-            self.project.journal.emit("gate", self.feature, f"Gate `{name}` {'failed' if failure else 'passed'}")
+            result, failure = self._run_gate(sandbox, "", name, command, "worktree")
+            results.append(result)
+            if not quietly:
+                self._announce(result)
             if failure:
-                return failure
-        return None
+                return GateRun(results, failure)
+        return GateRun(results, None)
 
     def run(
         self,
@@ -137,6 +144,7 @@ class Gates:
         command: str,
         watch: Callable[[str], None] | None = None,
     ) -> Failure | None:
+        """Run one command, log its output, and pass each line to `watch`."""
         logs, excerpt = self.project.logs(self.feature or "_base"), Excerpt()
         logs.append(GATES_LOG, f"\n=== {gate or 'setup'} at {commit[:12] or 'present'}: {command} ===\n")
 
@@ -161,12 +169,42 @@ class Gates:
         how = f"ran past its limit of {minutes:g} minutes" if ended.code is None else f"exited with {ended.code}"
         return Failure(gate, command, how, clip(printable(str(excerpt)), 12_000))
 
+    def _trial(self, commit: str) -> GateRun:
+        with _clean_checkout(self.project, self.feature, self.cancel) as checkout:
+            checkout.load(commit)
+            checkout.copy_in()
+            return self.check(checkout, commit, "clean checkout")
 
-def gist(report: str) -> str:
-    """One line for people, out of a report for the agent: the headline, and the output's first sign of trouble."""
-    headline, _, output = report.partition(" Its output:")
-    clue = _TROUBLE.search(output)
-    return one_line(clip(headline, 300) + (f" {one_line(clue[0], 160)}" if clue else ""), 500)
+    def _run_gates(self, checkout: Checkout, commit: str, place: _Place) -> GateRun:
+        results: list[GateResult] = []
+        for name, command in self.project.config.gates.items():
+            if results:  # a gate that rewrites files must not mend them for the next one
+                checkout.restore(commit)
+            result, failure = self._run_gate(checkout.sandbox, commit, name, command, place)
+            if result.tests is None and _WRITES_JUNIT.search(command):
+                result = replace(result, tests=checkout.reported_tests())
+            results.append(result)
+            self._announce(result)
+            if failure:
+                return GateRun(results, failure)
+        return GateRun(results, None)
+
+    def _run_gate(
+        self, sandbox: Sandbox, commit: str, name: str, command: str, place: _Place
+    ) -> tuple[GateResult, Failure | None]:
+        began, counter = time.monotonic(), TestCounter()
+        failure = self.run(sandbox, commit, name, command, counter.feed)
+        seconds = round(time.monotonic() - began, 1)
+        return GateResult(name, failure is None, seconds, commit, place, counter.total), failure
+
+    def _announce(self, result: GateResult) -> None:
+        message = f"Gate `{result.name}` {'passed' if result.passed else 'failed'}"
+        if result.commit:
+            where = f"in a {result.place}" if self.feature else f"on {self.project.base}"
+            message += f" {where} ({result.commit[:8]})"
+        self.project.journal.emit(
+            "gate", self.feature, message, gate=result.name, commit=result.commit or None, passed=result.passed
+        )
 
 
 def code_key(project: Project, commit: str) -> str:
@@ -186,7 +224,8 @@ def code_key(project: Project, commit: str) -> str:
     return _digest([tree, config.gates, config.setup, config.sandbox, project.settings.prepared, copied])
 
 
-def remember_pass(state: State, key: str, verdict: Verdict) -> None:
+def remember_pass(state: State, key: str, verdict: GateRun) -> None:
+    """Record that this code passed in a clean checkout."""
     state.passes = dict([*state.passes.items(), (key, verdict.tests_run)][-_REMEMBERED_PASSES:])
 
 
@@ -196,7 +235,7 @@ def _digest(value: object) -> str:
 
 @contextmanager
 def by_products_dropped(checkout: Checkout, commit: str) -> Iterator[None]:
-    """Afterwards the files count as work again, so that what a person edits there during a pause is kept."""
+    """Undo what is written meanwhile. Afterwards the files count as work again, so a person's edits are kept."""
     checkout.begin_scratch()
     try:
         yield
@@ -206,7 +245,7 @@ def by_products_dropped(checkout: Checkout, commit: str) -> Iterator[None]:
 
 @contextmanager
 def _clean_checkout(project: Project, feature: str | None, cancel: Cancellation) -> Iterator[Checkout]:
-    """Numbered places are reused, so that the next trial clears away what a killed one left."""
+    """Make a new checkout. Its numbered place is reused, so the next trial clears away what a killed one left."""
     for number in itertools.count(1):
         try:
             held = project.lock(f"gates-{number}").acquire(blocking=False)

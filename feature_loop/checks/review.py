@@ -1,15 +1,19 @@
-"""Reads a reviewer's verdict. The reviewer reports findings; ralph does the counting."""
+"""Gets a review, and counts its rounds. The reviewer reports findings; ralph does the counting."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 
 from feature_loop.config import Severity
-from feature_loop.engine.signals import last_block
+from feature_loop.engine.call import Attempt
+from feature_loop.engine.signals import Malformed, last_block
 from feature_loop.events import now
-from feature_loop.text import clip
+from feature_loop.store.record import ReviewRecord
+from feature_loop.text import clip, count
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # worst first
 
@@ -23,10 +27,11 @@ class Detail(msgspec.Struct, frozen=True):
     suggestion: str | None = None
 
     def __str__(self) -> str:
-        place = f" {self.file}{f':{self.line}' if self.line else ''}" if self.file else ""
-        return f"({self.severity}){place}: {self.message}" + (
-            f" Suggested: {self.suggestion}" if self.suggestion else ""
-        )
+        text = f"({self.severity})"
+        if self.file:
+            text += f" {self.file}:{self.line}" if self.line else f" {self.file}"
+        text += f": {self.message}"
+        return f"{text} Suggested: {self.suggestion}" if self.suggestion else text
 
 
 class Criterion(msgspec.Struct, frozen=True):
@@ -35,12 +40,12 @@ class Criterion(msgspec.Struct, frozen=True):
     evidence: str | None = None
 
 
-class Review(msgspec.Struct, frozen=True):
+class ReviewReport(msgspec.Struct, frozen=True):
     details: list[Detail]
     criteria: list[Criterion] = []
 
     def findings(self, criteria: list[str]) -> list[Detail]:
-        """Worst first. An unmet acceptance criterion is critical, whatever the reviewer made of it."""
+        """List the findings, worst first. An unmet acceptance criterion is critical, whatever the reviewer said."""
         names = dict(enumerate(criteria, 1))
         unmet = [
             Detail("critical", f"Not met: {names.get(c.number, c.number)}", "acceptance", suggestion=c.evidence or None)
@@ -50,30 +55,74 @@ class Review(msgspec.Struct, frozen=True):
         return sorted([*unmet, *self.details], key=lambda detail: SEVERITIES.index(detail.severity))
 
 
-def read_review(message: str) -> Review:
-    return last_block(message, "review", lambda document: msgspec.convert(_tidied(document), Review, strict=False))
+@dataclass(frozen=True)
+class Round:
+    """One review, as measured against the threshold and the review before it."""
+
+    serious: list[Detail]  # to be mended
+    repeated: bool  # the same came last time, so they look unfixable
+    summary: str
+
+
+def get_review(ask: Callable[[], Attempt], reject: Callable[[str], None]) -> ReviewReport:
+    """Ask until a review counts. `reject` is told why one does not, and raises when there have been too many."""
+    while True:
+        attempt = ask()
+        try:
+            review = read_review(attempt.outcome.final_message)
+        except Malformed as problem:
+            reject(f"{attempt.outcome.error or ''} {problem}".strip())
+            continue
+        if not attempt.changed:
+            return review
+        # Among the user's own files, the edit may be theirs, so it is not undone.
+        reject(f"{', '.join(attempt.changed[:5])} changed during the review, which may change nothing.")
+
+
+def count_round(record: ReviewRecord, findings: list[Detail], threshold: Severity, code: str) -> Round:
+    """Add a review to the record. `code` names what was reviewed, and is kept if it is clean."""
+    serious = blocking(findings, threshold)
+    repeated = bool(serious) and record.rounds > 0 and record.blocking == _identities(serious)
+    record.rounds += 1
+    record.blocking = _identities(serious)
+    record.passed_code = None if serious else code
+    if serious:
+        summary = f"The review has {count(len(serious), 'finding')} to mend. The first: {serious[0]}"
+    else:
+        summary = f"The review is clean at `{threshold}`, with {count(len(findings), 'lesser finding')}"
+    return Round(serious, repeated, summary)
+
+
+def read_review(message: str) -> ReviewReport:
+    """Read the `<review>` block of a final message, or raise `Malformed`."""
+    return last_block(
+        message, "review", lambda document: msgspec.convert(_tidied(document), ReviewReport, strict=False)
+    )
 
 
 def _tidied(document: dict[str, Any]) -> dict[str, Any]:
-    """Models write `High`, and lines such as `10-14`. Neither is worth another call."""
+    """Accept what models write, such as `High` and the line `10-14`. Neither is worth another call."""
     details = document.get("details")
     for detail in details if isinstance(details, list) else ():
         if isinstance(detail, dict):
             detail["severity"] = str(detail.get("severity")).lower()
-            detail["line"] = number[0] if (number := re.search("[0-9]{1,9}", str(detail.get("line")))) else None
+            number = re.search("[0-9]{1,9}", str(detail.get("line")))
+            detail["line"] = number[0] if number else None
     return document
 
 
 def blocking(findings: list[Detail], threshold: Severity) -> list[Detail]:
+    """Return the findings at or above the threshold."""
     return [detail for detail in findings if SEVERITIES.index(detail.severity) <= SEVERITIES.index(threshold)]
 
 
-def identities(findings: list[Detail]) -> list[str]:
-    """For telling whether the same findings have come again. Lines move, so they are left out."""
+def _identities(findings: list[Detail]) -> list[str]:
+    """Name findings so that a repeat can be told. Lines move, so they are left out."""
     return sorted({f"{detail.file}: {' '.join(detail.message.casefold().split())}" for detail in findings})
 
 
 def for_the_author(findings: list[Detail]) -> str:
+    """Ask the agent to mend these findings."""
     return (
         "An independent reviewer read the change, and found the problems below. Mend each. If one is mistaken, "
         "make that evident in the code or a test: the next reviewer sees only what was asked, and the code.\n\n"
@@ -82,6 +131,7 @@ def for_the_author(findings: list[Detail]) -> str:
 
 
 def write_result(folder: Path, review_id: str, findings: list[Detail], threshold: Severity) -> None:
+    """Write review_result.json."""
     result = {
         "review_id": review_id,
         "timestamp": now(),

@@ -2,13 +2,13 @@
 
 import math
 import time
-from typing import Protocol
+from dataclasses import dataclass
 
 from feature_loop.agents.base import Outcome, ProviderFault
 from feature_loop.config import Limits
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import Halt
-from feature_loop.store.state import Hold, Ledger, State
+from feature_loop.store.state import Hold, Ledger, Spend, State
 from feature_loop.text import dollars, one_line
 
 SMALLEST_CAP = 0.01  # dollars
@@ -20,96 +20,90 @@ _RESERVED_RETRY = 15
 _ALL_RESERVED = "Calls in progress have the rest of the budget reserved."
 
 
-class Spender(Protocol):
-    """A feature's record, or a loop's."""
+@dataclass
+class Account:
+    """One caller's spend, and the ledger that it draws on."""
 
-    cost_usd: float | None
-    charged_usd: float
-    input_tokens: int
-    output_tokens: int
-    recent_calls: list[float]
+    name: str
+    ledger: Ledger
+    spend: Spend
 
+    @property
+    def iteration(self) -> int:
+        """The number by which people and the agent know the last call."""
+        return self.spend.calls
 
-def admit(state: State, feature: str, limits: Limits, peers: int, now: float) -> float | None:
-    state.forfeit_lost_calls()
-    return reserve(state.ledger, state.record(feature), feature, limits, peers, now)
+    def reserve(self, limits: Limits, peers: int, now: float) -> float | None:
+        """Count a call, reserve its cap and return that, None being no cap. Raise `Halt` if it may not be made.
 
+        `peers` is how many calls may be under way at once. Each gets a share, so that together they cannot overspend.
+        """
+        ledger, spend = self.ledger, self.spend
+        recent = [moment for moment in spend.recent_calls if moment > now - _HOUR]
+        _check_limits(ledger, recent, limits.calls_per_hour, now)
+        caps = []
+        if limits.feature_budget_usd is not None:
+            caps.append(_left_of_own(spend, limits.feature_budget_usd))
+        if ledger.budget_usd is not None:
+            caps.append(_share(ledger, ledger.budget_usd, peers, now))
 
-def settle(state: State, feature: str, outcome: Outcome, worked: bool) -> float:
-    lifecycle.wake(state, "budget_reserved")
-    return book(state.ledger, state.record(feature), feature, outcome, worked)
+        spend.calls += 1
+        spend.recent_calls = [*recent, now] if limits.calls_per_hour else []
+        if self.name not in ledger.features:  # its row was added in mid-run
+            ledger.features.append(self.name)
+        if caps:
+            ledger.reserved[self.name] = min(caps)
+        return min(caps, default=None)
 
+    def book(self, outcome: Outcome, worked: bool) -> float:
+        """Release a call's reservation, and book its cost.
 
-def reserve(ledger: Ledger, record: Spender, name: str, limits: Limits, peers: int, now: float) -> float | None:
-    """Reserve the call's cap and return it, None being no cap; or raise `Halt`.
-
-    `peers` is how many calls may be under way at once. Each gets a share, so that together they cannot overspend.
-    """
-    if ledger.refusal:
-        raise Halt("provider_refused", ledger.refusal)
-    if ledger.hold and ledger.hold.until > now:
-        raise Halt("provider_limit", ledger.hold.reason, ledger.hold.until)
-    recent = [moment for moment in record.recent_calls if moment > now - _HOUR]
-    if limits.calls_per_hour and len(recent) >= limits.calls_per_hour:
-        until = recent[-limits.calls_per_hour] + _HOUR
-        reason = f"It has made {len(recent)} calls in an hour (`limits.calls_per_hour`). {_next_try(until)}"
-        raise Halt("hourly_limit", reason, until)
-
-    caps = []
-    if (own := limits.feature_budget_usd) is not None:
-        caps.append(round(own - record.charged_usd, 6))
-        if caps[-1] < SMALLEST_CAP:
-            raise _spent(f"Its budget of {dollars(own)} is spent. Raise `limits.feature_budget_usd`, and run again.")
-    if ledger.budget_usd is not None:
-        caps.append(_share(ledger, ledger.budget_usd, peers, now))
-    record.recent_calls = [*recent, now] if limits.calls_per_hour else []
-    if name not in ledger.features:  # its row was added in mid-run
-        ledger.features.append(name)
-    if not caps:
-        return None
-    ledger.reserved[name] = min(caps)
-    return ledger.reserved[name]
-
-
-def _share(ledger: Ledger, budget: float, peers: int, now: float) -> float:
-    left = round(budget - ledger.spent_usd, 6)
-    free = round(left - sum(ledger.reserved.values()), 6)
-    if left < SMALLEST_CAP:
-        raise _spent(f"The run's budget of {dollars(budget)} is spent. Run again with a higher --budget, or --new-run.")
-    if free < SMALLEST_CAP:
-        raise Halt("budget_reserved", _ALL_RESERVED, now + _RESERVED_RETRY)
-    millionths = round(free * 1e6) / max(1, peers - len(ledger.reserved))
-    return max(SMALLEST_CAP, math.floor(millionths) / 1e6)
+        One that did work and named no cost may have used its whole cap. Returns what was charged on that presumption.
+        """
+        ledger, spend = self.ledger, self.spend
+        spend.input_tokens += outcome.input_tokens or 0
+        spend.output_tokens += outcome.output_tokens or 0
+        if not outcome.error:
+            ledger.faults = 0
+        if outcome.cost_usd is not None:
+            spend.cost_usd = round((spend.cost_usd or 0) + outcome.cost_usd, 6)
+            ledger.charge(spend, outcome.cost_usd)
+        elif worked:
+            return ledger.forfeit(self.name, spend)
+        ledger.reserved.pop(self.name, None)
+        return 0
 
 
-def _spent(reason: str) -> Halt:
-    return Halt("budget_spent", reason)
+class FeatureAccount(Account):
+    """A feature's account, whose ledger the other features share."""
 
+    def __init__(self, state: State, feature: str) -> None:
+        self._state = state
+        self._record = state.record(feature)
+        super().__init__(feature, state.ledger, self._record)
 
-def book(ledger: Ledger, record: Spender, name: str, outcome: Outcome, worked: bool) -> float:
-    """Release a call's reservation, and book its cost.
+    @property
+    def iteration(self) -> int:
+        return self._record.iterations
 
-    One that did work and named no cost may have used its whole cap. Returns what was charged on that presumption.
-    """
-    cap = ledger.reserved.pop(name, 0)
-    if outcome.cost_usd is not None:
-        record.cost_usd = round((record.cost_usd or 0) + outcome.cost_usd, 6)
-    presumed = cap if worked and outcome.cost_usd is None else 0
-    record.charged_usd = round(record.charged_usd + (outcome.cost_usd or presumed), 6)
-    ledger.spent_usd = round(ledger.spent_usd + (outcome.cost_usd or presumed), 6)
-    record.input_tokens += outcome.input_tokens or 0
-    record.output_tokens += outcome.output_tokens or 0
-    if not outcome.error:
-        ledger.faults = 0
-    return presumed
+    def reserve(self, limits: Limits, peers: int, now: float) -> float | None:
+        self._state.forfeit_lost_calls()
+        cap = super().reserve(limits, peers, now)
+        self._record.iterations += 1
+        return cap
+
+    def book(self, outcome: Outcome, worked: bool) -> float:
+        lifecycle.wake(self._state, "budget_reserved")
+        return super().book(outcome, worked)
 
 
 def presumption(cap: float) -> str:
+    """Say that a call was charged its cap."""
     return f"The call reported no cost, so the budget is charged its cap, {dollars(cap)}"
 
 
 def note_fault(ledger: Ledger, fault: ProviderFault, now: float) -> Halt:
-    """A provider's trouble is every loop's, so it goes where they all look."""
+    """Put a provider's trouble in the ledger, where every caller looks, and return the halt for it."""
     message = one_line(fault.message).rstrip(".") + "."
     if fault.kind not in _FIRST_DELAY:
         cure = {"authentication": "Renew the credentials", "billing": "Check the account"}.get(fault.kind, "Correct it")
@@ -123,8 +117,44 @@ def note_fault(ledger: Ledger, fault: ProviderFault, now: float) -> Halt:
     else:
         until = now + min(_FIRST_DELAY[fault.kind] * 2**ledger.faults, _LONGEST_DELAY)
         ledger.faults += 1
-    ledger.hold = held if held and held.until >= until else Hold(until, f"{message} {_next_try(until)}")
-    return Halt("provider_limit", ledger.hold.reason, ledger.hold.until)
+    if held is None or held.until < until:
+        held = ledger.hold = Hold(until, f"{message} {_next_try(until)}")
+    return Halt("provider_limit", held.reason, held.until)
+
+
+def _check_limits(ledger: Ledger, recent: list[float], calls_per_hour: int, now: float) -> None:
+    """Raise `Halt` if the provider, or the hourly limit, allows no call now."""
+    if ledger.refusal:
+        raise Halt("provider_refused", ledger.refusal)
+    if ledger.hold and ledger.hold.until > now:
+        raise Halt("provider_limit", ledger.hold.reason, ledger.hold.until)
+    if calls_per_hour and len(recent) >= calls_per_hour:
+        until = recent[-calls_per_hour] + _HOUR
+        reason = f"It has made {len(recent)} calls in an hour (`limits.calls_per_hour`). {_next_try(until)}"
+        raise Halt("hourly_limit", reason, until)
+
+
+def _left_of_own(spend: Spend, budget: float) -> float:
+    left = round(budget - spend.charged_usd, 6)
+    if left < SMALLEST_CAP:
+        raise _spent(f"Its budget of {dollars(budget)} is spent. Raise `limits.feature_budget_usd`, and run again.")
+    return left
+
+
+def _share(ledger: Ledger, budget: float, peers: int, now: float) -> float:
+    """Return one call's share of what is left of the run's budget."""
+    left = round(budget - ledger.spent_usd, 6)
+    free = round(left - sum(ledger.reserved.values()), 6)
+    if left < SMALLEST_CAP:
+        raise _spent(f"The run's budget of {dollars(budget)} is spent. Run again with a higher --budget, or --new-run.")
+    if free < SMALLEST_CAP:
+        raise Halt("budget_reserved", _ALL_RESERVED, now + _RESERVED_RETRY)
+    millionths = round(free * 1e6) / max(1, peers - len(ledger.reserved))
+    return max(SMALLEST_CAP, math.floor(millionths) / 1e6)
+
+
+def _spent(reason: str) -> Halt:
+    return Halt("budget_spent", reason)
 
 
 def _next_try(moment: float) -> str:

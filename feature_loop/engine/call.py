@@ -1,17 +1,25 @@
-"""Runs the agent once."""
+"""The one path of an agent call: reserve, call, book, save."""
 
 import os
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Unpack
 
 from feature_loop.agents.base import Outcome, Request
 from feature_loop.config import Step
+from feature_loop.engine.budget import Account, note_fault, presumption
 from feature_loop.engine.signals import Signal, read_signals, without_signals
+from feature_loop.errors import Stopped
+from feature_loop.events import Facts, Kind
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox, Stream, capture
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.journal import TRANSCRIPT
+from feature_loop.store.lifecycle import Halt
 from feature_loop.text import clip
 
 GRACE_SECONDS = 5  # from the agent's result to its exit
@@ -20,20 +28,75 @@ _ACTIVITY_EVENTS = 2000  # a call's share of the journal; the transcript has the
 
 @dataclass(frozen=True)
 class Call:
-    owner: str  # the feature, whose logs and events these are
+    """A call that has been counted, and has its money reserved."""
+
+    owner: str  # the feature or loop, whose logs and events these are
     number: int
     step: Step
     prompt: str
     env: Mapping[str, str]
-    cap_usd: float | None = None
-    request: Request = field(default_factory=Request)  # what the config does not say
-    folder: str = "."  # of the checkout, to start in
+    cap_usd: float | None
+    request: Request  # what the config does not say
+    folder: str  # of the checkout, to start in
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What came of a call."""
+
     outcome: Outcome
     worked: bool  # the model answered at least once, so the call was not free
+    capped: bool = False  # it was ended for reaching its share of the budget
+    halt: Halt | None = None  # for the provider's trouble
+
+
+class Caller(ABC):
+    """Whoever calls the agent. It says where its account is kept, and how its work is saved."""
+
+    def __init__(
+        self, project: Project, cancel: Cancellation, env: Mapping[str, str], peers: int = 1, folder: str = "."
+    ) -> None:
+        self.project = project
+        self.cancel = cancel
+        self.env = env
+        self.peers = peers  # how many may be drawing on the ledger at once
+        self.folder = folder
+
+    @abstractmethod
+    def account(self, answered: tuple[Step, Reply] | None = None) -> AbstractContextManager[Account]:
+        """Open the account, and store it afterwards, along with whatever must be kept of a reply."""
+
+    @abstractmethod
+    def workplace(self, call: Call) -> AbstractContextManager[Sandbox]:
+        """Give the sandbox for a call, and save its work afterwards, however it ends."""
+
+    @abstractmethod
+    def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
+        """Tell people what happens."""
+
+
+def make_call(caller: Caller, step: Step, prompt: str, request: Request | None = None) -> Reply:
+    """Make one agent call. Raise `Halt` if a limit forbids it.
+
+    It is counted before it is made, and booked before its work is saved, so that no crash can make it free.
+    """
+    if caller.cancel.requested:
+        raise Stopped
+    with caller.account() as account:
+        cap = account.reserve(caller.project.config.limits, caller.peers, time.time())
+    caller.emit("call", f"Call {account.iteration}: {step}", step=step)
+    env = {**caller.env, "RALPH_STEP": step, "RALPH_ITERATION": str(account.iteration)}
+    call = Call(account.name, account.spend.calls, step, prompt, env, cap, request or Request(), caller.folder)
+
+    with caller.workplace(call) as sandbox:
+        reply = call_agent(caller.project, sandbox, call, caller.cancel)
+        with caller.account(answered=(step, reply)) as account:
+            presumed = account.book(reply.outcome, reply.worked)
+            if reply.outcome.fault:
+                reply = replace(reply, halt=note_fault(account.ledger, reply.outcome.fault, time.time()))
+        if presumed:
+            caller.emit("warning", presumption(presumed))
+    return reply
 
 
 @dataclass(frozen=True)
@@ -42,16 +105,15 @@ class Attempt:
 
     outcome: Outcome
     signals: frozenset[Signal]
-    before: str  # the branch's tip when the call began
+    before: str  # the branch's tip, or the snapshot, when the call began
     changed: list[str]  # paths
     worked: bool
-    capped: bool  # it was ended for reaching its share of the budget
+    capped: bool
 
     @classmethod
-    def of(cls, call: Call, reply: Reply, before: str, changed: list[str]) -> "Attempt":
-        outcome = reply.outcome
-        capped = bool(outcome.error and call.cap_usd and (outcome.cost_usd or 0) >= call.cap_usd)
-        return cls(outcome, read_signals(outcome.final_message), before, changed, reply.worked, capped)
+    def of(cls, reply: Reply, before: str, changed: list[str]) -> "Attempt":
+        signals = read_signals(reply.outcome.final_message)
+        return cls(reply.outcome, signals, before, changed, reply.worked, reply.capped)
 
     @property
     def denial(self) -> str:
@@ -64,45 +126,48 @@ class Attempt:
 
 
 def call_agent(project: Project, sandbox: Sandbox, call: Call, cancel: Cancellation) -> Reply:
-    agent, settings, limits = project.agent, project.config.agent, project.config.limits
-    model = settings.models.get(call.step, settings.model)
-    invocation = agent.invocation(
-        replace(
-            call.request,
-            model=model,
-            allowed_tools=settings.allowed_tools,
-            contained=sandbox.contained,
-            budget_usd=call.cap_usd,
-        )
+    """Run the agent's program in the sandbox, and read its output."""
+    limits = project.config.limits
+    command = _command(project, sandbox, call)
+    deadline = Deadline(limits.timeout_minutes * 60, limits.idle_minutes * 60, cancel)
+    listener = _Listener(project, call, deadline)
+    ended = sandbox.run(command, deadline, listener.hear)
+
+    outcome = listener.outcome(ended.code)
+    if ended.ending == "timeout":
+        error = f"The call was ended after {limits.timeout_minutes:g} minutes, its time limit."
+        outcome = replace(outcome, error=error)
+    if ended.ending == "idle":
+        outcome = replace(outcome, error=f"The call was ended after {limits.idle_minutes:g} minutes with no output.")
+    reached_cap = call.cap_usd is not None and (outcome.cost_usd or 0) >= call.cap_usd
+    return Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error))
+
+
+def _command(project: Project, sandbox: Sandbox, call: Call) -> Command:
+    agent, settings = project.agent, project.config.agent
+    request = replace(
+        call.request,
+        model=settings.models.get(call.step, settings.model),
+        allowed_tools=settings.allowed_tools,
+        contained=sandbox.contained,
+        budget_usd=call.cap_usd,
     )
-    argv = (
-        invocation.argv if call.folder == "." else ["sh", "-c", 'cd "./$0" && exec "$@"', call.folder, *invocation.argv]
-    )
+    invocation = agent.invocation(request)
+    argv = invocation.argv
+    if call.folder != ".":
+        argv = ["sh", "-c", 'cd "./$0" && exec "$@"', call.folder, *argv]
     prompt = "\n\n".join(filter(None, [invocation.preamble, call.prompt]))
     credentials = {} if project.backend.own_credentials else agent.credentials(os.environ, sandbox.contained)
     if credentials and sandbox.contained:
-        credentials |= {
-            name: _carry_in(sandbox, name, path) for name, path in agent.credential_files(os.environ).items()
-        }
+        for name, path in agent.credential_files(os.environ).items():
+            credentials[name] = _carry_in(sandbox, name, path)
     env = {**project.repo.identity, **project.passed_variables, **credentials, **invocation.env, **call.env}
     # Interrupted, an agent still says what it has cost.
-    command = Command(argv, prompt.encode(errors="replace"), env, for_model=True, interrupt_first=agent.reports_cost)
-    deadline = Deadline(limits.timeout_minutes * 60, limits.idle_minutes * 60, cancel)
-
-    listener = _Listener(project, call, deadline)
-    ended = sandbox.run(command, deadline, listener.hear)
-    outcome = listener.outcome(ended.code)
-    if ended.ending == "timeout":
-        outcome = replace(
-            outcome, error=f"The call was ended after {limits.timeout_minutes:g} minutes, its time limit."
-        )
-    if ended.ending == "idle":
-        outcome = replace(outcome, error=f"The call was ended after {limits.idle_minutes:g} minutes with no output.")
-    return Reply(outcome, listener.worked)
+    return Command(argv, prompt.encode(errors="replace"), env, for_model=True, interrupt_first=agent.reports_cost)
 
 
 def _carry_in(sandbox: Sandbox, name: str, path: str) -> str:
-    """A credential that is a file. It lasts as long as the container."""
+    """Copy a credential file into the container, and return its path there."""
     inside = f"/tmp/ralph-{name}"
     capture(sandbox, Command(["sh", "-c", 'umask 077; cat >"$0"', inside], stdin=Path(path).read_bytes()))
     return inside

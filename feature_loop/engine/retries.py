@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from feature_loop.config import Step
+from feature_loop.engine.call import Attempt
 from feature_loop.store.record import Breaker
 
 LADDER: tuple[Step, ...] = ("implement", "fix", "replan")  # by the number of failures in a row
@@ -17,18 +19,19 @@ _TEST_PATH = re.compile(r"(^|/)(tests?|specs?|__tests__)/|(^|/)test_[^/]*$|[._](
 
 
 def rung(failures: int, work_is_open: bool) -> Step:
-    """With no work open, there can only be something to mend."""
-    return LADDER[min(max(failures, 0 if work_is_open else 1), len(LADDER) - 1)]
+    """Choose the step for the next call. With no work open, there can only be something to mend."""
+    lowest = 0 if work_is_open else 1
+    return LADDER[min(max(failures, lowest), len(LADDER) - 1)]
 
 
 def back_off_seconds(failures: int) -> int:
-    """After a failure at once, for no known reason: a moment for whatever it is to pass."""
+    """Return how long to wait after a call that failed at once, for no known reason."""
     return min(1 << max(0, failures - 1), _LONGEST_BACK_OFF)
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Each is a number of calls in a row, but for the percentage."""
+    """When the breaker trips. Each is a number of calls in a row, but for the percentage."""
 
     stagnation: int = 3
     same_error: int = 5
@@ -54,6 +57,31 @@ class Observation:
     blocked: bool = False
     unchecked: bool = False  # nothing ran that could show the last error, so its absence says nothing
 
+    @classmethod
+    def of(
+        cls,
+        attempt: Attempt,
+        *,
+        is_document: Callable[[str], bool],
+        tests_were_due: bool,
+        error: str | None,
+        false_claim: bool,
+        blocked: bool,
+        unchecked: bool = False,
+        in_vain: bool = False,
+    ) -> "Observation":
+        """Measure a feature's or a loop's call. The changes of one that was `in_vain` are no progress."""
+        code = [path for path in attempt.changed if not is_document(path)]
+        return cls(
+            progress=bool(attempt.changed) and not in_vain,
+            output_size=len(attempt.outcome.final_message),
+            error=error,
+            test_only=not tests_were_due and _only_tests(code),
+            false_claim=false_claim,
+            blocked=blocked,
+            unchecked=unchecked,
+        )
+
 
 def observe(breaker: Breaker, seen: Observation, limits: Thresholds) -> str | None:
     """Count the call in, and return why the breaker trips, if it does."""
@@ -78,7 +106,7 @@ def observe(breaker: Breaker, seen: Observation, limits: Thresholds) -> str | No
     return next((reason for reason, tripped in conditions.items() if tripped), None)
 
 
-def only_tests(paths: list[str]) -> bool:
+def _only_tests(paths: list[str]) -> bool:
     return bool(paths) and all(_TEST_PATH.search(path) for path in paths)
 
 

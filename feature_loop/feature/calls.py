@@ -2,21 +2,23 @@
 
 import math
 import re
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Unpack
 
 from feature_loop.agents.base import Outcome
 from feature_loop.backlog import tasks
-from feature_loop.checks.gates import gist
 from feature_loop.config import Step
-from feature_loop.engine import budget
-from feature_loop.engine.call import Attempt, Call, Reply, call_agent
-from feature_loop.engine.retries import LADDER, Observation, Thresholds, back_off_seconds, observe, only_tests
+from feature_loop.engine.budget import Account, FeatureAccount
+from feature_loop.engine.call import Attempt, Call, Caller, Reply, make_call
+from feature_loop.engine.retries import LADDER, Observation, Thresholds, back_off_seconds, observe
+from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal, closing_question, read_signals, without_signals
 from feature_loop.errors import Stopped
+from feature_loop.events import Facts, Kind
 from feature_loop.feature.job import Job
 from feature_loop.feature.prompt import write_prompt
-from feature_loop.sandboxes.base import SandboxLost
+from feature_loop.sandboxes.base import Sandbox, SandboxLost
 from feature_loop.store.lifecycle import Halt, pause
 from feature_loop.store.record import Breaker, FeatureRecord, Question
 from feature_loop.text import clip, count, one_line, some
@@ -26,22 +28,29 @@ _LEADS = {"answer": "The agent asks", "analysis": "The analysis needs your revie
 _ABOUT_TESTS = re.compile(r"\b(test(s|ing)?|specs?|coverage|e2e)\b", re.IGNORECASE)
 
 
+def work_until(job: Job, step: Step, missing: Callable[[], str | None]) -> None:
+    """Call the agent until nothing is missing from the phase's evidence, and it has had a person's request."""
+    gap = missing()
+    while gap or job.work.request:
+        attempt = ask(job, step)
+        gap = missing()
+        judge(job, attempt, Shortfall.of(gap) if gap else None, progress=bool(attempt.changed) and not gap)
+
+
 def ask(job: Job, step: Step) -> Attempt:
-    """One call. Whatever the agent wrote is on the branch when this returns or raises."""
-    if job.record.iterations >= (limit := iteration_limit(job)):
-        raise Halt("out_of_calls", f"It has used all of its {count(limit, 'agent call')}.{remaining_work(job)}")
+    """Make one call. Whatever the agent wrote is on the branch when this returns or raises."""
+    limit = _iteration_limit(job)
+    if job.record.iterations >= limit:
+        raise Halt("out_of_calls", f"It has used all of its {count(limit, 'agent call')}.{_remaining_work(job)}")
     if step not in ("resolve", "wrapup"):  # a commit would discard the open merge; the wrap-up writes its own page
         job.keep_status_true(job.work.phase)
     before = job.workspace.load()
-    call = _admitted(job, step, write_prompt(job, step))
-    if step == "review":  # it may change nothing, so what it writes is not kept
-        job.workspace.checkout.begin_scratch()
-    reply, halt = _make(job, call)
-    if step == "review":
-        job.workspace.load()
+
+    reply = make_call(_FeatureCaller(job), step, write_prompt(job, step))
+
     job.restore_shared_files()
-    if halt and halt.status == "stopped":  # a refusal stops the run, this loop too, and its reason must not be lost
-        raise halt
+    if reply.halt and reply.halt.status == "stopped":  # a refusal stops the run, and its reason must not be lost
+        raise reply.halt
     if job.cancel.requested:
         raise Stopped
     job.count_tasks()
@@ -49,84 +58,111 @@ def ask(job: Job, step: Step) -> Attempt:
     job.work.losses = 0
     if changed:
         job.work.must_change = False
-    if halt:
-        raise halt
+    if reply.halt:
+        raise reply.halt
     if job.work.question:
         raise needs_person(job, job.work.question)
-    return Attempt.of(call, reply, before, changed)
+    return Attempt.of(reply, before, [] if step == "review" else changed)  # a reviewer's own edits are dropped
 
 
-def _make(job: Job, call: Call) -> tuple[Reply, Halt | None]:
-    counted = job.record.iterations
-    try:
-        try:
-            reply = call_agent(job.project, job.workspace.checkout.sandbox, call, job.cancel)
-            return reply, _book(job, call.step, reply)
-        finally:
-            job.workspace.save(f"{call.step}, call {call.number}")
-    except SandboxLost:
-        with job.transaction() as state:  # its work is gone, so it is as if it had not been made
-            state.record(job.id).iterations = counted - 1
-            job.work.question, job.work.asked_to_wrap_up = None, False
-        raise
+def judge(job: Job, attempt: Attempt, shortfall: Shortfall | None, progress: bool) -> None:
+    """Record how an attempt went, and raise `Halt` if the feature should stop. `shortfall` is what ralph found."""
+    outcome, work = attempt.outcome, job.work
+    request_unmet = work.request and not attempt.changed and (outcome.error or work.must_change)
+    if not shortfall and request_unmet:
+        shortfall = Shortfall.of("A person's request is waiting, and nothing was changed.")
+    if not shortfall:
+        _succeed(job, attempt, progress)
+        return
+    if outcome.denied_tools and not attempt.changed:
+        raise pause(attempt.denial)
+    if not progress and not outcome.error and (question := closing_question(outcome.final_message)):
+        raise needs_person(job, Question("answer", question))
+    if attempt.capped:  # the next call finds out whether there is money to go on
+        work.feedback = shortfall.after("The call was cut short by its spending cap.").report
+        return
+    fail(job, shortfall.after(outcome.error) if outcome.error else shortfall, progress, attempt.claimed)
+    _watch(job, attempt, shortfall, progress)
+    if outcome.error and not attempt.worked:
+        job.save()
+        job.cancel.sleep(back_off_seconds(work.failures))
 
 
-def _admitted(job: Job, step: Step, prompt: str) -> Call:
-    """Counted before it is made, so that a crash cannot make a call free."""
-    if job.cancel.requested:
-        raise Stopped
-    with job.transaction() as state:
-        record = state.record(job.id)
-        cap = budget.admit(state, job.id, job.config.limits, job.peers, time.time())
-        record.iterations, record.calls = record.iterations + 1, record.calls + 1
-    job.emit("call", f"Call {record.iterations}: {step}", step=step)
-    env = {
-        "RALPH_STEP": step,
-        "RALPH_FEATURE": job.id,
-        "RALPH_FEATURE_DIR": job.folder,
-        "RALPH_ITERATION": str(record.iterations),
-    }
-    return Call(job.id, record.calls, step, prompt, env, cap)
-
-
-def _book(job: Job, step: Step, reply: Reply) -> Halt | None:
-    """Record all that only the call's output says, before anything else can go wrong."""
-    outcome, halt = reply.outcome, None
-    with job.transaction() as state:
-        record = state.record(job.id)
-        presumed = budget.settle(state, job.id, outcome, reply.worked)
-        if outcome.fault or (job.cancel.requested and not reply.worked):  # not the feature's doing
-            record.iterations -= 1
-        if outcome.fault:
-            halt = budget.note_fault(state.ledger, outcome.fault, time.time())
-        else:
-            _note_reply(record, step, outcome, job.cancel.requested)
-    if presumed:
-        job.emit("warning", budget.presumption(presumed))
-    return halt
-
-
-def _note_reply(record: FeatureRecord, step: Step, outcome: Outcome, stopped: bool) -> None:
-    if step in LADDER and (account := without_signals(outcome.final_message).strip()):
-        record.work.summary = clip(account, 3000)
-    if step == "wrapup":
-        record.work.asked_to_wrap_up = not stopped
-    elif step != "review":
-        record.work.question = _question_asked(step, outcome)
+def fail(job: Job, shortfall: Shortfall, progress: bool = False, claimed: bool = False) -> None:
+    """Count a failure, and pause the feature after too many in a row."""
+    # Real progress breaks a row of failures, even if the agent then claimed too much.
+    job.work.failures = 1 if progress else job.work.failures + 1
+    job.work.feedback = shortfall.report
+    headline = shortfall.headline
+    job.emit("failure", f"The agent said that it was done, and it is not. {headline}" if claimed else headline)
+    if job.work.failures >= job.config.limits.max_failures:
+        raise pause(f"{count(job.work.failures, 'failure')} in a row. The last: {headline}{_remaining_work(job)}")
 
 
 def needs_person(job: Job, question: Question) -> Halt:
-    """The question stays in the record until a person deals with it, so no rerun slips past."""
+    """Record a question, and return the halt for it. It stays until a person deals with it, so no rerun slips past."""
     job.work.question = question
     return Halt(question.kind, f"{_LEADS[question.kind]}: {one_line(question.text)}")
 
 
-def iteration_limit(job: Job) -> int:
+class _FeatureCaller(Caller):
+    """Keeps a feature's account in the state file, and its work on its branch."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.project, job.cancel, {"RALPH_FEATURE": job.id, "RALPH_FEATURE_DIR": job.folder}, job.peers)
+        self._job = job
+
+    @contextmanager
+    def account(self, answered: tuple[Step, Reply] | None = None) -> Iterator[Account]:
+        with self._job.transaction() as state:
+            yield FeatureAccount(state, self._job.id)
+            if answered:
+                self._note_reply(state.record(self._job.id), *answered)
+
+    @contextmanager
+    def workplace(self, call: Call) -> Iterator[Sandbox]:
+        job, workspace = self._job, self._job.workspace
+        counted = job.record.iterations
+        if call.step == "review":  # it may change nothing, so what it writes is not kept
+            workspace.checkout.begin_scratch()
+        try:
+            try:
+                yield workspace.checkout.sandbox
+            finally:
+                workspace.save(f"{call.step}, call {call.number}")
+        except SandboxLost:
+            with job.transaction() as state:  # its work is gone, so it is as if it had not been made
+                state.record(job.id).iterations = counted - 1
+                job.work.question = None
+                job.work.asked_to_wrap_up = False
+            raise
+        if call.step == "review":
+            workspace.load()
+
+    def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
+        self._job.emit(kind, message, **facts)
+
+    def _note_reply(self, record: FeatureRecord, step: Step, reply: Reply) -> None:
+        """Record all that only the call's output says, before anything else can go wrong."""
+        outcome, stopped = reply.outcome, self.cancel.requested
+        if outcome.fault or (stopped and not reply.worked):  # not the feature's doing
+            record.iterations -= 1
+        if outcome.fault:
+            return
+        if step in LADDER and (summary := without_signals(outcome.final_message).strip()):
+            record.work.summary = clip(summary, 3000)
+        if step == "wrapup":
+            record.work.asked_to_wrap_up = not stopped
+        elif step != "review":
+            record.work.question = _question_asked(step, outcome)
+
+
+def _iteration_limit(job: Job) -> int:
     limits = job.config.limits
     return limits.max_iterations or BASE_ITERATIONS + math.ceil(len(job.work.planned) / limits.tasks_per_iteration)
 
 
-def remaining_work(job: Job) -> str:
+def _remaining_work(job: Job) -> str:
     titles = [one_line(task.title, 60) for task in tasks.remaining(job.tasks())]
     return f" Remaining: {some(titles, separator='; ')}." if titles else ""
 
@@ -139,70 +175,32 @@ def _question_asked(step: Step, outcome: Outcome) -> Question | None:
     return Question("analysis" if step == "analysis" and Signal.ANALYSIS_NEEDS_REVIEW in signals else "answer", text)
 
 
-def work_until(job: Job, step: Step, missing: Callable[[], str | None]) -> None:
-    """Call the agent until nothing is missing from the phase's evidence, and it has had a person's request."""
-    gap = missing()
-    while gap or job.work.request:
-        attempt = ask(job, step)
-        gap = missing()
-        judge(job, attempt, gap, progress=bool(attempt.changed) and not gap)
-
-
-def judge(job: Job, attempt: Attempt, shortfall: str | None, progress: bool) -> None:
-    """Record how an attempt went. `shortfall` says what ralph found wrong, for the next prompt."""
-    outcome = attempt.outcome
-    if not shortfall and job.work.request and not attempt.changed and (outcome.error or job.work.must_change):
-        shortfall = "A person's request is waiting, and nothing was changed."
-    if not shortfall:
-        work = job.work
-        was_owed = work.request or work.needs_fix
-        work.failures, work.request, work.needs_fix = 0, None, False
-        # Any other phase is over now, and its mishaps would only mislead the next.
-        work.feedback = outcome.error if work.phase == "implement" else None
-        watch(job, attempt, None, progress)
-        if was_owed:  # git cannot show that the agent has had it
-            job.save()
-        return
-    if outcome.denied_tools and not attempt.changed:
-        raise pause(attempt.denial)
-    if not progress and not outcome.error and (question := closing_question(outcome.final_message)):
-        raise needs_person(job, Question("answer", question))
-    if attempt.capped:  # the next call finds out whether there is money to go on
-        job.work.feedback = f"The call was cut short by its spending cap.\n\nAs things stand: {shortfall}"
-        return
-    report = f"{outcome.error}\n\nAs things stand: {shortfall}" if outcome.error else shortfall
-    fail(job, report, progress, attempt.claimed)
-    watch(job, attempt, shortfall, progress)
-    if outcome.error and not attempt.worked:
+def _succeed(job: Job, attempt: Attempt, progress: bool) -> None:
+    work = job.work
+    was_owed = work.request or work.needs_fix
+    work.failures = 0
+    work.request = None
+    work.needs_fix = False
+    # Any other phase is over now, and its mishaps would only mislead the next.
+    work.feedback = attempt.outcome.error if work.phase == "implement" else None
+    _watch(job, attempt, None, progress)
+    if was_owed:  # git cannot show that the agent has had it
         job.save()
-        job.cancel.sleep(back_off_seconds(job.work.failures))
 
 
-def fail(job: Job, shortfall: str, progress: bool = False, claimed: bool = False) -> None:
-    # Real progress breaks a row of failures, even if the agent then claimed too much.
-    job.work.failures = 1 if progress else job.work.failures + 1
-    job.work.feedback = shortfall
-    headline = gist(shortfall)
-    job.emit("failure", f"The agent said that it was done, and it is not. {headline}" if claimed else headline)
-    if job.work.failures >= job.config.limits.max_failures:
-        raise pause(f"{count(job.work.failures, 'failure')} in a row. The last: {headline}{remaining_work(job)}")
-
-
-def watch(job: Job, attempt: Attempt, shortfall: str | None, finished_work: bool) -> None:
+def _watch(job: Job, attempt: Attempt, shortfall: Shortfall | None, finished_work: bool) -> None:
     """Pause the feature if the breaker trips. `finished_work` is a task or a phase done, and not merely a change."""
     building = job.work.phase == "implement"
     remaining = tasks.remaining(job.tasks()) if building else []
     if not shortfall and not remaining:  # it has got there
         job.work.breaker = Breaker()
         return
-    code = [path for path in attempt.changed if not path.startswith(f"{job.config.features_dir}/")]
     next_task = next((task.title for task in remaining if task.state != "blocked"), "")
-    tests_were_due = finished_work or _ABOUT_TESTS.search(next_task)
-    seen = Observation(
-        progress=bool(attempt.changed),
-        output_size=len(attempt.outcome.final_message),
-        error=shortfall and f"{attempt.outcome.error} {shortfall}",
-        test_only=not tests_were_due and only_tests(code),
+    seen = Observation.of(
+        attempt,
+        is_document=lambda path: path.startswith(f"{job.config.features_dir}/"),
+        tests_were_due=finished_work or bool(_ABOUT_TESTS.search(next_task)),
+        error=f"{attempt.outcome.error} {shortfall.report}" if shortfall else None,
         false_claim=attempt.claimed and bool(shortfall),
         blocked=bool(remaining) and all(task.state == "blocked" for task in remaining),
         # Reopening a task puts the gates off, and must not wipe out what they keep saying.
@@ -210,4 +208,4 @@ def watch(job: Job, attempt: Attempt, shortfall: str | None, finished_work: bool
     )
     tripped = observe(job.work.breaker, seen, Thresholds.of_features(job.config.limits.max_failures))
     if tripped:
-        raise pause(f"The circuit breaker tripped: {tripped}.{remaining_work(job)}")
+        raise pause(f"The circuit breaker tripped: {tripped}.{_remaining_work(job)}")

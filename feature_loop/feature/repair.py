@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from feature_loop.backlog.spec import parse_spec
+from feature_loop.engine.shortfall import Shortfall
 from feature_loop.errors import UsageError
 from feature_loop.feature.calls import ask, judge
 from feature_loop.feature.job import Job
@@ -18,7 +19,7 @@ _NEIGHBOURS = 6  # described in full
 
 
 def catch_up(job: Job) -> None:
-    """Return when the branch holds the newest base."""
+    """Merge the newest base into the branch, and have the agent resolve any conflict."""
     if job.work.open_merge:
         _resolve(job, job.work.open_merge)
     ours, base = job.branch.tip(), job.branch.upstream_tip()
@@ -47,8 +48,9 @@ def _resolve(job: Job, merge: OpenMerge) -> None:
         if not job.repo.is_ancestor(merge.theirs, job.branch.tip()):
             job.workspace.begin_merge(merge.theirs)
         attempt = ask(job, "resolve")
+        left = _unresolved(job, merge)
         try:
-            judge(job, attempt, _unresolved(job, merge), progress=False)
+            judge(job, attempt, Shortfall.of(left) if left else None, progress=False)
         except Halt as halt:
             if halt.status == "paused":
                 raise pause(f"{halt.reason} {_by_hand(job, merge)}") from halt
@@ -64,6 +66,7 @@ def _by_hand(job: Job, merge: OpenMerge) -> str:
 
 
 def _unresolved(job: Job, merge: OpenMerge) -> str | None:
+    """Say what is left to do in a merge, if anything."""
     tip = job.branch.tip()
     if not job.repo.is_ancestor(merge.theirs, tip):
         return f"The merge is not finished. Resolve and `git add` (or `git rm`) each of: {', '.join(merge.paths)}."
@@ -80,7 +83,7 @@ def _markers(job: Job, commit: str, paths: list[str]) -> Counter[tuple[str, str]
 
 
 def _what_landed(job: Job, fork: str, base: str, files: set[str]) -> str:
-    """Each change to the base since the fork, with a feature's own purpose. Those that touch `files` come first."""
+    """List the base's changes since the fork, with each feature's purpose. Those that touch `files` come first."""
     features = {landing.commit: name for name, landing in landings(job.project).items()}
     log = job.repo.git(
         "log", "--first-parent", "--no-show-signature", "-100", "--format=%H %s", f"{fork}..{base}", "--"

@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 
 from feature_loop.backlog.spec import acceptance_criteria
-from feature_loop.checks.audit.counting import fewer_tests
-from feature_loop.checks.audit.findings import Finding
-from feature_loop.checks.audit.rules import audit
-from feature_loop.checks.gates import Failure, Gates, code_key, remember_pass
-from feature_loop.checks.review import Review, blocking, for_the_author, identities, read_review, write_result
-from feature_loop.engine.signals import Malformed
+from feature_loop.checks.auditing import Version, audit_change
+from feature_loop.checks.gates import Failure, GateRun, Gates, code_key, remember_pass
+from feature_loop.checks.review import ReviewReport, count_round, for_the_author, get_review, write_result
+from feature_loop.engine.shortfall import Shortfall
 from feature_loop.feature import repair
 from feature_loop.feature.calls import ask, fail, needs_person
 from feature_loop.feature.job import Job
@@ -30,17 +28,14 @@ def set_up(job: Job) -> None:
 
 
 def gate_failure(job: Job) -> Failure | None:
-    """A failure that is the feature's own. One that does not repeat, or that the base shares, costs no agent call."""
+    """Run the gates, and return a failure that is the feature's own: it repeats, and the base does not share it."""
     if not job.config.gates or code_key(job.project, job.branch.tip()) == job.work.gates_passed_key:
         return None
-    first = _check(job)
-    if first is None:
-        return None
-    if (second := _check(job)) is None:
-        job.emit("warning", f"{first.headline} It passed on a second try, so it looks flaky.")
+    failure = job.gates.with_second_try(lambda: _check(job)).failure
+    if failure is None:
         return None
     if job.project.settings.allow_red_base or _on_base(job, job.branch.fork_point()) is not None:
-        return second
+        return failure
     base = job.branch.upstream_tip()
     if base == job.branch.fork_point() or _on_base(job, base) is None:
         job.work.red_base = base
@@ -49,7 +44,56 @@ def gate_failure(job: Job) -> Failure | None:
     return gate_failure(job)
 
 
-def tests_at_fork(job: Job) -> Mapping[str, int]:
+def audit_objection(job: Job) -> str | None:
+    """Audit the branch, and return what the agent must undo. If it has had its chance, a person is asked."""
+    old = Version(job.branch.fork_point(), _tests_at_fork(job))
+    new = Version(job.branch.tip(), job.work.tests_run)
+    objection = audit_change(job.repo, job.config, old, new, job.work.audit)
+    if objection is None:
+        return None
+    if objection.is_final:
+        raise needs_person(job, Question("audit", objection.listed, objection.keys))
+    job.emit("failure", objection.announcement)
+    return objection.for_the_author(f"`git diff {old.tree[:12]} -- FILE` shows it", "spec")
+
+
+def review_objection(job: Job) -> str | None:
+    """Get a review, and return what the agent must mend. Pauses the feature when mending is getting nowhere."""
+    settings, key = job.config.review, code_key(job.project, job.branch.tip())
+    if not settings.enabled:
+        return None
+    criteria = acceptance_criteria(job.document("spec.md"))
+    if _review_stands(job, key, criteria):
+        job.work.review.passed_code = key
+        return None
+
+    review = _get_review(job)
+    findings = review.findings(criteria)
+    write_result(job.project.logs(job.id).folder, f"{job.id}-{job.record.calls}", findings, settings.threshold)
+    record = job.work.review
+    result = count_round(record, findings, settings.threshold, key)
+    record.findings = [one_line(str(detail), 600) for detail in findings[:_KEPT_FINDINGS]]
+    record.criteria = _criteria_report(review, criteria)
+    if not result.serious:
+        record.rounds = 0
+        record.passed_commit, record.passed_criteria = job.branch.tip(), criteria
+        job.save()
+        job.emit("info", result.summary)
+        return None
+
+    record.passed_commit = record.passed_criteria = None
+    job.emit("failure", result.summary)
+    if result.repeated:
+        why = "The review's findings came twice running, so they look unfixable"
+    elif record.rounds >= settings.max_iterations:
+        why = f"The review is not clean after {count(record.rounds, 'round')}"
+    else:
+        return for_the_author(result.serious)
+    listed = one_line("\n".join(f"- {detail}" for detail in result.serious), 600)
+    raise pause(f"{why}: {listed} To go on without it, resume and pass --no-review-loop.")
+
+
+def _tests_at_fork(job: Job) -> Mapping[str, int]:
     """How many tests each gate ran before this feature. Worth a run of its own only if the gates give counts."""
     fork = job.branch.fork_point()
     if job.work.tests_run:
@@ -57,7 +101,7 @@ def tests_at_fork(job: Job) -> Mapping[str, int]:
     return job.project.state.read().passes.get(code_key(job.project, fork), {})
 
 
-def _check(job: Job) -> Failure | None:
+def _check(job: Job) -> GateRun:
     set_up(job)
     commit = job.workspace.load()
     job.save()
@@ -65,7 +109,7 @@ def _check(job: Job) -> Failure | None:
     green = None if verdict.failure else code_key(job.project, commit)
     job.work.add_gate_results(verdict.results)
     job.work.gates_passed_key, job.work.tests_run = green, verdict.tests_run
-    return verdict.failure
+    return verdict
 
 
 def _on_base(job: Job, commit: str) -> Mapping[str, int] | None:
@@ -82,82 +126,6 @@ def _on_base(job: Job, commit: str) -> Mapping[str, int] | None:
     return None
 
 
-def audit_objection(job: Job) -> str | None:
-    findings = _unaccepted_findings(job)
-    if not findings:
-        return None
-    listed, keys = "\n".join(finding.message for finding in findings), [finding.key for finding in findings]
-    if job.work.audit.warned:
-        raise needs_person(job, Question("audit", listed, keys))
-    job.work.audit.warned = True
-    job.emit("failure", f"The test audit objects, and the agent gets one chance to undo it. {listed}")
-    return (
-        "The gates pass, but this change weakens them or touches what they rest on:\n\n"
-        f"{listed}\n\n"
-        f"Undo each (`git diff {job.branch.fork_point()[:12]} -- FILE` shows it), and make the code pass the tests as "
-        "they were. If the spec really calls for one, leave it, and say why in your final message: a person will then "
-        "decide."
-    )
-
-
-def _unaccepted_findings(job: Job) -> list[Finding]:
-    config = job.config
-    result = audit(
-        job.repo,
-        job.branch.fork_point(),
-        job.branch.tip(),
-        gates=config.gates,
-        setup=config.setup,
-        protected=config.protected,
-        features_dir=config.features_dir,
-    )
-    findings = [*result.findings, *fewer_tests(tests_at_fork(job), job.work.tests_run)]
-    kept = job.work.audit
-    unaccepted = [finding for finding in findings if finding.key not in kept.accepted]
-    kept.report = [
-        *(f"{'Finding' if f in unaccepted else 'Accepted by a person'}: {f.message}" for f in findings),
-        *(f"Note: {note}" for note in result.notes),
-    ][:100] or ["No findings."]
-    kept.unaccepted, kept.notes = len(unaccepted), len(result.notes)
-    kept.warned = kept.warned and bool(unaccepted)
-    return unaccepted
-
-
-def review_objection(job: Job) -> str | None:
-    """What the agent must mend for the review to pass. Pauses the feature when mending is getting nowhere."""
-    settings, key = job.config.review, code_key(job.project, job.branch.tip())
-    if not settings.enabled:
-        return None
-    criteria = acceptance_criteria(job.document("spec.md"))
-    if _review_stands(job, key, criteria):
-        job.work.review.passed_code = key
-        return None
-    review = _get_review(job)
-    findings = review.findings(criteria)
-    serious = blocking(findings, settings.threshold)
-    write_result(job.project.logs(job.id).folder, f"{job.id}-{job.record.calls}", findings, settings.threshold)
-    kept = job.work.review
-    repeated = kept.rounds > 0 and kept.blocking == identities(serious)
-    kept.rounds = kept.rounds + 1 if serious else 0
-    kept.blocking, kept.passed_code = identities(serious), None if serious else key
-    kept.passed_commit, kept.passed_criteria = (None, None) if serious else (job.branch.tip(), criteria)
-    kept.findings = [one_line(str(detail), 600) for detail in findings[:_KEPT_FINDINGS]]
-    kept.criteria = _criteria_report(review, criteria)
-    if not serious:
-        job.save()
-        job.emit(
-            "info", f"The review is clean at `{settings.threshold}`, with {count(len(findings), 'lesser finding')}"
-        )
-        return None
-    listed = "\n".join(f"- {detail}" for detail in serious)
-    job.emit("failure", f"The review has {count(len(serious), 'finding')} to mend. The first: {serious[0]}")
-    if repeated or kept.rounds >= settings.max_iterations:
-        why = "The review's findings came twice running, so they look unfixable"
-        why = why if repeated else f"The review is not clean after {count(kept.rounds, 'round')}"
-        raise pause(f"{why}: {one_line(listed, 600)} To go on without it, resume and pass --no-review-loop.")
-    return for_the_author(serious)
-
-
 def _review_stands(job: Job, key: str, criteria: list[str]) -> bool:
     """Whether the last clean review was of this code and these criteria. A change of settings does not void it."""
     last = job.work.review
@@ -168,24 +136,23 @@ def _review_stands(job: Job, key: str, criteria: list[str]) -> bool:
     return last.passed_code == key
 
 
-def _get_review(job: Job) -> Review:
-    """A malformed review repeats the review, and nothing else."""
+def _get_review(job: Job) -> ReviewReport:
     set_up(job)
-    while True:
-        outcome = ask(job, "review").outcome
-        try:
-            review = read_review(outcome.final_message)
-        except Malformed as problem:
-            fail(job, f"{outcome.error or ''} {problem}".strip())
+    review = get_review(lambda: ask(job, "review"), lambda problem: fail(job, Shortfall.of(problem)))
+    job.work.failures = 0
+    job.work.feedback = None
+    return review
+
+
+def _criteria_report(review: ReviewReport, criteria: list[str]) -> list[str]:
+    """Write a line for each acceptance criterion, with the reviewer's word on it."""
+    judged = {criterion.number: criterion for criterion in review.criteria}
+    lines = []
+    for number, text in enumerate(criteria, 1):
+        criterion = judged.get(number)
+        if criterion is None:
+            lines.append(f"Not checked: {text}")
         else:
-            job.work.failures, job.work.feedback = 0, None
-            return review
-
-
-def _criteria_report(review: Review, criteria: list[str]) -> list[str]:
-    verdicts = {c.number: f"{'Met' if c.met else 'NOT MET'}" for c in review.criteria}
-    evidence = {c.number: f" ({c.evidence})" for c in review.criteria if c.evidence}
-    return [
-        one_line(f"{verdicts.get(number, 'Not checked')}: {text}{evidence.get(number, '')}")
-        for number, text in enumerate(criteria, 1)
-    ]
+            evidence = f" ({criterion.evidence})" if criterion.evidence else ""
+            lines.append(f"{'Met' if criterion.met else 'NOT MET'}: {text}{evidence}")
+    return [one_line(line) for line in lines]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from filelock import Timeout
 
-from feature_loop.checks.gates import Failure, Gates, Verdict, code_key, gist, remember_pass
+from feature_loop.checks.gates import Failure, GateRun, Gates, code_key, remember_pass
 from feature_loop.errors import GitError, RalphError, Stopped
 from feature_loop.forges import FORGES
 from feature_loop.forges.base import MergeOrder
@@ -30,7 +30,7 @@ _RETRY_SECONDS = 2  # when the user's checkout is in the way
 
 @dataclass(frozen=True)
 class _Running:
-    verdict: Future[Verdict]
+    verdict: Future[GateRun]
     cancel: Cancellation
 
 
@@ -168,7 +168,7 @@ class Lander:
             else:
                 self._note_verdict(trial, verdict)
 
-    def _note_verdict(self, trial: Trial, verdict: Verdict) -> None:
+    def _note_verdict(self, trial: Trial, verdict: GateRun) -> None:
         with self._project.state.edit() as state:
             if trial.feature:
                 state.record(trial.feature).work.add_gate_results(verdict.results)
@@ -249,7 +249,7 @@ class Lander:
             feedback = None
         else:
             failure = self._failures.pop(action.cause.key)[-1]
-            reason = f"Merged with {base}, it fails in a clean checkout. {gist(str(failure))}"
+            reason = f"Merged with {base}, it fails in a clean checkout. {failure.shortfall.headline}"
             feedback = (
                 f"Your branch was merged with the newest {base} and tested in a clean checkout, where it failed, "
                 f"though {base} alone passes. That merge is now in your checkout. If you cannot reproduce the failure, "

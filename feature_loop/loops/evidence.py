@@ -1,31 +1,74 @@
-"""Checks a claim of completion: the gates, `--until-command` and `--until`."""
+"""Checks a claim of completion: the gates, `--until-command`, the test audit and `--until`."""
 
 from functools import cache
 from pathlib import PurePosixPath
 
+from feature_loop.checks.auditing import Version, audit_change
+from feature_loop.checks.gates import GateRun
 from feature_loop.checks.review import Detail
-from feature_loop.loops import reviewing
-from feature_loop.loops.loop import Loop
-from feature_loop.loops.until import coverage_percent, parse_until
+from feature_loop.engine.shortfall import Shortfall
+from feature_loop.errors import ExitCode
+from feature_loop.loops.loop import Loop, LoopEnd
+from feature_loop.loops.until import Until, coverage_percent, parse_until
 from feature_loop.loops.workplace import modified_at, read_file, remove_file
+from feature_loop.text import one_line
 
 _LARGEST_COVERAGE = 64 << 20  # bytes
 
 
-def shortfall(loop: Loop) -> str | None:
-    """What keeps the work from being done, in words for the next prompt."""
+def shortfall(loop: Loop) -> Shortfall | None:
+    """Check the work, and return what keeps it from being done."""
     settings = loop.settings
-    until = parse_until(settings.until) if settings.until else None
     if _only_marked(loop):
-        return f"Nothing was built: only the marks in {loop.state.file} have changed. Do the work, or open it again."
-    failure, coverage = _run_checks(loop, with_coverage=bool(until and "coverage" in until.names))
-    if failure or not until:
-        return failure
+        return Shortfall.of(
+            f"Nothing was built: only the marks in {loop.state.file} have changed. Do the work, or open it again."
+        )
+    if not (loop.project.config.gates or settings.until_command or settings.until):
+        return None
+    until = parse_until(settings.until) if settings.until else None
+    run, coverage = _run_checks(loop, with_coverage=bool(until and "coverage" in until.names))
+    if run.failure:
+        return run.failure.shortfall
+    if objection := _audit(loop, run):
+        return objection
+    return _unmet(loop, until, coverage) if until else None
+
+
+def _audit(loop: Loop, run: GateRun) -> Shortfall | None:
+    """Audit the agent's work, and return what it must undo. If it has had its chance, the loop ends."""
+    record = loop.state.audit
+    if record is None or record.start is None:
+        return None
+    old = Version(record.start, record.tests_run)
+    new = Version(loop.snapshot(), run.tests_run)
+    with loop.place.repo_with(old.tree, new.tree) as repo:
+        objection = audit_change(repo, loop.project.config, old, new, record)
+    record.shown = []
+    if objection is None:
+        return None
+    if objection.is_final:
+        record.shown = objection.keys
+        listed = "".join(f"\n- {finding.message}" for finding in objection.findings)
+        reason = (
+            "The checks pass, but the test audit has findings that the agent did not undo. The work is kept. "
+            f"Undo them and carry on, or carry on with --accept-findings.{listed}"
+        )
+        raise LoopEnd("paused", "audit", reason, ExitCode.NEEDS_PERSON)
+    if loop.state.branch:
+        how_to_see = f"`git diff {old.tree[:12]} -- FILE` shows it"
+    else:
+        how_to_see = "by editing: `git diff HEAD -- FILE` may also show a person's own changes, which must stay"
+    return Shortfall(one_line(objection.announcement, 500), objection.for_the_author(how_to_see, "task"))
+
+
+def _unmet(loop: Loop, until: Until, coverage: float | None) -> Shortfall | None:
+    """Say how `--until` does not hold, if it does not."""
+    settings = loop.settings
     notes: list[str] = []
 
     @cache
     def findings() -> list[Detail]:
-        found = reviewing.review(loop, "review")
+        found = loop.review("review")
         notes.extend(f"- {detail}" for detail in found)
         return found
 
@@ -41,11 +84,13 @@ def shortfall(loop: Loop) -> str | None:
         return sum(name.rpartition(".")[2] in (detail.severity, "total") for detail in findings())
 
     unmet = until.shortfall(measure)
-    return unmet and "\n".join([f"The condition `{settings.until}` does not hold: {unmet}.", *notes])
+    if not unmet:
+        return None
+    return Shortfall.of("\n".join([f"The condition `{settings.until}` does not hold: {unmet}.", *notes]))
 
 
 def _only_marked(loop: Loop) -> bool:
-    """Gates that were green before prove nothing then. A condition of the user's own may, for work that is no file."""
+    """Whether only the file of tasks has changed, and no condition of the user's could vouch for other work."""
     state = loop.state
     if not (state.file and state.first_snapshot) or loop.settings.until or loop.settings.until_command:
         return False
@@ -53,17 +98,21 @@ def _only_marked(loop: Loop) -> bool:
     return changed == [state.file] or (not changed and state.tasks_completed > 0)  # git may ignore the file
 
 
-def _run_checks(loop: Loop, with_coverage: bool) -> tuple[str | None, float | None]:
-    sandbox, settings = loop.place.sandbox, loop.settings
-    if not (loop.project.config.gates or settings.until_command or with_coverage):
-        return None, None
+def _run_checks(loop: Loop, with_coverage: bool) -> tuple[GateRun, float | None]:
+    """Run the gates and `--until-command`, and read the coverage if they pass."""
+    sandbox, settings, state = loop.place.sandbox, loop.settings, loop.state
+    report = settings.coverage_file if with_coverage else None
+
+    def check() -> GateRun:
+        loop.place.drop_scratch()  # a gate that rewrites files must not mend them for its second try
+        if report and state.branch and loop.project.repo.resolve(f"{state.first_snapshot}:{PurePosixPath(report)}"):
+            remove_file(sandbox, report)  # in a new worktree, a report that was committed long ago looks new
+        return loop.gates.check_as_it_is(sandbox)
+
     with loop.place.scratch():  # which may remove the coverage report again
-        file, state = settings.coverage_file if with_coverage else None, loop.state
-        if file and state.branch and loop.project.repo.resolve(f"{state.first_snapshot}:{PurePosixPath(file)}"):
-            remove_file(sandbox, file)  # in a new worktree, a report that was committed long ago looks new
-        failure = loop.gates.check_as_it_is(sandbox)
-        if not failure and settings.until_command:
-            failure = loop.gates.run(sandbox, "", "--until-command", settings.until_command)
-        if file and not failure and modified_at(sandbox, file) >= int(state.started_at.timestamp()):
-            return None, coverage_percent(read_file(sandbox, file, _LARGEST_COVERAGE))
-    return str(failure) if failure else None, None
+        run = loop.gates.with_second_try(check)
+        if not run.failure and settings.until_command:
+            run = GateRun(run.results, loop.gates.run(sandbox, "", "--until-command", settings.until_command))
+        if report and not run.failure and modified_at(sandbox, report) >= int(state.started_at.timestamp()):
+            return run, coverage_percent(read_file(sandbox, report, _LARGEST_COVERAGE))
+    return run, None

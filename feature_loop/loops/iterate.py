@@ -1,8 +1,9 @@
 """`iterate` and `tasks`: the same prompt in fresh conversations, until a claim of completion holds."""
 
+from feature_loop.engine.shortfall import Shortfall
 from feature_loop.errors import Stopped
 from feature_loop.loops import evidence
-from feature_loop.loops.loop import Ending, Loop
+from feature_loop.loops.loop import Loop, LoopEnd
 from feature_loop.loops.tasks import TaskFile
 from feature_loop.loops.turns import note_shortfall, stop_for_a_person, take_turn, watch
 from feature_loop.text import one_line
@@ -11,6 +12,7 @@ _FALSE_CLAIM = "The agent said that it was done, and it is not. "
 
 
 def run(loop: Loop) -> None:
+    """Take turns until a claim of completion holds."""
     file = TaskFile(loop)
     # A claim may be left from before a Ctrl-C, and the list may have been finished by hand.
     if loop.state.claimed or file.is_closed:
@@ -20,7 +22,7 @@ def run(loop: Loop) -> None:
     while True:
         try:
             turn = take_turn(loop, "loop")
-        except (Stopped, Ending):  # a call that was stopped may have marked tasks too
+        except (Stopped, LoopEnd):  # a call that was stopped may have marked tasks too
             file.reread()
             raise
         finished, shortfall = file.count(turn), None
@@ -39,12 +41,12 @@ def mend(loop: Loop) -> None:
         note_shortfall(loop, shortfall)
         turn = take_turn(loop, "fix")
         if shortfall := evidence.shortfall(loop):
-            loop.state.feedback = shortfall
+            loop.state.feedback = shortfall.report
             stop_for_a_person(turn)
             watch(loop, turn, shortfall)
 
 
-def _shortfall(loop: Loop, file: TaskFile) -> str | None:
+def _shortfall(loop: Loop, file: TaskFile) -> Shortfall | None:
     if file.open:
-        return f"These tasks in {loop.state.file} are open: {one_line('; '.join(file.open), 600)}"
+        return Shortfall.of(f"These tasks in {loop.state.file} are open: {one_line('; '.join(file.open), 600)}")
     return evidence.shortfall(loop)

@@ -2,23 +2,25 @@
 
 import os
 import time
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Literal, Unpack
 
 from feature_loop.agents.base import Request
 from feature_loop.checks.gates import Gates
+from feature_loop.checks.review import Detail, get_review, write_result
 from feature_loop.config import Step
-from feature_loop.engine import budget
-from feature_loop.engine.call import Attempt, Call, Reply, call_agent
+from feature_loop.engine.budget import Account
+from feature_loop.engine.call import Attempt, Call, Caller, Reply, make_call
 from feature_loop.engine.prompts import render
 from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.events import Facts, Kind
-from feature_loop.loops.workplace import InPlace, OwnWorktree, Place, read_file
+from feature_loop.loops.workplace import OwnWorktree, Place, UserCheckout, read_file
 from feature_loop.project.project import Project
-from feature_loop.sandboxes.base import Cancellation, CommandFailed
-from feature_loop.store.lifecycle import STOPPED, Halt
-from feature_loop.store.loop_state import LoopState, LoopStatus, LoopStore, Stage
+from feature_loop.sandboxes.base import Cancellation, CommandFailed, Sandbox
+from feature_loop.store.lifecycle import Halt
+from feature_loop.store.loop_state import LoopStage, LoopState, LoopStatus, LoopStore
 from feature_loop.text import clip
 
 _BUDGET_SPENT = "Its budget is spent. Carry on with a higher --budget."
@@ -28,7 +30,7 @@ _TEMPLATES: dict[Step, str] = {"plan": "loop_plan", "fix": "loop", "replan": "lo
 
 
 @dataclass
-class Ending(Exception):
+class LoopEnd(Exception):
     """How a loop ends. It is raised for an end short of complete."""
 
     status: LoopStatus
@@ -37,32 +39,42 @@ class Ending(Exception):
     code: ExitCode = ExitCode.FAILED
 
 
-class Loop:
+class Loop(Caller):
+    """A running loop. Its account is in its own state file, and its place saves its work."""
+
     def __init__(self, project: Project, state: LoopState, hooks: str | None, cancel: Cancellation) -> None:
-        self.project, self.state, self.settings, self.cancel = project, state, state.config, cancel
+        super().__init__(project, cancel, {"RALPH_LOOP": state.loop_id}, folder=state.folder)
+        self.state = state
+        self.settings = state.config
         self.name = name = state.loop_id
         self.review_threshold = state.config.review_threshold or project.config.review.threshold
         # Whether its last process died or failed, perhaps before it had seen what the last call did.
-        self.was_cut_short = state.exit_reason in ("interrupted", "error") and state.reason != STOPPED
+        self.was_cut_short = state.crashed or state.exit_reason == "error"
         self.store = LoopStore(project.root)
         self.gates = Gates(project, name, cancel)
         self.place: Place = (
             OwnWorktree(project, name, state.branch, cancel)
             if state.branch
-            else InPlace(project, name, self.store.root / name / "box")
+            else UserCheckout(project, name, self.store.root / name / "box")
         )
         self._hooks = hooks
+        self._before = ""  # the snapshot before the call under way
+        self._changed: list[str] = []  # since then
 
     def open(self) -> None:
+        """Get its place ready."""
+        state = self.state
         if failure := self.place.open(self.gates):
-            raise UsageError(f"{failure}\n\nCorrect `setup` in ralph.yaml.")
-        if (first := self.state.first_snapshot) and not self.state.branch:
+            raise UsageError(f"{failure}\n\nCorrect `setup` in ralph.yaml.", failure.headline)
+        if state.first_snapshot and not state.branch:
             now = self.snapshot()
             try:
-                self.place.changed(first, now)
+                self.place.changed(state.first_snapshot, now)
             except CommandFailed:
-                self.state.first_snapshot = now
-                self.emit("warning", "Its first snapshot is gone, so changed files are counted from now")
+                state.first_snapshot = now
+                if state.audit and state.audit.start:
+                    state.audit.start = now
+                self.emit("warning", "Its first snapshot is gone, so changed files are counted and audited from now")
 
     def save(self) -> None:
         self.store.save(self.state)
@@ -70,7 +82,7 @@ class Loop:
     def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
         self.project.journal.emit(kind, self.name, message, **facts)
 
-    def enter(self, stage: Stage) -> None:
+    def enter(self, stage: LoopStage) -> None:
         self.state.stage = stage
         self.save()
 
@@ -85,41 +97,70 @@ class Loop:
             raise Stopped
 
     def ask(self, step: Step, **context: object) -> Attempt:
-        """One call that the provider let through. Its own trouble is waited out, and costs no iteration."""
+        """Make one call that the provider lets through. Its trouble is waited out, and costs no iteration."""
         prompt = render(self.project.root, _TEMPLATES.get(step, step), {**self._context(step), **context})
-        before = self.snapshot()
-        self.state.first_snapshot = self.state.first_snapshot or before
+        if step not in _LOOKING:
+            self._begin_audit()
+        self._before = self.snapshot()
+        self.state.first_snapshot = self.state.first_snapshot or self._before
         while True:
-            call = self._admitted(step, prompt)
             try:
-                reply = self._call(call)
-            finally:
-                changed = self._note_changes(before, self.place.snapshot(f"{step}, call {call.number}"))
-            if not reply.outcome.fault:
-                break
-            self._wait_out(budget.note_fault(self.state.ledger, reply.outcome.fault, time.time()))
-        if (attempt := Attempt.of(call, reply, before, changed)).capped:  # which is no failure of the work
-            raise Ending("paused", "budget", _BUDGET_SPENT)
-        return attempt
-
-    def _admitted(self, step: Step, prompt: str) -> Call:
-        state, cap = self.state, None
-        while not self.cancel.requested:
-            try:
-                cap = budget.reserve(state.ledger, state, self.name, self.project.config.limits, 1, time.time())
-                break
+                reply = make_call(self, step, prompt, self._request(step))
             except Halt as halt:
                 self._wait_out(halt)
-        else:
-            raise Stopped
-        state.calls += 1
+                continue
+            if self.cancel.requested and reply.outcome.error:  # one that ended by itself just in time is judged first
+                raise Stopped
+            if reply.halt:
+                self._wait_out(reply.halt)
+            elif reply.capped:  # which is no failure of the work
+                raise LoopEnd("paused", "budget", _BUDGET_SPENT)
+            else:
+                return Attempt.of(reply, self._before, self._changed)
+
+    def review(self, step: Literal["review", "check"], **context: object) -> list[Detail]:
+        """Get a review of the change, or of its keeping to the project's rules. The worst finding comes first."""
+        problems: list[str] = []
+
+        def ask() -> Attempt:
+            return self.ask(step, feedback=problems[-1] if problems else None, **context)
+
+        def reject(problem: str) -> None:
+            problems.append(problem)
+            self.emit("failure", f"The {step} does not count. {problem}", step=step)
+            if len(problems) >= self.project.config.limits.max_failures:
+                raise LoopEnd("failed", "review_failed", f"No {step} could be had. {problem}")
+
+        findings = get_review(ask, reject).findings([])
+        write_result(self.store.root / self.name, f"{self.name}-{self.state.calls}", findings, self.review_threshold)
+        return findings
+
+    @contextmanager
+    def account(self, answered: tuple[Step, Reply] | None = None) -> Iterator[Account]:
+        yield Account(self.name, self.state.ledger, self.state)
         self.save()
-        self.emit("call", f"Call {state.calls}: {step}", step=step)
-        env = {"RALPH_STEP": step, "RALPH_LOOP": self.name, "RALPH_ITERATION": str(state.calls)}
-        return Call(self.name, state.calls, step, prompt, env, cap, self._request(step), state.folder)
+
+    @contextmanager
+    def workplace(self, call: Call) -> Iterator[Sandbox]:
+        try:
+            with self.place.scratch() if call.step in _LOOKING else nullcontext():
+                yield self.place.sandbox
+        finally:
+            self._note_changes(self.place.snapshot(f"{call.step}, call {call.number}"))
+
+    def _begin_audit(self) -> None:
+        """Note the files and the test counts before the agent can change them, unless that is done."""
+        audit = self.state.audit
+        if audit is None or audit.start:
+            return
+        if self.project.config.gates:
+            self.emit("info", "Running the gates once, to count the tests")
+            with self.place.scratch():
+                audit.tests_run = self.gates.check_as_it_is(self.place.sandbox, quietly=True).tests_run
+        audit.start = self.snapshot()
 
     def _request(self, step: Step) -> Request:
-        """Only the calls that do the work end with a status block, so only they get the default hooks."""
+        """Set up a call. Only those that do the work end with a status block, so only they get the default hooks."""
         settings, working = self.settings, step in ("loop", "fix", "replan")
         parts = [render(self.project.root, "loop_system", {"settings": settings}) if working else None]
         return Request(
@@ -129,21 +170,12 @@ class Loop:
             read_only=step in _LOOKING and not self.state.branch,
         )
 
-    def _call(self, call: Call) -> Reply:
-        with self.place.scratch() if call.step in _LOOKING else nullcontext():
-            reply = call_agent(self.project, self.place.sandbox, call, self.cancel)
-            if presumed := budget.book(self.state.ledger, self.state, self.name, reply.outcome, reply.worked):
-                self.emit("warning", budget.presumption(presumed))
-            self.save()
-        if self.cancel.requested and reply.outcome.error:  # one that ended by itself just in time is judged first
-            raise Stopped
-        return reply
-
     def _wait_out(self, halt: Halt) -> None:
+        """Sleep until a limit has passed, or end the loop if it never will."""
         if halt.wake_at is None:
             if halt.cause == "budget_spent":
-                raise Ending("paused", "budget", _BUDGET_SPENT)
-            raise Ending("paused", "provider_refused", halt.reason)
+                raise LoopEnd("paused", "budget", _BUDGET_SPENT)
+            raise LoopEnd("paused", "provider_refused", halt.reason)
         self.state.rate_limit_hit, self.state.reason = True, halt.reason
         self.save()
         self.emit("waiting", halt.reason, cause=halt.cause)
@@ -151,12 +183,12 @@ class Loop:
             self.sleep(min(left, 5))
         self.state.reason = None
 
-    def _note_changes(self, before: str, after: str) -> list[str]:
-        first = self.state.first_snapshot or before
-        changed = self.place.changed(before, after)
-        if changed:
-            self.state.files_modified = len(changed if first == before else self.place.changed(first, after))
-        return changed
+    def _note_changes(self, after: str) -> None:
+        first = self.state.first_snapshot or self._before
+        self._changed = self.place.changed(self._before, after)
+        if self._changed:
+            in_all = self._changed if first == self._before else self.place.changed(first, after)
+            self.state.files_modified = len(in_all)
 
     def _context(self, step: Step) -> dict[str, object]:
         state, config = self.state, self.project.config

@@ -2,10 +2,10 @@
 
 from feature_loop.backlog import tasks
 from feature_loop.backlog.task_plan import PlanStep, mark, next_step, parse_plan, plan_fault
-from feature_loop.checks.gates import gist
 from feature_loop.engine.retries import PLAN_LADDER
+from feature_loop.engine.shortfall import Shortfall
 from feature_loop.errors import UsageError
-from feature_loop.loops.loop import Ending, Loop
+from feature_loop.loops.loop import Loop, LoopEnd
 from feature_loop.loops.turns import Turn, back_off, note_shortfall, stop_for_a_person, take_turn, watch
 from feature_loop.loops.workplace import write_file
 from feature_loop.text import count, one_line
@@ -14,6 +14,7 @@ PLAN_FILES = (".caw/task_plan.md", "task_plan.md")  # the first is used only if 
 
 
 def write_plan(loop: Loop) -> None:
+    """Adopt the user's plan, or have the agent write one."""
     state = loop.state
     if state.file is None and _adopt_or_set_aside(loop):
         return
@@ -22,15 +23,16 @@ def write_plan(loop: Loop) -> None:
             break
         attempt = loop.ask("plan")
         if fault := _fault(loop):
-            note_shortfall(loop, f"{attempt.outcome.error or ''} {fault}".strip())
+            note_shortfall(loop, Shortfall.of(f"{attempt.outcome.error or ''} {fault}".strip()))
     if fault := _fault(loop):
-        raise Ending("failed", "no_plan", f"The agent wrote no plan that can be used. {gist(state.feedback or fault)}")
+        headline = Shortfall.of(state.feedback or fault).headline
+        raise LoopEnd("failed", "no_plan", f"The agent wrote no plan that can be used. {headline}")
     state.planned, state.feedback = [step.title for step in _steps(loop)], None
     loop.emit("signal", f"Planned {count(len(state.planned), 'step')} in {state.file}")
 
 
 def _adopt_or_set_aside(loop: Loop) -> bool:
-    """A plan with open steps is the user's word on what to do, unless another loop left it for another task."""
+    """Adopt a plan that has open steps, unless another loop left it for another task. Returns whether it did."""
     state = loop.state
     file = next((file for file in PLAN_FILES if loop.read(file)), PLAN_FILES[-1])
     text = loop.read(file)
@@ -66,14 +68,15 @@ def _fault(loop: Loop) -> str | None:
 
 
 def execute(loop: Loop) -> None:
-    """Return when no step is open."""
+    """Work through the plan until no step is open."""
     state, steps = loop.state, _steps(loop)
     while True:
         _tally(loop, steps)
         if fault := plan_fault(steps):
-            note_shortfall(loop, fault := f"{state.file} cannot be followed. {fault}")
+            shortfall = Shortfall.of(f"{state.file} cannot be followed. {fault}")
+            note_shortfall(loop, shortfall)
             turn, steps = take_turn(loop, "replan"), _steps(loop)
-            watch(loop, turn, plan_fault(steps) and fault)
+            watch(loop, turn, shortfall if plan_fault(steps) else None)
         elif step := next_step(steps):
             steps = _work_on(loop, step, steps)
         else:
@@ -81,6 +84,7 @@ def execute(loop: Loop) -> None:
 
 
 def _work_on(loop: Loop, step: PlanStep, steps: list[PlanStep]) -> list[PlanStep]:
+    """Make one call for a step, move it up the ladder if that fails, and return the plan as it then is."""
     state = loop.state
     if state.climbing != step.number:
         state.climbing, state.rung = step.number, 0
@@ -99,24 +103,25 @@ def _work_on(loop: Loop, step: PlanStep, steps: list[PlanStep]) -> list[PlanStep
     same = next((other for other in after if other.number == step.number), None)
     failure = _failure(loop, turn, same, bool(finished))
     if not failure or turn.report.status == "BLOCKED":
-        early = (
-            f"Completion was claimed, but {state.file} has open steps." if turn.claimed and next_step(after) else None
-        )
+        early = None
+        if turn.claimed and next_step(after):
+            early = f"Completion was claimed, but {state.file} has open steps."
         state.feedback = failure or early
         if next_step(after):
-            watch(loop, turn, None if finished else early, bool(finished))
+            watch(loop, turn, Shortfall.of(early) if early and not finished else None, bool(finished))
         return after
-    note_shortfall(loop, failure)
+    shortfall = Shortfall.of(failure)
+    note_shortfall(loop, shortfall)
     stop_for_a_person(turn)
     if not loop.settings.auto_fix:
-        raise Ending("failed", "step_failed", f"{gist(failure)} With --auto-fix, ralph would try other ways.")
+        raise LoopEnd("failed", "step_failed", f"{shortfall.headline} With --auto-fix, ralph would try other ways.")
     state.rung += 1
     loop.save()
     if state.rung < len(PLAN_LADDER):
         back_off(loop, turn, state.rung)
         return after
-    _give_up(loop, step.number, after, failure)
-    watch(loop, turn, failure, strike=True)
+    _give_up(loop, step.number, after, shortfall)
+    watch(loop, turn, shortfall, strike=True)
     return _steps(loop)
 
 
@@ -129,7 +134,7 @@ def _dropped(before: list[PlanStep], after: list[PlanStep]) -> list[str]:
 
 
 def _failure(loop: Loop, turn: Turn, step: PlanStep | None, finished_another: bool) -> str | None:
-    """A step that is still open after a call that built something has not failed: it is merely large."""
+    """Say how a step failed, if it did. One that is still open after a call that built something is merely large."""
     if step is None or not step.is_open:
         return None
     built = any(path != loop.state.file for path in turn.attempt.changed)
@@ -140,21 +145,23 @@ def _failure(loop: Loop, turn: Turn, step: PlanStep | None, finished_another: bo
     return None if built or finished_another else f"Step {step.number} is still open, and the call built nothing."
 
 
-def _give_up(loop: Loop, number: str, steps: list[PlanStep], failure: str) -> None:
+def _give_up(loop: Loop, number: str, steps: list[PlanStep], failure: Shortfall) -> None:
+    """Skip a step that every rung has failed, or end the loop if another depends on it."""
     state, step = loop.state, next(step for step in steps if step.number == number)
     state.climbing = state.feedback = None
     if dependants := [other.number for other in steps if other.is_open and other.needs(step)]:
-        reason = f"{gist(failure)} Every way failed, and it is needed by {', '.join(dependants)}."
-        raise Ending("failed", "step_failed", reason)
+        reason = f"{failure.headline} Every way failed, and it is needed by {', '.join(dependants)}."
+        raise LoopEnd("failed", "step_failed", reason)
     assert state.file
-    note = one_line(f"Skipped by ralph. {failure}", 200)
+    note = one_line(f"Skipped by ralph. {failure.report}", 200)
     write_file(loop.place.sandbox, state.file, mark(loop.read(state.file), step, "⏭️ Skipped", note))
     state.given_up.append(step.number)
     _tally(loop, _steps(loop))
-    loop.emit("warning", f"Skipped step {step}, which nothing depends on. {gist(failure)}")
+    loop.emit("warning", f"Skipped step {step}, which nothing depends on. {failure.headline}")
 
 
 def _tally(loop: Loop, steps: list[PlanStep]) -> None:
+    """Count the plan's steps into the state, and save it."""
     state = loop.state
     as_tasks = [tasks.Task(step.title, step.state, False, step.line) for step in steps]
     gone = [f"{title} (removed from the plan)" for title in tasks.vanished(state.planned, as_tasks)]

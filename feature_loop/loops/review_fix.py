@@ -1,13 +1,14 @@
 """`review-fix`: review and fix, until nothing at or above the threshold is left."""
 
-from feature_loop.checks.review import Detail, blocking, for_the_author, identities
-from feature_loop.loops import iterate, reviewing
-from feature_loop.loops.loop import Ending, Loop
+from feature_loop.checks.review import Round, count_round, for_the_author
+from feature_loop.loops import iterate
+from feature_loop.loops.loop import Loop, LoopEnd
 from feature_loop.loops.turns import stop_for_a_person, take_turn, watch
 from feature_loop.text import count, one_line
 
 
 def run(loop: Loop, most_reviews: int) -> None:
+    """Review and fix until a review is clean and the checks pass on the same files."""
     state = loop.state
     while True:
         if _is_reviewed(loop):
@@ -20,35 +21,25 @@ def run(loop: Loop, most_reviews: int) -> None:
         if state.stage == "fix":
             fix(loop)
         loop.enter("review")
-        earlier = state.review.blocking if state.review.rounds else None
-        if (serious := find(loop)) and identities(serious) == earlier:
-            raise Ending(
+        if find(loop).repeated:
+            raise LoopEnd(
                 "failed", "unfixable", f"These findings came twice running, so they look unfixable:{_listed(loop)}"
             )
 
 
-def _is_reviewed(loop: Loop) -> bool:
-    """Whether the files are as the last review passed them."""
-    passed = loop.state.review.passed_code
-    return passed is not None and passed == loop.snapshot()
-
-
-def find(loop: Loop) -> list[Detail]:
-    """The findings that must be mended. They are kept for `fix`, so an interruption does not repeat the review."""
-    state, threshold = loop.state, loop.review_threshold
-    findings = reviewing.review(loop, "review")
-    serious = blocking(findings, threshold)
-    state.review.rounds += 1
-    state.review.blocking, state.review.findings = identities(serious), [one_line(str(d), 300) for d in serious[:20]]
-    state.review.passed_code = None if serious else loop.snapshot()
-    if serious:
-        state.feedback = for_the_author(serious)
+def find(loop: Loop) -> Round:
+    """Get a review. What must be mended is kept for `fix`, so an interruption does not repeat the review."""
+    state = loop.state
+    result = count_round(state.review, loop.review("review"), loop.review_threshold, loop.snapshot())
+    state.review.findings = [one_line(str(detail), 300) for detail in result.serious[:20]]
+    if result.serious:
+        state.feedback = for_the_author(result.serious)
         loop.enter("fix")
-        loop.emit("failure", f"The review has {count(len(serious), 'finding')} to mend. The first: {serious[0]}")
+        loop.emit("failure", result.summary)
     else:
         loop.save()
-        loop.emit("signal", f"The review is clean at `{threshold}`, with {count(len(findings), 'lesser finding')}")
-    return serious
+        loop.emit("signal", result.summary)
+    return result
 
 
 def fix(loop: Loop) -> None:
@@ -61,11 +52,17 @@ def fix(loop: Loop) -> None:
             watch(loop, turn)
 
 
-def _at_limit(loop: Loop) -> Ending:
+def _is_reviewed(loop: Loop) -> bool:
+    """Whether the files are as the last review passed them."""
+    passed = loop.state.review.passed_code
+    return passed is not None and passed == loop.snapshot()
+
+
+def _at_limit(loop: Loop) -> LoopEnd:
     flag = "--max-review-iterations" if loop.state.kind == "auto" else "--max-iterations"
     rounds = count(loop.state.review.rounds, "review")
     reason = f"The change has not passed after {rounds}. Carry on with a higher {flag}.{_listed(loop)}"
-    return Ending("max_iterations_reached", "max_iterations", reason)
+    return LoopEnd("max_iterations_reached", "max_iterations", reason)
 
 
 def _listed(loop: Loop) -> str:

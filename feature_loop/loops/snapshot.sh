@@ -24,4 +24,9 @@ compare() {
     git diff-tree -r -z --name-only --no-renames "$1" "$2"
 }
 
+# Print a pack of all that the snapshots $1 and $2 hold and the user's repository does not.
+pack() {
+    printf '%s\n' "$1" "$2" | git pack-objects --revs --local --missing=allow-any --window=0 --quiet --stdout
+}
+
 "$@"

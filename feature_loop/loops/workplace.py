@@ -1,21 +1,26 @@
 """Where a loop works: among the user's own files, or in a worktree on a branch of its own."""
 
 import io
+import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
 from feature_loop.checks.gates import Failure, Gates, by_products_dropped
-from feature_loop.git.repo import LARGEST_DOCUMENT, decode
+from feature_loop.git.repo import LARGEST_DOCUMENT, Repo, decode
 from feature_loop.project.branch import Branch
 from feature_loop.project.checkouts import in_place_sandbox
 from feature_loop.project.project import Project
 from feature_loop.project.workspace import Workspace
 from feature_loop.sandboxes.base import Cancellation, Command, Sandbox, capture
 
+_LARGEST_PACK = 16 << 30  # bytes, of the uncommitted files in two snapshots
+
 
 class Place(Protocol):
+    """Where a loop's files are."""
+
     @property
     def sandbox(self) -> Sandbox: ...
 
@@ -27,17 +32,24 @@ class Place(Protocol):
 
     def changed(self, old: str, new: str) -> list[str]: ...
 
+    def repo_with(self, old: str, new: str) -> AbstractContextManager[Repo]:
+        """Give a repository on the host in which these two snapshots can be read."""
+
     def scratch(self) -> AbstractContextManager[None]:
         """What is written meanwhile is not work, and is undone where that cannot undo a person's edit."""
+
+    def drop_scratch(self) -> None:
+        """Within `scratch`, undo now what it would undo at its end."""
 
     def close(self, finished: bool) -> None: ...
 
 
-class InPlace:
-    """ralph never commits, restores or cleans here: there is no telling the user's edits from anyone else's."""
+class UserCheckout:
+    """The user's own files. ralph never commits, restores or cleans here: any edit may be theirs."""
 
     def __init__(self, project: Project, name: str, private: Path) -> None:
         self.sandbox = in_place_sandbox(project, name, private)
+        self._repo = project.repo
         self._setup = project.config.setup
         self._script = Path(__file__).with_name("snapshot.sh").read_text()
         self._folder = ""
@@ -53,22 +65,45 @@ class InPlace:
     def changed(self, old: str, new: str) -> list[str]:
         return [] if old == new else self._call("compare", old, new).split("\0")[:-1]
 
+    @contextmanager
+    def repo_with(self, old: str, new: str) -> Iterator[Repo]:
+        # The snapshots cross as a pack: the host's git reads no folder that an agent can write.
+        with tempfile.TemporaryDirectory(prefix="ralph-audit-") as folder, closing(Repo(Path(folder))) as repo:
+            repo.git("init", "--quiet", "--template=", f"--object-format={self._repo.object_format}")
+            objects = repo.common_dir / "objects"
+            (objects / "info" / "alternates").write_bytes(bytes(self._repo.common_dir / "objects"))
+            pack = objects / "pack" / "snapshots.pack"
+            with pack.open("wb") as file:
+                capture(self.sandbox, self._command("pack", old, new), file, _LARGEST_PACK)
+            repo.git("index-pack", str(pack))
+            yield repo
+
     def scratch(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def drop_scratch(self) -> None:
+        pass
+
     def close(self, finished: bool) -> None:
-        (self.sandbox.destroy if finished else self.sandbox.close)()  # `--continue` needs the first snapshot
+        if finished:
+            self.sandbox.destroy()
+        else:
+            self.sandbox.close()  # `--continue` needs the first snapshot
 
     def _call(self, *args: str) -> str:
-        return capture(
-            self.sandbox, Command(["sh", "-c", self._script, "ralph-snapshot", self._folder, *args]), limit=64 << 20
-        )
+        return capture(self.sandbox, self._command(*args), limit=64 << 20)
+
+    def _command(self, *args: str) -> Command:
+        return Command(["sh", "-c", self._script, "ralph-snapshot", self._folder, *args])
 
 
 class OwnWorktree:
+    """A worktree, whose every change is committed to the loop's branch."""
+
     def __init__(self, project: Project, name: str, branch: str, cancel: Cancellation) -> None:
         self._repo = project.repo
-        self._workspace = Workspace(project, name, Branch(project, name, branch), cancel)
+        self._branch = Branch(project, name, branch)
+        self._workspace = Workspace(project, name, self._branch, cancel)
 
     @property
     def sandbox(self) -> Sandbox:
@@ -85,10 +120,16 @@ class OwnWorktree:
     def changed(self, old: str, new: str) -> list[str]:
         return self._repo.changed(old, new)
 
+    def repo_with(self, old: str, new: str) -> AbstractContextManager[Repo]:
+        return nullcontext(self._repo)
+
     @contextmanager
     def scratch(self) -> Iterator[None]:
         with by_products_dropped(self._workspace.checkout, self._workspace.load()):
             yield
+
+    def drop_scratch(self) -> None:
+        self._workspace.checkout.restore(self._branch.tip())
 
     def close(self, finished: bool) -> None:
         try:
@@ -98,7 +139,7 @@ class OwnWorktree:
 
 
 def read_file(sandbox: Sandbox, path: str, limit: int = LARGEST_DOCUMENT) -> str:
-    """Inside the sandbox, so that a link planted there leads nowhere on the host. A missing file is empty."""
+    """Read a file inside the sandbox, so that a planted link leads nowhere on the host. A missing file is empty."""
     content = io.BytesIO()
     capture(sandbox, Command(["sh", "-c", '[ ! -f "$0" ] || cat <"$0"', path]), content, limit)
     return decode(content.getvalue()).rstrip()  # the first line keeps its indentation, which nests a list

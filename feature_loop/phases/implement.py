@@ -4,6 +4,7 @@ from feature_loop.backlog import tasks
 from feature_loop.checks.gates import code_key
 from feature_loop.engine.call import Attempt
 from feature_loop.engine.retries import rung
+from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal
 from feature_loop.feature import verify
 from feature_loop.feature.calls import ask, judge
@@ -26,10 +27,11 @@ def run(job: Job) -> None:
 
 
 def _build(job: Job) -> None:
+    """Call the agent until no task is open, the gates pass, and it has had what it is owed."""
     open_tasks = _open_tasks(job)
     fault = None if open_tasks or job.work.needs_fix else _fault(job)
     if fault:
-        job.work.feedback = fault
+        job.work.feedback = fault.report
     while open_tasks or fault or job.work.request or job.work.needs_fix:
         set_up(job)
         step, done = rung(job.work.failures, bool(open_tasks)), _done(job)
@@ -60,38 +62,46 @@ def _has_code(job: Job) -> bool:
     return bool(job.branch.code_changes(job.branch.fork_point()))
 
 
-def _shortfall(job: Job, attempt: Attempt, open_tasks: list[tasks.Task], built: bool, advanced: bool) -> str | None:
+def _shortfall(
+    job: Job, attempt: Attempt, open_tasks: list[tasks.Task], built: bool, advanced: bool
+) -> Shortfall | None:
     """What is wrong with a call that left tasks open."""
     if not _has_code(job):
         return _nothing_built(job)
     if Signal.IMPLEMENT_COMPLETE in attempt.signals:
-        return f"IMPLEMENT_COMPLETE was claimed, but these tasks are open: {'; '.join(t.title for t in open_tasks)}"
+        return Shortfall.of(
+            f"IMPLEMENT_COMPLETE was claimed, but these tasks are open: {'; '.join(t.title for t in open_tasks)}"
+        )
     if not (advanced or built):
-        return "The call finished no task and changed no code."
+        return Shortfall.of("The call finished no task and changed no code.")
     if attempt.outcome.error and not advanced:
-        return "No task was finished. The changes that were made are kept."
+        return Shortfall.of("No task was finished. The changes that were made are kept.")
     return None
 
 
-def _fault(job: Job) -> str | None:
+def _fault(job: Job) -> Shortfall | None:
     """What keeps a feature with no open task from being done."""
     if not job.tasks():
-        return "tasks.md no longer lists any task. Restore it from git's history: a task that disappears is not done."
+        return Shortfall.of(
+            "tasks.md no longer lists any task. Restore it from git's history: a task that disappears is not done."
+        )
     if not _has_code(job):
         return _nothing_built(job)
     failure = verify.gate_failure(job)
-    return str(failure) if failure else None
+    return failure.shortfall if failure else None
 
 
-def _only_ticked(titles: list[str]) -> str | None:
-    """An earlier call may have built them, so `fix` is asked to look, and may then leave the ticks."""
+def _only_ticked(titles: list[str]) -> Shortfall | None:
+    """Object to tasks ticked with no code. An earlier call may have built them, so `fix` may leave the ticks."""
     if not titles:
         return None
-    return (
+    return Shortfall.of(
         f"These tasks were ticked in a call that changed no code: {'; '.join(titles)}. "
         "Check each against the code, and build whatever is missing."
     )
 
 
-def _nothing_built(job: Job) -> str:
-    return f"Nothing was built: no file outside {job.config.features_dir}/ has changed. A ticked box is not evidence."
+def _nothing_built(job: Job) -> Shortfall:
+    return Shortfall.of(
+        f"Nothing was built: no file outside {job.config.features_dir}/ has changed. A ticked box is not evidence."
+    )

@@ -1,6 +1,7 @@
 """Phase 1: every technical decision is made, by the agent where the spec and the code answer it, else by a person."""
 
 from feature_loop.backlog.spec import parse_spec
+from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal
 from feature_loop.feature.calls import ask, judge, needs_person
 from feature_loop.feature.job import Job
@@ -16,7 +17,8 @@ def run(job: Job) -> None:
         )
         if undecided and left_on_purpose:
             raise needs_person(job, Question("answer", "\n".join(f"{d.question} {d.notes}" for d in undecided)))
-        judge(job, attempt, _missing(job), progress=False)
+        gap = _missing(job)
+        judge(job, attempt, Shortfall.of(gap) if gap else None, progress=False)
 
 
 def _missing(job: Job) -> str | None:

@@ -1,6 +1,6 @@
 """Phase 7: wait for approval, then in the queue. The lander does the merging, and wakes the feature afterwards."""
 
-from feature_loop.checks.gates import code_key, gist, remember_pass
+from feature_loop.checks.gates import code_key, remember_pass
 from feature_loop.engine.signals import Signal
 from feature_loop.feature import repair
 from feature_loop.feature.job import Job
@@ -41,7 +41,7 @@ def _test_if_untested(job: Job, commit: str) -> None:
     if verdict.failure:
         job.emit(
             "failure",
-            f"{lead} FAILS the gates at {commit[:8]}. {gist(str(verdict.failure))}",
+            f"{lead} FAILS the gates at {commit[:8]}. {verdict.failure.shortfall.headline}",
             commit=commit,
             passed=False,
         )

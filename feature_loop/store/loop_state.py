@@ -17,15 +17,15 @@ from feature_loop.errors import UsageError
 from feature_loop.events import now
 from feature_loop.paths import LOOPS
 from feature_loop.store.process import Process
-from feature_loop.store.record import Breaker, ReviewRecord
+from feature_loop.store.record import AuditRecord, Breaker, ReviewRecord
 from feature_loop.store.state import Ledger
 from feature_loop.store.state_file import replace_file
 
 SCHEMA_VERSION = 1
 LOOP_FILE = "loop_state.json"
 KEPT_ITERATIONS = 10
-Kind = Literal["iterate", "tasks", "run", "review-fix", "auto", "reflect"]
-Stage = Literal["init", "plan", "execute", "review", "fix", "check", "reflect"]
+LoopKind = Literal["iterate", "tasks", "run", "review-fix", "auto", "reflect"]
+LoopStage = Literal["init", "plan", "execute", "review", "fix", "check", "reflect"]
 LoopStatus = Literal["running", "completed", "max_iterations_reached", "failed", "paused"]
 
 _MOODS = ("amber", "brisk", "calm", "deft", "eager", "fair", "glad", "keen", "lucid", "merry", "nimble", "quiet")
@@ -51,14 +51,22 @@ class Earlier(msgspec.Struct):
     with_errors: int = 0
 
 
+class LoopAudit(AuditRecord):
+    """The test audit's record, with what a loop's work is compared to."""
+
+    start: str | None = None  # the snapshot before the first call that could change files
+    tests_run: dict[str, int] = field(default_factory=dict)  # by gate, on that snapshot
+    shown: list[str] = field(default_factory=list)  # the keys of the findings that it ended on
+
+
 class LoopState(msgspec.Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     loop_id: str
-    kind: Kind
+    kind: LoopKind
     status: LoopStatus = "running"
     exit_reason: str | None = None
     reason: str | None = None  # a sentence: why it ended, or what it waits for
-    stage: Stage = "init"
+    stage: LoopStage = "init"
     task: str = ""
     config: LoopConfig = field(default_factory=LoopConfig)
     branch: str | None = None  # None is in place
@@ -95,6 +103,8 @@ class LoopState(msgspec.Struct, kw_only=True):
     final_status: str | None = None  # the agent's last STATUS
     breaker: Breaker = field(default_factory=Breaker)
     review: ReviewRecord = field(default_factory=ReviewRecord)
+    audit: LoopAudit | None = None  # None for a loop that an earlier ralph began, which is not audited
+    crashed: bool = False  # its last process died
     ledger: Ledger = field(default_factory=Ledger)
     calls: int = 0
     calls_by_minute: dict[int, int] = {}  # of the last hour: 60 entries, however many the calls
@@ -119,8 +129,10 @@ class LoopState(msgspec.Struct, kw_only=True):
         while len(self.iterations) > KEPT_ITERATIONS:
             old = self.iterations.pop(0)
             self.earlier.iterations += 1
-            self.earlier.with_progress += old.outcome == "progress"
-            self.earlier.with_errors += bool(old.errors)
+            if old.outcome == "progress":
+                self.earlier.with_progress += 1
+            if old.errors:
+                self.earlier.with_errors += 1
 
     def clear_counters(self) -> None:
         self.breaker, self.consecutive_failures = Breaker(), 0
@@ -128,7 +140,7 @@ class LoopState(msgspec.Struct, kw_only=True):
 
 
 class LoopStore:
-    """Each loop's files are written only by its own process, or while it has none."""
+    """Reads and writes loops. Each one's files are written only by its own process, or while it has none."""
 
     def __init__(self, root: Path) -> None:
         self.root = root / LOOPS
@@ -146,11 +158,12 @@ class LoopStore:
         self.write(state.loop_id, LOOP_FILE, json.dumps(msgspec.to_builtins(state), ensure_ascii=False, indent=1))
 
     def write(self, name: str, file: str, text: str) -> None:
-        (folder := self.root / name).mkdir(parents=True, exist_ok=True)
+        folder = self.root / name
+        folder.mkdir(parents=True, exist_ok=True)
         replace_file(folder / file, f"{text.rstrip()}\n".encode(errors="replace"), draft=folder / "draft.tmp")
 
     def all(self, warn: Callable[[str], None] = lambda _: None) -> list[LoopState]:
-        """The one that ran last comes last. A loop whose process has died shows as paused."""
+        """Read every loop, ending with the one that ran last. One whose process has died shows as paused."""
         states = []
         for file in sorted(self.root.glob(f"*/{LOOP_FILE}"), key=lambda file: file.stat().st_mtime_ns):
             try:
@@ -161,6 +174,7 @@ class LoopStore:
             state.loop_id = file.parent.name
             if state.status == "running" and not state.alive:
                 state.status, state.exit_reason, state.process = "paused", "interrupted", None
+                state.crashed = True
                 state.reason = "Its process ended unexpectedly. The work is kept."
             states.append(state)
         return states

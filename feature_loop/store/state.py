@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Protocol
 
 import msgspec
 from msgspec import field
@@ -43,6 +43,17 @@ class Hold(msgspec.Struct, frozen=True):
     reason: str
 
 
+class Spend(Protocol):
+    """What a feature or a loop has spent."""
+
+    calls: int
+    recent_calls: list[float]
+    cost_usd: float | None
+    charged_usd: float
+    input_tokens: int
+    output_tokens: int
+
+
 class Ledger(msgspec.Struct):
     """A run's money, and its standing with the provider. It lasts across restarts until its features are complete."""
 
@@ -53,6 +64,16 @@ class Ledger(msgspec.Struct):
     hold: Hold | None = None  # no loop calls the agent before this is over
     faults: int = 0  # of the provider's, in a row
     refusal: str | None = None  # bad credentials or billing: every run stops
+
+    def charge(self, spend: Spend, amount: float) -> None:
+        spend.charged_usd = round(spend.charged_usd + amount, 6)
+        self.spent_usd = round(self.spent_usd + amount, 6)
+
+    def forfeit(self, name: str, spend: Spend) -> float:
+        """Charge the cap of a call whose cost nobody knows, and return it."""
+        cap = self.reserved.pop(name, 0)
+        self.charge(spend, cap)
+        return cap
 
 
 class State(msgspec.Struct):
@@ -94,16 +115,9 @@ class State(msgspec.Struct):
             if not (record and record.status == "waiting" and record.work.proposed == entry.commit):
                 self.dequeue(entry.feature)
 
-    def charge(self, feature: str, amount: float) -> None:
-        record = self.record(feature)
-        record.charged_usd = round(record.charged_usd + amount, 6)
-        self.ledger.spent_usd = round(self.ledger.spent_usd + amount, 6)
-
     def forfeit(self, feature: str) -> float:
-        """Charge the cap of a call that died with its loop, since nobody knows what it cost."""
-        cap = self.ledger.reserved.pop(feature, 0)
-        self.charge(feature, cap)
-        return cap
+        """Charge for a call that died with the feature's process."""
+        return self.ledger.forfeit(feature, self.record(feature))
 
     def forfeit_lost_calls(self) -> None:
         """Forfeit the reservations of dead processes, on which the others would wait for ever."""

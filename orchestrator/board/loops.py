@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from feature_loop.store.loop_state import Kind, LoopState
+from feature_loop.store.loop_state import LoopKind, LoopState
 from orchestrator.board.causes import Mood, Verb
 from orchestrator.board.rows import command
 
@@ -54,7 +54,7 @@ def loop_rows(loops: list[LoopState]) -> list[LoopRow]:
     return [LoopRow(loop, _carry_on(loop) if latest.get(loop.kind) is loop else None) for loop in loops]
 
 
-def command_for(kind: Kind) -> str:
+def command_for(kind: LoopKind) -> str:
     """Return the command that starts a loop of this kind."""
     return f"ralph {kind}" if kind in ("auto", "reflect") else f"ralph loop {kind}"
 

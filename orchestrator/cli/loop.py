@@ -36,6 +36,9 @@ def calling(
 
 def looping(
     carry_on: Annotated[bool, Option("--continue", help="Carry on the last unfinished loop of this kind.")] = False,
+    accept_findings: Annotated[
+        bool, Option("--accept-findings", help="With --continue: accept what the test audit found.")
+    ] = False,
     max_iterations: Annotated[
         int | None, Option("--max-iterations", "--max-loops", metavar="N", help="20; 50 for iterate and tasks.")
     ] = None,

@@ -1,23 +1,26 @@
 """Has the agent split a requirements document into features. It works in a checkout that is then thrown away."""
 
 import os
-import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Unpack
 
 import msgspec
+from msgspec.structs import replace
 
-from feature_loop.config import Limits, Text
-from feature_loop.engine import budget
-from feature_loop.engine.call import Call, call_agent
+from feature_loop.config import Step, Text
+from feature_loop.engine.budget import Account
+from feature_loop.engine.call import Call, Caller, Reply, make_call
 from feature_loop.engine.prompts import render
 from feature_loop.engine.signals import Malformed, last_block
-from feature_loop.errors import RalphError
+from feature_loop.errors import RalphError, Stopped
+from feature_loop.events import Facts, Kind
 from feature_loop.project.checkouts import agent_checkout
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, Sandbox
 from feature_loop.store.lifecycle import Halt
-from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Ledger
 from feature_loop.text import dollars, one_line, printable, read_text
 from orchestrator.drafting.adding import ID_SLOT, Draft, read_index
@@ -40,6 +43,7 @@ class _Split(msgspec.Struct):
 
 
 def split(project: Project, file: Path, say: Callable[[str], None]) -> list[Draft]:
+    """Have the agent draft features from a document."""
     document = read_text(file, _LARGEST_SOURCE)
     check_prerequisites(project)
     project, cancel = prepare_sandbox(project, say), Cancellation()
@@ -49,48 +53,75 @@ def split(project: Project, file: Path, say: Callable[[str], None]) -> list[Draf
     with stopped_by_signals(cancel, lambda: None):
         try:
             checkout.load(project.base_tip())
-            return _ask(project, checkout.sandbox, document, cancel, say)
+            return _ask(_Splitter(project, checkout.sandbox, cancel, say), document)
+        except Stopped:
+            raise KeyboardInterrupt from None
         finally:
             checkout.sandbox.destroy()
 
 
-def _ask(
-    project: Project, sandbox: Sandbox, document: str, cancel: Cancellation, say: Callable[[str], None]
-) -> list[Draft]:
-    limits, problem, cure = project.config.limits, None, f"See .ralph/logs/{_OWNER}."
-    ledger, spender = Ledger(budget_usd=limits.budget_usd), FeatureRecord()  # of this command alone
+@dataclass
+class _Spend:
+    calls: int = 0
+    recent_calls: list[float] = field(default_factory=list)
+    cost_usd: float | None = None
+    charged_usd: float = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class _Splitter(Caller):
+    """Keeps its account in memory, for this command alone, and saves no work."""
+
+    def __init__(self, project: Project, sandbox: Sandbox, cancel: Cancellation, say: Callable[[str], None]) -> None:
+        limits = replace(project.config.limits, calls_per_hour=0, feature_budget_usd=None)  # those are a feature's
+        super().__init__(project.updated(config=replace(project.config, limits=limits)), cancel, env={})
+        self.spend = _Spend()
+        self.say = say
+        self._ledger = Ledger(budget_usd=limits.budget_usd)
+        self._sandbox = sandbox
+
+    def account(self, answered: tuple[Step, Reply] | None = None) -> AbstractContextManager[Account]:
+        return nullcontext(Account(_OWNER, self._ledger, self.spend))
+
+    def workplace(self, call: Call) -> AbstractContextManager[Sandbox]:
+        return nullcontext(self._sandbox)
+
+    def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
+        if kind == "warning":
+            self.say(f"{message}.")
+
+
+def _ask(splitter: _Splitter, document: str) -> list[Draft]:
+    """Call the agent until it gives features in the form asked for."""
+    project, limits = splitter.project, splitter.project.config.limits
     context = {
         "document": document,
         "index": read_index(project),
         "learnings": project.learnings(),
         "most": MOST_FEATURES,
     }
-    for number in range(1, limits.max_failures + 1):
+    problem, cure = None, f"See .ralph/logs/{_OWNER}."
+    for _ in range(limits.max_failures):
+        prompt = render(project.root, "split", context | {"feedback": problem})
         try:
-            cap = budget.reserve(ledger, spender, _OWNER, Limits(calls_per_hour=0), 1, time.time())
+            outcome = make_call(splitter, "split", prompt).outcome
         except Halt:
             cure = f"The budget of {dollars(limits.budget_usd)} is spent. Run again with a higher --budget."
             break
-        prompt, env = render(project.root, "split", context | {"feedback": problem}), {"RALPH_STEP": "split"}
-        call = Call(_OWNER, number, "split", prompt, env | {"RALPH_ITERATION": str(number)}, cap)
-        reply = call_agent(project, sandbox, call, cancel)
-        outcome = reply.outcome
-        if cancel.requested:
-            raise KeyboardInterrupt
+        if splitter.cancel.requested:
+            raise Stopped
         if outcome.fault:
             raise RalphError(f"The model's provider refused the call: {outcome.fault.message} Nothing was added.")
-        if presumed := budget.book(ledger, spender, _OWNER, outcome, reply.worked):
-            say(f"{budget.presumption(presumed)}.")
         try:
             drafts = last_block(outcome.final_message, "features", _drafts)
         except Malformed as error:
             problem = f"{outcome.error or ''} {error}".strip()
         else:
-            say(f"Cost: {dollars(spender.cost_usd)}.")
+            splitter.say(f"Cost: {dollars(splitter.spend.cost_usd)}.")
             return drafts
-    raise RalphError(
-        " ".join(filter(None, ["The agent gave no usable features, so nothing was added.", problem, cure]))
-    )
+    sentences = ["The agent gave no usable features, so nothing was added.", problem, cure]
+    raise RalphError(" ".join(filter(None, sentences)))
 
 
 def _drafts(document: object) -> list[Draft]:

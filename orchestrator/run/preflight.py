@@ -92,12 +92,13 @@ def check_base(project: Project, cancel: Cancellation) -> None:
     verdict = Gates(project, None, cancel).trial(tip)
     failure = verdict.failure
     if failure and failure.gate is None:
-        raise UsageError(f"{failure}\n\nCorrect `setup` in {CONFIG_FILE}. No agent was called.")
+        raise UsageError(f"{failure}\n\nCorrect `setup` in {CONFIG_FILE}. No agent was called.", failure.headline)
     if failure:
         raise RalphError(
             f"{project.base} is red before any work. {failure}\n\nThat was in a clean checkout of {tip[:8]}; `setup`, "
             f"`copy` and `agent.env` in {CONFIG_FILE} supply what one lacks. No agent was called. "
-            "Mend it, or pass --allow-red-base."
+            "Mend it, or pass --allow-red-base.",
+            headline=f"{project.base} is red before any work. {failure.headline}",
         )
     with project.state.edit() as state:
         remember_pass(state, key, verdict)

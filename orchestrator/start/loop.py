@@ -25,7 +25,7 @@ from feature_loop.project.project import Project
 from feature_loop.sandboxes import backend_for
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.journal import EventReader
-from feature_loop.store.loop_state import Kind, LoopState, LoopStore
+from feature_loop.store.loop_state import LoopAudit, LoopKind, LoopState, LoopStore
 from feature_loop.text import one_line, read_text
 from orchestrator.board.loops import command_for
 from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
@@ -41,16 +41,20 @@ _LARGEST_SYSTEM_PROMPT = 60_000  # bytes; it travels as one argument
 _OF_ONE_COMMAND = {"verbose": False, "quiet": False, "json": False, "reset_circuit": False}
 
 
-def launch(kind: Kind, flags: dict[str, Any], task: str | None = None, file: Path | None = None) -> ExitCode:
+def launch(kind: LoopKind, flags: dict[str, Any], task: str | None = None, file: Path | None = None) -> ExitCode:
+    """Start or continue a loop, show it until it ends, and return its exit code."""
     repo = Repo.discover(Path.cwd())
     config, store = load_config(repo.root), LoopStore(repo.root)
     loops, carry_on, output_format = store.all(warn), flags.pop("carry_on", False), flags.pop("output_format")
+    accept_findings = flags.pop("accept_findings", False)
     if carry_on:
         state = unfinished(kind, loops, repo, task, file)
         state.sandbox = state.sandbox or state.config.sandbox  # an older ralph kept only the flag
         refuse_to_move(state, flags)
     else:
         state = fresh(kind, store.new_name(), repo, task, file)
+    if accept_findings:
+        _accept_findings(state)
     state.config = settings = settings_for(kind, config, flags, state.config if carry_on else None)
     display = choose_display(settings.verbose, settings.quiet, settings.json, output_format)
     config = config_for(config, settings)
@@ -85,12 +89,21 @@ def launch(kind: Kind, flags: dict[str, Any], task: str | None = None, file: Pat
     return code
 
 
+def _accept_findings(state: LoopState) -> None:
+    """Accept the findings that the loop ended on, and no others."""
+    if state.audit is None or not state.audit.shown:
+        raise UsageError("There are no findings to accept. Use it with --continue, on a loop that the audit ended.")
+    state.audit.accepted += state.audit.shown
+    state.audit.shown = []
+
+
 def _mind_the_others(state: LoopState, loops: list[LoopState], display: Display, may_move: bool) -> None:
+    """Warn that another loop is changing these files and, at a terminal, ask what to do."""
     busy = [other.loop_id for other in loops if other.alive and not other.branch and other.kind != "reflect"]
     if not busy or state.config.worktree or state.config.branch:
         return
     warn(f"The loop {', '.join(busy)} is already changing these files. With --worktree, this one would have its own.")
-    choices = ["worktree", "go on", "abort"][not may_move :]
+    choices = ["worktree", "go on", "abort"] if may_move else ["go on", "abort"]
     while display.interactive:
         answer = str(typer.prompt(f"What now? ({', '.join(choices)})", default=choices[0])).strip().lower()
         choice = next((choice for choice in choices if answer and choice.startswith(answer)), None)
@@ -114,7 +127,7 @@ def _on_its_branch(project: Project, state: LoopState) -> Project:
 
 
 def _run(loop: Loop, view: View) -> ExitCode:
-    """The loop has a thread of its own, so that this one can take signals and show events."""
+    """Run the loop in a thread of its own, while this one takes signals and shows events."""
     events = EventReader(loop.project.journal)
     with stopped_by_signals(loop.cancel, lambda: None), kept_awake(), view, ThreadPoolExecutor(1) as worker:
         ending, over = worker.submit(kinds.run, loop), False
@@ -136,8 +149,8 @@ def one_prompt(text: str | None, file: Path | None, text_flag: str, file_flag: s
     return read_text(file, LARGEST_PROMPT) if file else text
 
 
-def settings_for(kind: Kind, config: Config, flags: dict[str, object], earlier: LoopConfig | None) -> LoopConfig:
-    """A flag beats the earlier run's settings or the file, and those beat this kind's defaults."""
+def settings_for(kind: LoopKind, config: Config, flags: dict[str, object], earlier: LoopConfig | None) -> LoopConfig:
+    """Work out a loop's settings: flags, then the earlier run's or the file's, then this kind's defaults."""
     start = msgspec.structs.replace(earlier, **_OF_ONE_COMMAND) if earlier else config.loop
     if any(flags.get(mode) for mode in ("verbose", "quiet", "json")):
         start = msgspec.structs.replace(start, verbose=False, quiet=False, json=False)
@@ -174,7 +187,7 @@ def _check(settings: LoopConfig, config: Config) -> None:
 
 
 def config_for(config: Config, settings: LoopConfig) -> Config:
-    """The same engine reads the same keys, whoever calls it."""
+    """Put a loop's settings into the keys that the engine reads."""
     if settings.image:
         config = msgspec.structs.replace(config, sandbox=msgspec.structs.replace(config.sandbox, dockerfile=None))
     values = {
@@ -194,6 +207,7 @@ def config_for(config: Config, settings: LoopConfig) -> Config:
 
 
 def hooks_for(root: Path, state: LoopState, agent: str) -> str | None:
+    """Return the hooks for the agent: the user's file, or ralph's own."""
     if file := state.config.hooks_file:
         hooks = read_hooks_file(root / file)
         if agent != "claude":
@@ -202,7 +216,7 @@ def hooks_for(root: Path, state: LoopState, agent: str) -> str | None:
     return default_hooks(state.task or f"Work through {state.file or 'the findings'}.") if agent == "claude" else None
 
 
-def unfinished(kind: Kind, loops: list[LoopState], repo: Repo, task: str | None, file: Path | None) -> LoopState:
+def unfinished(kind: LoopKind, loops: list[LoopState], repo: Repo, task: str | None, file: Path | None) -> LoopState:
     """The loop that `--continue` means: the last of its kind, with this task or file if one is given."""
     found = [s for s in loops if s.kind == kind and s.status != "completed"]
     found = [s for s in found if task is None or s.task == task.strip()]
@@ -217,7 +231,7 @@ def unfinished(kind: Kind, loops: list[LoopState], repo: Repo, task: str | None,
 
 
 def refuse_to_move(state: LoopState, flags: dict[str, object]) -> None:
-    """A flag that `--continue` cannot honour is not passed over in silence."""
+    """Refuse a flag that `--continue` cannot honour."""
     fixed = {"worktree": bool(state.branch), "branch": state.branch, "base": state.config.base}
     for key, value in fixed.items():
         if flags.get(key) not in (None, value):
@@ -226,7 +240,7 @@ def refuse_to_move(state: LoopState, flags: dict[str, object]) -> None:
 
 
 def keep_to_its_sandbox(state: LoopState, kind: SandboxKind) -> None:
-    """Its snapshots, and whatever a call that was killed has left, are where only that kind of sandbox finds them."""
+    """Refuse another kind of sandbox: only its own finds its snapshots, and what a killed call has left."""
     if state.sandbox not in (None, kind):
         anew = f"start a new loop{f' with --branch {state.branch}' if state.branch else ''}, which keeps the work"
         raise UsageError(
@@ -237,10 +251,12 @@ def keep_to_its_sandbox(state: LoopState, kind: SandboxKind) -> None:
 
 
 def _from_root(repo: Repo, file: Path) -> str:
-    return str(path.relative_to(repo.root) if (path := file.resolve()).is_relative_to(repo.root) else path)
+    path = file.resolve()
+    return str(path.relative_to(repo.root) if path.is_relative_to(repo.root) else path)
 
 
-def fresh(kind: Kind, name: str, repo: Repo, task: str | None, file: Path | None) -> LoopState:
+def fresh(kind: LoopKind, name: str, repo: Repo, task: str | None, file: Path | None) -> LoopState:
+    """Make the state of a new loop."""
     needed = {
         "iterate": "a prompt, with -p or --prompt-file",
         "run": "the task, in quotes",
@@ -251,6 +267,7 @@ def fresh(kind: Kind, name: str, repo: Repo, task: str | None, file: Path | None
     if not Path.cwd().is_relative_to(repo.root):
         raise UsageError(f"This is one of ralph's own worktrees. Start the loop in {repo.root}.")
     state = LoopState(loop_id=name, kind=kind, task=(task or "").strip(), folder=str(Path.cwd().relative_to(repo.root)))
+    state.audit = LoopAudit()
     if kind == "tasks":
         if file is None:
             raise UsageError("Name the file of tasks with --tasks.")
@@ -260,7 +277,7 @@ def fresh(kind: Kind, name: str, repo: Repo, task: str | None, file: Path | None
 
 
 def same_work(state: LoopState, loops: list[LoopState]) -> list[LoopState]:
-    """A trip holds for the same work under a new name too, or a scheduled loop would pay for it again every night."""
+    """Find the loops with this work. A trip holds for them all, or a scheduled loop would pay for it every night."""
     alike = [other for other in loops if (other.kind, other.task) == (state.kind, state.task)]
     return [other for other in alike if state.kind != "tasks" or other.file == state.file]
 

@@ -134,7 +134,7 @@ class Notifier(View):
 
     def abort(self, error: RalphError | OSError) -> None:
         """The run ends with no summary. Only the error's first line is sent: the rest is a command's output."""
-        cause = str(error).partition("\n")[0].removesuffix(" Its output:")
+        cause = error.headline if isinstance(error, RalphError) else str(error)
         self._send("the run has failed", f"{cause}\nNext: {self._rerun or 'ralph status'}")
         self._close(_PARTING_SECONDS)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from feature_loop.agents.base import Outcome, ProviderFault
 from feature_loop.config import Limits
-from feature_loop.engine.budget import admit, note_fault, settle
+from feature_loop.engine.budget import FeatureAccount, note_fault
 from feature_loop.engine.retries import back_off_seconds, rung
 from feature_loop.store.lifecycle import Halt, park
 from feature_loop.store.process import Process
@@ -25,7 +25,11 @@ def run_with(budget, features=NAMES):
 
 def call(state, name, limits=NO_LIMITS, peers=1, now=NOW):
     state.record(name).process = ALIVE
-    return admit(state, name, limits, peers, now)
+    return FeatureAccount(state, name).reserve(limits, peers, now)
+
+
+def settle(state, name, outcome, worked):
+    return FeatureAccount(state, name).book(outcome, worked)
 
 
 def refused(*args, **keywords):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from feature_loop.backlog.task_plan import mark, next_step, parse_plan, plan_fault
 from feature_loop.errors import UsageError
-from feature_loop.loops.completion import claims_completion, quoted_errors, read_report
+from feature_loop.loops.claims import claims_completion, quoted_errors, read_report
 from feature_loop.loops.until import NAMES, coverage_percent, parse_until
 from tests.scenarios.loops.bench import HEADER, plan
 

@@ -66,6 +66,7 @@ def test_a_call_that_runs_out_of_time_is_a_failed_iteration(bench, slept):
 def test_neither_the_prompt_nor_the_state_grows(bench, monkeypatch):
     """With no process, git or fsync in an iteration, 500 take a moment."""
     asked, sizes = [], []
+    bench.configure(gates={})
 
     def agent(project, sandbox, call, cancel):
         asked.append(len(call.prompt))
@@ -76,8 +77,8 @@ def test_neither_the_prompt_nor_the_state_grows(bench, monkeypatch):
     place.snapshot, place.changed = lambda _: str(len(asked)), lambda old, new: ["app.txt"]
     environment = prompts._environment(bench.root)
     monkeypatch.setattr(prompts, "_environment", lambda _: environment)
-    monkeypatch.setattr(loop, "InPlace", lambda *_: place)
-    monkeypatch.setattr(loop, "call_agent", agent)
+    monkeypatch.setattr(loop, "UserCheckout", lambda *_: place)
+    monkeypatch.setattr("feature_loop.engine.call.call_agent", agent)
     monkeypatch.setattr(loop_state, "replace_file", lambda file, content, draft: file.write_bytes(content))
     result = bench.iterate("--max-iterations", "501", "--calls-per-hour", "1000", code=1)
     assert asked[500] <= 2 * asked[10] and sizes[500] <= 2 * sizes[10]
