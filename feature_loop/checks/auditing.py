@@ -1,10 +1,10 @@
 """Runs the whole test audit for a feature or a loop, and keeps its record: findings, approvals and the one chance."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from feature_loop.checks.audit.counting import fewer_tests
-from feature_loop.checks.audit.findings import Finding
+from feature_loop.checks.audit.findings import Audit, Finding
 from feature_loop.checks.audit.rules import audit
 from feature_loop.config import Config
 from feature_loop.git.repo import Repo
@@ -49,19 +49,20 @@ class Objection:
         )
 
 
-def audit_change(repo: Repo, config: Config, old: Version, new: Version, record: AuditRecord) -> Objection | None:
+def audit_change(
+    repo: Repo,
+    config: Config,
+    old: Version,
+    new: Version,
+    record: AuditRecord,
+    is_excused: Callable[[Finding], bool] = lambda _: False,
+) -> Objection | None:
     """Apply the rules, compare the test counts, and write the result into `record`."""
-    result = audit(
-        repo,
-        old.tree,
-        new.tree,
-        gates=config.gates,
-        setup=config.setup,
-        protected=config.protected,
-        features_dir=config.features_dir,
-    )
+    result = apply_rules(repo, config, old.tree, new.tree)
     report, unaccepted = [], []
     for finding in (*result.findings, *fewer_tests(old.tests_run, new.tests_run)):
+        if is_excused(finding):
+            continue
         if finding.key in record.accepted:
             report.append(f"Accepted by a person: {finding.message}")
         else:
@@ -75,3 +76,16 @@ def audit_change(repo: Repo, config: Config, old: Version, new: Version, record:
     record.notes = len(result.notes)
     record.warned = bool(unaccepted)
     return Objection(unaccepted, is_final=was_warned) if unaccepted else None
+
+
+def apply_rules(repo: Repo, config: Config, old: str, new: str) -> Audit:
+    """Apply the audit's rules to the change between two trees."""
+    return audit(
+        repo,
+        old,
+        new,
+        gates=config.gates,
+        setup=config.setup,
+        protected=config.protected,
+        features_dir=config.features_dir,
+    )

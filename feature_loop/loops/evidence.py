@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import PurePosixPath
 
+from feature_loop.checks.audit.findings import Finding
 from feature_loop.checks.auditing import Version, audit_change
 from feature_loop.checks.gates import GateRun
 from feature_loop.checks.review import Detail
@@ -36,13 +37,20 @@ def shortfall(loop: Loop) -> Shortfall | None:
 
 def _audit(loop: Loop, run: GateRun) -> Shortfall | None:
     """Audit the agent's work, and return what it must undo. If it has had its chance, the loop ends."""
-    record = loop.state.audit
+    record, config = loop.state.audit, loop.project.config
     if record is None or record.start is None:
         return None
     old = Version(record.start, record.tests_run)
     new = Version(loop.snapshot(), run.tests_run)
     with loop.place.repo_with(old.tree, new.tree) as repo:
-        objection = audit_change(repo, loop.project.config, old, new, record)
+
+        def is_excused(finding: Finding) -> bool:
+            # A loop may start red, and writing the script that a gate names may be its very task.
+            named = finding.rule == "gate-script" and any(finding.path in gate for gate in config.gates.values())
+            is_new = named and not repo.entries(old.tree, [finding.path])
+            return is_new or finding.key in record.by_the_user
+
+        objection = audit_change(repo, config, old, new, record, is_excused)
     record.shown = []
     if objection is None:
         return None

@@ -114,7 +114,7 @@ def _check(loop: Loop) -> None:
         loop.emit("info", f"There is no {' or '.join(_RULE_FILES)} to check against")
         return
     audit = loop.state.audit
-    if loop.state.feedback or (audit and audit.warned):  # the breaches that stopped it last time, or their mending
+    if loop.state.feedback or (audit and audit.unaccepted):  # the breaches that stopped it last time, or their mending
         review_fix.fix(loop)
         iterate.mend(loop)
     if breaches := blocking(loop.review("check", rules=rules), loop.review_threshold):

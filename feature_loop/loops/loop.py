@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, Unpack
 
 from feature_loop.agents.base import Request
+from feature_loop.checks.auditing import apply_rules
 from feature_loop.checks.gates import Gates
 from feature_loop.checks.review import Detail, get_review, write_result
 from feature_loop.config import Step
@@ -26,6 +27,7 @@ from feature_loop.text import clip
 _BUDGET_SPENT = "Its budget is spent. Carry on with a higher --budget."
 _RECALLED = 3  # iterations that a prompt tells of
 _LOOKING: tuple[Step, ...] = ("review", "check", "reflect")  # steps that may change nothing
+_FEWER_RUN = ("test-deleted", "test-skipped", "runner-settings")  # the rules whose findings lower the count
 _TEMPLATES: dict[Step, str] = {"plan": "loop_plan", "fix": "loop", "replan": "loop", "review": "loop_review"}
 
 
@@ -64,6 +66,8 @@ class Loop(Caller):
     def open(self) -> None:
         """Get its place ready."""
         state = self.state
+        if state.audit and self.was_cut_short:  # what has changed since may be the agent's doing
+            state.audit.last = None
         if failure := self.place.open(self.gates):
             raise UsageError(f"{failure}\n\nCorrect `setup` in ralph.yaml.", failure.headline)
         if state.first_snapshot and not state.branch:
@@ -73,8 +77,9 @@ class Loop(Caller):
             except CommandFailed:
                 state.first_snapshot = now
                 if state.audit and state.audit.start:
-                    state.audit.start = now
+                    state.audit.start, state.audit.last = now, None
                 self.emit("warning", "Its first snapshot is gone, so changed files are counted and audited from now")
+        self._excuse_the_users_edits()
 
     def save(self) -> None:
         self.store.save(self.state)
@@ -153,11 +158,29 @@ class Loop(Caller):
         audit = self.state.audit
         if audit is None or audit.start:
             return
-        if self.project.config.gates:
-            self.emit("info", "Running the gates once, to count the tests")
-            with self.place.scratch():
-                audit.tests_run = self.gates.check_as_it_is(self.place.sandbox, quietly=True).tests_run
+        audit.tests_run = self._count_tests()
         audit.start = self.snapshot()
+
+    def _excuse_the_users_edits(self) -> None:
+        """Keep what was changed while the loop was stopped from being held against the agent."""
+        audit = self.state.audit
+        if not (audit and audit.start and audit.last):
+            return
+        now = self.snapshot()
+        with self.place.repo_with(audit.last, now) as repo:
+            findings = apply_rules(repo, self.project.config, audit.last, now).findings
+        if any(finding.rule in _FEWER_RUN for finding in findings):
+            audit.tests_run = self._count_tests()
+        audit.tests_run = {gate: ran for gate, ran in audit.tests_run.items() if gate in self.project.config.gates}
+        audit.by_the_user += [finding.key for finding in findings]
+        audit.last = now
+
+    def _count_tests(self) -> dict[str, int]:
+        if not self.project.config.gates:
+            return {}
+        self.emit("info", "Running the gates once, to count the tests")
+        with self.place.scratch():
+            return self.gates.check_as_it_is(self.place.sandbox, quietly=True).tests_run
 
     def _request(self, step: Step) -> Request:
         """Set up a call. Only those that do the work end with a status block, so only they get the default hooks."""
@@ -184,6 +207,8 @@ class Loop(Caller):
         self.state.reason = None
 
     def _note_changes(self, after: str) -> None:
+        if self.state.audit:
+            self.state.audit.last = after
         first = self.state.first_snapshot or self._before
         self._changed = self.place.changed(self._before, after)
         if self._changed:

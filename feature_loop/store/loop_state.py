@@ -56,6 +56,8 @@ class LoopAudit(AuditRecord):
 
     start: str | None = None  # the snapshot before the first call that could change files
     tests_run: dict[str, int] = field(default_factory=dict)  # by gate, on that snapshot
+    last: str | None = None  # the snapshot after the last call
+    by_the_user: list[str] = field(default_factory=list)  # the keys of findings made while it was stopped
     shown: list[str] = field(default_factory=list)  # the keys of the findings that it ended on
 
 

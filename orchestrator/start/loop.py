@@ -95,6 +95,7 @@ def _accept_findings(state: LoopState) -> None:
         raise UsageError("There are no findings to accept. Use it with --continue, on a loop that the audit ended.")
     state.audit.accepted += state.audit.shown
     state.audit.shown = []
+    state.audit.warned = False
 
 
 def _mind_the_others(state: LoopState, loops: list[LoopState], display: Display, may_move: bool) -> None:

@@ -74,9 +74,18 @@ def test_only_findings_that_were_shown_can_be_accepted(red):
     assert "no findings" in red.iterate("--accept-findings", code=64)["error"]
     red.agent(loop=f"{DELETE}; echo DONE")
     red.iterate(code=3)
-    red.write({"test_shop.py": red.read("test_shop.py").replace("    def", "    @unittest.skip(1)\n    def")})
-    red.configure(gates={"test": "true"})
-    assert "test_opens" in red.iterate("--continue", "--accept-findings", code=3)["error"]
+    red.write({"test_shop.py": red.read("test_shop.py").replace("app.txt", "missing.txt")})
+    red.agent(loop=[f"{SKIP.replace('is_built', 'opens')}; echo DONE", "echo DONE"])
+    error = red.iterate("--continue", "--accept-findings", code=3)["error"]
+    assert "test_opens" in error and "test_is_built" not in error
+    assert len(red.calls) == 4
+
+
+def test_what_the_user_deletes_while_it_is_stopped_is_no_finding(red):
+    red.agent(loop=["build", "echo DONE"])
+    red.iterate("--max-loops", "1", code=1)
+    red.write({"test_shop.py": TESTS.replace("def test_opens", "def opens")})
+    assert red.iterate("--continue", "--max-loops", "2")["status"] == "completed"
 
 
 def test_mending_the_rules_in_auto_is_audited_across_a_restart(red):
