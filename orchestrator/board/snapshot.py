@@ -23,11 +23,13 @@ _CHECKOUT_SECONDS = 2
 
 @dataclass(frozen=True)
 class Snapshot:
+    """What git says of the backlog at one commit of the base."""
+
     base: str
     features: dict[str, Feature]
     landed: frozenset[str] = frozenset()
     branched: frozenset[str] = frozenset()
-    folders: dict[str, str] = field(default_factory=dict)  # as `authored.documents_version` gives them
+    folders: dict[str, str] = field(default_factory=dict)  # as `unpushed.documents_version` gives them
     uncommitted: dict[str, list[str]] = field(default_factory=dict)  # the paths, by feature
     own: str | None = None  # the tip of the user's branch, which differs from a remote base
     specs: dict[str, str] = field(default_factory=dict)
@@ -43,6 +45,7 @@ class Snapshot:
 
 
 def take_snapshot(project: Project, state: State, earlier: Snapshot | None = None) -> Snapshot:
+    """Read the committed backlog, reusing what has not changed since `earlier`."""
     repo, config, base, own = project.repo, project.config, project.base_tip(), project.repo.tip(project.base)
     if earlier and (earlier.base, earlier.own) == (base, own) and earlier.landed.issuperset(state.merged):
         return earlier
@@ -106,7 +109,7 @@ def with_rowless(snapshot: Snapshot, records: Mapping[str, FeatureRecord]) -> Sn
 
 
 def uncommitted_paths(project: Project) -> list[str]:
-    """In the features folder. On any branch but the base, the user's edits are not meant for ralph."""
+    """List the uncommitted files in the features folder, but none unless the base is checked out."""
     flags = ("--branch", "--no-ahead-behind", "--untracked-files=all", "--no-renames", "--ignore-submodules")
     listing = project.repo.paths("status", "--porcelain", *flags, "--", literal(project.config.features_dir))
     branch, *paths = (line[3:] for line in listing)  # `## main...origin/main`, then `XY path` for each
@@ -114,11 +117,12 @@ def uncommitted_paths(project: Project) -> list[str]:
 
 
 def commit_command(paths: list[str]) -> str:
+    """Return the command that commits just these paths."""
     return f"git add -- {shlex.join(paths)} && git commit -m 'Update the backlog' -- {shlex.join(paths)}"
 
 
 def _single_files(project: Project, paths: Iterable[str]) -> set[str]:
-    """The names of the features that these could each be the whole of."""
+    """Return the names of the features that could each be one of these files, with no folder."""
     config = project.config
     beside = (PurePosixPath(path) for path in paths if path.endswith(".md") and path != config.index_path)
     return {path.stem for path in beside if str(path.parent) == config.features_dir and not path.name.startswith("_")}
@@ -159,6 +163,8 @@ def _no_index(project: Project) -> UsageError:
 
 
 class Watcher:
+    """Notices, at little cost, that the state file, the base or the user's checkout has changed."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         git = project.repo.common_dir
@@ -178,8 +184,9 @@ class Watcher:
         return earlier != self._stamps
 
     def checkout_due(self) -> bool:
-        """Looking at the user's files takes git, so it is done seldom, and only while something waits on them."""
-        if due := time.monotonic() >= self._next_look:
+        """Return whether it is time to look at the user's files again. That takes git, so it is done seldom."""
+        due = time.monotonic() >= self._next_look
+        if due:
             self._next_look = time.monotonic() + _CHECKOUT_SECONDS
         return due
 

@@ -1,6 +1,7 @@
 """The commands, as typer sees them."""
 
 import os
+from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -48,8 +49,6 @@ def _root(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
     if version:
-        from importlib import metadata
-
         print(f"ralph {metadata.version('ralph-feature-loop')}")
         raise typer.Exit
     if context.invoked_subcommand is None:
@@ -57,6 +56,7 @@ def _root(
 
 
 def run() -> int:
+    """Run the command that the arguments name, and return its exit code."""
     try:
         return int(app(prog_name="ralph", standalone_mode=False) or ExitCode.OK)
     except typer.Abort:

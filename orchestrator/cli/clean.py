@@ -18,8 +18,9 @@ def clean(
     project.state.refuse_newer()
     # All the work comes before any output, so that a pager cannot stall it with a lock held.
     leftovers = list(Sweep(project, dry_run, warn).run())
+    removed = "Would remove" if dry_run else "Removed"
     for item in leftovers:
-        verb = ("Would remove" if dry_run else "Removed") if item.goes else "Kept"
+        verb = removed if item.goes else "Kept"
         print(one_line(f"{verb} {item.kind} {item.name}: {item.why}", 1000))
     gone = sum(item.goes for item in leftovers)
     total = f"{gone} {'to remove' if dry_run else 'removed'}, {len(leftovers) - gone} kept."

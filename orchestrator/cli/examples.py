@@ -40,6 +40,7 @@ EXAMPLES = {
 
 
 def epilog(command: str) -> str | None:
+    """Return the examples that close this command's help, if it has any."""
     if not (examples := EXAMPLES.get(command)):
         return None
     width = max(map(len, examples))

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
+from feature_loop.paths import LOGS
 from feature_loop.text import printable
 from orchestrator.cli import options
 
@@ -14,15 +15,14 @@ def logs(
     follow: Annotated[bool, Option("--follow", "-f", help="Go on printing until Ctrl-C.")] = False,
 ) -> None:
     """Print the transcript of a feature's agent. Prompts and gate output are beside it, in .ralph/logs."""
-    from feature_loop.paths import LOGS
     from feature_loop.store.journal import TRANSCRIPT
     from orchestrator.cli.lookup import find_feature, find_loop
 
     if loop := find_loop(name):
         root, name = loop[0], loop[1].loop_id
     else:
-        project, line = find_feature(name)
-        root, name = project.root, line.id
+        project, row = find_feature(name)
+        root, name = project.root, row.id
     path = root / LOGS / name / TRANSCRIPT
     if not path.exists():
         print(f"No agent has worked on {name} yet.", flush=True)

@@ -7,20 +7,21 @@ from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import printable
-from orchestrator.board.rows import Row, look, rows_for
+from orchestrator.board.rows import Row, command, look, rows_for
 from orchestrator.board.scheduler import Policy
 from orchestrator.start.load_project import open_project
 from orchestrator.views.plain import warn
 
 
 def find_feature(name: str) -> tuple[Project, Row]:
+    """Open the project, and return it with the row of the feature that this name stands for."""
     project = open_project()
     snapshot, state, plan = look(project, Policy(slots=0), warn)
     return project, rows_for([find_id(name, snapshot.features)], snapshot, state, plan)[0]
 
 
 def find_loop(name: str) -> tuple[Path, LoopState] | None:
-    """The checkout, and the free-standing loop of this name, if there is one."""
+    """Return the checkout and the free-standing loop of this name, if there is one."""
     root = Repo.discover(Path.cwd()).root
     return next(((root, state) for state in LoopStore(root).all() if state.loop_id == name.lower()), None)
 
@@ -32,5 +33,7 @@ def confirm(project: Project, row: Row, message: str) -> None:
     print(printable(message))
     if runner and (taken or runner.single):
         print("The run in progress takes it from here.")
+    elif taken:
+        print("To carry on: ralph orchestrator")
     else:
-        print(f"To carry on: ralph {'orchestrator' if taken else f'feature {row.id}'}")
+        print(f"To carry on: {command('feature', row.id)}")

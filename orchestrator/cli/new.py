@@ -28,7 +28,8 @@ def new(
     from orchestrator.start.load_project import open_project
 
     words = one_line(" ".join(title or ()), 200)
-    if bool(words) + (source is not None) + (issue is not None) != 1:
+    given = [value for value in (words, source, issue) if value]
+    if len(given) != 1:
         raise UsageError('Give one of a title, --from and --from-issue. For example: ralph new "Export orders as CSV"')
     project = open_project(config_flags({"sandbox": sandbox, "agent": agent, "model": model, "budget": budget}))
     read_index(project)  # so that a fault in it costs no call

@@ -14,6 +14,7 @@ Flags = dict[str, Any]
 
 
 def feature_ids() -> list[str]:
+    """Return the IDs that the shell may offer."""
     from orchestrator.board.rows import look
     from orchestrator.board.scheduler import Policy
     from orchestrator.start.load_project import open_project
@@ -57,7 +58,7 @@ Format = Annotated[str | None, Option("--format", metavar="FORMAT", help="`json`
 
 
 def with_flags(*groups: Callable[..., None]) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """The command gains the parameters of each group, and gets their values as `flags`."""
+    """Give a command the parameters of each group. It gets their values as `flags`."""
     shared = [parameter for group in groups for parameter in inspect.signature(group).parameters.values()]
 
     def decorate(command: Callable[..., int]) -> Callable[..., int]:
@@ -104,6 +105,7 @@ def showing(
 
 
 def config_flags(flags: Flags) -> dict[str, object]:
+    """Return the settings that the flags override, by their keys in ralph.yaml."""
     keys = {
         "merge.auto": "auto_merge",
         "review.enabled": "review_loop",

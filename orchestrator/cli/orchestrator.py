@@ -38,7 +38,7 @@ def orchestrator(
     display = display_for(flags)
     valued = any(value is not None for value in (slots, only, *config_flags(flags).values()))
     of_a_run = valued or dry_run or flags["no_wait"] or flags["new_run"] or flags["allow_red_base"]
-    if (show_status or stop_all) and show_status + stop_all + of_a_run > 1:
+    if (show_status and stop_all) or ((show_status or stop_all) and of_a_run):
         raise UsageError("--status and --stop start no run, so they take none of a run's arguments.")
     if show_status:
         return status(json=display.json)

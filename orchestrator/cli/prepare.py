@@ -36,14 +36,14 @@ def prepare(
         code = launch(project, RunOptions(policy, False, allow_red_base, new_run), display)
         if display.json:
             return code
-        rows = _lines(project, with_full_ids(project, policy))
+        rows = _rows(project, with_full_ids(project, policy))
         if code == ExitCode.INTERRUPTED or not display.interactive or not _settle(project, rows, put_off):
             print(summary(rows, display.rerun, preparing=True))
             return code
         new_run = False
 
 
-def _lines(project: "Project", policy: "Policy") -> list["Row"]:
+def _rows(project: "Project", policy: "Policy") -> list["Row"]:
     from orchestrator.board.rows import look, rows_for
 
     snapshot, state, plan = look(project, policy)
@@ -52,7 +52,7 @@ def _lines(project: "Project", policy: "Policy") -> list["Row"]:
 
 
 def _settle(project: "Project", rows: list["Row"], put_off: set[str]) -> bool:
-    """Put what is open to the person now, but not again what they have put off. Whether they dealt with any of it."""
+    """Put the open questions to the person, but for those put off. Return whether they dealt with any."""
     from orchestrator import decisions
     from orchestrator.views.interview import ACCEPTED, interview, review_analysis
 

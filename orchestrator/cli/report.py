@@ -1,3 +1,4 @@
+import webbrowser
 from pathlib import Path
 from typing import Annotated
 
@@ -13,8 +14,6 @@ def report(
     open_it: Annotated[bool, Option("--open", help="Open it in your browser.")] = False,
 ) -> None:
     """Write one page: what needs you, what landed, and the cost."""
-    import webbrowser
-
     from orchestrator.start.load_project import open_project
     from orchestrator.views.plain import warn
     from orchestrator.views.report.page import write_report

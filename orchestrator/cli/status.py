@@ -3,7 +3,6 @@ from typing import Annotated
 from typer import Option
 
 from feature_loop.errors import UsageError
-from feature_loop.paths import LOOPS
 from orchestrator.cli import options
 
 
@@ -19,12 +18,10 @@ def status(
     if json and watch:
         raise UsageError("--watch is for a terminal. For a stream of JSON, follow .ralph/events.jsonl.")
     project = open_project()
-    if name and not (json or watch) and (project.root / LOOPS).is_dir():
-        from orchestrator.views.loops import describe_named
-
-        if loop := describe_named(project.root, name):
-            print(loop)
-            return 0
-    show = view.show_json if json else view.watch if watch else view.show_once
-    show(project, name)
+    if json:
+        view.show_json(project, name)
+    elif watch:
+        view.watch(project, name)
+    else:
+        view.show_once(project, name)
     return 0

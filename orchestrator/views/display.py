@@ -15,6 +15,8 @@ from orchestrator.views.plain import PlainView, QuietView
 
 @dataclass(frozen=True)
 class Display:
+    """How a command is to show its run."""
+
     verbose: bool = False
     quiet: bool = False
     json: bool = False
@@ -30,6 +32,7 @@ class Display:
         return shlex.join(["ralph", *sys.argv[1:]]) if self.rerun_carries_on else ""
 
     def view(self, project: Project, names: Sequence[str]) -> View:
+        """Make the view for a run of these features."""
         if self.json:
             return JsonView()
         if self.quiet:
@@ -43,9 +46,10 @@ class Display:
 
 
 def choose_display(verbose: bool, quiet: bool, json: bool, output_format: str | None) -> Display:
+    """Turn the output flags into a `Display`, and refuse those that conflict."""
     if output_format not in (None, "json"):
         raise UsageError(f"--format takes only `json`, not `{output_format}`.")
     display = Display(verbose, quiet, json or output_format == "json")
-    if display.verbose + display.quiet + display.json > 1:
+    if [display.verbose, display.quiet, display.json].count(True) > 1:
         raise UsageError("Choose one of --verbose, --quiet and --json.")
     return display

@@ -17,7 +17,7 @@ ACCEPTED = ""  # no answer is empty
 
 
 def interview(project: Project, row: Row) -> str | None:
-    """The answers, as one text. None if they would rather not answer now."""
+    """Ask each open question, and return the answers as one text. Return None if they are put off."""
     console, asked = Console(highlight=False), open_questions(project, row)
     console.print(Text(f"\n{row.id}: {one_line(row.title, 80)}", "bold"))
     console.print(Text("Type a letter, or your own words. Ctrl-D leaves it for later.", "dim"))
@@ -29,7 +29,7 @@ def interview(project: Project, row: Row) -> str | None:
 
 
 def review_analysis(row: Row) -> str | None:
-    """ACCEPTED, or a correction for the agent. None if they would rather not decide now."""
+    """Show the analysis's concerns, and return ACCEPTED or a correction. Return None if they are put off."""
     console = Console(highlight=False)
     console.print(Text(f"\n{row.id}: {one_line(row.title, 80)}", "bold"))
     console.print(Text(f"Its analysis raises this:\n{printable(open_question(row))}"))
@@ -52,6 +52,7 @@ def _read(prompt: str) -> str:
 
 
 def _put(console: Console, question: Asked, place: str) -> str:
+    """Ask one question until it is answered."""
     options = dict(zip(ascii_lowercase, question.options, strict=False))
     default = next((letter for number, letter in enumerate(options) if number == question.suggested), "")
     console.print(Text.assemble((f"\n{place}  ", "dim"), (question.text, "bold")))

@@ -24,10 +24,12 @@ class JsonView(View):
 
 
 def show(value: object) -> None:
+    """Print a value as one line of JSON."""
     print(encode_json(value).decode(), flush=True)
 
 
 def show_error(message: str, code: ExitCode) -> None:
+    """Print the result of a run that could not go on."""
     show({**result(code), "error": message, "cost_usd": None, **_features([])})
 
 
@@ -36,6 +38,7 @@ def status_document(state: State, rows: list[Row]) -> dict[str, object]:
 
 
 def result(code: ExitCode) -> dict[str, object]:
+    """Return the keys that every result has."""
     return {"type": "result", "success": code == ExitCode.OK, "exit_code": int(code), "error": None}
 
 

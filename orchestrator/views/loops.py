@@ -40,6 +40,7 @@ def describe_named(root: Path, name: str) -> str | None:
 
 
 def finish(state: LoopState, code: ExitCode, display: Display) -> None:
+    """Print how a loop ended."""
     if not display.json:
         print(f"\n{_describe(loop_rows([state])[0])}", flush=True)
         return
@@ -63,6 +64,7 @@ def finish(state: LoopState, code: ExitCode, display: Display) -> None:
 
 
 def reset(everything: bool) -> str:
+    """Clear tripped breakers or, with `everything`, forget the idle loops. Return what was done."""
     store = _store()
     idle = [state for state in store.all(warn) if not state.alive]
     if not everything:
@@ -75,6 +77,7 @@ def reset(everything: bool) -> str:
 
 
 def close_breakers(store: LoopStore, loops: list[LoopState]) -> list[str]:
+    """Clear the tripped breakers among these loops, and return the loops' names."""
     tripped = [state for state in loops if state.tripped]
     for state in tripped:
         state.tripped = None

@@ -20,6 +20,7 @@ from orchestrator.board.snapshot import Watcher
 from orchestrator.views.dashboard.reader import BoardReader
 from orchestrator.views.dashboard.view import has_screen
 from orchestrator.views.json import show, status_document
+from orchestrator.views.loops import describe_named
 from orchestrator.views.plain import explain, warn
 from orchestrator.views.table import feature_table
 
@@ -38,7 +39,9 @@ def show_json(project: Project, name: str | None) -> None:
 
 
 def show_once(project: Project, name: str | None) -> None:
-    print(_page(project, *_read(project, name)))
+    """Print the table of features, or describe the one loop that is named."""
+    loop = describe_named(project.root, name) if name else None
+    print(loop or _page(project, *_read(project, name)))
 
 
 def watch(project: Project, name: str | None) -> None:

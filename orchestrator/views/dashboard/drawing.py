@@ -37,6 +37,7 @@ _GAP = Text.assemble((" · ", "dim"))
 
 
 def fit(text: Text, width: int, right: bool = False) -> Text:
+    """Cut or pad the text to the width."""
     text = text.copy()
     text.truncate(max(1, width), overflow="ellipsis")
     padding = " " * (width - text.cell_len)
@@ -44,6 +45,7 @@ def fit(text: Text, width: int, right: bool = False) -> Text:
 
 
 def spread(left: Text, right: Text, width: int) -> Text:
+    """Put one text at each end of a line."""
     return Text.assemble(fit(left, width - right.cell_len - 1), " ", right)
 
 
@@ -75,7 +77,7 @@ def heading(place: str, picture: Picture, width: int) -> Text:
 
 
 class Columns:
-    """Names get the room that they need, and what is left says what each row is doing now."""
+    """Lays out the table. Names get the room that they need, and the rest says what each row is doing."""
 
     def __init__(self, rows: list[Listed], width: int) -> None:
         self._cells = dict(_CELLS)

@@ -17,7 +17,7 @@ FAR = 10**9
 
 
 class Pager(ModalScreen[str]):
-    """Long lines are folded, never cut: what is approved must all be there to see. It closes with the key's verb."""
+    """Pages through text, and closes with the verb of the key pressed. Long lines are folded, never cut."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,q", "dismiss('')"),

@@ -122,6 +122,7 @@ def _status(row: Row, state: State) -> str:
 
 
 def _nearest(breaker: Breaker, limits: Thresholds, *others: Strikes) -> Strikes | None:
+    """Return the counter that is nearest to its limit, unless all are at zero."""
     counters = [
         *others,
         Strikes(breaker.stagnant, limits.stagnation, "calls that changed nothing"),
@@ -135,6 +136,8 @@ def _nearest(breaker: Breaker, limits: Thresholds, *others: Strikes) -> Strikes 
 
 @dataclass(frozen=True)
 class Picture:
+    """All that the main screen shows of the board, at one moment."""
+
     rows: list[Listed] = field(default_factory=list)
     state: State = field(default_factory=State)
     trouble: str = ""
@@ -246,6 +249,7 @@ class Feed:
         return list(self._events[name])
 
     def headline(self, names: Collection[str | None]) -> Event | None:
+        """Return the latest notable event of any of these rows."""
         return next((event for event in reversed(self._notable) if event.feature in names), None)
 
     def _add(self, events: Iterable[Event]) -> None:

@@ -15,7 +15,7 @@ class Spend:
 
     @property
     def partial(self) -> bool:
-        """A call of unknown cost is charged its cap, which is how it shows beside those that are known."""
+        """Whether some call's cost is unknown. Such a call is charged its cap, so the charge exceeds the cost."""
         return self.record.cost_usd is None or self.record.charged_usd > self.record.cost_usd + 0.005
 
     @property
@@ -31,6 +31,7 @@ class Cost:
 
 
 def add_up(rows: list[Row], loops: list[LoopState]) -> Cost:
+    """List what each feature and loop spent, and the total."""
     everything = [*(Spend(row.id, row.record) for row in rows), *(Spend(loop.loop_id, loop) for loop in loops)]
     spends = [spend for spend in everything if spend.record.calls or spend.record.cost_usd is not None]
     spends.sort(key=lambda spend: -(spend.record.cost_usd or 0))

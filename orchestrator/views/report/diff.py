@@ -21,6 +21,7 @@ class Diff:
 
 
 def shortened(diff: str, command: str) -> Diff:
+    """Cut a diff down, marking each cut. `command` shows it whole."""
     rows: list[tuple[str, str]] = []
     added = removed = size = unseen_files = 0
     files = re.split(r"(?m)^(?=diff --git )", diff)[1:]

@@ -51,7 +51,7 @@ def draw_graph(features: Mapping[str, Feature], rows: list[Row]) -> Layout | Non
 
 
 def _lanes(names: list[str], requires: Mapping[str, tuple[str, ...]]) -> dict[str, int]:
-    """A feature keeps its lane down to the last one that needs it."""
+    """Give each feature a lane, which it keeps down to the last one that needs it."""
     last_row = {needed: row for row, name in enumerate(names) for needed in requires[name]}
     lanes: dict[str, int] = {}
     taken_until: dict[int, int] = {}

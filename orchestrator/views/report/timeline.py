@@ -63,6 +63,7 @@ def _extend(spans: list[Span], doing: str | None, start: float, end: float) -> N
 
 
 def _doing_after(event: Event, doing: str | None) -> str | None:
+    """Return what the feature does once this event has happened."""
     match event.type:
         case "started":
             return PHASES[0]
@@ -145,7 +146,7 @@ def draw_timeline(events: list[Event], rows: list[Row], moment: datetime) -> Tim
 
 
 def _lulls(work: list[Span], start: float, end: float) -> list[Span]:
-    """The stretches without work that would take more room than a lull is given."""
+    """Find the stretches without work that would take more room than a lull is given."""
     gaps, reached = [], start
     for span in [*sorted(work, key=lambda span: span.start), Span("", end, end)]:
         if span.start > reached:
@@ -167,6 +168,7 @@ def _axis(start: float, end: float, lulls: list[Span]) -> Axis:
 
 
 def _between(value: float, given: list[float], wanted: list[float]) -> float:
+    """Interpolate from one scale to the other."""
     after = min(max(1, bisect_right(given, value)), len(given) - 1)
     share = (value - given[after - 1]) / (given[after] - given[after - 1])
     return wanted[after - 1] + share * (wanted[after] - wanted[after - 1])
