@@ -12,6 +12,7 @@ from filelock import Timeout
 
 from feature_loop.backlog.spec import record_answer
 from feature_loop.errors import UsageError
+from feature_loop.forges import FORGES
 from feature_loop.git.repo import Repo
 from feature_loop.git.worktrees import claim
 from feature_loop.landing.landed import landings
@@ -54,7 +55,7 @@ def approve(project: Project, row: Row, commit: str | None) -> str:
             f"To approve that commit: {row.approval_of(tip)}"
         )
     with _deciding(project, row, f"Merge of {tip[:8]} approved") as state:
-        lifecycle.approve(state, QueueEntry(row.id, tip, row.title), on_forge=project.config.forge != "local")
+        lifecycle.approve(state, QueueEntry(row.id, tip, row.title), on_forge=FORGES[project.config.forge].remote)
     return f"Approved the merge of {row.id} ({one_line(row.title)}) at {tip[:12]} into {project.base}."
 
 

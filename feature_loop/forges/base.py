@@ -3,9 +3,11 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
+from feature_loop.config import Config
 from feature_loop.errors import RalphError
+from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
 from feature_loop.store.lifecycle import Halt
 from feature_loop.store.state import QueueEntry
@@ -15,6 +17,8 @@ Writer = Callable[[str], str]  # given a commit, returns it with documents commi
 
 @dataclass(frozen=True)
 class Proposal:
+    """A feature's commit, offered for approval with a description."""
+
     feature: str
     commit: str
     body: str  # Markdown
@@ -25,7 +29,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class MergeOrder:
-    """A candidate that passed the gates: the entry's commit, merged onto `base`."""
+    """A request to land a candidate that passed the gates: the entry's commit, merged onto `base`."""
 
     entry: QueueEntry
     base: str
@@ -42,9 +46,16 @@ class Unreachable(RalphError):
 
 
 class Forge(Protocol):
-    @property
-    def remote(self) -> bool:
-        """Whether `poll` has work to do, and `merge` takes long enough to need a thread."""
+    """A place where a feature's change is proposed, approved and merged."""
+
+    remote: ClassVar[bool]  # whether `poll` has work to do, and `merge` takes long enough to need a thread
+    approval: ClassVar[str]  # how a person approves, in words that can follow "waits for"
+
+    def __init__(self, project: Project) -> None: ...
+
+    @staticmethod
+    def find_base(repo: Repo, config: Config, online: bool = False) -> str:
+        """Name the branch that features land on. A remote forge is asked only if `online`."""
 
     def recall(self, feature: str) -> bool:
         """Bring the feature's record and branch in line with the forge. False if that has no proposal of it."""
@@ -53,7 +64,7 @@ class Forge(Protocol):
         """Open the feature's one proposal, or bring it up to date. Returns its address, if it has one."""
 
     def next_wait(self, feature: str, commit: str) -> Halt:
-        """What a proposed commit waits for. That is the queue only if this very commit may be merged."""
+        """Say what a proposed commit waits for. That is the queue only if this very commit may be merged."""
 
     def poll(self, features: Collection[str]) -> None:
         """Put the news on these features' proposals into their records: approval, checks, feedback, a merge."""
@@ -69,11 +80,12 @@ class Forge(Protocol):
 
 
 def proposal_file(project: Project, feature: str) -> Path:
-    """The whole of the last proposal, which outlasts the feature's branch."""
+    """Return the file that holds a feature's last proposal in full. It outlasts the feature's branch."""
     return project.root / ".ralph" / "proposals" / f"{feature}.md"
 
 
 def keep_proposal(project: Project, proposal: Proposal) -> None:
+    """Save a proposal's text for `ralph show`."""
     file = proposal_file(project, proposal.feature)
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(proposal.body, encoding="utf-8", errors="replace")

@@ -18,6 +18,8 @@ WRAP_UP = "context/wrap_up.md"
 
 
 class Landing(Struct, frozen=True):
+    """The merge that put a feature on the base."""
+
     commit: str  # on the base
     source: str | None  # the feature branch's commit that it brought
 
@@ -26,44 +28,41 @@ _last_look: WeakKeyDictionary[Repo, tuple[str, dict[str, Landing]]] = WeakKeyDic
 
 
 def landing_message(feature: str, title: str, source: str) -> str:
+    """Write a merge commit's message, with the trailers that mark it as a landing."""
     return f"Merge {feature}: {one_line(title, 100)}\n\nRalph-Feature: {feature}\nRalph-Commit: {source}"
 
 
 def landings(project: Project) -> dict[str, Landing]:
+    """Find every feature that has landed, by its trailer or its merged PR."""
     merged = {name: Landing(pull.commit, pull.head) for name, pull in project.state.read().merged.items()}
     return merged | trailers(project.repo, project.base_tip())
 
 
 def landing_of(project: Project, feature: str) -> Landing | None:
-    if landing := trailers(project.repo, project.base_tip()).get(feature):
+    """Find one feature's landing, if it has landed."""
+    landing = trailers(project.repo, project.base_tip()).get(feature)
+    if landing:
         return landing
     pull = project.state.read_feature(feature).merged
     return Landing(pull.commit, pull.head) if pull else None
 
 
 def trailers(repo: Repo, base: str) -> dict[str, Landing]:
-    """A history is read once; after that, only what the base has gained."""
+    """Find the landings that trailers record, up to this commit. After the first call, only new commits are read."""
     last, known = _last_look.get(repo, (None, {}))
-    if last != base:
-        known = (
-            known | _search(repo, f"{last}..{base}") if last and repo.is_ancestor(last, base) else _search(repo, base)
-        )
-        _last_look[repo] = base, known
+    if last == base:
+        return known
+    if last and repo.is_ancestor(last, base):
+        gained = _search(repo, f"{last}..{base}")
+        known = known | gained
+    else:
+        known = _search(repo, base)
+    _last_look[repo] = base, known
     return known
 
 
-def _search(repo: Repo, span: str) -> dict[str, Landing]:
-    """First parents only: an agent's own commits never are one, so it cannot forge a landing."""
-    search = ("--basic-regexp", "--grep=^Ralph-Feature:")  # whatever grep.patternType says
-    log = repo.paths("log", "--first-parent", "--no-show-signature", *search, f"--format={_FORMAT}", span, "--")
-    fields = (entry.split("\x1f", 2) for entry in reversed(log))
-    return {
-        name: Landing(commit, source.strip() or None) for commit, names, source in fields for name in names.splitlines()
-    }
-
-
 def unlanded(project: Project, feature: str, landing: Landing, commit: str) -> list[str]:
-    """The paths in which this commit has work that the landing did not bring, apart from the wrap-up's own pages."""
+    """List the paths in which this commit has work that the landing did not bring, apart from the wrap-up's pages."""
     repo = project.repo
     source = landing.source and repo.resolve(f"{landing.source}^{{commit}}")
     if source and repo.is_ancestor(commit, source):
@@ -77,10 +76,23 @@ def retire_branch(project: Project, feature: str, landing: Landing, dry_run: boo
     """Delete the feature's branch, or say why it stays."""
     branch = Branch(project, feature)
     tip = branch.tip()
-    if paths := unlanded(project, feature, landing, tip):
+    paths = unlanded(project, feature, landing, tip)
+    if paths:
         return f"it has changes that did not land, in {', '.join(paths)}"
     if worktrees.holder(project.repo, branch.name):
         return "you have it checked out"
     if not dry_run:
         branch.delete(tip)
     return None
+
+
+def _search(repo: Repo, span: str) -> dict[str, Landing]:
+    """Read the trailers along first parents. An agent's commits are never among those, so it cannot forge one."""
+    search = ("--basic-regexp", "--grep=^Ralph-Feature:")  # whatever grep.patternType says
+    log = repo.paths("log", "--first-parent", "--no-show-signature", *search, f"--format={_FORMAT}", span, "--")
+    found = {}
+    for entry in reversed(log):
+        commit, names, source = entry.split("\x1f", 2)
+        for name in names.splitlines():
+            found[name] = Landing(commit, source.strip() or None)
+    return found

@@ -13,7 +13,7 @@ from feature_loop.text import count, dollars, one_line
 
 
 def describe(project: Project, feature: str, title: str, record: FeatureRecord) -> str:
-    """Markdown. All but the agent's own account is measured."""
+    """Describe the change in Markdown. All but the agent's own account is measured."""
     branch = Branch(project, feature)
     heading = f"# {feature}: {one_line(title)}\n\n`{branch.name}` at {branch.tip()[:12]}, into `{project.base}`"
     sections = evidence(project, feature, record)
@@ -21,20 +21,20 @@ def describe(project: Project, feature: str, title: str, record: FeatureRecord) 
 
 
 def evidence(project: Project, feature: str, record: FeatureRecord) -> dict[str, str]:
-    """The sections of the description, by heading."""
+    """Write the sections of the description, by heading. Empty ones are left out."""
     branch = Branch(project, feature)
     spec = parse_spec(branch.read("spec.md") or "")
     analysis = parse_analysis(branch.read("analysis.md") or "", spec.depth)
-    fork, tip = branch.fork_point(), branch.tip()
+    fork = branch.fork_point()
+    tip = branch.tip()
     code = outside(project.config.features_dir)
     stat = project.repo.git("diff", "--stat=100", "--no-color", "--no-ext-diff", fork, tip, "--", code)
     asked = acceptance_criteria(project.repo.read(fork, f"{project.folder(feature)}/spec.md") or "")
     kept = acceptance_criteria(branch.read("spec.md") or "")
+    account = (record.work.summary or "").splitlines()
     sections = {
         "Summary": one_line(spec.summary, 2000),
-        "The agent's own account (not checked)": "\n".join(
-            f"> {line}" for line in (record.work.summary or "").splitlines()
-        ),
+        "The agent's own account (not checked)": "\n".join(f"> {line}" for line in account),
         "Decisions": _bullets(f"{d.question} → {d.answer}" for d in spec.decisions or ()),
         "Acceptance criteria that the branch removed or reworded": _bullets(c for c in asked if c not in kept),
         "Concerns from the analysis": _bullets(analysis.concerns if analysis else ()),
@@ -49,14 +49,15 @@ def evidence(project: Project, feature: str, record: FeatureRecord) -> dict[str,
 
 
 def code_diff(project: Project, old: str, new: str) -> str:
-    """Without the features' documents, which the description sums up."""
+    """Diff two commits, without the features' documents, which the description sums up."""
     flags = ("--no-color", "--no-ext-diff", "--no-textconv")
     return project.repo.git("diff", *flags, old, new, "--", outside(project.config.features_dir))
 
 
 def left_out(task_list: str, record: FeatureRecord) -> list[str]:
-    """Planned work that is neither done nor still open."""
-    listed, skipped = tasks.parse_tasks(task_list), tasks.skipped(task_list)
+    """List the planned tasks that are neither done nor still open."""
+    listed = tasks.parse_tasks(task_list)
+    skipped = tasks.skipped(task_list)
     uncounted = tasks.vanished(record.work.planned, tasks.counted(listed))
     gone = tasks.vanished(uncounted, [task for task in listed if task.optional and task.state != "done"])
     return [
@@ -67,13 +68,14 @@ def left_out(task_list: str, record: FeatureRecord) -> list[str]:
 
 
 def task_report(task_list: str, record: FeatureRecord) -> str:
+    """Say how many tasks are done, and list those that are open or left out."""
     still_open = [f"Open: {task.title}" for task in tasks.remaining(tasks.parse_tasks(task_list))]
     details = _bullets([*still_open, *left_out(task_list, record)])
     return f"{record.work.tasks_done} of {count(record.work.tasks_total, 'task')} done.\n\n{details}".strip()
 
 
 def gate_report(project: Project, record: FeatureRecord, tip: str | None = None) -> str:
-    """With `tip`, it says whether the last run was of that commit's code: ralph's own commits follow the gates."""
+    """List the gates' last results. With `tip`, say whether that commit's code is what they ran on."""
     if not project.config.gates:
         return "Nothing was checked: ralph.yaml names no gates."
     report = _bullets(map(gate_line, record.work.gates)) or "They have not run yet."
@@ -85,12 +87,14 @@ def gate_report(project: Project, record: FeatureRecord, tip: str | None = None)
 
 
 def gate_line(gate: GateResult) -> str:
+    """Put one gate's result in a line."""
     verdict = "passed" if gate.passed else "FAILED"
     tests = "" if gate.tests is None else f" ({count(gate.tests, 'test')})"
     return f"`{gate.name}` {verdict} at {gate.commit[:8]}, in a {gate.place}, in {gate.seconds:g} s{tests}"
 
 
 def review_report(record: FeatureRecord) -> str:
+    """Say how the last review went, or why there is none of this code."""
     review = record.work.review
     if not review.passed_code and not review.blocking:
         return "None was made; `--review-loop` asks for one."
@@ -101,6 +105,7 @@ def review_report(record: FeatureRecord) -> str:
 
 
 def cost_report(record: FeatureRecord) -> str:
+    """Sum up the feature's agent calls, tokens and cost."""
     tokens = f", {record.input_tokens:,} tokens in and {record.output_tokens:,} out" if record.input_tokens else ""
     return f"{count(record.calls, 'agent call')}{tokens}; cost {dollars(record.cost_usd)}."
 

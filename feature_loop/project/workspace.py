@@ -11,12 +11,16 @@ from feature_loop.sandboxes.checkout import Checkout
 
 
 class Workspace:
+    """Moves a feature's work between its checkout, where the agent writes, and its branch."""
+
     def __init__(self, project: Project, feature: str, branch: Branch, cancel: Cancellation) -> None:
         self.checkout: Checkout = agent_checkout(project, feature, cancel)
         self._repo = project.repo
         self._project = project
-        self._feature, self._cancel = feature, cancel
-        self._copied = self._just_saved = False
+        self._feature = feature
+        self._cancel = cancel
+        self._copied = False
+        self._just_saved = False
         self._branch = branch
         # What last crossed between the two, to tell new work from a branch that a person has reset.
         self._exchanged_ref = f"refs/ralph/{branch.name}/exchanged"
@@ -27,7 +31,8 @@ class Workspace:
 
     def recover(self) -> None:
         """Keep what a killed process left behind."""
-        if waiting := self._repo.resolve(self._waiting_ref):
+        waiting = self._repo.resolve(self._waiting_ref)
+        if waiting:
             self._publish(waiting)
         if self.checkout.sandbox.exists():
             self.checkout.open(self._project.base_tip())
@@ -42,7 +47,8 @@ class Workspace:
     def load(self) -> str:
         """Bring the worktree to the branch's tip, which a person may have moved."""
         self._branch.require_free()
-        tip, self._just_saved = self._branch.tip(), False
+        tip = self._branch.tip()
+        self._just_saved = False
         if tip != self.checkout.commit:
             self.checkout.load(tip)
             self._repo.git("update-ref", self._exchanged_ref, tip)
@@ -52,12 +58,13 @@ class Workspace:
         return tip
 
     def begin_merge(self, commit: str) -> None:
-        """Unless it is under way: a second try at the conflicts goes on from the first."""
+        """Start to merge a commit, unless a merge is under way: a second try at conflicts goes on from the first."""
         self.load()
         if not self.checkout.merging:
             self.checkout.begin_merge(commit)
 
     def save(self, message: str) -> None:
+        """Commit what is in the worktree, and put it on the branch. An unfinished merge goes to a ref of its own."""
         commit = self.checkout.checkpoint(f"{self._feature}: {message}")
         if commit and self.checkout.merging:
             self._repo.git("update-ref", "--create-reflog", self._merging_ref, commit, env=self._repo.identity)
@@ -70,7 +77,7 @@ class Workspace:
         self._just_saved = True
 
     def close(self) -> None:
-        """A worktree stays, for people to look at. A pod would hold its share of a node all night, so it goes."""
+        """Let go of the sandbox. A worktree stays for people to look at; a pod goes once its work is saved."""
         saved = self.checkout.commit is not None and not self.checkout.merging
         if saved and self.checkout.sandbox.keeps_running:
             with contextlib.suppress(RalphError):
@@ -84,15 +91,16 @@ class Workspace:
         self._remove()
 
     def _remove(self) -> None:
-        # Both first, or a removal cut short would look like work that deletes files.
-        self._repo.git(
-            "update-ref", "--stdin", stdin=f"delete {self._exchanged_ref}\ndelete {self._merging_ref}\n".encode()
-        )
+        # The refs go first, or a removal cut short would look like work that deletes files.
+        commands = f"delete {self._exchanged_ref}\ndelete {self._merging_ref}\n"
+        self._repo.git("update-ref", "--stdin", stdin=commands.encode())
         if self.checkout.sandbox.exists():
             self.checkout.begin_scratch()
         self.checkout.sandbox.destroy()
 
     def _publish(self, commit: str) -> None:
         self._branch.take_in(commit)
-        done_waiting = f"delete {self._waiting_ref}\n" if self._repo.resolve(self._waiting_ref) else ""  # it is slow
-        self._repo.git("update-ref", "--stdin", stdin=f"update {self._exchanged_ref} {commit}\n{done_waiting}".encode())
+        commands = f"update {self._exchanged_ref} {commit}\n"
+        if self._repo.resolve(self._waiting_ref):  # deleting a ref is slow, even one that is not there
+            commands += f"delete {self._waiting_ref}\n"
+        self._repo.git("update-ref", "--stdin", stdin=commands.encode())

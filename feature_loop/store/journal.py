@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
 
@@ -21,6 +22,8 @@ LOOP_LOG = "loop.log"
 
 
 class Journal:
+    """The record of events, which every process of a checkout appends to."""
+
     def __init__(self, events: Path, activity: Path) -> None:
         self.events = events
         self.activity = activity
@@ -30,20 +33,20 @@ class Journal:
         event = Event(type=kind, feature=feature, message=one_line(message, 600), **facts)
         _append(self.events, msgspec.json.encode(event) + b"\n")
         if kind != "agent":
-            subject = f"**{_as_text(one_line(feature))}** " if feature else ""
-            line = f"- **[{event.time:%Y-%m-%d %H:%M:%S}]** {ICONS[kind]} {subject}{_as_text(event.message)}\n"
+            subject = f"**{_escape_markdown(one_line(feature))}** " if feature else ""
+            line = f"- **[{event.time:%Y-%m-%d %H:%M:%S}]** {ICONS[kind]} {subject}{_escape_markdown(event.message)}\n"
             _append(self.activity, line.encode())
 
     def recent(self, size: int = 4 << 20) -> list[Event]:
-        """Those in the last `size` bytes."""
+        """Read the events in the last `size` bytes."""
         if not self.events.exists():
             return []
         with self.events.open("rb") as file:
             file.seek(max(0, self.events.stat().st_size - size))
-            return [event for line in file if (event := _decode(line))]
+            return _decode(file)
 
     def roll_over(self) -> None:
-        """Keep one older file. Only while no run is following this one."""
+        """Start a new file if this one is too large, keeping one older file. Call it only while no run is live."""
         if self.events.exists() and self.events.stat().st_size > LARGEST_JOURNAL:
             self.events.replace(self.events.with_suffix(".old.jsonl"))
 
@@ -56,6 +59,7 @@ class EventReader:
         self._position = self._path.stat().st_size if self._path.exists() else 0
 
     def new_events(self) -> list[Event]:
+        """Return the events that were completed since the last call."""
         size = self._path.stat().st_size if self._path.exists() else 0
         if size < self._position:  # it was rolled over, or deleted
             self._position = 0
@@ -65,25 +69,7 @@ class EventReader:
             file.seek(self._position)
             *lines, unfinished = file.read().split(b"\n")
             self._position = file.tell() - len(unfinished)
-        return [event for line in lines if (event := _decode(line))]
-
-
-def _decode(line: bytes) -> Event | None:
-    try:
-        return msgspec.json.decode(line, type=Event)
-    except (msgspec.DecodeError, UnicodeDecodeError):  # cut short by a full disk
-        return None
-
-
-def _append(path: Path, line: bytes) -> None:
-    """One unbuffered write in append mode, so that lines from several processes never mix."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab", buffering=0) as file:
-        file.write(line)
-
-
-def _as_text(text: str) -> str:
-    return re.sub(r"([\\*\[\]<>])", r"\\\1", text).replace("\\<", "&lt;").replace("\\>", "&gt;")
+        return _decode(lines)
 
 
 class Logs:
@@ -96,12 +82,15 @@ class Logs:
         self._secrets = sorted(secrets, key=len, reverse=True)
 
     def mask(self, text: str) -> str:
+        """Replace each secret in a text with asterisks."""
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return text
 
     def append(self, name: str, text: str) -> None:
-        if (written := self._written[name]) > LARGEST_LOG:
+        """Add masked text to a log, until the limit is reached."""
+        written = self._written[name]
+        if written > LARGEST_LOG:
             return
         if not written:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -110,3 +99,22 @@ class Logs:
             file.write(self.mask(text))
             if self._written[name] > LARGEST_LOG:
                 file.write(f"[The rest is left out: this output is over the limit of {LARGEST_LOG >> 20} MB.]\n")
+
+
+def _decode(lines: Iterable[bytes]) -> list[Event]:
+    events = []
+    for line in lines:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # cut short by a full disk
+            events.append(msgspec.json.decode(line, type=Event))
+    return events
+
+
+def _append(path: Path, line: bytes) -> None:
+    """Append in one unbuffered write, so that lines from several processes never mix."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab", buffering=0) as file:
+        file.write(line)
+
+
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"([\\*\[\]<>])", r"\\\1", text).replace("\\<", "&lt;").replace("\\>", "&gt;")

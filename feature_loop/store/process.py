@@ -1,24 +1,19 @@
 """A process, known by more than its pid."""
 
 import os
-from typing import TYPE_CHECKING
 
 import msgspec
-
-if TYPE_CHECKING:
-    import psutil  # slow to import, and not needed while nothing runs
+import psutil
 
 
 class Process(msgspec.Struct, frozen=True):
-    """A pid alone may come to belong to a stranger."""
+    """A pid with its start time, since a pid alone may come to belong to a stranger."""
 
     pid: int
     started: float  # seconds after boot, which setting the clock does not change
 
     @classmethod
     def current(cls) -> "Process":
-        import psutil
-
         return cls(os.getpid(), _start_time(psutil.Process()))
 
     @classmethod
@@ -28,11 +23,11 @@ class Process(msgspec.Struct, frozen=True):
 
     @property
     def label(self) -> str:
+        """The process as one word, which `from_label` reads back."""
         return f"{self.pid}:{self.started}"
 
-    def find(self) -> "psutil.Process | None":
-        import psutil
-
+    def find(self) -> psutil.Process | None:
+        """Return the live process, or None if it has ended."""
         try:
             process = psutil.Process(self.pid)
             same = abs(_start_time(process) - self.started) < 0.05
@@ -41,7 +36,5 @@ class Process(msgspec.Struct, frozen=True):
             return None
 
 
-def _start_time(process: "psutil.Process") -> float:
-    import psutil
-
+def _start_time(process: psutil.Process) -> float:
     return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)

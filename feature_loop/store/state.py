@@ -15,6 +15,8 @@ SCHEMA_VERSION = 1
 
 
 class OrchestratorRecord(msgspec.Struct):
+    """Where the last `ralph orchestrator` stands."""
+
     status: Literal["idle", "running", "complete", "stopped"] = "idle"
     started_at: datetime | None = None
     max_parallel: int | None = None
@@ -22,6 +24,8 @@ class OrchestratorRecord(msgspec.Struct):
 
 
 class QueueEntry(msgspec.Struct, frozen=True):
+    """A feature's approved commit, waiting in the merge queue."""
+
     feature: str
     commit: str
     title: str
@@ -35,10 +39,13 @@ class Runner(msgspec.Struct, frozen=True):
     single: bool = False  # a `ralph feature`, whose feature an orchestrator leaves to it
 
     def has(self, feature: str) -> bool:
+        """Whether the feature is this run's to build."""
         return self.features is None or feature in self.features
 
 
 class Hold(msgspec.Struct, frozen=True):
+    """A pause in all agent calls, such as for a rate limit."""
+
     until: float  # epoch seconds
     reason: str
 
@@ -61,7 +68,7 @@ class Ledger(msgspec.Struct):
     budget_usd: float | None = None
     spent_usd: float = 0
     reserved: dict[str, float] = {}  # the cap of each call under way, by feature
-    hold: Hold | None = None  # no loop calls the agent before this is over
+    hold: Hold | None = None  # no process calls the agent before this is over
     faults: int = 0  # of the provider's, in a row
     refusal: str | None = None  # bad credentials or billing: every run stops
 
@@ -77,6 +84,8 @@ class Ledger(msgspec.Struct):
 
 
 class State(msgspec.Struct):
+    """The whole of the state file."""
+
     schema_version: int = SCHEMA_VERSION
     orchestrator: OrchestratorRecord = field(default_factory=OrchestratorRecord)
     features: dict[str, FeatureRecord] = {}
@@ -91,19 +100,21 @@ class State(msgspec.Struct):
     passes: dict[str, dict[str, int]] = {}  # code that passed in a clean checkout, oldest first, with its test counts
 
     def record(self, feature: str) -> FeatureRecord:
-        """The feature's record, which is added if it has none."""
+        """Return the feature's record, adding one if it has none."""
         if feature not in self.features:
             self.features[feature] = FeatureRecord()
         return self.features[feature]
 
     @property
     def merged(self) -> dict[str, MergedPull]:
+        """The merged PRs, by feature."""
         return {name: record.merged for name, record in self.features.items() if record.merged}
 
     def dequeue(self, feature: str) -> None:
         self.queue = [entry for entry in self.queue if entry.feature != feature]
 
     def enqueue(self, entry: QueueEntry) -> None:
+        """Put an entry last in the queue, and drop its feature's older one. The same entry keeps its place."""
         if entry not in self.queue:
             self.dequeue(entry.feature)
             self.queue.append(entry)
@@ -129,11 +140,15 @@ class State(msgspec.Struct):
         ledger = self.ledger
         self.forfeit_lost_calls()
         if afresh or set(ledger.features) <= set(self.completed):
-            ledger.features, ledger.budget_usd, ledger.spent_usd = [], None, 0
+            ledger.features = []
+            ledger.budget_usd = None
+            ledger.spent_usd = 0
         ledger.features = list(dict.fromkeys([*ledger.features, *features]))
-        ledger.budget_usd, ledger.refusal = budget_usd or ledger.budget_usd, None
+        ledger.budget_usd = budget_usd or ledger.budget_usd
+        ledger.refusal = None
 
     def runner_for(self, feature: str) -> Runner | None:
+        """Return the first run that has this feature, if any does."""
         return next((runner for runner in self.runners if runner.has(feature)), None)
 
     def forget_dead_runners(self) -> None:
@@ -141,13 +156,13 @@ class State(msgspec.Struct):
         self.runners = [runner for runner in self.runners if runner.process.find()]
         pids = [runner.process.pid for runner in self.runners]
         if self.orchestrator.status == "running" and self.orchestrator.pid not in pids:
-            self.orchestrator.status, self.orchestrator.pid = "stopped", None
+            self.orchestrator.status = "stopped"
+            self.orchestrator.pid = None
 
     def list_outcomes(self) -> None:
         """Bring `completed` and `failed` in line with the records. `completed` outlasts a feature's record."""
         finished = [name for name, record in self.features.items() if record.status == "complete"]
-        kept = [
-            name for name in self.completed if name not in self.features or self.features[name].status == "complete"
-        ]
+        unfinished = self.features.keys() - finished
+        kept = [name for name in self.completed if name not in unfinished]
         self.completed = list(dict.fromkeys(kept + finished))
         self.failed = [name for name, record in self.features.items() if record.status in FAILED]

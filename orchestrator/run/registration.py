@@ -17,6 +17,10 @@ from orchestrator.board.scheduler import Policy
 def registered(
     project: Project, policy: Policy, features: Collection[str], cancel: Cancellation, new_run: bool
 ) -> Iterator[None]:
+    """List this process as a live run while the block lasts, and then record how the run ended.
+
+    `features` is read again at the end, since the backlog may have grown.
+    """
     me = Process.current()
     project.hide_own_files()
     with project.state.edit() as state:
@@ -38,16 +42,23 @@ def registered(
         with project.state.edit() as state:
             state.runners = [runner for runner in state.runners if runner.process != me]
             if not policy.single:
-                finished = set(features) <= set(state.completed)
-                state.orchestrator.status = (
-                    "stopped" if cancel.requested or state.ledger.refusal else "complete" if finished else "idle"
-                )
-                state.orchestrator.pid = None
+                _record_end(state, features, cancel.requested)
 
 
 def refuse_second_orchestrator(state: State, policy: Policy) -> None:
+    """Raise if an orchestrator is running here already. A `ralph feature` may run beside one."""
     if state.orchestrator.status == "running" and not policy.single:
         raise UsageError(
             f"An orchestrator is already running here (pid {state.orchestrator.pid}). "
             "Watch it with `ralph status`, or end it with `ralph stop`."
         )
+
+
+def _record_end(state: State, features: Collection[str], cancelled: bool) -> None:
+    if cancelled or state.ledger.refusal:
+        state.orchestrator.status = "stopped"
+    elif set(features) <= set(state.completed):
+        state.orchestrator.status = "complete"
+    else:
+        state.orchestrator.status = "idle"
+    state.orchestrator.pid = None

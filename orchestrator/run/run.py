@@ -1,13 +1,16 @@
-"""The orchestrator's loop: look, decide, apply."""
+"""A run of the backlog: look at the state and git, plan, start what is ready, and repeat."""
 
 import contextlib
 import os
 import queue
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.feature.job import Assignment
+from feature_loop.forges import FORGES
 from feature_loop.git.repo import is_text
 from feature_loop.landing.lander import Lander
 from feature_loop.project.project import Project
@@ -25,187 +28,211 @@ from orchestrator.run.signals import kept_awake, stopped_by_signals
 from orchestrator.run.supervisor import Crashes, Supervisor, remove_abandoned_trials
 from orchestrator.views.base import View
 
-_TICK_SECONDS = 0.25  # for news from other processes; a child's exit wakes the loop at once
+_TICK_SECONDS = 0.25  # for news from other processes; a child's exit wakes the run at once
 
 
 @dataclass(frozen=True)
 class RunOptions:
+    """What the command line asks of a run."""
+
     policy: Policy
     wait: bool = True
     allow_red_base: bool = False
     new_run: bool = False
 
 
+@dataclass(frozen=True)
+class _Look:
+    """What a run knows at one moment, and the plan that follows from it."""
+
+    state: State
+    snapshot: Snapshot
+    plan: Plan
+    rows: list[Row]
+    others: list[Runner]  # the other live runs
+    reserved: list[str]  # the features that those are to start
+
+    def others_have(self, name: str) -> bool:
+        return any(runner.has(name) for runner in self.others)
+
+
 class Run:
+    """Starts each feature's process when it is ready, and moves the merge queue, until nothing is left to wait for."""
+
     def __init__(self, project: Project, options: RunOptions, snapshot: Snapshot, view: View) -> None:
-        if not is_text(str(project.root)):  # a feature loop is told of it in JSON
+        if not is_text(str(project.root)):  # a feature's process is told of it in JSON
             raise UsageError(f"The path {project.root} is not UTF-8. Rename the folder. Nothing was started.")
-        self._project, self._options, self._view = project, options, view
-        self._committed = take_snapshot(project, project.state.read())
-        self._snapshot = snapshot
+        self._project = project
+        self._options = options
+        self._view = view
+        self._backlog = _Backlog(project, snapshot, warn=partial(self._warn_once, None))
         self._cancel = Cancellation()
         self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
         self._supervisor = Supervisor(project, self._wake)
         self._lander = Lander(project, self._wake)
         self._watcher = Watcher(project)
         self._events = EventReader(project.journal)
-        self._names: set[str] = set()  # every feature that has been part of this run
-        self._others: list[Runner] = []  # the other live runs
-        self._reserved: list[str] = []  # the features that those are to start
-        self._state = State()  # as of the last look
         self._crashes = Crashes(project)
-        self._reported: dict[str, str | None] = {}
+        self._names: set[str] = set()  # every feature that has been part of this run
+        self._warned: dict[str | None, str] = {}  # the last warning, by feature
 
     def execute(self) -> ExitCode:
-        self._decide()
+        """See the run through, and return its exit code."""
+        self._look()  # learns the names to register
         entry = registered(self._project, self._options.policy, self._names, self._cancel, self._options.new_run)
         with stopped_by_signals(self._cancel, self._wake), entry, kept_awake(), self._view:
             try:
                 with contextlib.suppress(Stopped):
                     remove_abandoned_trials(self._project)
-                    self._open()
-                    self._loop()
+                    first = self._look()
+                    self._announce(first)
+                    self._check_base(first)
+                    self._work()
             finally:
-                self._supervisor.ask_to_stop(self._supervisor.children)  # so that they and the trials end side by side
-                try:
-                    self._lander.close()
-                finally:
-                    self._supervisor.stop_all()
-                self._show_events()
-            _, rows = self._decide()
-        code = ExitCode.INTERRUPTED if self._cancel.requested else exit_code(rows)
-        code = ExitCode.FAILED if self._state.ledger.refusal else code
-        self._view.finish(rows, code)
+                self._wind_down()
+            last = self._look()
+        if last.state.ledger.refusal:
+            code = ExitCode.FAILED
+        elif self._cancel.requested:
+            code = ExitCode.INTERRUPTED
+        else:
+            code = exit_code(last.rows)
+        self._view.finish(last.rows, code)
         return code
 
-    def _open(self) -> None:
-        project, journal = self._project, self._project.journal
-        (current, rows), preparing = self._decide(), self._options.policy.prepare
-        journal.emit(
-            "info",
-            None,
-            f"{count(len(rows), 'feature')} to {'prepare' if preparing else 'build'} on {project.base}",
-            features=len(rows),
-        )
-        if budget := self._state.ledger.budget_usd:
-            journal.emit(
-                "info",
-                None,
-                f"The run's budget is {dollars(budget)}, with {dollars(self._state.ledger.spent_usd)} spent",
-            )
-        unapproved = [row.id for row in rows if row.id in current.taken and not (row.landed or row.approved)]
+    def _announce(self, look: _Look) -> None:
+        """Say what the run is to do, and what it will wait for."""
+        project = self._project
+        journal = project.journal
+        preparing = self._options.policy.prepare
+        total = len(look.rows)
+        verb = "prepare" if preparing else "build"
+        journal.emit("info", None, f"{count(total, 'feature')} to {verb} on {project.base}", features=total)
+        ledger = look.state.ledger
+        if ledger.budget_usd:
+            budget = f"The run's budget is {dollars(ledger.budget_usd)}, with {dollars(ledger.spent_usd)} spent"
+            journal.emit("info", None, budget)
+        lacking_approval = {row.id for row in look.rows if not (row.landed or row.approved)}
+        unapproved = [name for name in look.plan.taken if name in lacking_approval]
         if unapproved and not project.config.merge.auto and not preparing:
-            names = some([name for name in current.taken if name in unapproved], 8)
-            held = [row.id for row in rows if row.standing.waiting_for == "dependency"]
+            names = some(unapproved, 8)
+            held = [row.id for row in look.rows if row.standing.waiting_for == "dependency"]
             until = f" Until then these cannot start: {some(held, 8)}." if held else ""
-            review = " or a review" if project.config.forge == "github" else ""
-            journal.emit("info", None, f"Without --auto-merge, {names} will wait for `ralph approve`{review}.{until}")
+            approval = FORGES[project.config.forge].approval
+            journal.emit("info", None, f"Without --auto-merge, {names} will wait for {approval}.{until}")
         if not project.config.gates:
             journal.emit("warning", None, "ralph.yaml names no gates, so nothing that the agent builds is checked")
-        needs_agent = any(row.standing.ready and row.id not in self._snapshot.landed for row in rows)
+
+    def _check_base(self, look: _Look) -> None:
+        """Run the gates on the base, if the agent is about to build on it and it is not known to pass."""
+        project = self._project
+        needs_agent = any(row.standing.ready and row.id not in look.snapshot.landed for row in look.rows)
         if needs_agent and not self._options.allow_red_base and not base_is_known_green(project):
-            journal.emit("info", None, f"Checking that {project.base} passes in a clean checkout")
-            self._show(rows)
+            project.journal.emit("info", None, f"Checking that {project.base} passes in a clean checkout")
+            self._show(look.rows)
             check_base(project, self._cancel)
 
-    def _loop(self) -> None:
-        woken, rows = True, list[Row]()
+    def _work(self) -> None:
+        """Take a step whenever there is news, until the run is cancelled or has nothing to stay for."""
+        look: _Look | None = None
+        woken = False
         while not self._cancel.requested:
-            checkout_news = self._look_at_checkout(rows)
-            if self._watcher.state_or_base_changed() or woken or checkout_news or self._overdue(rows):
-                current, rows = self._step()
-                if self._state.ledger.refusal or not self._worth_staying(current):
+            checkout_news = look is not None and self._look_at_checkout(look.rows)
+            changed = self._watcher.state_or_base_changed()
+            if look is None or changed or woken or checkout_news or self._overdue(look):
+                look = self._step()
+                if look.state.ledger.refusal or not self._worth_staying(look):
                     return
-            self._show(rows)
+            self._show(look.rows)
             woken = self._sleep()
 
-    def _step(self) -> tuple[Plan, list[Row]]:
+    def _wind_down(self) -> None:
+        self._supervisor.ask_to_stop(self._supervisor.children)  # first, so that they and the trials end side by side
+        try:
+            self._lander.close()
+        finally:
+            self._supervisor.stop_all()
+        self._show_events()
+
+    def _step(self) -> _Look:
+        """Start what is ready, poll the forge, and move the merge queue."""
         self._crashes.attend_to(self._supervisor.exited())
         self._lander.forge_worker.collect()  # before the look, which then has all of its news
-        current, rows = self._dispatch(*self._decide())  # first, so that no slot stands empty while the queue moves
-        state = self._state
-        self._lander.forge_worker.poll(state, [name for name in current.taken if name not in self._reserved])
-        if state.queue or self._lander.holds_lock:
-            going = (name for name, f in self._snapshot.features.items() if f.row.status in ("pending", "in_progress"))
-            self._lander.step({*current.taken, *filter(self._others_have, going)})
-            if self._project.state.read() != state:
-                current, rows = self._dispatch(*self._decide())
-        self._report_holds(rows)
-        return current, rows
+        look = self._dispatch(self._look())  # first, so that no slot stands empty while the queue moves
+        self._lander.forge_worker.poll(look.state, [name for name in look.plan.taken if name not in look.reserved])
+        if look.state.queue or self._lander.holds_lock:
+            self._lander.step(_may_land(look))
+            state = self._project.state.read()
+            if state != look.state:
+                look = self._dispatch(self._look(state))
+        self._report_holds(look.rows)
+        return look
 
-    def _dispatch(self, current: Plan, rows: list[Row]) -> tuple[Plan, list[Row]]:
-        if not self._snapshot.branched.issuperset(current.start):  # the user may have begun to edit one since
-            self._snapshot = with_uncommitted(self._project, self._committed)
-            current, rows = self._decide()
-        self._supervisor.ask_to_stop(self._supervisor.children.keys() - current.taken)
-        peers = min(self._options.policy.slots, len(current.taken)) + len(self._others)
-        for name in () if self._state.ledger.refusal else current.start:
-            feature = self._snapshot.features[name]
-            self._supervisor.start(
-                Assignment(
-                    self._project.settings, name, feature.title, feature.row.id, peers, self._options.policy.prepare
-                )
-            )
-        return current, rows
+    def _dispatch(self, look: _Look) -> _Look:
+        """Start and stop features' processes as the plan says, and return the look that was acted on."""
+        starts_new_feature = not look.snapshot.branched.issuperset(look.plan.start)
+        if starts_new_feature and self._backlog.reread_checkout():  # the user may have begun to edit it
+            look = self._look()
+        self._supervisor.ask_to_stop(self._supervisor.children.keys() - look.plan.taken)
+        if look.state.ledger.refusal:
+            return look
+        policy = self._options.policy
+        peers = min(policy.slots, len(look.plan.taken)) + len(look.others)
+        for name in look.plan.start:
+            feature = look.snapshot.features[name]
+            assignment = Assignment(self._project.settings, name, feature.title, feature.row.id, peers, policy.prepare)
+            self._supervisor.start(assignment)
+        return look
 
-    def _decide(self) -> tuple[Plan, list[Row]]:
+    def _look(self, state: State | None = None) -> _Look:
+        """Plan from git and the state, which is read unless it is given. What the plan takes joins the run's names."""
         # The state is read before git, so a feature that it calls complete is complete in the snapshot too.
-        self._state = state = self._project.state.read()
-        try:
-            committed = take_snapshot(self._project, state, self._committed)
-        except UsageError as error:  # someone committed a broken index; go on with the last good one
-            committed = self._committed
-            self._report(None, str(error))
-        if committed is not self._committed:
-            self._committed, self._snapshot = committed, with_uncommitted(self._project, committed)
+        state = state or self._project.state.read()
+        snapshot = self._backlog.refresh(state)
         lifecycle.forget_the_dead(state)  # in this copy only
-        self._others = [r for r in state.runners if r.process.pid != os.getpid()]
-        self._snapshot, policy = with_rowless(self._snapshot, state.features), self._options.policy
-        self._reserved = [name for r in self._others if r.single and not policy.single for name in r.features or ()]
+        policy = self._options.policy
+        others = [runner for runner in state.runners if runner.process.pid != os.getpid()]
+        reserved: list[str] = []
+        if not policy.single:
+            reserved = [name for runner in others if runner.single for name in runner.features or ()]
         ours = self._supervisor.children
-        current = plan(self._snapshot, state.features, policy, time.time(), ours, self._reserved, state.ledger.hold)
+        current = plan(snapshot, state.features, policy, time.time(), ours, reserved, state.ledger.hold)
         self._names.update(current.taken)
-        in_file_order = [name for name in self._snapshot.features if name in self._names]
-        return current, rows_for(in_file_order, self._snapshot, state, current)
+        in_file_order = [name for name in snapshot.features if name in self._names]
+        return _Look(state, snapshot, current, rows_for(in_file_order, snapshot, state, current), others, reserved)
 
-    def _worth_staying(self, current: Plan) -> bool:
+    def _worth_staying(self, look: _Look) -> bool:
+        """Whether any work is under way, or is waited for."""
         if self._supervisor.children or self._lander.forge_worker.busy:
             return True
-        for name in current.taken:
-            standing, record = current.standings[name], self._state.features.get(name)
+        for name in look.plan.taken:
+            standing = look.plan.standings[name]
+            record = look.state.features.get(name)
             # One that is ready, and was not started, is another run's to start. That run may want an approval first.
             imminent = standing.ready and not (record and record.waiting_for == "approval")
             if imminent or standing.status == "running" or standing.waiting_for == "queue":
                 return True
             if self._options.wait and (standing.ready or standing.waiting_for not in (None, "dependency")):
                 return True
-        return self._options.wait and self._dependency_in_other_hands(current)
+        return self._options.wait and _dependency_in_other_hands(look)
 
-    def _dependency_in_other_hands(self, current: Plan) -> bool:
-        waiting = (name for name in current.taken if current.standings[name].waiting_for == "dependency")
-        required = {needed for name in waiting for needed in self._snapshot.features[name].requires}
-        hopeful = ("pending", "running", "waiting", "needs_input")
-        return any(current.standings[name].status in hopeful and self._others_have(name) for name in required)
-
-    def _others_have(self, name: str) -> bool:
-        return any(runner.features is None or name in runner.features for runner in self._others)
-
-    def _overdue(self, rows: list[Row]) -> bool:
+    def _overdue(self, look: _Look) -> bool:
         """Whether something has changed that leaves no trace on disk: a time has come, or a process has died."""
-        for row in rows:
+        for row in look.rows:
             if row.standing.until and row.standing.until <= time.time():
                 return True
             if row.standing.status == "running" and row.id not in self._supervisor.children and not row.record.alive:
                 return True
             if row.standing.waiting_for == "queue" and not self._lander.busy:  # another process has the queue
                 return True
-        return self._lander.forge_worker.due or not all(runner.process.find() for runner in self._others)
+        return self._lander.forge_worker.due or not all(runner.process.find() for runner in look.others)
 
     def _look_at_checkout(self, rows: list[Row]) -> bool:
+        """Look at the user's files now and then, while a feature waits on them. Return whether it looked."""
         waiting = [row for row in rows if row.standing.waiting_for == "checkout"]
         if not waiting or not self._watcher.checkout_due():
             return False
-        self._snapshot = with_uncommitted(self._project, self._committed)
+        self._backlog.reread_checkout()
         if any(row.record.wake_at for row in waiting) and self._watcher.checkout_changed():
             with self._project.state.edit() as state:
                 for record in state.features.values():
@@ -214,14 +241,14 @@ class Run:
         return True
 
     def _report_holds(self, rows: list[Row]) -> None:
-        """Say once why the backlog holds a feature back. A feature loop reports its own waits."""
+        """Say once why the backlog holds a feature back. A feature's process reports its own waits."""
         for row in rows:
             if row.standing.faulty or (row.standing.waiting_for == "checkout" and row.record.status == "pending"):
-                self._report(row.id, row.standing.reason or "")
+                self._warn_once(row.id, row.standing.reason or "")
 
-    def _report(self, feature: str | None, message: str) -> None:
-        if self._reported.get(feature or "") != message:
-            self._reported[feature or ""] = message
+    def _warn_once(self, feature: str | None, message: str) -> None:
+        if self._warned.get(feature) != message:
+            self._warned[feature] = message
             self._project.journal.emit("warning", feature, message)
 
     def _show(self, rows: list[Row]) -> None:
@@ -237,8 +264,56 @@ class Run:
         self._alarm.put(None)
 
     def _sleep(self) -> bool:
+        """Wait for one tick, and return whether something woke the run before it was over."""
         try:
             self._alarm.get(timeout=_TICK_SECONDS)
         except queue.Empty:
             return False
         return True
+
+
+class _Backlog:
+    """Keeps a snapshot up to date, and asks git again only about what has changed."""
+
+    def __init__(self, project: Project, snapshot: Snapshot, warn: Callable[[str], None]) -> None:
+        self._project = project
+        self._warn = warn
+        self._committed = take_snapshot(project, project.state.read())
+        self._snapshot = snapshot  # with the user's uncommitted edits
+
+    def refresh(self, state: State) -> Snapshot:
+        """Take in new commits, and return the snapshot."""
+        try:
+            committed = take_snapshot(self._project, state, self._committed)
+        except UsageError as error:  # someone committed a broken index; go on with the last good one
+            committed = self._committed
+            self._warn(str(error))
+        if committed is not self._committed:
+            self._committed = committed
+            self.reread_checkout()
+        self._snapshot = with_rowless(self._snapshot, state.features)
+        return self._snapshot
+
+    def reread_checkout(self) -> bool:
+        """Take in the user's uncommitted edits, and return whether the snapshot has changed."""
+        earlier = self._snapshot
+        self._snapshot = with_uncommitted(self._project, self._committed)
+        return self._snapshot != earlier
+
+
+def _may_land(look: _Look) -> set[str]:
+    """Name the features that this run may land: its own, and the unfinished ones of other runs."""
+    names = set(look.plan.taken)
+    for name, feature in look.snapshot.features.items():
+        if feature.row.status in ("pending", "in_progress") and look.others_have(name):
+            names.add(name)
+    return names
+
+
+def _dependency_in_other_hands(look: _Look) -> bool:
+    """Whether another run may yet finish a feature that one of this run's waits for."""
+    standings = look.plan.standings
+    waiting = (name for name in look.plan.taken if standings[name].waiting_for == "dependency")
+    required = {needed for name in waiting for needed in look.snapshot.features[name].requires}
+    hopeful = ("pending", "running", "waiting", "needs_input")
+    return any(standings[name].status in hopeful and look.others_have(name) for name in required)

@@ -12,6 +12,8 @@ from feature_loop.sandboxes.base import Cancellation
 
 @contextmanager
 def stopped_by_signals(cancel: Cancellation, wake: Callable[[], None]) -> Iterator[None]:
+    """Turn an interrupt, a termination or a hang-up into a request to cancel."""
+
     def stop(*_: object) -> None:
         cancel.request()
         wake()
@@ -29,7 +31,7 @@ def stopped_by_signals(cancel: Cancellation, wake: Callable[[], None]) -> Iterat
 
 @contextmanager
 def kept_awake() -> Iterator[None]:
-    """A Mac would otherwise go to sleep ten minutes into the night. With -w, this ends even if ralph is killed."""
+    """Keep a Mac from going to sleep. With -w, caffeinate ends even if ralph is killed."""
     if sys.platform == "darwin":
         with subprocess.Popen(["/usr/bin/caffeinate", "-i", "-w", str(os.getpid())], start_new_session=True) as awake:
             try:

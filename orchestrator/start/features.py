@@ -26,6 +26,7 @@ from orchestrator.views.notify import Notifier, open_channels
 
 
 def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
+    """Check that a run can start, prepare its sandbox, and see it through."""
     project.state.refuse_newer()
     channels = open_channels(project.config.notify)
     if display.interactive:
@@ -35,12 +36,14 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     refuse_second_orchestrator(state, options.policy)
     _refuse_hopeless(plan, options.policy)
     if not plan.taken:
-        display.view(project, []).finish(rows_for(list(options.policy.only or ()), snapshot, state, plan), ExitCode.OK)
+        rows = rows_for(list(options.policy.only or ()), snapshot, state, plan)
+        display.view(project, []).finish(rows, ExitCode.OK)
         return ExitCode.OK
     check_prerequisites(project)
     if not state.runners:
         project.journal.roll_over()
-    view, project = display.view(project, plan.taken), project.updated(allow_red_base=options.allow_red_base)
+    view = display.view(project, plan.taken)
+    project = project.updated(allow_red_base=options.allow_red_base)
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     if not channels:
         return Run(project, options, snapshot, view).execute()
@@ -54,6 +57,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
 
 
 def dry_run(project: Project, policy: Policy, display: Display) -> None:
+    """Show what a run would do, and change nothing."""
     policy = with_full_ids(project, policy)
     snapshot, state, _ = look(project, policy)
     lifecycle.carry_on(state, policy.only)
@@ -66,6 +70,7 @@ def dry_run(project: Project, policy: Policy, display: Display) -> None:
 
 
 def with_full_ids(project: Project, policy: Policy) -> Policy:
+    """Replace each feature that the user named, perhaps in short, with its full id."""
     if policy.only is None:
         return policy
     snapshot = with_uncommitted(project, take_snapshot(project, project.state.read()))
@@ -73,7 +78,7 @@ def with_full_ids(project: Project, policy: Policy) -> Policy:
 
 
 def _refuse_hopeless(plan: Plan, policy: Policy) -> None:
-    """A faulty row holds back only what it affects. If that is everything, there is no run."""
+    """Raise if a named feature is not pending, or if faults in the backlog hold every feature back."""
     for name in policy.only or ():
         if name not in plan.taken and not plan.standings[name].at_goal:
             raise UsageError(f"{name} is not pending in the index. To run it anyway: ralph feature {name}")
@@ -84,12 +89,14 @@ def _refuse_hopeless(plan: Plan, policy: Policy) -> None:
 
 
 def _offer_to_commit(project: Project) -> None:
-    if not (paths := uncommitted_paths(project)):
+    paths = uncommitted_paths(project)
+    if not paths:
         return
     print("ralph reads the backlog from commits, and these files have uncommitted changes:")
     print("\n".join(f"  {one_line(path)}" for path in paths))
     if typer.confirm("Commit just these files now?", default=False):
         # The user's own commit, so with their hooks, signing and terminal.
         for command in (["add"], ["commit", "--quiet", "--message", "Update the backlog"]):
-            if subprocess.run(["git", "--literal-pathspecs", *command, "--", *paths], cwd=project.root).returncode:
+            done = subprocess.run(["git", "--literal-pathspecs", *command, "--", *paths], cwd=project.root)
+            if done.returncode != 0:
                 raise UsageError("git did not commit them; its message is above. Commit them, and run again.")

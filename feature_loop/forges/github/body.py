@@ -18,48 +18,61 @@ _ACTIVE = re.compile(
 
 
 def inert(text: str) -> str:
-    """A zero-width space breaks each mention, closing keyword, tag, image and trailer."""
+    """Make text harmless on GitHub: a zero-width space breaks each mention, closing keyword, tag, image and trailer."""
     return _ACTIVE.sub(lambda match: f"{match[0]}\u200b", text.encode(errors="replace").decode())
 
 
 def marker(feature: str) -> str:
+    """Return the hidden comment that marks a text as ralph's."""
     return f"<!-- ralph: {feature} -->"
 
 
 def answer_marker(keys: Sequence[str]) -> str:
-    """Begins a reply of ralph's, and names the reviews and the red commits that the agent has had."""
+    """Return the marker that begins a reply of ralph's. It names the reviews and red commits that the agent has had."""
     return marker(f"answer {' '.join(keys)}")
 
 
 def answered_in(comment: str) -> list[str]:
-    return match[1].split() if (match := _ANSWER.match(comment)) else []
+    """Return the keys in a comment's answer marker, if it has one."""
+    match = _ANSWER.match(comment)
+    return match[1].split() if match else []
 
 
 def pull_body(proposal: Proposal, old: str = "") -> str:
-    """What people have written above and below ralph's part stays."""
+    """Write a PR's description, keeping what people have written above and below ralph's part of the old one."""
     start = marker(proposal.feature)
     above, found, rest = old.partition(start)
-    above, below = above if found or not above else f"{above}\n\n", rest.partition(_END)[2]
-    frame = f"{above}{start}\n{f'Closes #{proposal.closes}' if proposal.closes else ''}\n\n", f"\n{_END}{below}"
-    room = min(_ROOM, LARGEST_BODY - _size("".join(frame)))
-    return _fitted(inert(proposal.body), room, f"`ralph show {proposal.feature}`").join(frame)
+    below = rest.partition(_END)[2]
+    if above and not found:
+        above += "\n\n"
+    closes = f"Closes #{proposal.closes}" if proposal.closes else ""
+    opening = f"{above}{start}\n{closes}\n\n"
+    closing = f"\n{_END}{below}"
+    room = min(_ROOM, LARGEST_BODY - _size(opening + closing))
+    note = f"\n\n_Cut to fit. `ralph show {proposal.feature}` has the rest._\n\n"
+    return opening + _fitted(inert(proposal.body), room, note) + closing
 
 
-def _fitted(text: str, room: int, whole: str) -> str:
+def _fitted(text: str, room: int, note: str) -> str:
     """Shorten the longest sections first, so that a long list of files cannot crowd out the gates or the audit."""
-    sections, note = re.split(r"(?m)^(?=## )", text), f"\n\n_Cut to fit. {whole} has the rest._\n\n"
-    shares, left = {}, room
-    for done, number in enumerate(sorted(range(len(sections)), key=lambda number: _size(sections[number]))):
-        shares[number] = min(_size(sections[number]), max(left, 0) // (len(sections) - done))
-        left -= shares[number]
+    sections = re.split(r"(?m)^(?=## )", text)
+    shortest_first = sorted(enumerate(sections), key=lambda pair: _size(pair[1]))
+    for done, (place, section) in enumerate(shortest_first):
+        share = max(room, 0) // (len(sections) - done)
+        sections[place] = _cut(section, share, note)
+        room -= min(_size(section), share)
+    return "".join(sections)
 
-    def cut(section: str, share: int) -> str:
-        if _size(section) <= share:
-            return section
-        kept = section.encode()[: max(0, share - _size(note))].decode(errors="ignore")
-        return kept and (kept.rpartition("\n")[0].rstrip() or kept) + note
 
-    return "".join(cut(section, shares[number]) for number, section in enumerate(sections))
+def _cut(section: str, room: int, note: str) -> str:
+    """Shorten a section to `room` bytes, at the end of a line if it can, and end it with the note."""
+    if _size(section) <= room:
+        return section
+    kept = section.encode()[: max(0, room - _size(note))].decode(errors="ignore")
+    if not kept:
+        return ""
+    whole_lines = kept.rpartition("\n")[0].rstrip()
+    return (whole_lines or kept) + note
 
 
 def _size(text: str) -> int:

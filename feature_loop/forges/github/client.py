@@ -27,13 +27,15 @@ _URL = re.compile(
 _PAGE = 100  # the most that GitHub gives at once
 _PATIENCE_SECONDS = 60
 _LEAST_REST_SECONDS = 60  # what GitHub asks for after a secondary limit that names no time
-_RAW = "--allow-escape-sequences"
+_ALLOW_ESCAPES = "--allow-escape-sequences"
 _NO_LOGIN = 4  # gh's exit code
-FIELDS = "viewerPermission isArchived defaultBranchRef { name } mergeCommitAllowed squashMergeAllowed"
+_RIGHTS_FIELDS = "viewerPermission isArchived defaultBranchRef { name } mergeCommitAllowed squashMergeAllowed"
 
 
 @dataclass(frozen=True)
 class Address:
+    """Where a repository is on GitHub."""
+
     host: str
     owner: str
     name: str
@@ -43,11 +45,12 @@ class Address:
 
     @property
     def is_plainly_github(self) -> bool:
-        """Any other host may still be GitHub Enterprise, which only gh can tell."""
+        """Whether the host is known to be GitHub's. Any other may be GitHub Enterprise, which only gh can tell."""
         return self.host in ("github.com", os.environ.get("GH_HOST")) or self.host.endswith(".ghe.com")
 
 
 def find_address(repo: Repo) -> Address:
+    """Work out which repository `origin` is, from its URL."""
     written = decode(repo.run("config", "--get", "remote.origin.url").stdout).strip()
     if not written:
         raise UsageError("`forge: github` needs a remote named origin. Add it: git remote add origin URL")
@@ -62,13 +65,6 @@ def find_address(repo: Repo) -> Address:
     return Address(re.sub(r"^(ssh|www)\.(?=github\.com$)", "", host), match["owner"], match["name"])
 
 
-def _behind_alias(host: str) -> str:
-    """People with two accounts give GitHub a name of their own in ~/.ssh/config. This connects to nothing."""
-    settings = subprocess.run(["sh", "-c", 'ssh -G "$0"', host], capture_output=True, stdin=subprocess.DEVNULL)
-    real = re.search(r"^hostname (\S+)$", decode(settings.stdout), re.MULTILINE)
-    return real[1].lower() if real else host
-
-
 class Refused(RalphError):
     """GitHub understood, and said no."""
 
@@ -79,22 +75,28 @@ class Refused(RalphError):
 
 
 class LoggedOut(UsageError):
+    """gh has no login for the host, or GitHub has rejected it."""
+
     def __init__(self, host: str) -> None:
         super().__init__(f"gh is not logged in to {host}. Run: gh auth login --hostname {host}")
 
 
 class Client:
+    """Makes REST and GraphQL requests about one repository."""
+
     def __init__(self, address: Address) -> None:
         self.address = address
 
     def rest(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
-        """`path` is below the repository's own."""
+        """Make a request, and return the answer's JSON. `path` is relative to the repository's."""
         return _parse(self.text(method, path, body))
 
     def text(self, method: str, path: str, body: Mapping[str, object] | None = None) -> str:
+        """Make a request, and return the answer as text."""
         return self._request(method, f"repos/{self.address.owner}/{self.address.name}/{path}", body)[1]
 
     def pages(self, path: str, **filters: str) -> Iterator[Any]:
+        """Yield every item of a REST list, fetching pages as they are needed."""
         for number in itertools.count(1):
             items = self.rest("GET", f"{path}?{urlencode({**filters, 'per_page': _PAGE, 'page': number})}")
             yield from items
@@ -102,7 +104,7 @@ class Client:
                 return
 
     def graphql(self, query: str, **variables: object) -> Any:
-        """Something that does not exist comes back as None."""
+        """Run a query, and return its data. Something that does not exist comes back as None."""
         headers, text = self._request("POST", "graphql", {"query": query, "variables": variables})
         answer = _parse(text)
         errors = [error for error in answer.get("errors") or () if error.get("type") != "NOT_FOUND"]
@@ -116,6 +118,7 @@ class Client:
         return answer["data"]
 
     def about_repository(self, fields: str, extra: str = "") -> Any:
+        """Query fields of the repository. `extra` holds the fragments that they use."""
         query = f"query($owner: String!, $name: String!) {{ repository(owner: $owner, name: $name) {{ {fields} }} }}"
         found = self.graphql(query + extra, owner=self.address.owner, name=self.address.name)["repository"]
         if found is None:
@@ -123,14 +126,17 @@ class Client:
         return found
 
     def _request(self, method: str, path: str, body: Mapping[str, object] | None) -> tuple[dict[str, str], str]:
-        flags = ["--hostname", self.address.host, "--include", "--method", method, *(["--input", "-"] if body else [])]
-        flags += ["--preview", "merge-info"] if path == "graphql" else []  # older servers hide mergeStateStatus
-        done = gh("api", *flags, path, stdin=msgspec.json.encode(body) if body else b"")
-        if method == "GET" and _RAW.encode() in done.stderr:  # a coloured log; older versions refuse the flag
-            done = gh("api", _RAW, *flags, path)
-        head, text = [*re.split(r"\r?\n\r?\n", decode(done.stdout), maxsplit=1), ""][:2]
-        status = int(match[1]) if (match := re.match(r"HTTP/\S+ (\d{3})", head)) else None
-        headers = {name.lower(): value for name, value in re.findall(r"^([\w-]+): (.*?)\r?$", head, re.MULTILINE)}
+        """Return an answer's headers and text, or raise the error that its status stands for."""
+        flags = ["--hostname", self.address.host, "--include", "--method", method]
+        if body:
+            flags += ["--input", "-"]
+        if path == "graphql":
+            flags += ["--preview", "merge-info"]  # older servers hide mergeStateStatus
+        done = _gh("api", *flags, path, stdin=msgspec.json.encode(body) if body else b"")
+        # A coloured log needs this flag, which an older gh refuses.
+        if method == "GET" and _ALLOW_ESCAPES.encode() in done.stderr:
+            done = _gh("api", _ALLOW_ESCAPES, *flags, path)
+        status, headers, text = _split_response(decode(done.stdout))
         if done.returncode == _NO_LOGIN or status == 401:
             raise LoggedOut(self.address.host)
         if status is None or status >= 500:
@@ -143,66 +149,13 @@ class Client:
         return headers, text
 
 
-def paged(field: str, nodes: str, after: str | None = None) -> str:
-    """A GraphQL field for one page of a list. Its count shows a change on a later page."""
-    where = f"first: {_PAGE}, after: {msgspec.json.encode(after).decode()}"
-    return f"{field}({where}) {{ totalCount pageInfo {{ hasNextPage endCursor }} nodes {{ {nodes} }} }}"
-
-
-def every_node(page: Any, following: Callable[[str], Any]) -> Iterator[Any]:
-    """`following` asks for the page after a cursor."""
-    while page:
-        yield from filter(None, page["nodes"])
-        page = page["pageInfo"]["hasNextPage"] and following(page["pageInfo"]["endCursor"])
-
-
-def gh(*args: str, stdin: bytes = b"", without: tuple[str, ...] = ()) -> subprocess.CompletedProcess[bytes]:
-    # Any of the first three would change what gh prints.
-    dropped = ("GH_FORCE_TTY", "CLICOLOR_FORCE", "GH_DEBUG", *without)
-    env = {name: value for name, value in os.environ.items() if name not in dropped}
-    env |= {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "NO_COLOR": "1"}
-    try:
-        return subprocess.run(
-            ["gh", *args], input=stdin, env=env, capture_output=True, timeout=_PATIENCE_SECONDS, start_new_session=True
-        )
-    except FileNotFoundError as error:
-        raise UsageError("`forge: github` needs GitHub's `gh`. Install it, and run `gh auth login`.") from error
-    except subprocess.TimeoutExpired as error:
-        raise Unreachable(f"GitHub gave no answer in {_PATIENCE_SECONDS} seconds.") from error
-
-
-def _parse(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError as error:  # a hotel's sign-in page, or an answer that was cut off
-        raise Unreachable(f"The answer was not GitHub's: {one_line(text, 80) or 'it was empty'}.") from error
-
-
-def _cause(text: str) -> str:
-    """The error's message, and those of its details."""
-    return one_line(
-        " ".join(re.findall(r'"message": ?"((?:[^"\\]|\\.)*)"', text)).replace("\\n", " ").replace("\\", "")
-    )
-
-
-def _limited(headers: Mapping[str, str]) -> Unreachable:
-    until = time.time() + _LEAST_REST_SECONDS
-    if headers.get("retry-after", "").isdigit():
-        until = time.time() + int(headers["retry-after"])
-    elif headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
-        reset = int(headers["x-ratelimit-reset"]) + 1
-        until = reset if reset > time.time() else until  # this machine's clock may be ahead
-    return Unreachable(
-        f"GitHub's rate limit is reached until {time.strftime('%H:%M:%S', time.localtime(until))}.", until
-    )
-
-
 def connect(repo: Repo) -> Client:
+    """Make a client for `origin`, unless that is on a host which gh does not know as GitHub."""
     address = find_address(repo)
     host = address.host
     if not address.is_plainly_github:
         # gh would send either of these to any host at all, so they do not show that this one is GitHub's.
-        stored = gh("auth", "token", "--hostname", host, without=("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"))
+        stored = _gh("auth", "token", "--hostname", host, without=("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"))
         if stored.returncode:
             raise UsageError(
                 f"origin is on {host}, which gh does not know as GitHub. If it is GitHub Enterprise, run "
@@ -212,11 +165,12 @@ def connect(repo: Repo) -> Client:
 
 
 def check_rights(client: Client, method: str) -> str:
-    """Returns the repository's default branch."""
+    """Check that gh's account may push and merge by this method, and return the default branch."""
+    address = client.address
     try:
-        found, address = client.about_repository(FIELDS), client.address
+        found = client.about_repository(_RIGHTS_FIELDS)
     except (Unreachable, Refused) as error:
-        raise UsageError(f"{error} Nothing was started. Try `gh repo view {client.address}`.") from error
+        raise UsageError(f"{error} Nothing was started. Try `gh repo view {address}`.") from error
     if found["isArchived"]:
         raise UsageError(f"{address} is archived, so nothing can be pushed. Unarchive it, or set `forge: local`.")
     # An app's token has no permission to report; its first push will tell.
@@ -235,12 +189,15 @@ def check_rights(client: Client, method: str) -> str:
 
 @dataclass(frozen=True)
 class Issue:
+    """A GitHub issue, as the source of a feature."""
+
     title: str
     body: str  # without the comments, which anyone may have added
     url: str
 
 
 def read_issue(repo: Repo, number: int) -> Issue:
+    """Fetch an issue of `origin` by its number."""
     client = connect(repo)
     try:
         found = client.rest("GET", f"issues/{number}")
@@ -249,3 +206,72 @@ def read_issue(repo: Repo, number: int) -> Issue:
     if "pull_request" in found:
         raise UsageError(f"Number {number} of {client.address} is a pull request. Give an issue's number.")
     return Issue(found["title"], found["body"] or "", found["html_url"])
+
+
+def paged(field: str, nodes: str, after: str | None = None) -> str:
+    """Write the GraphQL field for one page of a list. Its count shows a change on a later page."""
+    where = f"first: {_PAGE}, after: {msgspec.json.encode(after).decode()}"
+    return f"{field}({where}) {{ totalCount pageInfo {{ hasNextPage endCursor }} nodes {{ {nodes} }} }}"
+
+
+def every_node(page: Any, following: Callable[[str], Any]) -> Iterator[Any]:
+    """Yield the nodes of a GraphQL list from this page on. `following` fetches the page after a cursor."""
+    while page:
+        yield from filter(None, page["nodes"])
+        page = page["pageInfo"]["hasNextPage"] and following(page["pageInfo"]["endCursor"])
+
+
+def _behind_alias(host: str) -> str:
+    """Resolve a host name through ~/.ssh/config, where people with two accounts rename GitHub. It stays offline."""
+    settings = subprocess.run(["sh", "-c", 'ssh -G "$0"', host], capture_output=True, stdin=subprocess.DEVNULL)
+    real = re.search(r"^hostname (\S+)$", decode(settings.stdout), re.MULTILINE)
+    return real[1].lower() if real else host
+
+
+def _gh(*args: str, stdin: bytes = b"", without: tuple[str, ...] = ()) -> subprocess.CompletedProcess[bytes]:
+    # Any of the first three would change what gh prints.
+    dropped = ("GH_FORCE_TTY", "CLICOLOR_FORCE", "GH_DEBUG", *without)
+    env = {name: value for name, value in os.environ.items() if name not in dropped}
+    env |= {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "NO_COLOR": "1"}
+    try:
+        return subprocess.run(
+            ["gh", *args], input=stdin, env=env, capture_output=True, timeout=_PATIENCE_SECONDS, start_new_session=True
+        )
+    except FileNotFoundError as error:
+        raise UsageError("`forge: github` needs GitHub's `gh`. Install it, and run `gh auth login`.") from error
+    except subprocess.TimeoutExpired as error:
+        raise Unreachable(f"GitHub gave no answer in {_PATIENCE_SECONDS} seconds.") from error
+
+
+def _split_response(response: str) -> tuple[int | None, dict[str, str], str]:
+    """Split what `gh api --include` prints into status, headers and text."""
+    head, *rest = re.split(r"\r?\n\r?\n", response, maxsplit=1)
+    status = re.match(r"HTTP/\S+ (\d{3})", head)
+    headers = {name.lower(): value for name, value in re.findall(r"^([\w-]+): (.*?)\r?$", head, re.MULTILINE)}
+    return int(status[1]) if status else None, headers, "".join(rest)
+
+
+def _parse(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError as error:  # a hotel's sign-in page, or an answer that was cut off
+        raise Unreachable(f"The answer was not GitHub's: {one_line(text, 80) or 'it was empty'}.") from error
+
+
+def _cause(text: str) -> str:
+    """Join the messages of an error and of its details."""
+    messages = re.findall(r'"message": ?"((?:[^"\\]|\\.)*)"', text)
+    return one_line(" ".join(messages).replace("\\n", " ").replace("\\", ""))
+
+
+def _limited(headers: Mapping[str, str]) -> Unreachable:
+    """Make the error for a rate limit, with the time at which the headers say it ends."""
+    until = time.time() + _LEAST_REST_SECONDS
+    if headers.get("retry-after", "").isdigit():
+        until = time.time() + int(headers["retry-after"])
+    elif headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
+        reset = int(headers["x-ratelimit-reset"]) + 1
+        until = reset if reset > time.time() else until  # this machine's clock may be ahead
+    return Unreachable(
+        f"GitHub's rate limit is reached until {time.strftime('%H:%M:%S', time.localtime(until))}.", until
+    )

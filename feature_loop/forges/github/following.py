@@ -36,11 +36,17 @@ _ENQUEUE = """mutation($id: ID!, $head: GitObjectID!) {
 
 
 class Tracker:
+    """Writes what is learnt of one PR into its feature's record."""
+
     def __init__(self, project: Project, origin: Origin, feature: str, record: FeatureRecord) -> None:
         assert record.pull
-        self._project, self._origin, self._journal = project, origin, project.journal
-        self.feature, self.record, self.known = feature, record, record.pull
-        self.expects_news = False  # within moments
+        self._project = project
+        self._origin = origin
+        self._journal = project.journal
+        self.feature = feature
+        self.record = record
+        self.known = record.pull
+        self.expects_news = False  # whether GitHub should have more to say within moments
 
     @property
     def head(self) -> str:
@@ -51,7 +57,8 @@ class Tracker:
         self.expects_news = wait.brief
         reason = one_line(f"{wait.reason} See {self.record.pr_url}", 600)
         loses_place = self.known.holding and not wait.keeps_place
-        if (self.record.cause, self.record.reason) == (wait.cause, reason) and not (self.known.fresh or loses_place):
+        unchanged = self.record.cause == wait.cause and self.record.reason == reason
+        if unchanged and not self.known.fresh and not loses_place:
             return
         with self.editing() as (state, known):
             known.holding = wait.keeps_place and any(entry.feature == self.feature for entry in state.queue)
@@ -61,6 +68,7 @@ class Tracker:
             known.told = reason
 
     def pause(self, halt: Halt) -> None:
+        """Take the feature out of the queue until a person resumes it."""
         with self.editing() as (state, known):
             known.closed = halt.cause == "pr_closed"
             if halt.cause in ("pr_closed", "pr_ejected"):
@@ -69,7 +77,7 @@ class Tracker:
         self._journal.emit("paused", self.feature, halt.reason, cause=halt.cause)
 
     def push_update(self, tree: str, base: str, wait: PullWait) -> None:
-        """`tree` is the head's clean merge with the commit `base`, so an approval covers it."""
+        """Push a merge of the base to the PR. `tree` is the head's clean merge with it, so an approval covers it."""
         name = self._project.base
         update = self._project.repo.commit(tree, [self.head, base], f"{self.feature}: merge {name}")
         if not self._origin.push(update, branch_name(self.feature)):  # someone else has pushed
@@ -80,13 +88,14 @@ class Tracker:
         self.note_update(update)
 
     def note_update(self, commit: str) -> None:
+        """Record a merge of the base as the PR's new head, and ask for an early poll."""
         with self.editing() as (_, known):
             known.note_update(commit, time.time())
             known.fresh = True
 
     @contextmanager
     def editing(self) -> Iterator[tuple[State, PullRecord]]:
-        """A transaction that raises `MovedOn` if a person or a process has changed the record since it was read."""
+        """Edit the state, or raise `MovedOn` if a person or a process has changed the record since it was read."""
         with self._project.state.edit() as state:
             record = state.record(self.feature)
             if not (record.awaits_forge and record.pull):
@@ -95,45 +104,60 @@ class Tracker:
                 raise MovedOn
             record.pull.fresh = False
             yield state, record.pull
-        self.record, self.known = record, record.pull
+        self.record = record
+        self.known = record.pull
 
 
 class PullFollower:
+    """Judges one PR, and carries out the ruling."""
+
     def __init__(self, project: Project, client: Client, origin: Origin, tracker: Tracker) -> None:
-        self._project, self._client, self._origin, self._tracker = project, client, origin, tracker
-        self._feature, self._journal = tracker.feature, project.journal
+        self._project = project
+        self._client = client
+        self._origin = origin
+        self._tracker = tracker
+        self._feature = tracker.feature
+        self._journal = project.journal
 
     def follow(self, pull: Pull, red_on_base: Collection[str]) -> Ruling:
-        verdict = self._judge(pull, red_on_base)
-        if verdict == "merged":
+        """Act on where the PR stands, and return the ruling."""
+        ruling = self._judge(pull, red_on_base)
+        if ruling == "merged":
             self._merged(pull)
         elif not self._tracker.record.awaits_forge:
             pass  # whatever stopped it comes first
-        elif isinstance(verdict, PullWait):
-            self._tracker.wait(verdict)
-        elif isinstance(verdict, Requested):
-            self._pass_on_requests(verdict)
-        elif isinstance(verdict, Red):
-            self._pass_on_checks(verdict, pull.head)
-        elif isinstance(verdict, Excused):
-            self._excuse(verdict)
-        elif verdict == "mended":
+        elif isinstance(ruling, PullWait):
+            self._tracker.wait(ruling)
+        elif isinstance(ruling, Requested):
+            self._pass_on_requests(ruling)
+        elif isinstance(ruling, Red):
+            self._pass_on_checks(ruling, pull.head)
+        elif isinstance(ruling, Excused):
+            self._excuse(ruling)
+        elif ruling == "mended":
             self._check_again()
-        elif verdict == "moved":
+        elif ruling == "moved":
             self._moved()
-        elif verdict == "ready":
+        elif ruling == "ready":
             self._ready()
+        elif ruling == "closed":
+            self._tracker.pause(Halt("pr_closed", CLOSED))
         else:
-            self._tracker.pause(Halt("pr_closed", CLOSED) if verdict == "closed" else Halt("pr_ejected", EJECTED))
-        return verdict
+            self._tracker.pause(Halt("pr_ejected", EJECTED))
+        return ruling
 
     def _judge(self, pull: Pull, red_on_base: Collection[str]) -> Ruling:
-        config, record = self._project.config, self._tracker.record
-        approved = config.merge.auto or (
-            record.work.approved is not None and record.work.approved == record.work.proposed
+        config = self._project.config
+        work = self._tracker.record.work
+        approved_here = work.approved is not None and work.approved == work.proposed
+        terms = Terms(
+            base=self._project.base,
+            approved=config.merge.auto or approved_here,
+            grace_seconds=config.merge.grace_seconds,
+            patience_seconds=config.limits.timeout_minutes * 60,
+            now=time.time(),
+            red_on_base=red_on_base,
         )
-        patience = config.limits.timeout_minutes * 60
-        terms = Terms(self._project.base, approved, config.merge.grace_seconds, patience, time.time(), red_on_base)
         return judge(pull, self._tracker.known, terms)
 
     def _ready(self) -> None:
@@ -145,7 +169,8 @@ class PullFollower:
                 lifecycle.enqueue(state, entry)
 
     def _merged(self, pull: Pull) -> None:
-        project, commit = self._project, pull.merge_commit
+        project = self._project
+        commit = pull.merge_commit
         if commit and note_merge(project, self._origin, self._feature, pull.number, MergedPull(commit, pull.head)):
             with project.state.edit() as state:
                 lifecycle.landed(state, self._feature)
@@ -168,8 +193,10 @@ class PullFollower:
 
     def _is_update(self, tip: str) -> bool:
         """Whether it is a clean merge of the base onto the head, and nothing more."""
-        repo, head = self._project.repo, self._tracker.head
-        parent, other = repo.resolve(f"{tip}^1"), repo.resolve(f"{tip}^2")
+        repo = self._project.repo
+        head = self._tracker.head
+        parent = repo.resolve(f"{tip}^1")
+        other = repo.resolve(f"{tip}^2")
         if not (parent == head and other and repo.is_ancestor(other, self._project.base_tip())):
             return False
         merged = repo.merge(head, other)
@@ -182,8 +209,9 @@ class PullFollower:
         self._tracker.wait(excused.wait)
 
     def _check_again(self) -> None:
-        """Only a push makes every kind of check run again, so there is one even if the base has not moved."""
-        name, base = self._project.base, self._project.base_tip()
+        """Push a merge of the base, even one that has not moved: only a push makes every kind of check run again."""
+        name = self._project.base
+        base = self._project.base_tip()
         merged = self._project.repo.merge(self._tracker.head, base)
         if not merged.conflicts:
             self._tracker.push_update(
@@ -217,45 +245,49 @@ class PullFollower:
             self._journal.emit("paused", self._feature, halt.reason, cause=halt.cause)
 
 
-def note_merge(project: Project, origin: Origin, feature: str, number: int, merged: MergedPull) -> bool:
-    """Record a merged PR, once the base is seen to have it."""
-    origin.fetch(project.base)
-    if not project.repo.is_ancestor(merged.commit, project.base_tip()):
-        return False
-    if not project.repo.resolve(f"{merged.head}^{{commit}}"):
-        origin.fetch_pull(number)  # someone added to it before they merged
-    with project.state.edit_feature(feature) as record:
-        record.merged = merged
-    return True
-
-
 class Merger:
+    """Merges a PR that is ready, or hands it to GitHub's merge queue."""
+
     def __init__(self, project: Project, client: Client, origin: Origin, tracker: Tracker) -> None:
-        self._project, self._client, self._origin, self._tracker = project, client, origin, tracker
+        self._project = project
+        self._client = client
+        self._origin = origin
+        self._tracker = tracker
 
     def land(self, pull: Pull, merge: MergeOrder) -> bool:
-        """GitHub lets an administrator merge past the protection, so only a fresh verdict of "ready" gets this far."""
-        repo, base, tracker = self._project.repo, self._project.base, self._tracker
+        """Merge the PR, or bring it up to date first, and say whether it is now on the base.
+
+        Call this only on a fresh ruling of "ready": GitHub lets an administrator merge past the protection.
+        """
+        repo = self._project.repo
         stale = pull.merge_state in ("BEHIND", "DIRTY")
         # A base that has gained only wrap-ups is not worth another round of checks, unless the protection says so.
-        differs = bool(repo.code_changes(pull.head, merge.candidate, self._project.config.features_dir))
+        differs = repo.code_changes(pull.head, merge.candidate, self._project.config.features_dir)
         if differs or (stale and not repo.is_ancestor(merge.base, pull.head)):
-            wait = PullWait(
-                "checks", f"It is next to merge, once its checks pass with the newest {base}.", keeps_place=True
-            )
-            tracker.push_update(f"{merge.candidate}^{{tree}}", merge.base, wait)
-        elif stale:
-            tracker.wait(UNSEEN)
-        else:
-            try:
-                return self._enqueue(pull) if pull.has_queue else self._merge(pull, merge)
-            except Refused as refusal:
-                if self._origin.fetch(base) == merge.base:  # otherwise a push won the race, and the queue builds on it
-                    # A head that has moved, or a push that GitHub is still taking in: another look sorts both out.
-                    brief = refusal.status == 409 or "was modified" in refusal.cause
-                    reason = f"GitHub will not merge it: {refusal.cause}"
-                    tracker.wait(PullWait("checks" if brief else "forge_rule", reason, keeps_place=brief, brief=brief))
+            reason = f"It is next to merge, once its checks pass with the newest {self._project.base}."
+            wait = PullWait("checks", reason, keeps_place=True)
+            self._tracker.push_update(f"{merge.candidate}^{{tree}}", merge.base, wait)
+            return False
+        if stale:
+            self._tracker.wait(UNSEEN)
+            return False
+        try:
+            if not pull.has_queue:
+                return self._merge(pull, merge)
+            self._enqueue(pull)
+        except Refused as refusal:
+            # If the base has moved, a push won the race, and the queue builds on it.
+            if self._origin.fetch(self._project.base) == merge.base:
+                self._wait_out(refusal)
         return False
+
+    def _wait_out(self, refusal: Refused) -> None:
+        reason = f"GitHub will not merge it: {refusal.cause}"
+        # A head that has moved, or a push that GitHub is still taking in: another look sorts both out.
+        if refusal.status == 409 or "was modified" in refusal.cause:
+            self._tracker.wait(PullWait("checks", reason, keeps_place=True, brief=True))
+        else:
+            self._tracker.wait(PullWait("forge_rule", reason))
 
     def _merge(self, pull: Pull, merge: MergeOrder) -> bool:
         title, _, trailers = merge.message.partition("\n\n")
@@ -268,9 +300,20 @@ class Merger:
         merged = MergedPull(self._client.rest("PUT", f"pulls/{pull.number}/merge", request)["sha"], pull.head)
         return note_merge(self._project, self._origin, self._tracker.feature, pull.number, merged)
 
-    def _enqueue(self, pull: Pull) -> bool:
+    def _enqueue(self, pull: Pull) -> None:
         self._client.graphql(_ENQUEUE, id=pull.node, head=pull.head)
         with self._tracker.editing() as (_, known):
             known.enqueued = True
         self._tracker.wait(IN_THEIR_QUEUE)
+
+
+def note_merge(project: Project, origin: Origin, feature: str, number: int, merged: MergedPull) -> bool:
+    """Record a merged PR, once the base is seen to have it."""
+    origin.fetch(project.base)
+    if not project.repo.is_ancestor(merged.commit, project.base_tip()):
         return False
+    if not project.repo.resolve(f"{merged.head}^{{commit}}"):
+        origin.fetch_pull(number)  # someone added to it before they merged
+    with project.state.edit_feature(feature) as record:
+        record.merged = merged
+    return True

@@ -5,28 +5,35 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import ClassVar
 
 from feature_loop.backlog.features import branch_name
-from feature_loop.errors import RalphError
+from feature_loop.config import CONFIG_FILE, Config
+from feature_loop.errors import RalphError, UsageError
 from feature_loop.forges.base import MergeOrder, Proposal, Unreachable, Writer, keep_proposal
-from feature_loop.forges.github.client import Client, LoggedOut, find_address
+from feature_loop.forges.github.client import Client, LoggedOut, check_rights, connect, find_address
 from feature_loop.forges.github.following import Merger, PullFollower, Tracker
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.proposing import Proposer
 from feature_loop.forges.github.pulls import Pull, PullReader
 from feature_loop.forges.github.rules import PullWait
 from feature_loop.forges.github.wrapup_pr import Publisher
-from feature_loop.project.project import Project
+from feature_loop.git.repo import Repo
+from feature_loop.project.project import Project, base_ref
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import Halt, MovedOn, pause
 from feature_loop.store.record import FeatureRecord
+from feature_loop.store.state_file import StateFile
 
 _GLANCE_SECONDS = (0.5, 1, 2, 4)  # before each early poll for something that GitHub is working out
 _BASE_COMMITS = 10  # searched for a check's last result: CI may be running on the tip, or skip a wrap-up
 
 
 class GitHubForge:
-    remote = True
+    """The forge that proposes each feature as a pull request, and merges on GitHub."""
+
+    remote: ClassVar[bool] = True
+    approval: ClassVar[str] = "`ralph approve` or a review"
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -42,6 +49,10 @@ class GitHubForge:
     def _reader(self) -> PullReader:
         return PullReader(self._client)
 
+    @staticmethod
+    def find_base(repo: Repo, config: Config, online: bool = False) -> str:
+        return _fetch_base(repo, config) if online else _last_fetched_base(repo, config)
+
     def recall(self, feature: str) -> bool:
         return Proposer(self._project, self._client, self._origin, feature).recall()
 
@@ -50,7 +61,7 @@ class GitHubForge:
         return Proposer(self._project, self._client, self._origin, proposal.feature).propose(proposal)
 
     def next_wait(self, feature: str, commit: str) -> Halt:
-        """Only the poller lets a feature into the queue, so this asks for a poll."""
+        """Mark the PR for an early poll, since only a poll lets a feature into the queue."""
         with self._project.state.edit_feature(feature) as record:
             assert record.pull
             record.pull.fresh, record.pull.holding = True, False
@@ -59,18 +70,19 @@ class GitHubForge:
     def poll(self, features: Collection[str]) -> None:
         time.sleep(max(0, self._not_before - time.monotonic()))
         state = self._project.state.read()
-        records = {name: state.record(name) for name in features}
-        # One that is merged and still waits was cut off between the two records.
-        unsettled = {name: r for name, r in records.items() if r.awaits_forge or not (r.merged or r.alive)}
-        numbers = {name: r.pull.number for name, r in unsettled.items() if r.pull}
+        numbers = {}
+        for name in features:
+            record = state.record(name)
+            # One that is merged and still waits was cut off between recording the merge and recording the landing.
+            unsettled = record.awaits_forge or not (record.merged or record.alive)
+            if unsettled and record.pull:
+                numbers[name] = record.pull.number
         pulls = self._reader.read(list(numbers.values()))
         self._origin.fetch(self._project.base)
         red_on_base = self._red_on_base(pulls.values())
         for name, number in numbers.items():
-            with self._tracking(name, records[name]) as tracker:
-                PullFollower(self._project, self._client, self._origin, tracker).follow(
-                    _among(pulls, number), red_on_base
-                )
+            with self._tracking(name, state.record(name)) as tracker:
+                self._follower(tracker).follow(_among(pulls, number), red_on_base)
 
     def merge(self, merge: MergeOrder) -> bool:
         feature = merge.entry.feature
@@ -92,29 +104,40 @@ class GitHubForge:
         Publisher(self._project, self._client, self._origin).publish(write)
 
     def retire(self, feature: str) -> None:
-        record = self._project.state.read().record(feature)
-        if head := record.merged.head if record.merged else record.pull and record.pull.head:
+        record = self._project.state.read_feature(feature)
+        head = record.pull.head if record.pull else None
+        if record.merged:
+            head = record.merged.head
+        if head:
             self._origin.delete(branch_name(feature), head)
 
+    def _follower(self, tracker: Tracker) -> PullFollower:
+        return PullFollower(self._project, self._client, self._origin, tracker)
+
     def _land(self, tracker: Tracker, merge: MergeOrder) -> bool:
-        number, tools = tracker.known.number, (self._project, self._client, self._origin, tracker)
+        """Look at the PR once more, and merge it if it is still ready and the base has not moved."""
+        number = tracker.known.number
         pull = _among(self._reader.read([number]), number)
         with self._origin.turn(self._project.base):  # so that no wrap-up comes between this look and the merge
             base = self._origin.fetch(self._project.base)  # first, or an "Update branch" would look like new code
-            verdict = PullFollower(*tools).follow(pull, self._red_on_base([pull]))
-            return verdict == "ready" and base == merge.base and Merger(*tools).land(pull, merge)
+            ruling = self._follower(tracker).follow(pull, self._red_on_base([pull]))
+            if ruling != "ready" or base != merge.base:
+                return False
+            return Merger(self._project, self._client, self._origin, tracker).land(pull, merge)
 
     def _red_on_base(self, pulls: Iterable[Pull]) -> Collection[str]:
-        """Of the checks that are red on these. It costs a request only if there are any."""
+        """Name the failed checks of these PRs that fail on the base too."""
         checks = (check for pull in pulls if pull.state == "OPEN" for check in pull.checks)
-        if not (names := {check.name for check in checks if check.state == "failed"}):
+        failed = {check.name for check in checks if check.state == "failed"}
+        if not failed:
             return ()
-        line = self._project.repo.git("rev-list", "--first-parent", f"-{_BASE_COMMITS}", self._project.base_tip(), "--")
-        return self._reader.failing(names, line.split())
+        base = self._project.base_tip()
+        commits = self._project.repo.git("rev-list", "--first-parent", f"-{_BASE_COMMITS}", base, "--").split()
+        return self._reader.failing(failed, commits)
 
     @contextlib.contextmanager
     def _tracking(self, feature: str, record: FeatureRecord) -> Iterator[Tracker]:
-        """One PR's trouble pauses its own feature. Trouble with GitHub itself is the poller's to wait out."""
+        """Track one PR, and pause its feature on an error. Trouble with GitHub itself is raised, to be waited out."""
         tracker = Tracker(self._project, self._origin, feature, record)
         with contextlib.suppress(MovedOn):
             try:
@@ -128,11 +151,35 @@ class GitHubForge:
 
     def _poll_again_soon(self, tracker: Tracker) -> None:
         key = tracker.head, self._project.base_tip()
-        if (taken := self._glances[key]) < len(_GLANCE_SECONDS):
+        taken = self._glances[key]
+        if taken < len(_GLANCE_SECONDS):
             self._glances[key] += 1
             self._not_before = time.monotonic() + _GLANCE_SECONDS[taken]
             with tracker.editing() as (_, known):
                 known.fresh = True
+
+
+def _fetch_base(repo: Repo, config: Config) -> str:
+    """Check that ralph may work in the repository, fetch the base, and return its name."""
+    default = check_rights(connect(repo), config.merge.method)
+    base = config.base or default
+    try:
+        tip = Origin(repo).fetch(base)
+    except RalphError as error:
+        raise UsageError(f"{error} Nothing was started.") from error
+    if tip is None:
+        raise UsageError(f"origin has no branch `{base}`. Push it, or correct `base` in {CONFIG_FILE}.")
+    return base
+
+
+def _last_fetched_base(repo: Repo, config: Config) -> str:
+    head = repo.run("symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD").stdout.decode().strip()
+    base = config.base or StateFile(repo.root).read().base or head.removeprefix("origin/") or repo.current_branch()
+    if not base or not repo.resolve(base_ref(config, base)):
+        raise UsageError(
+            f"origin/{base or 'HEAD'} is not here. Run `git fetch origin`, or set `base` in {CONFIG_FILE}."
+        )
+    return base
 
 
 def _among(pulls: Mapping[int, Pull], number: int) -> Pull:

@@ -31,26 +31,28 @@ _DENIED = re.compile(r"(?i)permission.*denied|authentication failed|could not re
 
 
 class PushRefused(RalphError):
-    """By a rule of the repository's."""
+    """A rule of the repository forbids the push."""
 
 
 class Origin:
+    """The remote named `origin`."""
+
     def __init__(self, repo: Repo) -> None:
         self._repo = repo
         self._turns: dict[str, FileLock] = {}
 
     def turn(self, branch: str) -> FileLock:
-        """Keeps ralph's other threads and processes off the branch. Its holder may take it again.
+        """Return the lock that keeps ralph's other threads and processes off a branch. Its holder may take it again.
 
         Fetches and pushes both write the tracking ref, so two at once could fail, or leave it at the older commit.
         """
         return self._turns.setdefault(branch, git_lock(self._repo, f"origin-{branch.replace('/', '%')}"))
 
     def fetch(self, branch: str) -> str | None:
-        """Its tip, or None if origin has no such branch."""
+        """Fetch a branch and return its tip, or None if origin has no such branch."""
         tracking = f"refs/remotes/origin/{branch}"
         with self.turn(branch):
-            # It trips over a worktree that is half made, or over the user's own fetch. Neither lasts.
+            # A fetch trips over a worktree that is half made, or over the user's own fetch. Neither lasts.
             for pause in (0, *_REFETCH_SECONDS):
                 time.sleep(pause)
                 done = self._run(*_FETCH, "origin", f"+refs/heads/{branch}:{tracking}")
@@ -61,11 +63,11 @@ class Origin:
         raise _failure("fetch", done)
 
     def fetch_pull(self, number: int) -> None:
-        """Its commits, which GitHub keeps after the branch is gone. Without them, cleanup only keeps more."""
+        """Fetch a PR's commits, which GitHub keeps after the branch is gone. If this fails, cleanup only keeps more."""
         self._run(*_FETCH, "origin", f"refs/pull/{number}/head")
 
     def push(self, commit: str, branch: str) -> bool:
-        """False if the branch has commits there that this one lacks."""
+        """Push a commit to a branch. Return False if the branch has commits that this one lacks."""
         flags = ("--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
         with self.turn(branch):
             done = self._run("push", *flags, "origin", f"{commit}:refs/heads/{branch}")
@@ -81,7 +83,7 @@ class Origin:
         raise _failure("push", done)
 
     def delete(self, branch: str, tip: str) -> None:
-        """Only if it is still at that commit. A branch that stays harms nobody, so a failure is no error."""
+        """Delete a branch if it is still at `tip`. A branch that stays harms nobody, so a failure is no error."""
         self._run("push", "--quiet", f"--force-with-lease=refs/heads/{branch}:{tip}", "origin", f":refs/heads/{branch}")
 
     def _run(self, *args: str) -> subprocess.CompletedProcess[bytes]:

@@ -22,8 +22,13 @@ DEQUEUE = "mutation($id: ID!) { dequeuePullRequest(input: {id: $id}) { clientMut
 
 
 class Proposer:
+    """Finds, opens and updates one feature's pull request."""
+
     def __init__(self, project: Project, client: Client, origin: Origin, feature: str) -> None:
-        self._project, self._client, self._origin, self._feature = project, client, origin, feature
+        self._project = project
+        self._client = client
+        self._origin = origin
+        self._feature = feature
         self._branch = Branch(project, feature)
 
     def recall(self) -> bool:
@@ -32,7 +37,8 @@ class Proposer:
         if not found:
             return False
         if not self._merged(found) and found["state"] == "open":
-            known, tip = self._remember(found), self._origin.fetch(self._branch.name)
+            known = self._remember(found)
+            tip = self._origin.fetch(self._branch.name)
             if known.enqueued:
                 self._withdraw(found)
             # ralph's own merges of the base are no news, and taking them in would void an approval.
@@ -41,48 +47,73 @@ class Proposer:
         return True
 
     def propose(self, proposal: Proposal) -> str:
-        found, name = self._find(), self._branch.name
+        """Push the commit, open or update the PR, and return its address."""
+        found = self._find()
         if found and self._merged(found):
             return str(found["html_url"])
-        if found and found["state"] == "closed" and not found["merged_at"]:
-            if not ((known := self._known()) and known.closed):
-                self._remember(found)
-                raise Halt("pr_closed", CLOSED)
-            self._reopen(found)
-        elif found and found["merged_at"]:  # and the base has since been reset to before it
+        if found and found["merged_at"]:  # and the base has since been reset to before it
             found = None
-        if not self._origin.push(proposal.commit, name):
+        elif found and found["state"] == "closed":
+            self._halt_if_newly_closed(found)
+            self._reopen(found)
+
+        if not self._origin.push(proposal.commit, self._branch.name):
             if not found:
-                raise RalphError(f"origin has a branch {name} that is not ralph's. Rename or delete it there.")
-            self._branch.take_in(self._origin.fetch(name) or proposal.commit)
-            if self._branch.tip() == proposal.commit:  # so it was no commit of anyone's that stood in the way
-                raise Unreachable(f"origin could not update {name}.")
+                raise RalphError(
+                    f"origin has a branch {self._branch.name} that is not ralph's. Rename or delete it there."
+                )
+            self._take_in_pushes(proposal.commit)
             return str(found["html_url"])  # the branch has moved, so it is checked and proposed again
-        body = pull_body(proposal, (found or {}).get("body") or "")
-        if not found:
-            title = inert(one_line(f"{self._feature}: {proposal.title}", 200))
-            found = self._client.rest(
-                "POST", "pulls", {"title": title, "head": name, "base": self._project.base, "body": body}
-            )
-            known = self._remember(found, just_opened=True)
-        else:
-            if body != found["body"]:
-                self._client.rest("PATCH", f"pulls/{found['number']}", {"body": body})
+
+        if found:
+            self._update(found, proposal)
             known = self._remember(found)
+        else:
+            found = self._open(proposal)
+            known = self._remember(found, just_opened=True)
         self._answer(known, proposal)
         with self._project.state.edit_feature(self._feature) as record:
             assert record.pull
             record.pull.note_proposal(proposal.commit, proposal.title, time.time())
         return str(found["html_url"])
 
-    def _find(self) -> Any:
-        pulls = pulls_from(self._client, self._branch.name, self._project.base)
+    def _halt_if_newly_closed(self, pull: Any) -> None:
+        """Pause the feature the first time that its PR is seen closed. Only a resume opens it again."""
         known = self._known()
-        number, mark = known and known.number, marker(self._feature)
-        ours = (p for p in pulls if p["state"] == "open" or p["number"] == number or mark in (p["body"] or ""))
-        return min(ours, key=lambda pull: pull["state"] != "open", default=None)
+        if not (known and known.closed):
+            self._remember(pull)
+            raise Halt("pr_closed", CLOSED)
+
+    def _take_in_pushes(self, commit: str) -> None:
+        """Merge into the branch whatever stood in the way of pushing this commit."""
+        self._branch.take_in(self._origin.fetch(self._branch.name) or commit)
+        if self._branch.tip() == commit:  # so it was no commit of anyone's
+            raise Unreachable(f"origin could not update {self._branch.name}.")
+
+    def _open(self, proposal: Proposal) -> Any:
+        title = inert(one_line(f"{self._feature}: {proposal.title}", 200))
+        request = {"title": title, "head": self._branch.name, "base": self._project.base, "body": pull_body(proposal)}
+        return self._client.rest("POST", "pulls", request)
+
+    def _update(self, pull: Any, proposal: Proposal) -> None:
+        body = pull_body(proposal, pull.get("body") or "")
+        if body != pull["body"]:
+            self._client.rest("PATCH", f"pulls/{pull['number']}", {"body": body})
+
+    def _find(self) -> Any:
+        """Return the branch's open PR, or else the newest closed one that was ralph's, or None."""
+        pulls = pulls_from(self._client, self._branch.name, self._project.base)
+        for pull in pulls:
+            if pull["state"] == "open":
+                return pull
+        known = self._known()
+        for pull in pulls:
+            if (known and pull["number"] == known.number) or marker(self._feature) in (pull["body"] or ""):
+                return pull
+        return None
 
     def _merged(self, pull: Any) -> bool:
+        """Record the PR's merge, and say whether the base has it."""
         if not pull["merged_at"]:
             return False
         self._remember(pull)
@@ -99,17 +130,21 @@ class Proposer:
         with self._project.state.edit_feature(self._feature) as record:
             if is_new or not record.pull:
                 record.pull = PullRecord(pull["number"], handled=handled)
-            record.pr_url, record.pull.closed = pull["html_url"], pull["state"] == "closed" and not pull["merged_at"]
+            record.pr_url = pull["html_url"]
+            record.pull.closed = pull["state"] == "closed" and not pull["merged_at"]
             return record.pull
 
     def _answered(self, pull: Any) -> list[str]:
-        """By ralph's own replies. Anyone can write a marker, so only the account that opened the PR is believed."""
+        """List the feedback that ralph's replies have answered.
+
+        Anyone can write a marker, so only the account that opened the PR is believed.
+        """
         comments = self._client.pages(f"issues/{pull['number']}/comments")
         own = (comment for comment in comments if comment["user"] and comment["user"]["login"] == pull["user"]["login"])
         return list(dict.fromkeys(key for comment in own for key in answered_in(comment["body"])))
 
     def _withdraw(self, pull: Any) -> None:
-        """It is back with the agent, so GitHub's queue must not merge it. Nor would the queue allow a push."""
+        """Take the PR out of GitHub's merge queue, which would merge it while the agent works, and refuse a push."""
         with contextlib.suppress(Refused):  # it has left already
             self._client.graphql(DEQUEUE, id=pull["node_id"])
         with self._project.state.edit_feature(self._feature) as record:
@@ -129,7 +164,8 @@ class Proposer:
         """Reply on the PR to the reviews and red checks that this push answers."""
         if not pull.unanswered:
             return
-        stamp, path = answer_marker(pull.handled), f"issues/{pull.number}/comments"
+        stamp = answer_marker(pull.handled)
+        path = f"issues/{pull.number}/comments"
         account = proposal.account or "(it gave none)"
         quoted = "\n".join(f"> {line}" for line in account.splitlines())
         answered = " and ".join(pull.unanswered)

@@ -11,6 +11,8 @@ from feature_loop.text import some
 
 @dataclass(frozen=True)
 class Terms:
+    """What a PR is judged against, apart from its own standing."""
+
     base: str
     approved: bool  # by `ralph approve`, or by --auto-merge
     grace_seconds: float
@@ -21,6 +23,8 @@ class Terms:
 
 @dataclass(frozen=True)
 class PullWait:
+    """The PR waits for a person, a check or GitHub."""
+
     cause: Literal["approval", "forge_rule", "checks", "red_base"]
     reason: str
     keeps_place: bool = False  # in ralph's queue, if it is there
@@ -29,17 +33,21 @@ class PullWait:
 
 @dataclass(frozen=True)
 class Requested:
+    """Reviewers ask for changes that the agent has not yet seen."""
+
     reviews: tuple[PullReview, ...]
 
 
 @dataclass(frozen=True)
 class Red:
+    """Checks have failed, and the feature is to blame."""
+
     checks: tuple[Check, ...]
 
 
 @dataclass(frozen=True)
 class Excused:
-    """Its red checks are not its own fault."""
+    """Checks have failed, but they fail on the base too."""
 
     names: tuple[str, ...]
     wait: PullWait
@@ -53,13 +61,15 @@ EJECTED = "GitHub's merge queue has dropped it; its PR's page says why. Use `ral
 
 
 def judge(pull: Pull, record: PullRecord, terms: Terms) -> Ruling:
+    """Decide what is to be done about a PR. The first rule that applies wins."""
     if pull.state != "OPEN":
         return "merged" if pull.state == "MERGED" else "closed"
     if pull.head != record.head:
         return "moved"
     if pull.base != terms.base:
         return PullWait("forge_rule", f"Its PR now aims at {pull.base}. Aim it at {terms.base} again, or close it.")
-    if requests := tuple(r for r in _standing_requests(pull) if r.id not in record.handled):
+    requests = tuple(review for review in _standing_requests(pull) if review.id not in record.handled)
+    if requests:
         return Requested(requests)
     failed = _in_state(pull, "failed")
     if failed and pull.head not in record.handled:
@@ -68,7 +78,8 @@ def judge(pull: Pull, record: PullRecord, terms: Terms) -> Ruling:
         return IN_THEIR_QUEUE
     if record.enqueued:
         return "ejected"
-    if stuck := failed or _in_state(pull, "stalled"):
+    stuck = failed or _in_state(pull, "stalled")
+    if stuck:
         return PullWait("checks", f"These checks did not pass: {_names(stuck)}. Run them again, or use `ralph reject`.")
     if not terms.approved and not _approved_by_review(pull, record):
         return PullWait("approval", "It is built, and waits for an approving review, or for `ralph approve`.")
@@ -76,13 +87,17 @@ def judge(pull: Pull, record: PullRecord, terms: Terms) -> Ruling:
         return PullWait("forge_rule", "Its PR is a draft. Mark it ready for review.")
     if pull.decision in ("REVIEW_REQUIRED", "CHANGES_REQUESTED"):
         return PullWait("forge_rule", _blocked(terms, _missing_reviews(pull)))
-    return _machinery(pull, record, terms) or "ready"
+    return _wait_for_github(pull, record, terms) or "ready"
 
 
 def _blame(failed: tuple[Check, ...], record: PullRecord, terms: Terms) -> Ruling:
-    if own := tuple(check for check in failed if check.name not in (*terms.red_on_base, *record.excused)):
+    """Decide whose fault the failed checks are: the feature's, the base's, or a base's that has since been mended."""
+    excused = {*terms.red_on_base, *record.excused}
+    own = tuple(check for check in failed if check.name not in excused)
+    if own:
         return Red(own)
-    if shared := [check for check in failed if check.name in terms.red_on_base]:
+    shared = [check for check in failed if check.name in terms.red_on_base]
+    if shared:
         reason = (
             f"These checks fail on {terms.base} too: {_names(shared)}. It goes on once they pass there. "
             "If this feature should cure them, use `ralph reject`."
@@ -91,13 +106,14 @@ def _blame(failed: tuple[Check, ...], record: PullRecord, terms: Terms) -> Rulin
     return "mended"
 
 
-def _machinery(pull: Pull, record: PullRecord, terms: Terms) -> PullWait | None:
-    """What is left to wait for once the people have spoken."""
+def _wait_for_github(pull: Pull, record: PullRecord, terms: Terms) -> PullWait | None:
+    """Return what an approved PR still waits for, if anything."""
     if pull.merge_state == "DIRTY":  # GitHub runs no checks on a conflict; the queue sends it back for repair
         return None
     age = terms.now - record.pushed_at
     patient = age < terms.patience_seconds
-    if pending := _in_state(pull, "pending"):
+    pending = _in_state(pull, "pending")
+    if pending:
         return PullWait("checks", f"These checks are running: {_names(pending)}.", patient)
     absent = [name for name in pull.required_checks if name not in {check.name for check in pull.checks}]
     if (absent or not pull.checks) and age < terms.grace_seconds:
@@ -115,12 +131,12 @@ def _machinery(pull: Pull, record: PullRecord, terms: Terms) -> PullWait | None:
     return None
 
 
-def _last_words(pull: Pull) -> dict[str, PullReview]:
+def _latest_reviews(pull: Pull) -> dict[str, PullReview]:
     return {r.author: r for r in pull.reviews if r.state in ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")}
 
 
 def _standing_requests(pull: Pull) -> list[PullReview]:
-    """An approval takes back its author's earlier requests."""
+    """List the requests for changes that their authors have not taken back by approving."""
     standing: list[PullReview] = []
     for review in pull.reviews:
         if review.state == "APPROVED":
@@ -131,12 +147,12 @@ def _standing_requests(pull: Pull) -> list[PullReview]:
 
 
 def _approved_by_review(pull: Pull, record: PullRecord) -> bool:
-    return any(r.state == "APPROVED" and r.commit in record.heads for r in _last_words(pull).values())
+    return any(r.state == "APPROVED" and r.commit in record.heads for r in _latest_reviews(pull).values())
 
 
 def _missing_reviews(pull: Pull) -> str:
     if pull.decision == "CHANGES_REQUESTED":
-        authors = [name for name, review in _last_words(pull).items() if review.state == "CHANGES_REQUESTED"]
+        authors = [name for name, review in _latest_reviews(pull).items() if review.state == "CHANGES_REQUESTED"]
         return f"a new review from {', '.join(authors) or 'whoever asked for changes'}"
     wanted = f"{pull.required_reviews} approving reviews" if pull.required_reviews > 1 else "an approving review"
     return wanted + "".join(f", with {rule}" for rule in pull.other_rules if "owner" in rule)

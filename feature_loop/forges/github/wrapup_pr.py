@@ -10,6 +10,7 @@ from feature_loop.forges.base import Unreachable, Writer
 from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.origin import Origin, PushRefused
 from feature_loop.forges.github.pulls import pulls_from
+from feature_loop.git.repo import Entry
 from feature_loop.project.project import Project
 
 _TRIES = 5  # at a branch that others push to
@@ -21,22 +22,30 @@ _BODY = (
 
 
 class Publisher:
+    """Gets a wrap-up's documents to the base on GitHub."""
+
     def __init__(self, project: Project, client: Client, origin: Origin) -> None:
-        self._project, self._client, self._origin = project, client, origin
-        self._repo, self._base = project.repo, project.base
+        self._project = project
+        self._client = client
+        self._origin = origin
+        self._repo = project.repo
+        self._base = project.base
         self._branch = f"ralph/wrap-ups-{project.base}"
 
     def publish(self, write: Writer) -> None:
+        """Push the documents to the base, or add them to the rolling PR if the base does not allow that."""
         if not self._protected():
             with self._origin.turn(self._base):  # so that it can lose no race to ralph's own merges and wrap-ups
                 if self._push_to_base(write):
                     return
         with self._origin.turn(self._branch):
-            if not any(self._add_to_rolling_pull(write) for _ in range(_TRIES)):
-                raise Unreachable(f"origin could not update {self._branch}.")
+            for _ in range(_TRIES):
+                if self._add_to_rolling_pull(write):
+                    return
+        raise Unreachable(f"origin could not update {self._branch}.")
 
     def _protected(self) -> bool:
-        """Asked first, because GitHub would let an administrator's push through."""
+        """Whether the base is protected. Trying a push would not tell, since GitHub lets an administrator's through."""
         name = quote(self._base)
         if self._client.rest("GET", f"branches/{name}")["protected"]:
             return True
@@ -48,7 +57,8 @@ class Publisher:
     def _push_to_base(self, write: Writer) -> bool:
         for _ in range(_TRIES):
             self._origin.fetch(self._base)
-            commit = write(base := self._project.base_tip())
+            base = self._project.base_tip()
+            commit = write(base)
             try:
                 if commit == base or self._origin.push(commit, self._base):
                     self._origin.fetch(self._base)
@@ -78,8 +88,9 @@ class Publisher:
         return next(iter(pulls_from(self._client, self._branch, self._base)), None)
 
     def _start(self, base: str, tip: str | None, last: Any) -> str:
-        """The base, with whatever the rolling branch has that is not merged yet. It descends from both."""
-        repo, config = self._repo, self._project.config
+        """Return a commit that descends from the base and the rolling branch, and has what is not merged yet."""
+        repo = self._repo
+        config = self._project.config
         if tip is None or repo.is_ancestor(tip, base):
             return base
         if repo.is_ancestor(base, tip):
@@ -87,7 +98,9 @@ class Publisher:
         if last and last["merged_at"] and last["head"]["sha"] == tip:  # squashed, and the branch was left
             return repo.commit(f"{base}^{{tree}}", [tip, base], f"Start again from {self._base}")
         merged = repo.merge(tip, base)
-        edits = dict.fromkeys(merged.conflicts) | repo.files(tip, *merged.conflicts) if merged.conflicts else {}
+        edits: dict[str, Entry | None] = dict.fromkeys(merged.conflicts)
+        if merged.conflicts:  # the rolling branch wins, and a file that it lacks is deleted
+            edits.update(repo.files(tip, *merged.conflicts))
         for path in edits.keys() & {config.index_path, config.learnings_path}:  # people write to these too
             newest, fork, ours = (repo.read(commit, path) or "" for commit in (base, repo.merge_base(tip, base), tip))
             if path == config.index_path:
@@ -97,7 +110,7 @@ class Publisher:
         return repo.commit(repo.edit_tree(merged.tree, edits), [tip, base], f"Merge {self._base}")
 
     def _union(self, *texts: str) -> str:
-        """Of one side, the fork and the other side: a merge that keeps the lines of both."""
+        """Merge two versions of a text, keeping the lines of both. `texts` are one side, the fork and the other."""
         with tempfile.TemporaryDirectory(prefix="ralph-") as folder:
             files = [Path(folder, str(number)) for number in range(len(texts))]
             for file, text in zip(files, texts, strict=True):
