@@ -205,7 +205,9 @@ class _Listener:
             text = clip(self._logs.mask(activity.text), 8000)
             prefix = {"text": "", "tool": "→ ", "tool_result": "← ", "notice": "! "}[activity.kind]
             self._logs.append(TRANSCRIPT, f"{prefix}{text}\n")
-            if activity.kind != "tool_result" and self._events_left and (said := without_signals(text).strip()):
+            if activity.kind == "tool_result" or not self._events_left:
+                continue
+            if said := without_signals(text).strip():
                 self._events_left -= 1
                 self._journal.emit("agent", self._owner, said)
         self._deadline.wind_down(GRACE_SECONDS if self._reader.finished else None)

@@ -14,6 +14,7 @@ BUNDLED = TEMPLATES / "prompts"
 
 
 def render(root: Path, name: str, context: Mapping[str, object]) -> str:
+    """Render the prompt with this name."""
     try:
         prompt = _environment(root).get_template(f"{name}.md").render(context)
     except Exception as error:  # a template is a program, and can raise anything
@@ -49,6 +50,6 @@ def _environment(root: Path) -> jinja2.Environment:
 
 
 def fenced(text: str) -> str:
-    """In a code fence that nothing in the text can close."""
+    """Put text in a code fence that nothing in it can close."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}\n{text.strip()}\n{fence}"

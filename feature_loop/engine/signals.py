@@ -12,6 +12,8 @@ _Value = TypeVar("_Value")
 
 
 class Signal(StrEnum):
+    """A word by which the agent, or ralph, says how a phase has gone."""
+
     INTERVIEW_COMPLETE = "INTERVIEW_COMPLETE"
     INTERVIEW_NEEDS_INPUT = "INTERVIEW_NEEDS_INPUT"
     ANALYSIS_COMPLETE = "ANALYSIS_COMPLETE"
@@ -52,18 +54,19 @@ _BLOCKS = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).disable("
 
 
 def read_signals(message: str) -> frozenset[Signal]:
-    """The signals that stand on lines of their own. One that is quoted in any way is only text."""
+    """Return the signals that stand on lines of their own. One that is quoted in any way is only text."""
     return frozenset(_signals_by_line(_lines(message)).values())
 
 
 def without_signals(message: str) -> str:
+    """Remove the lines that are signals."""
     lines = _lines(message)
     signals = _signals_by_line(lines)
     return "\n".join(line for number, line in enumerate(lines) if number not in signals).lstrip("\n").rstrip()
 
 
 def closing_question(message: str) -> str | None:
-    """The closing paragraph, with any list of options, if the message ends by asking something."""
+    """Return the closing paragraph, with any list of options, if the message ends by asking something."""
     lines = [line.rstrip() for line in _lines(without_signals(message))]
     quoted = _lines_within(lines, "fence", "code_block", "blockquote_open")
     for number, line in reversed(list(enumerate(lines))):
@@ -74,6 +77,26 @@ def closing_question(message: str) -> str | None:
         if line and not _OPTION.match(line) and not _INVITATION_LINE.fullmatch(line):
             return None
     return None
+
+
+class Malformed(Exception):
+    """A final message lacks the block that was asked for, or has it in another form."""
+
+
+def last_block(message: str, tag: str, convert: Callable[[dict[str, Any]], _Value]) -> _Value:
+    """Read the last tagged block of JSON. That may quote the tags, so each opening tag is tried until one converts."""
+    opening = re.compile(rf"<{tag}>\s*(?:```(?:json)?\s*)?(?=\{{)")
+    body, _, rest = message.rpartition(f"</{tag}>")
+    starts = [match.end() for match in opening.finditer(body)]
+    if not starts or opening.search(rest):  # a block that was cut short must not leave an earlier draft standing
+        raise Malformed(f"The final message does not end with a whole `<{tag}>{{...}}</{tag}>` block.")
+    problems = []
+    for start in reversed(starts[-20:]):
+        try:
+            return convert(msgspec.json.decode(body[start:].rstrip().removesuffix("```").encode(errors="replace")))
+        except (msgspec.DecodeError, RecursionError) as error:
+            problems.append(error)
+    raise Malformed(f"The `<{tag}>` block is not in the form asked for: {problems[0]}.")
 
 
 def _start_of_passage(lines: list[str], number: int, quoted: set[int]) -> int:
@@ -91,11 +114,14 @@ def _lines(message: str) -> list[str]:
 
 
 def _signals_by_line(lines: list[str]) -> dict[int, Signal]:
-    found = {
-        number: signal
-        for number, line in enumerate(lines)
-        if (match := _SIGNAL_LINE.fullmatch(line)) and (signal := _SPELLINGS.get(match[1] or match[2]))
-    }
+    found = {}
+    for number, line in enumerate(lines):
+        match = _SIGNAL_LINE.fullmatch(line)
+        if match is None:
+            continue
+        word = match[1] or match[2]
+        if word in _SPELLINGS:
+            found[number] = _SPELLINGS[word]
     fenced = _lines_within(lines, "fence") if found else set()
     return {number: signal for number, signal in found.items() if number not in fenced}
 
@@ -103,23 +129,3 @@ def _signals_by_line(lines: list[str]) -> dict[int, Signal]:
 def _lines_within(lines: list[str], *token_types: str) -> set[int]:
     tokens = _BLOCKS.parse("\n".join(lines))
     return {number for token in tokens if token.type in token_types and token.map for number in range(*token.map)}
-
-
-class Malformed(Exception):
-    pass
-
-
-def last_block(message: str, tag: str, convert: Callable[[dict[str, Any]], _Value]) -> _Value:
-    """The JSON may quote the tags, so each opening tag is tried until one holds what `convert` accepts."""
-    opening = re.compile(rf"<{tag}>\s*(?:```(?:json)?\s*)?(?=\{{)")
-    body, _, rest = message.rpartition(f"</{tag}>")
-    starts = [match.end() for match in opening.finditer(body)]
-    if not starts or opening.search(rest):  # a block that was cut short must not leave an earlier draft standing
-        raise Malformed(f"The final message does not end with a whole `<{tag}>{{...}}</{tag}>` block.")
-    problems = []
-    for start in reversed(starts[-20:]):
-        try:
-            return convert(msgspec.json.decode(body[start:].rstrip().removesuffix("```").encode(errors="replace")))
-        except (msgspec.DecodeError, RecursionError) as error:
-            problems.append(error)
-    raise Malformed(f"The `<{tag}>` block is not in the form asked for: {problems[0]}.")

@@ -13,6 +13,7 @@ _INLINE_CHARACTERS = 40_000  # of each document; the agent can open the file for
 
 
 def write_prompt(job: Job, step: Step) -> str:
+    """Render the prompt for a feature's step."""
     work, config = job.work, job.config
     documents = {name: job.document(f"{name}.md") for name in _DOCUMENTS}
     remaining = tasks.remaining(tasks.parse_tasks(documents["tasks"]))

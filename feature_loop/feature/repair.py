@@ -23,7 +23,8 @@ def catch_up(job: Job) -> None:
     if job.work.open_merge:
         _resolve(job, job.work.open_merge)
     ours, base = job.branch.tip(), job.branch.upstream_tip()
-    if (fork := job.branch.fork_point()) == base:
+    fork = job.branch.fork_point()
+    if fork == base:
         return
     try:
         job.branch.catch_up()

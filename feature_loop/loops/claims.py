@@ -44,6 +44,7 @@ class Report:
 
 
 def read_report(message: str) -> Report:
+    """Read the last status block of a message."""
     blocks = _BLOCK.findall(_tail(message))
     fields = {key.upper(): value.strip("*` \t") for key, value in _FIELD.findall(blocks[-1] if blocks else "")}
     tasks = re.fullmatch("[0-9]{1,4}", fields.get("TASKS_COMPLETED_THIS_LOOP", ""))
@@ -58,16 +59,20 @@ def read_report(message: str) -> Report:
 
 
 def without_report(message: str) -> str:
+    """Return the end of a message without its status blocks."""
     return re.sub(r"```\w*\s*```", "", _BLOCK.sub("", _tail(message))).strip()
 
 
 def claims_completion(message: str, promise: str, strict_phrases: int | None = None) -> bool:
+    """Whether a message claims that the work is done. With `strict_phrases`, it must say so in that many ways."""
     report = read_report(message)
     if report.status == "BLOCKED":
         return False
     if strict_phrases is not None:
         prose = f"{without_report(message)}\n{report.recommendation}"
-        said = sum(_says(prose, phrase) for phrase in _PHRASES) + _ends_with(without_report(message), promise)
+        said = len([phrase for phrase in _PHRASES if _says(prose, phrase)])
+        if _ends_with(without_report(message), promise):
+            said += 1
         return report.exit_signal and said >= strict_phrases
     # Before a block that says there is more to do, "task 3 is done" is plainly not the promise.
     before_block = report.status != "IN_PROGRESS" and _ends_with(without_report(message), promise)
@@ -75,11 +80,12 @@ def claims_completion(message: str, promise: str, strict_phrases: int | None = N
 
 
 def quoted_errors(message: str) -> str | None:
+    """Return the lines of a message that look like a program's errors."""
     return "\n".join(_TROUBLE.findall(_tail(message))) or None
 
 
 def _word(value: str) -> str:
-    """`Complete.` and `BLOCKED (no key)` give one; a copy of the form's choices gives none."""
+    """Read a field's one word, as in `Complete.` or `BLOCKED (no key)`. A copy of the form's choices has none."""
     match = re.fullmatch(r"\W*+(\w{1,20}(?: PROGRESS| RUN)?)\W*?(?:(?:\(| - ).*)?", value[:200].upper())
     return match[1].replace(" ", "_") if match else ""
 
@@ -89,8 +95,12 @@ def _tail(message: str) -> str:
 
 
 def _ends_with(text: str, promise: str) -> bool:
+    """Whether the text ends by stating the promise, and not by quoting or denying it."""
     text, word = text[-2000:], _bare(promise)
-    text, word = (_bare(text), word) if word else (text.rstrip().casefold(), promise.strip())  # as for an emoji
+    if word:
+        text = _bare(text)
+    else:  # the promise is all decoration, such as an emoji
+        text, word = text.rstrip().casefold(), promise.strip()
     before = text.removesuffix(word)
     if before == text or re.search(r"[\w-]$", before.rstrip("_")) or _QUOTING.search(before[-200:]):
         return False
@@ -98,7 +108,7 @@ def _ends_with(text: str, promise: str) -> bool:
 
 
 def _bare(text: str) -> str:
-    """Without tags, or whatever decorates its last word. A question mark stays."""
+    """Strip the tags, and whatever decorates the last word. A question mark stays."""
     text = re.sub(r"</?promise>", "", text.casefold().replace("\u2019", "'"))
     end = next((n for n in range(len(text), 0, -1) if text[n - 1].isalnum() or text[n - 1] == "?"), 0)
     return text[:end].strip()
@@ -112,6 +122,6 @@ def _says(text: str, phrase: re.Pattern[str]) -> bool:
 
 
 def _is_plain_statement(before: str) -> bool:
-    """Of whatever follows these words."""
+    """Whether what follows these words is stated as a fact, and not denied or put off."""
     sentence = re.split(r"[.!?]\s|\n", before)[-1]
     return not _LATER.search(sentence) and not _NOT_QUITE.search(re.split(r"[,;:\u2014]| - ", sentence)[-1])

@@ -62,6 +62,7 @@ def _adopt_or_set_aside(loop: Loop) -> bool:
 
 
 def _fault(loop: Loop) -> str | None:
+    """Say why a new plan cannot be used, if it cannot."""
     steps = _steps(loop)
     fault = plan_fault(steps) or (None if any(step.is_open for step in steps) else "None of its steps is open.")
     return fault and f"{loop.state.file}: {fault}"
@@ -126,7 +127,7 @@ def _work_on(loop: Loop, step: PlanStep, steps: list[PlanStep]) -> list[PlanStep
 
 
 def _dropped(before: list[PlanStep], after: list[PlanStep]) -> list[str]:
-    """The open steps that a call skipped or removed, with nothing in their place."""
+    """List the open steps that a call skipped or removed, with nothing in their place."""
     if not after or {step.title for step in after} - {step.title for step in before}:
         return []
     kept = {step.number for step in after if step.state != "skipped"}

@@ -10,7 +10,7 @@ from feature_loop.text import clip, count
 
 
 def last_run(project: Project, own: str | None = None) -> list[Event]:
-    """The events of the loop `own`; or else of the loop, or the run of features, that did something last."""
+    """Return the events of the loop `own`; or else of the loop, or the run of features, that did something last."""
     loops = {state.loop_id: state for state in LoopStore(project.root).all()}
     events = [e for e in project.journal.recent() if e.feature and e.type != "agent"]
     events = [e for e in events if e.feature not in loops or loops[e.feature].kind != "reflect"]
@@ -22,7 +22,7 @@ def last_run(project: Project, own: str | None = None) -> list[Event]:
 
 
 def run(loop: Loop) -> str | None:
-    """Returns what went wrong, if nothing could be learned."""
+    """Have the agent reflect, and keep its learnings. Returns what went wrong, if anything."""
     events = last_run(loop.project, None if loop.state.kind == "reflect" else loop.name)
     history = "\n".join(f"{event.time:%H:%M:%S} {event.feature} [{event.type}] {event.message}" for event in events)
     outcome = loop.ask("reflect", history=clip(history, 30_000)).outcome

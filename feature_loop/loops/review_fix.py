@@ -43,7 +43,7 @@ def find(loop: Loop) -> Round:
 
 
 def fix(loop: Loop) -> None:
-    """One call with the findings, unless it fails. Whether they are mended is for the next review to say."""
+    """Give the agent the findings, again if the call fails. The next review says whether they are mended."""
     while request := loop.state.feedback:
         turn = take_turn(loop, "fix")
         if turn.error or turn.report.status == "BLOCKED" or turn.attempt.outcome.denied_tools:

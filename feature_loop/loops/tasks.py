@@ -11,7 +11,7 @@ _MOST_LISTED = 50
 
 
 class TaskFile:
-    """Empty for `iterate`, or in a format that ralph cannot read. Then only the agent can say what is open."""
+    """A loop's file of tasks. It is empty for `iterate`, or in a format that ralph cannot read."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop, self._state = loop, loop.state
@@ -40,7 +40,7 @@ class TaskFile:
         return bool(reported and state.file in turn.attempt.changed)
 
     def reread(self) -> list[str]:
-        """Returns the tasks that were finished since the last reading."""
+        """Read the file again, and return the tasks that were finished since the last reading."""
         before = self._done()
         self._read()
         done = list((self._done() - before).elements())
@@ -59,7 +59,7 @@ class TaskFile:
         return Counter(task.title for task in self._listed if task.state == "done")
 
     def _skipped_by_the_user(self) -> list[str]:
-        """Not those of an earlier loop, or the same command would succeed when it is given again."""
+        """List the skipped tasks, but for an earlier loop's: the same command must not succeed when given again."""
         earlier = self._loop.store.all() if self._skipped else []
         given_up = {title for other in earlier if other.file == self._state.file for title in other.given_up}
         return [title for title in self._skipped if title not in given_up]
@@ -71,7 +71,7 @@ class TaskFile:
                 state.awaited.remove(title)
 
     def _tally(self) -> None:
-        """By what is stored, so that a call that was cut short hides nothing."""
+        """Count the tasks against what is stored, so that a call that was cut short hides nothing."""
         state = self._state
         dodged = [title for title in self._skipped if title not in state.excused and title not in self._optional]
         gone = tasks.vanished(state.awaited, self._listed)

@@ -28,6 +28,8 @@ Measure = Callable[[str], float | None]  # None: it could not be measured
 
 @dataclass(frozen=True)
 class Comparison:
+    """One term of a condition, such as `coverage >= 80`."""
+
     name: str
     sign: str
     number: float
@@ -36,11 +38,14 @@ class Comparison:
         value = measure(self.name)
         if value is not None and _OPERATORS[self.sign](value, self.number):
             return None
-        return f"{self.name} must be {self.sign} {self.number:g}, and is {'unknown' if value is None else f'{value:g}'}"
+        actual = "unknown" if value is None else f"{value:g}"
+        return f"{self.name} must be {self.sign} {self.number:g}, and is {actual}"
 
 
 @dataclass(frozen=True)
 class Until:
+    """A parsed condition."""
+
     alternatives: tuple[tuple[Comparison, ...], ...]  # `&&` binds tighter than `||`
 
     @property
@@ -48,20 +53,27 @@ class Until:
         return {comparison.name for alternative in self.alternatives for comparison in alternative}
 
     def shortfall(self, measure: Measure) -> str | None:
-        """It measures no more than it must, since a review costs a call."""
+        """Say how the condition fails, if it does. It measures no more than it must, since a review costs a call."""
         unmet = []
         for alternative in self.alternatives:
-            if not (first := next(filter(None, (c.shortfall(measure) for c in alternative)), None)):
+            for comparison in alternative:
+                if shortfall := comparison.shortfall(measure):
+                    unmet.append(shortfall)
+                    break
+            else:
                 return None
-            unmet.append(first)
         return "; or else ".join(unmet)
 
 
 def parse_until(text: str) -> Until:
+    """Parse a condition, or raise UsageError."""
     if len(text) > _LONGEST:
         raise UsageError(f"--until is over the limit of {_LONGEST} characters. Use --until-command for a long check.")
     words = " ".join(text.lower().split())
-    return Until(tuple(tuple(_term(term.strip()) for term in part.split("&&")) for part in words.split("||")))
+    alternatives = []
+    for part in words.split("||"):
+        alternatives.append(tuple(_term(term.strip()) for term in part.split("&&")))
+    return Until(tuple(alternatives))
 
 
 def _term(text: str) -> Comparison:
@@ -90,11 +102,15 @@ def _term(text: str) -> Comparison:
 
 
 def coverage_percent(report: str) -> float | None:
-    """Of lines, from a Cobertura or an LCOV report."""
+    """Read the percentage of lines covered from a Cobertura or an LCOV report."""
     if rate := re.search(r"""<coverage\b[^<>]*\bline-rate=["']([0-9]+(?:\.[0-9]+)?)["']""", report):
         return round(float(rate[1]) * 100, 4)
-    found, hit = (sum(map(int, re.findall(rf"^{key}:([0-9]{{1,9}})", report, re.MULTILINE))) for key in ("LF", "LH"))
+    found, hit = _lcov_total(report, "LF"), _lcov_total(report, "LH")
     if not found:  # the totals are optional
         hits = re.findall(r"^DA:[0-9]+,([0-9]+)", report, re.MULTILINE)
-        found, hit = len(hits), sum(bool(count.strip("0")) for count in hits)
+        found, hit = len(hits), len([count for count in hits if count.strip("0")])
     return round(100 * hit / found, 4) if found else None
+
+
+def _lcov_total(report: str, key: str) -> int:
+    return sum(int(number) for number in re.findall(rf"^{key}:([0-9]{{1,9}})", report, re.MULTILINE))

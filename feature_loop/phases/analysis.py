@@ -18,7 +18,9 @@ def run(job: Job) -> None:
         if depth == "skip":
             return None
         analysis = read()
-        return " ".join(analysis.gaps) or None if analysis else "analysis.md is missing, or is still a blank template."
+        if analysis is None:
+            return "analysis.md is missing, or is still a blank template."
+        return " ".join(analysis.gaps) or None
 
     try:
         work_until(job, "analysis", missing)

@@ -25,7 +25,7 @@ def run(job: Job) -> Phase | None:
 
 
 def _test_if_untested(job: Job, commit: str) -> None:
-    """On a forge, people can merge what ralph never tested. That cannot be undone here, but it can be said."""
+    """Run the gates on a commit that someone merged on the forge untested, and report the result."""
     if not (job.project.state.read_feature(job.id).pull and job.config.gates):
         return
     if (key := code_key(job.project, commit)) in job.project.state.read().passes:

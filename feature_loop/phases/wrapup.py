@@ -33,7 +33,7 @@ def _wrapped_up(job: Job, landing: Landing, commit: str) -> bool:
 
 
 def _agents_part(job: Job) -> str:
-    """One call at most. The feature has landed, so no failure here may hold it up."""
+    """Get the agent's wrap-up, in one call at most. The feature has landed, so no failure here may hold it up."""
     if not job.branch.exists():
         return ""
     if not job.document(WRAP_UP) and not job.work.asked_to_wrap_up:
@@ -49,6 +49,7 @@ def _agents_part(job: Job) -> str:
 
 
 def _write(job: Job, landing: Landing, learned: str, base: str) -> str:
+    """Commit the wrap-up, the status, the index and the learnings onto `base`, and return the commit."""
     if _wrapped_up(job, landing, base):  # before a crash, in a rolling PR
         return base
     config = job.config

@@ -20,13 +20,15 @@ _LONGEST_SLUG = 40
 
 @dataclass(frozen=True)
 class Draft:
+    """A feature that has no id yet."""
+
     title: str
     files: Mapping[str, str]  # by their paths in the feature's folder
     needs: Sequence[int] = field(default_factory=tuple)  # positions of other drafts
 
 
 def read_index(project: Project) -> str:
-    """As it is on disk, or a new one."""
+    """Read the index as it is on disk, or return a new one."""
     path = project.root / project.config.index_path
     index = path.read_bytes().decode(errors="surrogateescape") if path.exists() else EMPTY_INDEX
     try:
@@ -37,7 +39,7 @@ def read_index(project: Project) -> str:
 
 
 def add_features(project: Project, drafts: Sequence[Draft]) -> list[str]:
-    """Their ids. Nothing is written unless the index can take them all."""
+    """Write the features, and return their ids. Nothing is written unless the index can take them all."""
     path, statuses, index = project.root / project.config.index_path, project.config.statuses, read_index(project)
     taken = [row.id for row in parse_index(index, statuses)]
     ids = _next_ids([*taken, *(child.name for child in path.parent.glob("*")), *_on_base(project)], drafts)
@@ -51,23 +53,21 @@ def add_features(project: Project, drafts: Sequence[Draft]) -> list[str]:
         if draft.needs and not listed.get(feature):  # the index has no column for them
             spec += "\n## Requires\n\n" + "".join(f"- {ids[n]}\n" for n in draft.needs)
         for name, text in {**draft.files, "spec.md": spec}.items():
-            (file := path.parent / feature / name).parent.mkdir(parents=True, exist_ok=True)
+            file = path.parent / feature / name
+            file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(text.encode(errors="surrogateescape"))
     path.write_bytes(index.encode(errors="surrogateescape"))
     return ids
 
 
 def _on_base(project: Project) -> list[str]:
-    """A remote base may have features that this checkout has not pulled."""
-    return (
-        project.repo.paths("ls-tree", "--name-only", tree)
-        if (tree := project.repo.resolve(f"{project.base_tip()}:{project.config.features_dir}"))
-        else []
-    )
+    """List the base's feature folders: a remote one may have some that this checkout has not pulled."""
+    tree = project.repo.resolve(f"{project.base_tip()}:{project.config.features_dir}")
+    return project.repo.paths("ls-tree", "--name-only", tree) if tree else []
 
 
 def _next_ids(taken: list[str], drafts: Sequence[Draft]) -> list[str]:
-    """In the scheme that most of the backlog uses."""
+    """Number the drafts in the scheme that most of the backlog uses."""
     found = [match.groups() for name in taken if (match := _NUMBERED.match(name))]
     scheme = next((scheme for scheme, _ in Counter(scheme for scheme, _ in found).most_common(1)), "FEAT-")
     last = max((number for prefix, number in found if prefix.casefold() == scheme.casefold()), key=int, default="000")
@@ -78,4 +78,6 @@ def _next_ids(taken: list[str], drafts: Sequence[Draft]) -> list[str]:
 def _slug(title: str) -> str:
     unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", title.lower()))
     slug = "-".join(re.findall("[a-z0-9]+", unaccented))
-    return (slug if len(slug) <= _LONGEST_SLUG else slug[:_LONGEST_SLUG].rsplit("-", 1)[0]) or "feature"
+    if len(slug) > _LONGEST_SLUG:
+        slug = slug[:_LONGEST_SLUG].rsplit("-", 1)[0]
+    return slug or "feature"

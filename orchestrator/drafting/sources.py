@@ -21,6 +21,7 @@ _GENERIC_TITLE = re.compile(r"(?i)^(?:(?:feature )?spec(?:ification)?|requiremen
 
 
 def from_title(project: Project, title: str) -> Draft:
+    """Draft a blank spec from the template."""
     own = project.root / project.config.features_dir / "_template" / "spec.md"
     template = read_text(own if own.is_file() else TEMPLATES / "feature" / "spec.md", LARGEST_DOCUMENT)
     text = _TITLE_SLOT.sub(lambda _: title, template.replace("FEAT-XXX", ID_SLOT), count=1)
@@ -28,6 +29,7 @@ def from_title(project: Project, title: str) -> Draft:
 
 
 def from_issue(project: Project, number: int) -> Draft:
+    """Draft a feature from a GitHub issue."""
     for name, spec in _specs(project).items():
         if closed_issue(spec) == number:
             raise UsageError(f"Issue {number} is already the feature {name}.")
@@ -37,7 +39,7 @@ def from_issue(project: Project, number: int) -> Draft:
 
 
 def from_folders(project: Project, path: Path, say: Callable[[str], None]) -> list[Draft]:
-    """`path` is one feature's folder, or holds such folders."""
+    """Draft features from spec-kit's or Kiro's folders. `path` is one feature's folder, or holds such folders."""
     parents = (path, path / "specs", path / ".kiro" / "specs")
     candidates = [path] if _has_spec(path) else [child for parent in parents for child in sorted(parent.glob("*"))]
     folders = [folder.resolve() for folder in candidates if _has_spec(folder)]
@@ -66,7 +68,7 @@ def _has_spec(folder: Path) -> bool:
 
 
 def _documents(folder: Path) -> dict[str, str]:
-    """Those that ralph reads must be text. The rest, such as contracts and pictures, go along as they are."""
+    """Read a folder's files. Those that ralph reads must be text; the rest, such as pictures, go along as they are."""
     files = {}
     for file in sorted(folder.rglob("*")):
         if file.is_file() and not file.is_symlink() and file.stat().st_size:

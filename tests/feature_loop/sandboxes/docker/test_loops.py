@@ -86,3 +86,15 @@ def test_an_ordinary_user_loops_in_place_and_in_a_worktree(open_shop, engine, op
     assert {path.lstat().st_uid for path in home.rglob("*")} == {1234}
     assert sorted(path.name for path in home.iterdir()) == [".gitconfig", "agent", "shop"]
     assert shop.leftovers() == []
+
+
+def test_a_deleted_test_is_found_in_place_and_in_a_worktree(contained):
+    shop = contained
+    prepare(shop)
+    shop.commit({"test_tax.py": "def test_tax():\n    assert tax(100) == 7\n"})
+    shop.env["WORK"] = "echo '# no tests' >test_tax.py; echo DONE"
+
+    for place in (["--worktree"], []):
+        output = shop.ralph(*ITERATE, *place, code=3)
+        assert "2 iterations" in output and "`test_tax`" in output
+    assert "Done, and checked" in shop.ralph("loop", "iterate", "--continue", "--accept-findings")
