@@ -5,6 +5,7 @@ import sys
 
 import msgspec
 
+from feature_loop.project.project import Project
 from orchestrator.views.dashboard.app import Dashboard
 from orchestrator.views.dashboard.reader import BoardReader
 from orchestrator.views.dashboard.view import Subject
@@ -12,5 +13,6 @@ from orchestrator.views.dashboard.view import Subject
 if __name__ == "__main__":
     with os.fdopen(int(sys.argv[1]), "rb") as pipe:
         subject = msgspec.json.decode(pipe.readline(), type=Subject)
-        board = BoardReader(subject.project, subject.names, growing=True, preparing=subject.preparing)
-        sys.exit(Dashboard(subject.project, board, lifeline=pipe.fileno()).show())
+        project = Project.open(subject.settings)
+        board = BoardReader(project, subject.names, growing=True, preparing=subject.preparing)
+        sys.exit(Dashboard(project, board, lifeline=pipe.fileno()).show())

@@ -17,7 +17,7 @@ import msgspec
 
 from feature_loop.errors import ExitCode
 from feature_loop.events import Event
-from feature_loop.project.project import Project
+from feature_loop.project.project import Project, RunSettings
 from feature_loop.text import one_line
 from orchestrator.board.rows import Row
 from orchestrator.views.plain import PlainView
@@ -34,7 +34,7 @@ _RESET = "\x1b[<u\x1b[?1049l\x1b[?25h\x1b[?1004l\x1b[?2004l\x1b[?2048l\x1b[?7h\x
 class Subject:
     """All that the dashboard is told: one line on a pipe, which then stays open for as long as it is wanted."""
 
-    project: Project
+    settings: RunSettings
     names: list[str]
     preparing: bool
 
@@ -57,7 +57,8 @@ class DashboardView(PlainView):
 
     def __init__(self, rerun: str, project: Project, names: Sequence[str], preparing: bool) -> None:
         super().__init__(rerun, verbose=False)
-        self._subject = Subject(project, list(names), preparing)
+        self._activity = project.journal.activity
+        self._subject = Subject(project.settings, list(names), preparing)
         self._lock = threading.RLock()
         self._held: deque[Event] = deque(maxlen=_RETOLD_EVENTS)
         self._left_out = 0
@@ -118,7 +119,7 @@ class DashboardView(PlainView):
                 print(_RESET, end="", flush=True)
                 termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, self._modes)
             if self._left_out:
-                print(f"… {self._left_out} earlier events are in {self._subject.project.journal.activity.name}")
+                print(f"… {self._left_out} earlier events are in {self._activity.name}")
             for event in self._held:
                 super().event(event)
             if code == ExitCode.INTERRUPTED:
