@@ -29,7 +29,7 @@ def _no_search_for_git() -> Iterator[None]:
 
 
 with _no_search_for_git():
-    from git import Git
+    from git import Git, GitCommandNotFound
 
 # With husky, a hook written on a feature branch would otherwise run here.
 _NO_PROGRAMS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "maintenance.auto=false")
@@ -93,7 +93,10 @@ class GitClient(Git):
         env = {**_SET_VARIABLES, **env}
         command = [*wrapper, *_unset_inherited(env), "git", "-C", str(self._root), *SAFE_OPTIONS, *args]
         # Its own session keeps Ctrl-C from interrupting a write to the user's checkout.
-        return self.execute(command, subprocess.PIPE, as_process=True, env=env, start_new_session=True)
+        try:
+            return self.execute(command, subprocess.PIPE, as_process=True, env=env, start_new_session=True)
+        except GitCommandNotFound as error:
+            raise GitError("git could not be started. Check that it is on the PATH.") from error
 
     def _ask(self, question: Callable[[str], _Answer], name: str) -> _Answer | None:
         if "\n" in name:

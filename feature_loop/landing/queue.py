@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from feature_loop.store.lifecycle import Halt
 from feature_loop.store.state import QueueEntry
 
-_RED_BASE_SECONDS = 600  # until a red base is tried again: the cause may have been a service that was down
+RED_BASE_SECONDS = 600  # until a red base is tried again: the cause may have been a service that was down
 TRIES = 2  # a failure counts only when it repeats
 
 
@@ -75,7 +75,7 @@ class Knowledge:
 def red_base_halt(base: str) -> Halt:
     """Make the wait of a feature that fails the gates where the base fails them too."""
     reason = f"{base} itself fails the gates, so this cannot be judged. Commit a fix to {base}."
-    return Halt("red_base", reason, time.time() + _RED_BASE_SECONDS)
+    return Halt("red_base", reason, time.time() + RED_BASE_SECONDS)
 
 
 def control_key(base: Candidate, candidate: Candidate) -> str:

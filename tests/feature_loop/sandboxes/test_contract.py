@@ -429,7 +429,8 @@ def test_a_feature_loop_on_the_host_imports_no_other_back_end(shop):
         import feature_loop.__main__
         from feature_loop.config import Config, SandboxConfig
         from feature_loop.project.project import Project
-        Project(sys.argv[1], Config(sandbox=SandboxConfig("host")), "main").agent_checkout("a")
+        from feature_loop.project.checkouts import agent_checkout
+        agent_checkout(Project(sys.argv[1], Config(sandbox=SandboxConfig("host")), "main"), "a")
         print(*sys.modules)
     """
 
