@@ -6,7 +6,7 @@ from typing import ClassVar
 from feature_loop.config import CONFIG_FILE, Config
 from feature_loop.errors import UsageError
 from feature_loop.forges.base import MergeOrder, Proposal, Writer, keep_proposal, proposal_file
-from feature_loop.git import worktrees
+from feature_loop.git import fast_forward
 from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
 from feature_loop.store.lifecycle import IN_QUEUE, Halt
@@ -64,7 +64,7 @@ class LocalForge:
         """Do nothing: the proposal stays, for `ralph show`."""
 
     def _advance(self, old: str, new: str) -> bool:
-        return worktrees.advance(self._project.repo, self._project.base, old, new)
+        return fast_forward.advance(self._project.repo, self._project.base, old, new)
 
 
 def _base_in_use(repo: Repo) -> str | None:

@@ -6,7 +6,7 @@ import pytest
 
 from feature_loop.checks.audit.rules import audit
 from feature_loop.errors import GitError
-from feature_loop.git import worktrees
+from feature_loop.git import fast_forward
 from feature_loop.git.repo import Repo
 from tests.support.shop import INDEX
 
@@ -55,7 +55,7 @@ def test_a_worktree_of_the_users_follows_its_branch_even_if_moved_or_not_utf_8(s
     for text in ("where it was made", "moved"):
         repo = Repo.discover(place)
         old = repo.tip("main")
-        assert worktrees.advance(repo, "main", old, repo.commit_texts(old, {"app.txt": text}, "Land"))
+        assert fast_forward.advance(repo, "main", old, repo.commit_texts(old, {"app.txt": text}, "Land"))
         assert (place / "app.txt").read_text() == text
         place = place.rename(tmp_path / text)
 
