@@ -101,6 +101,8 @@ def _work(job: Job) -> Halt | cycle.Ending:
     except (RalphError, OSError) as error:
         return pause(str(error))
     finally:
+        if job.workspace.checkout.sandbox.keeps_running:  # removing it is slow
+            job.save()
         job.workspace.close()
 
 

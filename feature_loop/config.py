@@ -67,7 +67,7 @@ class KubernetesConfig(Section, frozen=True):
     secret: Text | None = None
     pod_template: Text | None = None
     proxy_image: Text = "ubuntu/squid"
-    deadline_hours: Annotated[float, Meta(gt=0, le=1000)] = 12
+    deadline_hours: Annotated[float, Meta(gt=0, le=1000)] = 12.0
 
 
 class SandboxConfig(Section, frozen=True):

@@ -138,7 +138,7 @@ def _wait_out_landing(project: Project, feature: str) -> None:
     give_up = time.monotonic() + _LANDING_SECONDS
     while project.state.read_feature(feature).being_landed:
         if time.monotonic() > give_up:
-            raise UsageError(f"{feature} is being landed, so it is too late for that. See: ralph status {feature}")
+            raise UsageError(f"{feature} is being landed at this moment. See if it has: ralph status {feature}")
         time.sleep(0.05)
 
 

@@ -56,7 +56,7 @@ def ask(job: Job, step: Step) -> Attempt:
     job.count_tasks()
     changed = job.repo.changed(before, job.branch.tip())
     job.work.losses = 0
-    if changed:
+    if changed and step != "resolve":
         job.work.must_change = False
     if reply.halt:
         raise reply.halt
@@ -179,7 +179,8 @@ def _succeed(job: Job, attempt: Attempt, progress: bool) -> None:
     work = job.work
     was_owed = work.request or work.needs_fix
     work.failures = 0
-    work.request = None
+    if not (work.open_merge and work.must_change):  # resolving a conflict does not meet a rejection
+        work.request = None
     work.needs_fix = False
     # Any other phase is over now, and its mishaps would only mislead the next.
     work.feedback = attempt.outcome.error if work.phase == "implement" else None

@@ -11,6 +11,11 @@ from feature_loop.project.project import Project
 from feature_loop.store.record import FeatureRecord, GateResult
 from feature_loop.text import count, dollars, one_line
 
+# The headings of the sections that a view may pick out.
+SUMMARY = "Summary"
+DECISIONS = "Decisions"
+CHANGED_CRITERIA = "Acceptance criteria that the branch removed or reworded"
+
 
 def describe(project: Project, feature: str, title: str, record: FeatureRecord) -> str:
     """Describe the change in Markdown. All but the agent's own account is measured."""
@@ -33,10 +38,10 @@ def evidence(project: Project, feature: str, record: FeatureRecord) -> dict[str,
     kept = acceptance_criteria(branch.read("spec.md") or "")
     account = (record.work.summary or "").splitlines()
     sections = {
-        "Summary": one_line(spec.summary, 2000),
+        SUMMARY: one_line(spec.summary, 2000),
         "The agent's own account (not checked)": "\n".join(f"> {line}" for line in account),
-        "Decisions": _bullets(f"{d.question} → {d.answer}" for d in spec.decisions or ()),
-        "Acceptance criteria that the branch removed or reworded": _bullets(c for c in asked if c not in kept),
+        DECISIONS: _bullets(f"{d.question} → {d.answer}" for d in spec.decisions or ()),
+        CHANGED_CRITERIA: _bullets(c for c in asked if c not in kept),
         "Concerns from the analysis": _bullets(analysis.concerns if analysis else ()),
         "Tasks": task_report(branch.read("tasks.md") or "", record),
         "Gates": gate_report(project, record, tip),

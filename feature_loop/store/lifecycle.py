@@ -144,6 +144,13 @@ def wake(state: State, *causes: Cause) -> None:
             _set(state, feature, "pending")
 
 
+def hasten(state: State, cause: Cause, moment: float) -> None:
+    """Bring forward to this moment the end of each timed wait for a cause."""
+    for record in state.features.values():
+        if record.cause == cause and record.wake_at:
+            record.wake_at = moment
+
+
 # A person.
 
 

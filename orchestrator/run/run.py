@@ -235,9 +235,7 @@ class Run:
         self._backlog.reread_checkout()
         if any(row.record.wake_at for row in waiting) and self._watcher.checkout_changed():
             with self._project.state.edit() as state:
-                for record in state.features.values():
-                    if record.waiting_for == "checkout" and record.wake_at:
-                        record.wake_at = time.time()
+                lifecycle.hasten(state, "checkout", time.time())
         return True
 
     def _report_holds(self, rows: list[Row]) -> None:

@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from feature_loop.config import Config, load_config, override
@@ -68,3 +69,11 @@ def test_a_flag_beats_the_file_and_an_absent_flag_does_not(tmp_path):
     changed = override(config, {"merge.auto": False, "agent.model": None})
 
     assert (changed.merge.auto, changed.agent.model) == (False, "opus")
+
+
+def test_settings_read_the_same_after_the_trip_to_a_features_process():
+    """The gates' verdicts are remembered by these, so a difference would have each process run them again."""
+    settings = Config()
+    carried = msgspec.json.decode(msgspec.json.encode(settings), type=Config)
+
+    assert repr(carried.sandbox) == repr(settings.sandbox)

@@ -193,3 +193,16 @@ def test_no_decision_runs_git_while_it_holds_the_state_lock(shop):
     shop.ralph("reject", A, "-m", "Name it better")
 
     assert (shop.out / "locked").read_text() == ""
+
+
+def test_resolving_a_conflict_does_not_use_up_a_rejection(shop):
+    shop.add(A)
+    shop.script(A, implement="echo mine >app.txt; honest", fix="echo as asked >asked.txt")
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.ralph("reject", A, "-m", "Name it better")
+    shop.commit({"app.txt": "theirs\n", f"docs/features/{A}/notes.md": "An edit here brings the base in first.\n"})
+
+    shop.run()
+
+    assert shop.steps(A) == ["implement", "resolve", "fix", "wrapup"]
+    assert "Name it better" in shop.prompts(A)[2]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from feature_loop.backlog.features import Feature
 from feature_loop.errors import RalphError
-from feature_loop.landing.proposal import code_diff, evidence
+from feature_loop.landing.proposal import CHANGED_CRITERIA, DECISIONS, SUMMARY, code_diff, evidence
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.status import FAILED
@@ -101,7 +101,7 @@ def _add_evidence(project: Project, need: Need) -> None:
     tip = branch.tip()  # first: if the branch moves while this is read, the command is refused
     sections = evidence(project, row.id, row.record)
     if row.standing.waiting_for == "analysis":
-        need.evidence = {name: body for name, body in sections.items() if name in ("Summary", "Decisions")}
+        need.evidence = {name: body for name, body in sections.items() if name in (SUMMARY, DECISIONS)}
         need.documents["The whole analysis"] = clip(branch.read("analysis.md") or "", _LONGEST_TEXT)
     else:
         need.evidence = {name: clip(body, _LONGEST_TEXT) for name, body in sections.items()}
@@ -109,7 +109,7 @@ def _add_evidence(project: Project, need: Need) -> None:
         need.diff = shortened(code_diff(project, branch.fork_point(), tip), command("show", row.id))
     if row.standing.waiting_for == "approval" and tip != row.record.work.proposed:
         need.marks.insert(0, ("bad", "the branch has moved since it was tested"))
-    if any(name.startswith("Acceptance criteria") for name in need.evidence):
+    if CHANGED_CRITERIA in need.evidence:
         need.marks.append(("you", "acceptance criteria changed"))
     need.commands = {}
     if "approve" in row.steps:
