@@ -1,6 +1,7 @@
 """Text from users and agents: read from a file, and made safe to show."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,6 +34,12 @@ def clip(text: str, limit: int) -> str:
         return text
     head = limit // 4
     return f"{text[:head]}\n[… {len(text) - limit} characters left out …]\n{text[head - limit :]}"
+
+
+def command(verb: str, name: str, *flags: str) -> str:
+    """Return a ralph command on a feature or loop, quoted so that it can be pasted into a shell."""
+    words = [*flags, "--", name] if name.startswith("-") else [name, *flags]
+    return shlex.join(["ralph", verb, *words])
 
 
 def count(number: int, noun: str) -> str:

@@ -24,8 +24,8 @@ from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.store.process import Process
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.store.state_file import StateFile
-from feature_loop.text import one_line
-from orchestrator.board.rows import Row, command
+from feature_loop.text import command, one_line
+from orchestrator.board.rows import Row
 
 _CLAIM_SECONDS = 5  # for the process that asked to finish exiting
 _LANDING_SECONDS = 2
@@ -38,7 +38,7 @@ def approve(project: Project, row: Row, commit: str | None) -> str:
     _require_allowed(row, "approve", "has nothing to approve")
     tip = branch.tip()
     if commit and project.repo.resolve(f"{commit}^{{commit}}") != tip:
-        raise UsageError(f"{branch.name} is at {tip[:12]}, not {commit}. See what is there: ralph show {row.id}")
+        raise UsageError(f"{branch.name} is at {tip[:12]}, not {commit}. See what is there: {command('show', row.id)}")
     concern = record.work.question.text if record.work.question else ""
     if record.cause == "audit":
         with _deciding(project, row, "Audit findings accepted") as state:
@@ -100,6 +100,10 @@ def resume(project: Project, row: Row) -> str:
     """Let a paused, stopped or limited feature go on, with its counters cleared."""
     _require_allowed(row, "resume", "is not paused")
     held = row.standing.cause in lifecycle.LIMITS
+    if held:  # resuming another feature may just have ended the limit, and woken this one
+        record = project.state.read_feature(row.id)
+        if record.status != "waiting" and record.status != row.record.status:
+            return f"{row.id} no longer waits for the limit."
     with _deciding(project, row, "Resumed") as state:
         lifecycle.resume(state, row.id, held)
     return f"{row.id} is resumed, with its counters cleared."
@@ -125,7 +129,7 @@ def _deciding(project: Project, row: Row, event: str) -> Iterator[State]:
 
 
 def _moved_on(feature: str) -> UsageError:
-    return UsageError(f"{feature} has just moved on. Look again: ralph status {feature}")
+    return UsageError(f"{feature} has just moved on. Look again: {command('status', feature)}")
 
 
 def _require_allowed(row: Row, action: Action, complaint: str) -> None:
@@ -138,7 +142,7 @@ def _wait_out_landing(project: Project, feature: str) -> None:
     give_up = time.monotonic() + _LANDING_SECONDS
     while project.state.read_feature(feature).being_landed:
         if time.monotonic() > give_up:
-            raise UsageError(f"{feature} is being landed at this moment. See if it has: ralph status {feature}")
+            raise UsageError(f"{feature} is being landed at this moment. See if it has: {command('status', feature)}")
         time.sleep(0.05)
 
 

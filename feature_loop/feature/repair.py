@@ -1,6 +1,7 @@
 """Brings the base into a feature's branch. Conflicts go to the agent, with what the other side was for."""
 
 import re
+import shlex
 from collections import Counter
 
 from feature_loop.backlog.spec import parse_spec
@@ -62,7 +63,7 @@ def _resolve(job: Job, merge: OpenMerge) -> None:
 
 
 def _by_hand(job: Job, merge: OpenMerge) -> str:
-    command = f"git switch {job.branch.name} && git merge {merge.theirs[:12]}"
+    command = f"git switch {shlex.quote(job.branch.name)} && git merge {merge.theirs[:12]}"
     return f"To resolve it yourself: `{command}`, mend the files, commit, and switch back."
 
 

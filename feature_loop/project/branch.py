@@ -1,5 +1,6 @@
 """A feature's branch. The agent works on a detached HEAD; only ralph and people move this."""
 
+import shlex
 from collections.abc import Callable, Mapping
 
 from feature_loop.backlog.features import branch_name
@@ -14,7 +15,7 @@ class Conflict(RalphError):
     def __init__(self, branch: str, commit: str, paths: tuple[str, ...]) -> None:
         super().__init__(
             f"{branch} conflicts with {commit[:12]} in {', '.join(paths)}. Resolve it on that branch "
-            f"(`git switch {branch} && git merge {commit[:12]}`), commit, and switch back."
+            f"(`git switch {shlex.quote(branch)} && git merge {commit[:12]}`), commit, and switch back."
         )
         self.paths = paths
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from feature_loop.store.loop_state import LoopKind, LoopState
+from feature_loop.text import command
 from orchestrator.board.causes import Mood, Verb
-from orchestrator.board.rows import command
 
 
 @dataclass(frozen=True)

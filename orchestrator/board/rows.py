@@ -1,6 +1,5 @@
 """The board: a row for each feature, which says where it stands, whether it needs a person, and what may be done."""
 
-import shlex
 import time
 from collections.abc import Callable
 from typing import get_args
@@ -14,7 +13,7 @@ from feature_loop.status import FAILED, PHASES, Phase
 from feature_loop.store import lifecycle
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import SCHEMA_VERSION, State
-from feature_loop.text import one_line
+from feature_loop.text import command, one_line
 from orchestrator.board.causes import FAULTY, MEANINGS, PREPARED, WITHOUT_CAUSE, Meaning, Mood, Verb
 from orchestrator.board.scheduler import Plan, Policy, Standing, plan
 from orchestrator.board.snapshot import Snapshot, take_snapshot, with_rowless, with_uncommitted
@@ -123,12 +122,6 @@ class Row(msgspec.Struct, frozen=True):
         if self.standing.status != "running" and not will_run:
             verbs.discard("stop")
         return verbs
-
-
-def command(verb: str, name: str, *flags: str) -> str:
-    """Return a command on a feature or loop, quoted so that it can be pasted into a shell."""
-    words = [*flags, "--", name] if name.startswith("-") else [name, *flags]
-    return shlex.join(["ralph", verb, *words])
 
 
 def look(project: Project, policy: Policy, warn: Callable[[str], None] | None = None) -> tuple[Snapshot, State, Plan]:

@@ -6,8 +6,8 @@ from feature_loop.backlog.features import find_id
 from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
 from feature_loop.store.loop_state import LoopState, LoopStore
-from feature_loop.text import printable
-from orchestrator.board.rows import Row, command, look, rows_for
+from feature_loop.text import command, printable
+from orchestrator.board.rows import Row, look, rows_for
 from orchestrator.board.scheduler import Policy
 from orchestrator.start.load_project import open_project
 from orchestrator.views.plain import warn

@@ -1,3 +1,4 @@
+from feature_loop.text import command
 from orchestrator.cli import options
 
 
@@ -18,5 +19,5 @@ def stop(name: options.AnyFeatureId = None) -> int:
     else:
         project, row = find_feature(name)
         stopped = stop_feature(project, row.id)
-        print(f"Stopped {row.id}. To carry on: ralph resume {row.id}" if stopped else f"{row.id} is not running.")
+        print(f"Stopped {row.id}. To carry on: {command('resume', row.id)}" if stopped else f"{row.id} is not running.")
     return 0

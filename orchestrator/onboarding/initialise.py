@@ -166,7 +166,7 @@ def _next_steps(repo: Repo, uncommitted: list[str], specs: list[str], with_skill
         yield f"  git add -- {paths} && git commit -m 'Set up ralph'"
     steps = {"ralph doctor": "check the prerequisites"}
     for folder in specs:
-        steps[f"ralph new --from {folder}"] = "take in the specs that you have"
+        steps[f"ralph new --from {shlex.quote(str(folder))}"] = "take in the specs that you have"
     steps['ralph new "TITLE"'] = "add a feature, then fill in its spec.md and commit it"
     steps["ralph prepare"] = "have the agent ask its questions before you leave"
     steps["ralph orchestrator"] = "build"

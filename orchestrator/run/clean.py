@@ -17,7 +17,7 @@ from feature_loop.sandboxes import clean_backends
 from feature_loop.sandboxes.backend import IN_USE, RUN_IS_OVER, Cleaning, Leftover, Tenant, held_if_free, try_removal
 from feature_loop.sandboxes.host import remove_worktree
 from feature_loop.store.loop_state import LoopStore
-from feature_loop.text import some
+from feature_loop.text import command, some
 from orchestrator.board.rows import look
 from orchestrator.board.scheduler import Policy
 
@@ -76,7 +76,7 @@ class Sweep:
             return
         if landing is None or not complete:
             if landing:
-                why = f"its wrap-up is still to do: ralph feature {name}"
+                why = f"its wrap-up is still to do: {command('feature', name)}"
             else:
                 why = f"{name} has not landed on {self._project.base}"
             for kind, item in found:
@@ -136,7 +136,7 @@ class Sweep:
         project = self._project
         tenants = {}
         for name in features:
-            unfinished = None if name in complete else f"ralph feature {name}"
+            unfinished = None if name in complete else command("feature", name)
             tenants[project.feature_worktree(name)] = Tenant(worktrees.claim(self._repo, name), unfinished)
         for file in project.root.glob(".ralph/locks/gates-*.lock"):
             tenants[project.worktree(file.stem)] = Tenant(project.lock(file.stem))

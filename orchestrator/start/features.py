@@ -11,7 +11,7 @@ from feature_loop.errors import ExitCode, RalphError, UsageError
 from feature_loop.events import Event
 from feature_loop.project.project import Project
 from feature_loop.store import lifecycle
-from feature_loop.text import one_line
+from feature_loop.text import command, one_line
 from orchestrator.board.rows import look, rows_for
 from orchestrator.board.scheduler import Plan, Policy
 from orchestrator.board.scheduler import plan as make_plan
@@ -81,7 +81,7 @@ def _refuse_hopeless(plan: Plan, policy: Policy) -> None:
     """Raise if a named feature is not pending, or if faults in the backlog hold every feature back."""
     for name in policy.only or ():
         if name not in plan.taken and not plan.standings[name].at_goal:
-            raise UsageError(f"{name} is not pending in the index. To run it anyway: ralph feature {name}")
+            raise UsageError(f"{name} is not pending in the index. To run it anyway: {command('feature', name)}")
     standings = {name: plan.standings[name] for name in plan.taken}
     faults = [f"{name}: {one_line(s.reason or '', 1000)}" for name, s in standings.items() if s.faulty]
     if faults and all(s.faulty or s.waiting_for == "dependency" for s in standings.values()):
@@ -96,7 +96,7 @@ def _offer_to_commit(project: Project) -> None:
     print("\n".join(f"  {one_line(path)}" for path in paths))
     if typer.confirm("Commit just these files now?", default=False):
         # The user's own commit, so with their hooks, signing and terminal.
-        for command in (["add"], ["commit", "--quiet", "--message", "Update the backlog"]):
-            done = subprocess.run(["git", "--literal-pathspecs", *command, "--", *paths], cwd=project.root)
+        for step in (["add"], ["commit", "--quiet", "--message", "Update the backlog"]):
+            done = subprocess.run(["git", "--literal-pathspecs", *step, "--", *paths], cwd=project.root)
             if done.returncode != 0:
                 raise UsageError("git did not commit them; its message is above. Commit them, and run again.")

@@ -17,8 +17,8 @@ from feature_loop.events import Event
 from feature_loop.project.project import Project
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Ledger
-from feature_loop.text import clip, one_line, printable
-from orchestrator.board.rows import Row, command
+from feature_loop.text import clip, command, one_line, printable
+from orchestrator.board.rows import Row
 from orchestrator.board.scheduler import Standing
 from orchestrator.views.base import View
 from orchestrator.views.plain import summary, warn

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from feature_loop.forges.base import Proposal
+from feature_loop.text import command
 
 # GitHub's limit is 65,536 characters. Counting bytes is safe whichever way it counts.
 LARGEST_BODY = 65_536
@@ -49,7 +50,7 @@ def pull_body(proposal: Proposal, old: str = "") -> str:
     opening = f"{above}{start}\n{closes}\n\n"
     closing = f"\n{_END}{below}"
     room = min(_ROOM, LARGEST_BODY - _size(opening + closing))
-    note = f"\n\n_Cut to fit. `ralph show {proposal.feature}` has the rest._\n\n"
+    note = f"\n\n_Cut to fit. `{command('show', proposal.feature)}` has the rest._\n\n"
     return opening + _fitted(inert(proposal.body), room, note) + closing
 
 

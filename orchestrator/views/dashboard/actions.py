@@ -12,7 +12,7 @@ from feature_loop.paths import LOGS
 from feature_loop.project.project import Project
 from feature_loop.store import lifecycle
 from feature_loop.store.journal import TRANSCRIPT
-from feature_loop.text import one_line
+from feature_loop.text import command, one_line
 from orchestrator import decisions, questions
 from orchestrator.board.causes import Verb
 from orchestrator.board.loops import LoopRow
@@ -95,7 +95,7 @@ class Actions:
         with path.open("rb") as file:
             start = file.seek(max(0, file.seek(0, 2) - _TRANSCRIPT_BYTES))
             text = file.read(_TRANSCRIPT_BYTES).decode(errors="replace")
-        text = f"! This is only the end. For all of it: ralph logs {row.id}\n{text}" if start else text
+        text = f"! This is only the end. For all of it: {command('logs', row.id)}\n{text}" if start else text
         passages = [Passage(text, _TRANSCRIPT_STYLES)]
         await self._app.push_screen_wait(Pager(f"Transcript of {one_line(row.id)}", passages, at_end=True))
 

@@ -9,9 +9,9 @@ from feature_loop.landing.proposal import CHANGED_CRITERIA, DECISIONS, SUMMARY, 
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.status import FAILED
-from feature_loop.text import clip
+from feature_loop.text import clip, command
 from orchestrator.board.causes import MEANINGS, Verb
-from orchestrator.board.rows import Row, command
+from orchestrator.board.rows import Row
 from orchestrator.views.report.diff import Diff, shortened
 from orchestrator.views.report.landed import LandedFeature, Mark, marks_for
 
