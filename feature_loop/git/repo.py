@@ -20,6 +20,7 @@ FOLDER, LINK, SUBMODULE = "40000", "120000", "160000"  # modes, as a tree stores
 MINIMUM_GIT = (2, 38)  # for `merge-tree --write-tree`
 LARGEST_DOCUMENT = 4 << 20  # bytes, of the index or a feature's document
 OWNER_FILE = "ralph-owner"  # in a worktree's git directory: the checkout that made it
+PRIVATE_GIT_DIR = "ralph-git"  # there too: the git directory that a worktree on the host really uses
 _PATHS_PER_COMMAND = 200  # a command line has a limit
 _LAYOUT = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
 _UTF_16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")  # as Windows PowerShell writes; it would read as blank
@@ -78,9 +79,9 @@ class Repo:
                 "Go to your project, or run `git init`; `ralph demo` needs neither."
             )
         *layout, top, git_dir = os.fsdecode(found.stdout).splitlines()
-        owner = Path(git_dir, OWNER_FILE)
+        owner = Path(git_dir.removesuffix(f"/{PRIVATE_GIT_DIR}"), OWNER_FILE)
         if owner.exists():
-            top = os.fsdecode(owner.read_bytes())
+            return cls(Path(os.fsdecode(owner.read_bytes())))
         repo = cls(Path(top))
         repo._layout = layout
         return repo

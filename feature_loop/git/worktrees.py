@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from feature_loop.errors import RalphError
-from feature_loop.git.repo import OWNER_FILE, Repo, decode
+from feature_loop.git.repo import OWNER_FILE, PRIVATE_GIT_DIR, Repo, decode
 from feature_loop.paths import file_lock
 
 
@@ -69,8 +69,11 @@ def own_git_dir(repo: Repo, path: Path) -> Path | None:
 
 def ensure(repo: Repo, path: Path, commit: str) -> Path:
     """Make an empty, detached worktree unless there is one, and return its git directory."""
-    if (git_dir := own_git_dir(repo, path)) and path.is_dir():
-        return git_dir
+    if git_dir := own_git_dir(repo, path):
+        if (path / ".git").exists() or (path.is_dir() and any(path.iterdir())):
+            _keep_from_pruning(git_dir)
+            return git_dir
+        remove(repo, path)  # it was deleted by hand
     if path.exists() and any(child.name != ".git" or not _git_dir(repo, path) for child in path.iterdir()):
         raise RalphError(f"{path} is in the way: it is not a worktree of ralph's. Move it, or set `worktrees`.")
     # Two `git worktree add` at once can each trip over the other's half-written entry.
@@ -80,7 +83,69 @@ def ensure(repo: Repo, path: Path, commit: str) -> Path:
     if (git_dir := _git_dir(repo, path)) is None:
         raise RalphError(f"{path} is in the way: it is a link. Remove it, or set `worktrees`.")
     (git_dir / OWNER_FILE).write_bytes(os.fsencode(repo.root))
+    _keep_from_pruning(git_dir)
     return git_dir
+
+
+def _keep_from_pruning(git_dir: Path) -> None:
+    """Lock a worktree. After a move, `git worktree prune` would delete its entry, and the agent's commits in that."""
+    (git_dir / "locked").write_text("ralph keeps work here; `ralph clean` removes it")
+
+
+def pin(repo: Repo, git_dir: Path, commit: str) -> None:
+    """Keep the user's `git gc` from a commit that a worktree's own git directory borrows. The reflog keeps the last."""
+    if _name_in(git_dir / "HEAD") != commit:
+        (git_dir / "HEAD.lock").unlink(missing_ok=True)
+        repo.git(
+            f"--git-dir={git_dir}", "update-ref", "--no-deref", "--create-reflog", "HEAD", commit, env=repo.identity
+        )
+
+
+def follow_move(repo: Repo, folder: Path) -> None:
+    """If the checkout has been moved or renamed, bring its worktrees to `folder`, under its new name."""
+    if not any(_has_moved(repo, git_dir) for _, git_dir in _linked(repo)):
+        return
+    with git_lock(repo, "worktrees"):
+        for place, git_dir in list(_linked(repo)):
+            if _has_moved(repo, git_dir):
+                _relocate(repo, Path(os.path.normpath(place)), Path(git_dir), folder)
+
+
+def _has_moved(repo: Repo, git_dir: str) -> bool:
+    """Whether ralph made this worktree from a place where the repository now has no checkout."""
+    owner = _name_in(f"{git_dir}/{OWNER_FILE}")
+    if owner in ("", str(repo.root)):
+        return False
+    if not Path(owner, ".git").exists() or Path(owner).samefile(repo.root):  # a link may lead from the old place
+        return True
+    found = Repo(Path(owner)).run("rev-parse", "--path-format=absolute", "--git-common-dir")
+    return os.fsdecode(found.stdout).rstrip("\n") != str(repo.common_dir)
+
+
+def _relocate(repo: Repo, old: Path, git_dir: Path, folder: Path) -> None:
+    """Move a worktree to where it now belongs, and link it and its entry to each other again."""
+    owner = Path(_name_in(git_dir / OWNER_FILE))
+    new = folder / (repo.root.name + old.name.removeprefix(owner.name))
+    # In a copy of the repository, the worktree is still the original's.
+    is_copy = (owner / ".git").exists() and not owner.samefile(repo.root)
+    if not is_copy and not new.exists():
+        for source in (old, folder / old.name):
+            if _is_worktree_of(source, git_dir):
+                folder.mkdir(parents=True, exist_ok=True)
+                shutil.move(source, new)
+                break
+    if new.exists():
+        if not _is_worktree_of(new, git_dir):
+            return
+        (new / ".git").write_bytes(os.fsencode(f"gitdir: {git_dir}\n"))
+    (git_dir / "gitdir").write_bytes(os.fsencode(f"{new}/.git\n"))
+    (git_dir / OWNER_FILE).write_bytes(os.fsencode(repo.root))
+
+
+def _is_worktree_of(path: Path, git_dir: Path) -> bool:
+    """Whether the folder's .git names this entry, wherever the repository was then."""
+    pointer = _name_in(path / ".git").removesuffix(f"/{PRIVATE_GIT_DIR}")
+    return pointer.endswith(f"/worktrees/{git_dir.name}") and not (path / ".git").is_symlink()
 
 
 def remove(repo: Repo, path: Path) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from feature_loop.config import SandboxConfig, SandboxKind
+from feature_loop.git import worktrees
 from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.backend import Backend, Cleaning, Leftover
 from feature_loop.sandboxes.base import Sandbox, SandboxSpec
@@ -19,6 +20,8 @@ def backend_for(repo: Repo, settings: SandboxConfig) -> Backend:
 
 def create_sandbox(spec: SandboxSpec) -> Sandbox:
     """Return a sandbox, not yet open, of the kind that the spec's settings choose."""
+    if not spec.in_place:
+        worktrees.follow_move(spec.repo, spec.path.parent)
     return backend_for(spec.repo, spec.settings).create(spec)
 
 

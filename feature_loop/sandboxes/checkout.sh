@@ -5,6 +5,7 @@
 #   ralph-index    ralph's own index, which no stale lock or assume-unchanged bit of the agent's can spoil
 #   ralph-exclude  the user's ignore rules
 #   ralph-built    ignore rules for what setup made
+#   ralph-folders  the empty folders that setup made
 #   ralph-config   points the agent's own git at those rules, so that its `git add -A` heeds them too
 #   ralph-merging  the commit that is being merged in, until the agent has staged every conflicted path
 #   ralph-since    as old as the start of the gates
@@ -92,6 +93,11 @@ load() {
     : >"$GIT_DIR/ralph-loaded"
     git read-tree --reset -u "$1"
     git clean -ffdq
+    if [ -s "$GIT_DIR/ralph-folders" ]; then
+        while IFS= read -r folder; do
+            [ -e "$folder" ] || mkdir -p "$folder" || true
+        done <"$GIT_DIR/ralph-folders"
+    fi
     settle "$1"
 }
 
@@ -120,10 +126,27 @@ place() {
     [ "$2" = plain ] || chmod u+x "./$1"
 }
 
+untracked() {
+    git -c core.quotePath=false --literal-pathspecs ls-files --others --exclude-standard "$@"
+}
+
+# Print the files in setup's folder $1, so that what the agent adds to it is work. Git would take too long over a rule
+# for each file of a tree of packages, so print such a folder itself.
+files_made_in() {
+    files=$(untracked -- "$1")
+    if [ "$(printf '%s\n' "$files" | wc -l)" -gt 1000 ]; then
+        printf '%s\n' "$1"
+    else
+        [ -z "$files" ] || printf '%s\n' "$files"
+        find "./$1" -type d -empty >>"$GIT_DIR/ralph-folders"
+    fi
+}
+
 # Setup has run for $1. Keep what it made, and keep that out of commits.
 built() {
-    git -c core.quotePath=false ls-files --others --directory --exclude-standard |
-        sed 's/[][*? \\]/\\&/g; s,^,/,' >>"$GIT_DIR/ralph-built"
+    untracked --directory | while IFS= read -r made; do
+        case $made in */) files_made_in "$made" ;; *) printf '%s\n' "$made" ;; esac
+    done | sed 's/[][*? \\]/\\&/g; s,^,/,' >>"$GIT_DIR/ralph-built"
     join_ignore_rules
     echo "$1" >"$GIT_DIR/ralph-setup"
 }

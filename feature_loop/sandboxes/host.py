@@ -36,6 +36,8 @@ from feature_loop.sandboxes.base import (
     SandboxSpec,
     git_variables,
 )
+from feature_loop.sandboxes.inside import fetch_commit
+from feature_loop.sandboxes.private_git import PrivateGit
 from feature_loop.sandboxes.reaper import MARK, Lifeline, reap
 
 ORDINARY_VARIABLES = (
@@ -100,6 +102,8 @@ class HostSandbox:
         self._mark = uuid.uuid4().hex
         self._lifeline: Lifeline | None = None
         self._git_variables: dict[str, str] = {}
+        self._git: PrivateGit | None = None
+        self._shared: list[str] = []  # commits that both sides have: the last sent, and the last received
 
     def exists(self) -> bool:
         return self._path.is_dir() and worktrees.own_git_dir(self._repo, self._path) is not None
@@ -111,6 +115,11 @@ class HostSandbox:
         (git_dir / "ralph-mark").write_text(self._mark)
         if self._lifeline is None:
             self._lifeline = Lifeline(reap.__module__, self._mark)
+        if not self._private:
+            self._git = PrivateGit(self._repo, git_dir)
+            self._git.prepare(self._path)
+            self._shared = [commit]
+            git_dir = self._git.path
         self._git_variables = git_variables(str(git_dir))
         return str(git_dir)
 
@@ -154,10 +163,16 @@ class HostSandbox:
         return Exit(ending, process.returncode if ending == "exited" else None)
 
     def send(self, commit: str) -> None:
-        """Do nothing: a worktree shares the host's objects."""
+        """Copy nothing but the user's refs, since the worktree reads the host's objects."""
+        assert self._git, "the worktree is not open"
+        worktrees.pin(self._repo, self._git.path.parent, commit)
+        self._git.copy_refs()
+        self._shared = [commit]
 
     def receive(self, commit: str) -> None:
-        """Do nothing: a worktree shares the host's objects."""
+        assert self._git, "the worktree is not open"
+        fetch_commit(self._repo, self, str(self._git.path), commit, self._shared)
+        self._shared[1:] = [commit]
 
     def close(self) -> None:
         if self._lifeline:

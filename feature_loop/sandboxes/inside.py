@@ -1,4 +1,4 @@
-"""What containers and pods share: their folders and variables, and how git is set up and commits get out."""
+"""The folders and variables of containers and pods, how git is set up there, and how commits leave any sandbox."""
 
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -88,6 +88,7 @@ def fetch_commit(repo: Repo, sandbox: Sandbox, git_dir: str, commit: str, shared
     """
     if repo.resolve(f"{commit}^{{commit}}"):
         return
+    shared = [known for known in shared if repo.resolve(known)]  # the user's `git gc` may have taken one
     command = Command(["sh", "-ec", _CREATE_BUNDLE, "ralph-bundle", commit, *shared], env={"GIT_DIR": git_dir})
     with tempfile.TemporaryFile() as bundle:
         capture(sandbox, command, into=bundle, limit=LARGEST_BUNDLE)

@@ -33,6 +33,8 @@ class Sweep:
         self._repo = project.repo
         self._dry_run = dry_run
         self._warn = warn
+        if not dry_run:
+            worktrees.follow_move(project.repo, project.worktree("").parent)
         # Each feature takes its own out of these; what remains belongs to none.
         self._worktrees = worktrees.made_here(project.repo)
         listing = self._repo.git("for-each-ref", "--format=%(refname)", "refs/ralph/", "refs/heads/feature/")

@@ -130,6 +130,7 @@ class Crashes:
 
 def remove_abandoned_trials(project: Project) -> None:
     """Remove the clean checkouts that a killed run left. This run may never need as many, and so never reuse them."""
+    worktrees.follow_move(project.repo, project.worktree("").parent)
     for file in project.root.glob(".ralph/locks/gates-*.lock"):
         # Timeout: a live trial has it. Any other trouble is reported by the trial that next needs the place.
         with contextlib.suppress(Timeout, RalphError, OSError), project.lock(file.stem).acquire(blocking=False):

@@ -86,6 +86,8 @@ class DockerSandbox:
 
     def send(self, commit: str) -> None:
         """Note the commit as shared. Nothing is copied, since the container reads the host's objects."""
+        if git_dir := worktrees.own_git_dir(self._repo, self._spec.path):
+            worktrees.pin(self._repo, git_dir, commit)
         self._shared[1:] = [commit]
 
     def receive(self, commit: str) -> None:

@@ -257,6 +257,48 @@ def test_by_products_are_not_work(box):
     assert box.save() == {"a": "a\n"}
 
 
+def test_what_the_agent_puts_in_a_folder_of_setups_is_work(box):
+    box.checkout.begin_scratch()
+    box.sh("mkdir -p data/empty cache packages; touch cache/made; cd packages; seq 1001 | xargs touch")
+    box.checkout.keep_built("recipe")
+    box.checkout.load(box.start)
+
+    box.sh(f"test -d data/empty; echo a >data/seed.sql; {COMMIT} Seed; echo b >cache/mine; touch packages/more")
+
+    assert box.save() == {"data/seed.sql": "a\n", "cache/mine": "b\n"}
+
+
+def test_no_git_command_reaches_the_users_refs_stash_settings_or_objects(shop, open_box):
+    shop.write({"app.txt": "stashed"})
+    shop.git("stash")
+    shop.git("branch", "mine")
+
+    def users():
+        return shop.git("for-each-ref"), shop.git("stash", "list"), shop.git("config", "--local", "--list")
+
+    before, box = users(), open_box()
+    box.sh("""
+        echo new >new; git stash; git stash pop || true; git stash clear; git branch -D mine || true
+        git update-ref refs/heads/main HEAD; git tag planted; git config user.name Agent
+        git reflog expire --expire=now --all; git gc -q --prune=now
+    """)
+
+    assert box.save() == {"new": "new\n"}
+    assert users() == before
+    assert shop.git("show", "stash:app.txt") == "stashed"
+
+
+def test_the_users_gc_takes_nothing_that_a_checkout_borrows(shop, box):
+    candidate = box.repo.commit_texts(box.start, {"unlanded": "on no branch"}, "Candidate")
+    box.checkout.load(candidate)
+    box.sh(f"echo a >a; {COMMIT} Mine")
+
+    shop.git("gc", "-q", "--prune=now")
+    shop.git("worktree", "prune")
+
+    assert box.save() == {"unlanded": "on no branch", "a": "a\n"}
+
+
 def test_reopening_after_a_crash_finds_the_work(open_box):
     first = open_box(load=False)
     assert not first.sandbox.exists()
