@@ -4,30 +4,35 @@ It reads its assignment as a line of JSON on stdin, and stops when stdin closes.
 and writes events to the journal.
 """
 
+import errno
 import os
 import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import msgspec
 from filelock import Timeout
 
 from feature_loop import cycle
 from feature_loop.engine.signals import Signal
-from feature_loop.errors import RalphError, Stopped
+from feature_loop.errors import RalphError, Stopped, Trouble
 from feature_loop.feature.job import Assignment, Job
 from feature_loop.forges.base import Unreachable
 from feature_loop.git.worktrees import CheckoutInTheWay, claim
 from feature_loop.landing.landed import landing_of
 from feature_loop.project.project import Project
+from feature_loop.project.surroundings import check_surroundings, rehearsal
 from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, SandboxLost
 from feature_loop.store import lifecycle
-from feature_loop.store.lifecycle import STOPPED, Halt, MovedOn, pause
+from feature_loop.store.lifecycle import RUN_STOPPED, STOPPED, Halt, MovedOn, pause, stop_the_run
 from feature_loop.store.process import Process
+from feature_loop.store.state import State
 from feature_loop.text import dollars
 
 _CHECKOUT_RETRY_SECONDS = 60  # the orchestrator also wakes it when the checkout changes
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 _PAUSE_SIGNALS = {"analysis": Signal.ANALYSIS_NEEDS_REVIEW, "interview": Signal.INTERVIEW_NEEDS_INPUT}
 
 
@@ -99,18 +104,33 @@ def _work(job: Job) -> Halt | cycle.Ending:
         retry_at = outage.retry_at or time.time() + job.config.merge.poll_seconds
         return Halt("forge_down", f"{outage} It will be tried again; no work is lost.", retry_at)
     except (RalphError, OSError) as error:
-        return pause(str(error))
+        return _after_an_error(job, error)
     finally:
         if job.workspace.checkout.sandbox.keeps_running:  # removing it is slow
             job.save()
         job.workspace.close()
 
 
+def _after_an_error(job: Job, error: RalphError | OSError) -> Halt:
+    """Pause the feature for an error of its own. Stop the run for one that any feature would meet."""
+    if isinstance(error, Trouble) or (isinstance(error, OSError) and error.errno in _DISK_ERRORS):
+        return stop_the_run(error)
+    try:
+        job.workspace.close()  # a cluster may have no room for a second pod
+        check_surroundings(job.project, job.id)
+        with suppress(Stopped), rehearsal(job.project, job.cancel):  # with nothing of this feature's in it
+            pass
+    except (RalphError, OSError) as trouble:
+        return stop_the_run(trouble)
+    return pause(str(error))
+
+
 def _after_a_loss(job: Job, loss: SandboxLost) -> Halt | cycle.Ending:
     """Let the feature go on in a new sandbox, unless too many have been lost."""
     job.work.losses += 1
     if job.work.losses >= MAX_LOSSES:
-        return pause(f"{loss} That is {MAX_LOSSES} in a row. The work up to the last call is kept.")
+        job.work.losses = 0
+        return stop_the_run(f"{loss} That is {MAX_LOSSES} in a row. The work up to the last call is kept.")
     job.emit("warning", f"{loss} It goes on elsewhere, from its last commit.")
     job.cancel.sleep(3 ** (job.work.losses - 1) - 1)  # the cluster itself may be away
     return "unfinished"
@@ -124,6 +144,8 @@ def _finish(job: Job, ending: Halt | cycle.Ending, orphaned: bool) -> None:
             job.signal(Signal.FEATURE_COMPLETE, "Feature complete", "complete")
         elif ending == "unfinished":
             lifecycle.release(state, job.id)
+        elif ending.cause == "trouble":
+            _stop_for_trouble(job, state, ending)
         elif orphaned and ending.status == "stopped":  # the next run may have begun already
             lifecycle.interrupt(state, job.id, ending.reason)
             if state.record(job.id).status == "stopped":
@@ -131,6 +153,16 @@ def _finish(job: Job, ending: Halt | cycle.Ending, orphaned: bool) -> None:
         else:
             lifecycle.park(state, job.id, ending, job.title)
             _announce(job, ending)
+
+
+def _stop_for_trouble(job: Job, state: State, halt: Halt) -> None:
+    """Have every run stop. Only the first feature to meet the trouble tells of it."""
+    if state.ledger.trouble:
+        lifecycle.park(state, job.id, Halt("trouble", RUN_STOPPED), job.title)
+        return
+    state.ledger.trouble = halt.reason
+    lifecycle.park(state, job.id, halt, job.title)
+    _announce(job, halt)
 
 
 def _announce(job: Job, halt: Halt) -> None:

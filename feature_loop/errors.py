@@ -29,6 +29,14 @@ class UsageError(RalphError):
     exit_code = ExitCode.USAGE
 
 
+class Trouble(RalphError):
+    """A failure that is no feature's doing, and that each would meet. It stops the run, and pauses nothing."""
+
+
+class MissingPrerequisite(UsageError, Trouble):
+    """Something that every feature needs is missing or wrong."""
+
+
 class GitError(RalphError):
     """A git command failed."""
 

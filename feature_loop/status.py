@@ -38,6 +38,7 @@ Cause = Literal[
     "stop_requested",
     "interrupted",  # its process died, or its run did
     "provider_refused",
+    "trouble",  # something that is not the feature's doing stopped the run, such as a full disk
 ]
 
 
@@ -72,6 +73,7 @@ CAUSES: dict[Cause, Shown] = {
     "stop_requested": Shown("stopped"),
     "interrupted": Shown("stopped"),
     "provider_refused": Shown("stopped"),
+    "trouble": Shown("stopped"),
 }
 
 

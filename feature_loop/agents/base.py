@@ -42,7 +42,7 @@ class Activity:
 class ProviderFault:
     """A failure of the model's provider, not of the agent's work. It is read from structured events only."""
 
-    kind: Literal["usage_limit", "overload", "authentication", "billing", "unknown_model"]
+    kind: Literal["usage_limit", "overload", "authentication", "billing", "unknown_model", "outdated"]
     message: str
     resets_at: float | None = None  # epoch seconds
 
@@ -90,6 +90,13 @@ class Agent(Protocol):
 
     @property
     def reports_cost(self) -> bool: ...
+
+    @property
+    def version_command(self) -> Sequence[str] | None:
+        """A command line that starts the program and calls no model. None if ralph knows of none."""
+
+    def check_settings(self, names_model: bool, names_tools: bool) -> None:
+        """Raise UsageError if the settings name a model, or allowed tools, that it cannot be held to."""
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
         """Return the user's variables by which it reaches its model. If contained, omit those that name a host file."""

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -45,6 +45,13 @@ class CodexAgent:
     install_hint = "Install Codex with `npm install -g @openai/codex`."
     package: str | None = "npm:@openai/codex"
     reports_cost = False
+    version_command: Sequence[str] | None = ("codex", "--version")
+
+    def check_settings(self, names_model: bool, names_tools: bool) -> None:
+        if names_tools:
+            raise UsageError(
+                "The `codex` agent cannot be held to a list of tools. Remove `agent.allowed_tools` from ralph.yaml."
+            )
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
         names = [_KEY] if contained else [_KEY, _HOME]

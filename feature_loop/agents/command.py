@@ -14,6 +14,7 @@ class CommandAgent:
 
     package: str | None = None
     reports_cost = False
+    version_command: Sequence[str] | None = None
 
     def __init__(self, argv: Sequence[str]) -> None:
         if not argv:
@@ -21,6 +22,12 @@ class CommandAgent:
         self._argv = tuple(argv)
         self.program = argv[0]
         self.install_hint = f"Install {self.program}, or correct agent.command in ralph.yaml."
+
+    def check_settings(self, names_model: bool, names_tools: bool) -> None:
+        if names_model or names_tools:
+            raise UsageError(
+                "The `command` agent cannot be given a model or tools by ralph. Put them in `agent.command`."
+            )
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
         # There is no telling what an unknown program needs: the user lists it in agent.env.

@@ -14,6 +14,11 @@ from feature_loop.text import dollars, one_line
 SMALLEST_CAP = 0.01  # dollars
 _HOUR = 3600
 _FIRST_DELAY = {"usage_limit": 60, "overload": 5}  # seconds, doubled each time, where the provider names no reset
+_CURES = {
+    "authentication": "Renew the credentials",
+    "billing": "Check the account",
+    "outdated": "Update the agent's program where it runs, which for a container is in its image",
+}
 _LONGEST_DELAY = 1800
 _LATEST_RESET = 35 * 24 * _HOUR  # no plan's window is longer, so a later time is a mistake
 _RESERVED_RETRY = 15
@@ -106,7 +111,7 @@ def note_fault(ledger: Ledger, fault: ProviderFault, now: float) -> Halt:
     """Put a provider's trouble in the ledger, where every caller looks, and return the halt for it."""
     message = one_line(fault.message).rstrip(".") + "."
     if fault.kind not in _FIRST_DELAY:
-        cure = {"authentication": "Renew the credentials", "billing": "Check the account"}.get(fault.kind, "Correct it")
+        cure = _CURES.get(fault.kind, "Correct it")
         ledger.refusal = f"The model's provider refused the call: {message} {cure}, and run again."
         return Halt("provider_refused", ledger.refusal)
     held = ledger.hold if ledger.hold and ledger.hold.until > now else None
@@ -122,10 +127,25 @@ def note_fault(ledger: Ledger, fault: ProviderFault, now: float) -> Halt:
     return Halt("provider_limit", held.reason, held.until)
 
 
+def note_start(ledger: Ledger, caller: str, false_start: bool, max_failures: int) -> bool:
+    """Count a call that failed before the agent said a word, and return whether the agent itself is to blame.
+
+    It is once two features have had such calls and one has tried again, with no other kind of call between.
+    """
+    if not false_start:
+        ledger.false_starts = {}
+        return False
+    counts = ledger.false_starts
+    counts[caller] = counts.get(caller, 0) + 1
+    return len(counts) > 1 and max(counts.values()) >= min(2, max_failures)
+
+
 def _check_limits(ledger: Ledger, recent: list[float], calls_per_hour: int, now: float) -> None:
     """Raise `Halt` if the provider, or the hourly limit, allows no call now."""
     if ledger.refusal:
         raise Halt("provider_refused", ledger.refusal)
+    if ledger.trouble:
+        raise Halt("trouble", ledger.trouble)
     if ledger.hold and ledger.hold.until > now:
         raise Halt("provider_limit", ledger.hold.reason, ledger.hold.until)
     if calls_per_hour and len(recent) >= calls_per_hour:

@@ -11,7 +11,7 @@ from typing import Unpack
 
 from feature_loop.agents.base import Outcome, Request
 from feature_loop.config import Step
-from feature_loop.engine.budget import Account, note_fault, presumption
+from feature_loop.engine.budget import Account, note_fault, note_start, presumption
 from feature_loop.engine.signals import Signal, read_signals, without_signals
 from feature_loop.errors import Stopped
 from feature_loop.events import Facts, Kind
@@ -19,10 +19,12 @@ from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox, Stream, capture
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.journal import TRANSCRIPT
-from feature_loop.store.lifecycle import Halt
-from feature_loop.text import clip
+from feature_loop.store.lifecycle import Halt, stop_the_run
+from feature_loop.text import clip, one_line
 
 GRACE_SECONDS = 5  # from the agent's result to its exit
+_CANNOT_RUN = (126, 127)  # a shell's exit codes for a program that is not executable, or not there
+_KILLED = 128  # a shell adds a signal's number to this
 _ACTIVITY_EVENTS = 2000  # a call's share of the journal; the transcript has the rest
 
 
@@ -47,7 +49,19 @@ class Reply:
     outcome: Outcome
     worked: bool  # the model answered at least once, so the call was not free
     capped: bool = False  # it was ended for reaching its share of the budget
-    halt: Halt | None = None  # for the provider's trouble
+    halt: Halt | None = None  # for trouble that is not the caller's
+    exit_code: int | None = None  # None if ralph ended the program
+
+    @property
+    def false_start(self) -> bool:
+        """Whether the program gave up by itself, for no known reason, before the agent had said or done anything."""
+        gave_up = self.exit_code is not None and 0 < self.exit_code < _KILLED
+        return gave_up and not (self.worked or self.capped or self.outcome.fault)
+
+    @property
+    def never_ran(self) -> bool:
+        """Whether the program could not even be started."""
+        return self.false_start and self.exit_code in _CANNOT_RUN
 
 
 class Caller(ABC):
@@ -92,11 +106,25 @@ def make_call(caller: Caller, step: Step, prompt: str, request: Request | None =
         reply = call_agent(caller.project, sandbox, call, caller.cancel)
         with caller.account(answered=(step, reply)) as account:
             presumed = account.book(reply.outcome, reply.worked)
-            if reply.outcome.fault:
-                reply = replace(reply, halt=note_fault(account.ledger, reply.outcome.fault, time.time()))
+            reply = replace(reply, halt=_halt_for(caller, account, reply))
         if presumed:
             caller.emit("warning", presumption(presumed))
     return reply
+
+
+def _halt_for(caller: Caller, account: Account, reply: Reply) -> Halt | None:
+    """Return the halt for a call that failed through no fault of the caller's."""
+    project, outcome = caller.project, reply.outcome
+    if outcome.fault:
+        return note_fault(account.ledger, outcome.fault, time.time())
+    error = one_line(outcome.error or "", 500).rstrip(".")
+    if reply.never_ran:
+        return stop_the_run(f"The agent's program cannot be started: {error}. {project.agent.install_hint}")
+    if caller.cancel.requested:  # a call that ralph cut short says nothing about the agent
+        return None
+    if note_start(account.ledger, account.name, reply.false_start, project.config.limits.max_failures):
+        return stop_the_run(f"The agent fails at once, whatever the feature: {error}")
+    return None
 
 
 @dataclass(frozen=True)
@@ -140,7 +168,7 @@ def call_agent(project: Project, sandbox: Sandbox, call: Call, cancel: Cancellat
     if ended.ending == "idle":
         outcome = replace(outcome, error=f"The call was ended after {limits.idle_minutes:g} minutes with no output.")
     reached_cap = call.cap_usd is not None and (outcome.cost_usd or 0) >= call.cap_usd
-    return Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error))
+    return Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error), exit_code=ended.code)
 
 
 def _command(project: Project, sandbox: Sandbox, call: Call) -> Command:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from feature_loop.errors import UsageError
+from feature_loop.errors import MissingPrerequisite, UsageError
 from feature_loop.paths import OWN_PROMPTS, TEMPLATES
 
 BUNDLED = TEMPLATES / "prompts"
@@ -18,7 +18,8 @@ def render(root: Path, name: str, context: Mapping[str, object]) -> str:
     try:
         prompt = _environment(root).get_template(f"{name}.md").render(context)
     except Exception as error:  # a template is a program, and can raise anything
-        raise UsageError(f"The prompt .ralph/templates/{name}.md cannot be used: {error}. Correct it.") from error
+        problem = f"The prompt .ralph/templates/{name}.md cannot be used: {error}. Correct it."
+        raise MissingPrerequisite(problem) from error
     return f"Your task:\n{prompt}" if prompt.lstrip().startswith("/") else prompt  # or it would run as a slash command
 
 

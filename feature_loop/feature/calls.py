@@ -14,10 +14,11 @@ from feature_loop.engine.call import Attempt, Call, Caller, Reply, make_call
 from feature_loop.engine.retries import LADDER, Observation, Thresholds, back_off_seconds, observe
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal, closing_question, read_signals, without_signals
-from feature_loop.errors import Stopped
+from feature_loop.errors import Stopped, Trouble
 from feature_loop.events import Facts, Kind
 from feature_loop.feature.job import Job
 from feature_loop.feature.prompt import write_prompt
+from feature_loop.project.surroundings import check_surroundings
 from feature_loop.sandboxes.base import Sandbox, SandboxLost
 from feature_loop.store.lifecycle import Halt, pause
 from feature_loop.store.record import Breaker, FeatureRecord, Question
@@ -49,7 +50,7 @@ def ask(job: Job, step: Step) -> Attempt:
     reply = make_call(_FeatureCaller(job), step, write_prompt(job, step))
 
     job.restore_shared_files()
-    if reply.halt and reply.halt.status == "stopped":  # a refusal stops the run, and its reason must not be lost
+    if reply.halt and reply.halt.status == "stopped":  # it stops the run, and its reason must not be lost
         raise reply.halt
     if job.cancel.requested:
         raise Stopped
@@ -90,6 +91,7 @@ def judge(job: Job, attempt: Attempt, shortfall: Shortfall | None, progress: boo
 
 def fail(job: Job, shortfall: Shortfall, progress: bool = False, claimed: bool = False) -> None:
     """Count a failure, and pause the feature after too many in a row."""
+    check_surroundings(job.project, job.id)  # on a full disk, say, anything fails
     # Real progress breaks a row of failures, even if the agent then claimed too much.
     job.work.failures = 1 if progress else job.work.failures + 1
     job.work.feedback = shortfall.report
@@ -136,6 +138,10 @@ class _FeatureCaller(Caller):
                 job.work.question = None
                 job.work.asked_to_wrap_up = False
             raise
+        except (Trouble, OSError):  # cut short by the machine, and not by anything that the agent did
+            with job.transaction() as state:
+                state.record(job.id).iterations = counted - 1
+            raise
         if call.step == "review":
             workspace.load()
 
@@ -145,9 +151,10 @@ class _FeatureCaller(Caller):
     def _note_reply(self, record: FeatureRecord, step: Step, reply: Reply) -> None:
         """Record all that only the call's output says, before anything else can go wrong."""
         outcome, stopped = reply.outcome, self.cancel.requested
-        if outcome.fault or (stopped and not reply.worked):  # not the feature's doing
+        excused = outcome.fault or reply.never_ran
+        if excused or (stopped and not reply.worked):  # not the feature's doing
             record.iterations -= 1
-        if outcome.fault:
+        if excused:
             return
         if step in LADDER and (summary := without_signals(outcome.final_message).strip()):
             record.work.summary = clip(summary, 3000)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from filelock import Timeout
 
 from feature_loop.checks.gates import Failure, GateRun, Gates, code_key, remember_pass
-from feature_loop.errors import GitError, RalphError, Stopped
+from feature_loop.errors import GitError, RalphError, Stopped, Trouble
 from feature_loop.forges import FORGES
 from feature_loop.forges.base import MergeOrder
 from feature_loop.git.worktrees import CheckoutInTheWay
@@ -19,6 +19,7 @@ from feature_loop.landing.landed import landing_message, trailers
 from feature_loop.landing.queue import Candidate, Clash, Knowledge, Land, SendBack, Trial, decide, red_base_halt
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
+from feature_loop.project.surroundings import check_surroundings
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import IN_QUEUE, Halt, MovedOn, pause
@@ -163,6 +164,8 @@ class Lander:
                 verdict = self._running.pop(trial).verdict.result()
             except Stopped:
                 continue
+            except Trouble:  # the run ends, and the entry keeps its place
+                raise
             except (RalphError, OSError) as error:
                 self._note_no_verdict(trial, error)
             else:
@@ -263,6 +266,7 @@ class Lander:
                 self._journal.emit("paused", entry.feature, halt.reason, cause=halt.cause)
 
     def _pause(self, entry: QueueEntry, reason: str) -> None:
+        check_surroundings(self._project, entry.feature)
         with suppress(MovedOn), self._project.state.edit() as state:
             lifecycle.require_queued(state, entry)
             lifecycle.cannot_land(state, entry.feature, pause(reason))

@@ -198,7 +198,7 @@ class Loop(Caller):
         if halt.wake_at is None:
             if halt.cause == "budget_spent":
                 raise LoopEnd("paused", "budget", _BUDGET_SPENT)
-            raise LoopEnd("paused", "provider_refused", halt.reason)
+            raise LoopEnd("paused", halt.cause, halt.reason)
         self.state.rate_limit_hit, self.state.reason = True, halt.reason
         self.save()
         self.emit("waiting", halt.reason, cause=halt.cause)

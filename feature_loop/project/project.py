@@ -12,7 +12,7 @@ from filelock import FileLock
 from feature_loop.agents import AGENTS
 from feature_loop.agents.base import Agent
 from feature_loop.config import Config
-from feature_loop.errors import RalphError
+from feature_loop.errors import RalphError, Trouble
 from feature_loop.git.repo import Repo, ignore_pattern
 from feature_loop.paths import LOGS, file_lock
 from feature_loop.sandboxes import backend_for
@@ -100,7 +100,7 @@ class Project:
     def base_tip(self) -> str:
         tip = self.repo.resolve(self.base_ref)
         if not tip:
-            raise RalphError(f"The base branch `{self.base}` is gone. Restore it, or set `base` in ralph.yaml.")
+            raise Trouble(f"The base branch `{self.base}` is gone. Restore it, or set `base` in ralph.yaml.")
         return tip
 
     def folder(self, feature: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, Protocol
 
 from feature_loop.config import SandboxConfig
-from feature_loop.errors import RalphError
+from feature_loop.errors import RalphError, Trouble
 from feature_loop.git.repo import Repo, decode
 
 Stream = Literal["stdout", "stderr"]
@@ -167,7 +167,7 @@ class SandboxSpec:
     held_up: Callable[[str | None], None] = lambda _: None  # told why that wait goes on, and None at its end
 
 
-class SandboxLost(RalphError):
+class SandboxLost(Trouble):
     """The sandbox's machine has gone, with whatever was not yet handed over. Nobody's work is to blame."""
 
 

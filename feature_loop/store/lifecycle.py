@@ -26,6 +26,7 @@ Action = Literal["approve", "reject", "answer", "resume", "stop"]  # what a pers
 
 MAX_REPAIRS = 3
 STOPPED = "It was stopped. The work is kept."
+RUN_STOPPED = "The run was stopped by trouble that is not this feature's. The work is kept."
 IN_QUEUE = "It is approved, and in the merge queue."
 LIMITS: tuple[Cause, ...] = ("provider_limit", "hourly_limit", "budget_reserved")
 # These may have passed since the last run.
@@ -47,6 +48,12 @@ class Halt(Exception):
     @property
     def status(self) -> Status:
         return CAUSES[self.cause].status
+
+
+def stop_the_run(trouble: object) -> Halt:
+    """The halt for trouble that is not the feature's."""
+    reason = f"{str(trouble).rstrip('.')}. Once that is mended, run again to carry on."
+    return Halt("trouble", reason)
 
 
 def pause(reason: str) -> Halt:
@@ -135,6 +142,19 @@ def carry_on(state: State, only: Collection[str] | None) -> None:
             _park(state, feature, Halt("queue", IN_QUEUE))
         elif record.cause in (*_PASSING, "budget_spent", "out_of_calls") or record.status == "stopped":
             _set(state, feature, "pending")
+
+
+def excuse_false_starts(state: State) -> None:
+    """Give back the attempts that features spent on an agent that turned out to work for none of them."""
+    false_starts, state.ledger.false_starts = state.ledger.false_starts, {}
+    for feature, calls in false_starts.items():
+        record = state.record(feature)
+        if record.status in ("running", "complete"):
+            continue
+        record.iterations = max(0, record.iterations - calls)
+        record.work.clear_strikes()
+        if record.cause in ("failure", "out_of_calls"):
+            _park(state, feature, Halt("trouble", RUN_STOPPED))
 
 
 def wake(state: State, *causes: Cause) -> None:

@@ -71,6 +71,13 @@ class Ledger(msgspec.Struct):
     hold: Hold | None = None  # no process calls the agent before this is over
     faults: int = 0  # of the provider's, in a row
     refusal: str | None = None  # bad credentials or billing: every run stops
+    trouble: str | None = None  # what else has stopped every run, such as a full disk
+    false_starts: dict[str, int] = {}  # calls that failed before the agent said a word, by feature, since one worked
+
+    @property
+    def stops_runs(self) -> bool:
+        """Whether no more may be started until a person has mended something, and begun a new run."""
+        return bool(self.refusal or self.trouble)
 
     def charge(self, spend: Spend, amount: float) -> None:
         spend.charged_usd = round(spend.charged_usd + amount, 6)
@@ -145,7 +152,8 @@ class State(msgspec.Struct):
             ledger.spent_usd = 0
         ledger.features = list(dict.fromkeys([*ledger.features, *features]))
         ledger.budget_usd = budget_usd or ledger.budget_usd
-        ledger.refusal = None
+        ledger.refusal = ledger.trouble = None
+        ledger.false_starts = {}
 
     def runner_for(self, feature: str) -> Runner | None:
         """Return the first run that has this feature, if any does."""

@@ -62,6 +62,7 @@ MEANINGS: dict[Cause, Meaning] = {
     "stop_requested": Meaning(Mood.ASKING, "was stopped", "Stopped", ("resume",), ends_with_run=True),
     "interrupted": Meaning(Mood.ASKING, "was interrupted", "Stopped", ("resume",), ends_with_run=True),
     "provider_refused": Meaning(Mood.ASKING, "was refused by the provider", "Stopped", ("resume",), ends_with_run=True),
+    "trouble": Meaning(Mood.ASKING, "was stopped by trouble outside it", "Stopped", ends_with_run=True),
     "checks": Meaning(Mood.WAITING, "waits for the forge's checks"),
     "behind": Meaning(Mood.WAITING, "waits behind another pull request"),
     "forge_down": Meaning(Mood.WAITING, "waits for the forge to answer"),

@@ -3,23 +3,27 @@
 import sys
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from feature_loop.errors import ExitCode
+from feature_loop.errors import ExitCode, UsageError
 from feature_loop.text import printable
 from orchestrator.cli import options
 
+_IDS = Argument(metavar="ID...", help="Features: FEAT-001-auth, or just FEAT-001.", autocompletion=options.feature_ids)
+
 
 def approve(
-    name: options.FeatureId,
+    names: Annotated[list[str], _IDS],
     commit: Annotated[str | None, Option(metavar="SHA", help="Approve only if the branch is at this commit.")] = None,
 ) -> None:
     """Say yes to what a feature waits on. That is its analysis, a test-audit finding, or its merge."""
     from orchestrator import decisions
-    from orchestrator.cli.lookup import confirm, find_feature
+    from orchestrator.cli.lookup import decide_each, find_features
 
-    project, row = find_feature(name)
-    confirm(project, row, decisions.approve(project, row, commit))
+    project, rows = find_features(names)
+    if commit and len(rows) > 1:
+        raise UsageError("--commit is for one feature. Nothing was approved.")
+    decide_each(project, rows, "approved", lambda row: decisions.approve(project, row, commit))
 
 
 def reject(
@@ -56,10 +60,20 @@ def answer(
     return ExitCode.OK
 
 
-def resume(name: options.FeatureId) -> None:
+def resume(
+    names: Annotated[list[str] | None, _IDS] = None,
+    everything: Annotated[bool, Option("--all", help="Every feature that is paused, stopped or at a limit.")] = False,
+) -> None:
     """Clear a feature's pause and its counters. Its spend stays."""
     from orchestrator import decisions
-    from orchestrator.cli.lookup import confirm, find_feature
+    from orchestrator.cli.lookup import decide_each, find_features
 
-    project, row = find_feature(name)
-    confirm(project, row, decisions.resume(project, row))
+    if bool(names) == everything:
+        raise UsageError("Give either the ID of each feature to resume, or --all.")
+    project, rows = find_features(names)
+    if everything:
+        rows = [row for row in rows if "resume" in row.actions]
+    if rows:
+        decide_each(project, rows, "resumed", lambda row: decisions.resume(project, row))
+    else:
+        print("No feature is paused, stopped or at a limit.")

@@ -1,8 +1,23 @@
+from typing import Annotated
+
+from typer import Option
+
+from feature_loop.errors import UsageError
 from orchestrator.cli import options
 
 
-def doctor(sandbox: options.SandboxKind = None, agent: options.AgentName = None) -> int:
-    """Check each prerequisite, and name its cure. Changes nothing, and calls no model."""
+def doctor(
+    sandbox: options.SandboxKind = None,
+    agent: options.AgentName = None,
+    gates: Annotated[bool, Option("--gates", help="Also run setup and the gates on the base.")] = False,
+    quick: Annotated[bool, Option("--quick", help="Rehearse nothing, and so build no image.")] = False,
+) -> int:
+    """Check each prerequisite, and rehearse the start of a run. Calls no model."""
     from orchestrator.onboarding.doctor import examine
 
-    return examine({"sandbox.kind": sandbox, "agent.name": agent})
+    if gates and quick:
+        raise UsageError("Give only one of --gates and --quick.")
+    flags: dict[str, object] = {"sandbox.kind": sandbox, "agent.name": agent}
+    if quick:
+        return examine(flags, "quick")
+    return examine(flags, "gates" if gates else "rehearsal")

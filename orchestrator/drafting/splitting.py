@@ -105,14 +105,17 @@ def _ask(splitter: _Splitter, document: str) -> list[Draft]:
     for _ in range(limits.max_failures):
         prompt = render(project.root, "split", context | {"feedback": problem})
         try:
-            outcome = make_call(splitter, "split", prompt).outcome
+            reply = make_call(splitter, "split", prompt)
         except Halt:
             cure = f"The budget of {dollars(limits.budget_usd)} is spent. Run again with a higher --budget."
             break
         if splitter.cancel.requested:
             raise Stopped
+        outcome = reply.outcome
         if outcome.fault:
             raise RalphError(f"The model's provider refused the call: {outcome.fault.message} Nothing was added.")
+        if reply.halt:
+            raise RalphError(f"{reply.halt.reason} Nothing was added.")
         try:
             drafts = last_block(outcome.final_message, "features", _drafts)
         except Malformed as error:

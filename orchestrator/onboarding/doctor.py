@@ -1,29 +1,36 @@
-"""`ralph doctor`: runs every check that it can, and changes nothing."""
+"""`ralph doctor`: makes a run's own checks, rehearses its start, and leaves the repository as it was."""
 
 import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from rich.console import Console
 from rich.text import Text
 
 from feature_loop.checks.audit.files import words_of
 from feature_loop.config import CONFIG_FILE, Config, load_config, override
-from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import ExitCode, RalphError
 from feature_loop.forges.github.client import check_rights, connect
 from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.backend import Diagnostic, Health, Observations
+from feature_loop.store import lifecycle
 from feature_loop.store.state_file import STATE_FILE
 from feature_loop.text import count, one_line
+from orchestrator.board.rows import look
+from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import commit_command, take_snapshot, uncommitted_paths
 from orchestrator.onboarding.formatters import formatter_warnings
+from orchestrator.onboarding.rehearsal import rehearse
 from orchestrator.run import preflight
+from orchestrator.run.registration import refuse_blind_budget, refuse_second_orchestrator
 from orchestrator.start.load_project import find_base
 from orchestrator.views.notify import open_channels
+
+Depth = Literal["quick", "rehearsal", "gates"]
 
 _STYLES = {"ok": "green", "warn": "yellow", "FAIL": "red", "skip": "dim"}
 
@@ -31,8 +38,9 @@ _STYLES = {"ok": "green", "warn": "yellow", "FAIL": "red", "skip": "dim"}
 class Examination:
     """Runs the checks in order. The first three open the project; for what fails to open, the defaults stand in."""
 
-    def __init__(self, flags: dict[str, object]) -> None:
+    def __init__(self, flags: dict[str, object], depth: Depth) -> None:
         self._flags = flags
+        self._depth = depth
         self._project = Project(str(Path.cwd()), override(Config(), flags), base="")
         self._causes: dict[str, str] = {}  # for each check that failed or was skipped, the one that failed
 
@@ -41,7 +49,7 @@ class Examination:
         yield from self._check(Diagnostic("git", self._git))
         yield from self._check(Diagnostic(CONFIG_FILE, self._config, ("git",)))
         yield from self._check(Diagnostic("base", self._base, (CONFIG_FILE,)))
-        for check in diagnostics_for(self._project):
+        for check in diagnostics_for(self._project, self._depth):
             yield from self._check(check)
 
     def _check(self, check: Diagnostic) -> Iterator[tuple[str, Health, str]]:
@@ -75,18 +83,21 @@ class Examination:
         yield "ok", self._project.base
 
 
-def examine(flags: dict[str, object]) -> ExitCode:
+def examine(flags: dict[str, object], depth: Depth) -> ExitCode:
     """Print each check's result, and return the command's exit code."""
     console = Console(soft_wrap=True, highlight=False)
     levels = []
-    for name, level, text in Examination(flags).run():
+    for name, level, text in Examination(flags, depth).run():
         console.print(Text.assemble((f"{level:<4}", _STYLES[level]), f"  {name:<12} {one_line(text, 1000)}"))
         levels.append(level)
     if failures := levels.count("FAIL"):
         print(f"\n{count(failures, 'problem')} to mend. Then run `ralph doctor` again.")
         return ExitCode.USAGE
     warnings = f", with {count(levels.count('warn'), 'warning')}" if "warn" in levels else ""
-    print(f"\nReady{warnings}. To see what would be built: ralph orchestrator --dry-run")
+    if depth == "quick":
+        print(f"\nNo problem found{warnings}, but nothing was rehearsed. For that, leave out --quick.")
+    else:
+        print(f"\nReady{warnings}. To see what would be built: ralph orchestrator --dry-run")
     return ExitCode.OK
 
 
@@ -111,7 +122,6 @@ def _uncommitted(project: Project) -> Observations:
 
 def _gates(project: Project) -> Observations:
     config = project.config
-    preflight.check_gates(config)
     if config.gates:
         yield "ok", f"{', '.join(config.gates)}; a run tries them on the base before it calls the agent"
     else:
@@ -120,13 +130,11 @@ def _gates(project: Project) -> Observations:
 
 
 def _prompts(project: Project) -> Observations:
-    check_overrides(project.root)
     if own := sorted(path.name for path in project.root.glob(".ralph/templates/*.md")):
         yield "ok", f"Your own: {', '.join(own)}"
 
 
 def _agent(project: Project) -> Observations:
-    preflight.check_agent(project)
     where = "which runs from the image" if project.backend.contained else "on this machine"
     yield "ok", f"{project.agent.program}, {where}"
 
@@ -157,8 +165,9 @@ def _programs(project: Project) -> set[str]:
 
 
 def _hosts(project: Project) -> Observations:
+    if not project.backend.contained:
+        return
     config = project.config
-    preflight.check_hosts(config)
     hosts = [*project.agent.api_hosts(os.environ), *config.sandbox.allow_hosts]
     if "*" in hosts:
         yield "warn", '"*" lets the agent reach any address. List only the hosts it needs in `sandbox.allow_hosts`.'
@@ -169,7 +178,6 @@ def _hosts(project: Project) -> Observations:
 
 
 def _worktrees(project: Project) -> Observations:
-    preflight.check_worktrees(project)
     yield "ok", f"In {project.worktree('').parent}"
 
 
@@ -198,16 +206,45 @@ def _state(project: Project) -> Observations:
         yield "ok", f"{STATE_FILE} is readable" if project.state.path.exists() else "No run yet"
 
 
-def diagnostics_for(project: Project) -> list[Diagnostic]:
-    """List the checks that follow the opening of the project, in the order in which they are shown."""
+def _other_runs(project: Project, features: list[str]) -> Observations:
+    """Enter a run in a copy of the state, to meet what an earlier or a live one has left there."""
+    if not project.state.damage():
+        state = project.state.read()
+        lifecycle.forget_the_dead(state)
+        refuse_second_orchestrator(state, Policy(slots=0))
+        state.open_run(features, None, afresh=False)
+        refuse_blind_budget(state, project)
+    yield from ()
 
-    def check(name: str, look: Callable[[Project], Observations], *needs: str) -> Diagnostic:
-        return Diagnostic(name, partial(look, project), needs)
+
+def _features_to_build(project: Project) -> list[str]:
+    try:
+        return look(project, Policy(slots=0), warn=lambda _: None)[2].taken
+    except (RalphError, OSError):  # the check of the backlog says why
+        return []
+
+
+def diagnostics_for(project: Project, depth: Depth) -> list[Diagnostic]:
+    """List the checks that follow the opening of the project, in the order in which they are shown.
+
+    Each of a run's prerequisites is among them: under its name here, or else after the rest.
+    """
+    features = _features_to_build(project)
+    prerequisites = preflight.prerequisites(features)
+
+    def check(name: str, describe: Callable[[Project], Observations] | None, *needs: str) -> Diagnostic:
+        prerequisite = prerequisites.pop(name, None)
+
+        def observe() -> Observations:
+            if prerequisite:
+                prerequisite(project)
+            if describe:
+                yield from describe(project)
+
+        return Diagnostic(name, observe, needs)
 
     of_sandbox = project.backend.diagnose(lambda: project.agent, _programs(project))
-    if project.backend.contained:
-        of_sandbox.append(check("hosts", _hosts, CONFIG_FILE))
-    return [
+    checks = [
         check("backlog", _backlog, "base"),
         check("uncommitted", _uncommitted, "backlog"),
         check("gates", _gates, CONFIG_FILE),
@@ -215,8 +252,16 @@ def diagnostics_for(project: Project) -> list[Diagnostic]:
         check("agent", _agent),
         check("credentials", _credentials),
         *of_sandbox,
+        check("hosts", _hosts, CONFIG_FILE),
         check("worktrees", _worktrees, "base"),
         check("forge", _forge, CONFIG_FILE),
         check("notify", _notify, CONFIG_FILE),
         check("state", _state, "git"),
     ]
+    checks += [check(name, None, "base") for name in list(prerequisites)]
+    if features:
+        checks.append(check("runs", partial(_other_runs, features=features), "state", "agent"))
+    if depth != "quick":
+        needs = ["agent", "credentials", "hosts", "worktrees", "disk", "branches", *(each.name for each in of_sandbox)]
+        checks.append(check("rehearsal", partial(rehearse, with_gates=depth == "gates"), *needs))
+    return checks

@@ -1,31 +1,53 @@
 """Everything that is checked before a run changes or spends anything."""
 
 import os
+import shlex
 import shutil
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Collection
 
 from feature_loop.checks.gates import Gates, code_key, remember_pass
-from feature_loop.config import CONFIG_FILE, Config
+from feature_loop.config import CONFIG_FILE
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
+from feature_loop.git.repo import is_text
 from feature_loop.project.project import Project
+from feature_loop.project.surroundings import check_branch_names, check_room, check_worktrees_place, worktrees_place
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.sandboxes.network import parse_host
 
 
-def check_prerequisites(project: Project, with_worktrees: bool = True) -> None:
-    """Raise UsageError for a mistake in the settings that would stop a run later."""
-    check_gates(project.config)
-    check_agent(project)
-    check_hosts(project.config)
-    check_overrides(project.root)
+def prerequisites(features: Collection[str], with_worktrees: bool = True) -> dict[str, Callable[[Project], None]]:
+    """Return the checks that come before work on these features, by the names under which `ralph doctor` runs them."""
+    checks: dict[str, Callable[[Project], None]] = {
+        "gates": check_gates,
+        "agent": check_agent,
+        "hosts": check_hosts,
+        "prompts": lambda project: check_overrides(project.root),
+        "disk": check_room,
+    }
     if with_worktrees:
-        check_worktrees(project)
+        checks["worktrees"] = check_worktrees
+    if features:
+        checks["path"] = check_path
+        checks["branches"] = lambda project: check_branch_names(project, features)
+    return checks
 
 
-def check_gates(config: Config) -> None:
+def check_prerequisites(project: Project, features: Collection[str] = (), with_worktrees: bool = True) -> None:
+    """Raise UsageError for whatever would stop a run later."""
+    for check in prerequisites(features, with_worktrees).values():
+        check(project)
+
+
+def check_path(project: Project) -> None:
+    """Refuse a checkout whose path cannot be put in JSON, which is how a feature's process is told of it."""
+    if not is_text(str(project.root)):
+        raise UsageError(f"The path {project.root} is not UTF-8. Rename the folder. Nothing was started.")
+
+
+def check_gates(project: Project) -> None:
     """Refuse to merge automatically with no gate."""
+    config = project.config
     if config.merge.auto and not config.gates:
         raise UsageError(
             f"--auto-merge would land work that nothing has checked. Add a gate to {CONFIG_FILE}, such as "
@@ -36,22 +58,22 @@ def check_gates(config: Config) -> None:
 def check_agent(project: Project) -> None:
     """Refuse settings that the agent cannot honour, and an agent that this machine must have and lacks."""
     config, agent = project.config, project.agent
-    if config.agent.name == "command" and (config.agent.model or config.agent.models or config.agent.allowed_tools):
-        raise UsageError("The `command` agent cannot be given a model or tools by ralph. Put them in `agent.command`.")
-    if config.agent.name == "codex" and config.agent.allowed_tools:
-        raise UsageError(
-            f"The `codex` agent cannot be held to a list of tools. Remove `agent.allowed_tools` from {CONFIG_FILE}."
-        )
+    agent.check_settings(bool(config.agent.model or config.agent.models), bool(config.agent.allowed_tools))
     if (config.limits.budget_usd or config.limits.feature_budget_usd) and not agent.reports_cost:
         raise UsageError(f"The `{config.agent.name}` agent reports no cost, so a budget could not be kept. Remove it.")
-    installed = shutil.which(agent.program) or os.access(project.root / agent.program, os.X_OK)
-    if not installed and not project.backend.contained:
-        raise UsageError(f"The agent's program, `{agent.program}`, is not on the PATH. {agent.install_hint}")
+    if project.backend.contained:
+        return
+    program = str(project.root / agent.program) if "/" in agent.program else agent.program
+    if shutil.which(program):
+        return
+    if found := shutil.which(program, os.F_OK):
+        raise UsageError(f"The agent's program is not executable. Run: chmod +x {shlex.quote(found)}")
+    raise UsageError(f"The agent's program, `{agent.program}`, is not on the PATH. {agent.install_hint}")
 
 
-def check_hosts(config: Config) -> None:
+def check_hosts(project: Project) -> None:
     """Refuse a bad entry in `sandbox.allow_hosts`."""
-    for entry in config.sandbox.allow_hosts:
+    for entry in project.config.sandbox.allow_hosts:
         parse_host(entry)
 
 
@@ -63,19 +85,12 @@ def check_worktrees(project: Project) -> None:
             raise UsageError(f"`copy` in {CONFIG_FILE} names {name}, which does not exist. Create it, or take it out.")
         if project.repo.files(project.repo.resolve(project.base_ref) or "HEAD", name):
             raise UsageError(f"`copy` in {CONFIG_FILE} is for ignored files, and git tracks {name}. Take it out.")
-    place = _worktrees_place(project)
-    if not place.is_dir() or not os.access(place, os.W_OK):
-        raise UsageError(f"Worktrees cannot be made in {place}. Set `worktrees` in {CONFIG_FILE} to a writable folder.")
-
-
-def _worktrees_place(project: Project) -> Path:
-    """Return the folder that will hold the worktrees, or the nearest one above it that exists."""
-    return next(folder for folder in project.worktree("").parents if folder.exists())
+    check_worktrees_place(project)
 
 
 def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
     """Return the project with its sandbox back end made ready. It never falls back to another."""
-    prepared = project.backend.prepare(project.agent, _worktrees_place(project), report)
+    prepared = project.backend.prepare(project.agent, worktrees_place(project), report)
     return project.updated(prepared=prepared)
 
 

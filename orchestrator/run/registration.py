@@ -32,10 +32,7 @@ def registered(
         state.runners.append(Runner(me, None if policy.only is None else list(policy.only), policy.single))
         lifecycle.carry_on(state, policy.only)
         state.open_run(features, project.config.limits.budget_usd, new_run)
-        if state.ledger.budget_usd and not project.agent.reports_cost:
-            raise UsageError(
-                "This run has a budget, and this agent reports no cost. Pass --new-run to drop the budget."
-            )
+        refuse_blind_budget(state, project)
     try:
         yield
     finally:
@@ -54,8 +51,14 @@ def refuse_second_orchestrator(state: State, policy: Policy) -> None:
         )
 
 
+def refuse_blind_budget(state: State, project: Project) -> None:
+    """Raise if the run has a budget, perhaps from an earlier start, that its agent could not keep."""
+    if state.ledger.budget_usd and not project.agent.reports_cost:
+        raise UsageError("This run has a budget, and this agent reports no cost. Pass --new-run to drop the budget.")
+
+
 def _record_end(state: State, features: Collection[str], cancelled: bool) -> None:
-    if cancelled or state.ledger.refusal:
+    if cancelled or state.ledger.stops_runs:
         state.orchestrator.status = "stopped"
     elif set(features) <= set(state.completed):
         state.orchestrator.status = "complete"

@@ -11,7 +11,6 @@ from functools import partial
 from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.feature.job import Assignment
 from feature_loop.forges import FORGES
-from feature_loop.git.repo import is_text
 from feature_loop.landing.lander import Lander
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
@@ -60,8 +59,6 @@ class Run:
     """Starts each feature's process when it is ready, and moves the merge queue, until nothing is left to wait for."""
 
     def __init__(self, project: Project, options: RunOptions, snapshot: Snapshot, view: View) -> None:
-        if not is_text(str(project.root)):  # a feature's process is told of it in JSON
-            raise UsageError(f"The path {project.root} is not UTF-8. Rename the folder. Nothing was started.")
         self._project = project
         self._options = options
         self._view = view
@@ -91,7 +88,7 @@ class Run:
             finally:
                 self._wind_down()
             last = self._look()
-        if last.state.ledger.refusal:
+        if last.state.ledger.stops_runs:
             code = ExitCode.FAILED
         elif self._cancel.requested:
             code = ExitCode.INTERRUPTED
@@ -141,7 +138,7 @@ class Run:
             changed = self._watcher.state_or_base_changed()
             if look is None or changed or woken or checkout_news or self._overdue(look):
                 look = self._step()
-                if look.state.ledger.refusal or not self._worth_staying(look):
+                if look.state.ledger.stops_runs or not self._worth_staying(look):
                     return
             self._show(look.rows)
             woken = self._sleep()
@@ -152,6 +149,9 @@ class Run:
             self._lander.close()
         finally:
             self._supervisor.stop_all()
+        if self._project.state.read().ledger.trouble:
+            with self._project.state.edit() as state:
+                lifecycle.excuse_false_starts(state)
         self._show_events()
 
     def _step(self) -> _Look:
@@ -174,7 +174,7 @@ class Run:
         if starts_new_feature and self._backlog.reread_checkout():  # the user may have begun to edit it
             look = self._look()
         self._supervisor.ask_to_stop(self._supervisor.children.keys() - look.plan.taken)
-        if look.state.ledger.refusal:
+        if look.state.ledger.stops_runs:
             return look
         policy = self._options.policy
         peers = min(policy.slots, len(look.plan.taken)) + len(look.others)

@@ -16,6 +16,7 @@ from feature_loop.feature.job import Assignment
 from feature_loop.git import worktrees
 from feature_loop.project.checkouts import gates_checkout
 from feature_loop.project.project import Project
+from feature_loop.project.surroundings import check_surroundings
 from feature_loop.store import lifecycle
 from feature_loop.store.journal import LOOP_LOG
 
@@ -115,6 +116,7 @@ class Crashes:
                 self._note_crash(name, code)
 
     def _note_crash(self, name: str, code: int) -> None:
+        check_surroundings(self._project, name)  # on a full disk, a process cannot even say why it ends
         journal = self._project.journal
         self._counts[name] += 1
         how = f"was killed by signal {-code}" if code < 0 else f"failed (see .ralph/logs/{name}/{LOOP_LOG})"

@@ -39,7 +39,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
         rows = rows_for(list(options.policy.only or ()), snapshot, state, plan)
         display.view(project, []).finish(rows, ExitCode.OK)
         return ExitCode.OK
-    check_prerequisites(project)
+    check_prerequisites(project, plan.taken)
     if not state.runners:
         project.journal.roll_over()
     view = display.view(project, plan.taken)

@@ -123,7 +123,10 @@ class Notifier(View):
     def finish(self, rows: list[Row], code: ExitCode) -> None:
         self._watch(rows)
         body, interrupted = summary(rows, self._rerun).strip(), code == ExitCode.INTERRUPTED
-        if refusal := self._project.state.read().ledger.refusal:
+        ledger = self._project.state.read().ledger
+        if ledger.trouble:
+            self._send("trouble has stopped the run", body if ledger.trouble in body else f"{ledger.trouble}\n\n{body}")
+        elif refusal := ledger.refusal:
             self._send(
                 "the provider refused, so the run has stopped", body if refusal in body else f"{refusal}\n\n{body}"
             )

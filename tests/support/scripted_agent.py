@@ -10,6 +10,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+if sys.argv[2:] == ["--version"]:
+    print("1.0 (scripted)")
+    sys.exit()
+
 FEATURE, STEP = os.environ["RALPH_FEATURE"], os.environ["RALPH_STEP"]
 FOLDER = Path(os.environ["RALPH_FEATURE_DIR"])
 DECISIONS = (

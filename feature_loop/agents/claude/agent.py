@@ -1,6 +1,7 @@
 """Claude Code: its command line."""
 
 import os
+from collections.abc import Sequence
 
 from feature_loop.agents.base import Invocation, Reader, Request
 from feature_loop.agents.claude import access
@@ -17,11 +18,15 @@ class ClaudeAgent:
     install_hint = "Install Claude Code with `npm install -g @anthropic-ai/claude-code`."
     package: str | None = "npm:@anthropic-ai/claude-code"
     reports_cost = True
+    version_command: Sequence[str] | None = ("claude", "--version")
 
     credentials = staticmethod(access.credentials)
     credential_files = staticmethod(access.credential_files)
     check_credentials = staticmethod(access.check_credentials)
     api_hosts = staticmethod(access.api_hosts)
+
+    def check_settings(self, names_model: bool, names_tools: bool) -> None:
+        """Accept: it has a flag for each."""
 
     def invocation(self, request: Request) -> Invocation:
         argv = [self.program, "-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]

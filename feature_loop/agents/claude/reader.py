@@ -1,6 +1,7 @@
 """Turns Claude Code's stream-json output into activity and an outcome."""
 
 import json
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +11,27 @@ from msgspec import Struct
 from feature_loop.agents.base import Activity, Outcome, ProviderFault, describe_exit
 from feature_loop.agents.claude.hooks import ASK_FOR_STATUS
 
-# By claude's class of error. Any other class, such as a prompt that is too long, is the call's own failure.
+_BILLING = ProviderFault("billing", "The provider refused to bill the account.")
+_ACCOUNT = ProviderFault("billing", "The provider refused the account.")
+# By claude's code or class of error. Any other, such as a prompt that is too long, is the call's own failure.
 _FAULTS = {
     "authentication_failed": ProviderFault("authentication", "The provider refused claude's credentials."),
-    "billing_error": ProviderFault("billing", "The provider refused to bill the account."),
+    "cloud_credential_error": ProviderFault("authentication", "claude could not get its cloud credentials."),
+    "billing_error": _BILLING,
+    "account_on_hold": _ACCOUNT,
+    "oauth_org_not_allowed": _ACCOUNT,
+    "org_disabled_credential": _ACCOUNT,
+    "verification_required": _ACCOUNT,
+    "claude_code_version_too_old": ProviderFault("outdated", "This claude is too old for the model."),
     "model_not_found": ProviderFault("unknown_model", "The provider does not know the model."),
     "rate_limit": ProviderFault("usage_limit", "The provider is limiting requests."),
     "overloaded": ProviderFault("overload", "The provider is overloaded."),
     "server_error": ProviderFault("overload", "The provider failed to answer."),
 }
+# A spend limit comes as a plain 400, which only the provider's own words tell from a bad request.
+_SPEND_LIMIT = re.compile(
+    r"API Error: 400 (You have reached your specified (workspace )?API usage limits|You.re out of extra usage)"
+)
 
 # The inputs that say most about a tool call, best first.
 _TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
@@ -48,6 +61,8 @@ class _Assistant(Struct, tag="assistant"):
     message: _Message
     parent_tool_use_id: str | None = None  # set on a subagent's messages
     error: str | None = None  # set when claude words an API failure as a message
+    api_error: Any = None  # claude's code for it, which is finer than the class
+    api_error_type: Any = None  # the provider's class
 
 
 class _User(Struct, tag="user"):
@@ -169,7 +184,7 @@ class ClaudeReader:
             return list(filter(None, map(_said_or_done, blocks)))
         words = " ".join(block.text for block in blocks).strip()
         if event.parent_tool_use_id is None:  # the main agent outlives a subagent's failure
-            fault = _FAULTS.get(event.error)
+            fault = _read_fault(event, words)
             self._fault = replace(fault, message=words) if fault and words else fault
         return [Activity("notice", words or event.error)]
 
@@ -188,6 +203,14 @@ class ClaudeReader:
     def _note_denial(self, tool: str) -> None:
         if tool and tool not in self._denied_tools and len(self._denied_tools) < _DENIED_TOOLS_LIMIT:
             self._denied_tools.append(tool)
+
+
+def _read_fault(event: _Assistant, words: str) -> ProviderFault | None:
+    """Recognise the provider's failure in a message that claude has marked as an API error."""
+    for name in (event.api_error, event.error, event.api_error_type):
+        if isinstance(name, str) and name in _FAULTS:
+            return _FAULTS[name]
+    return _BILLING if _SPEND_LIMIT.match(words) else None
 
 
 def _parse_event(line: str) -> _Event | None:

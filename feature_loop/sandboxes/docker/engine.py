@@ -13,7 +13,7 @@ import requests
 from docker.context import ContextAPI
 from docker.errors import APIError, DockerException, NotFound
 
-from feature_loop.errors import RalphError, UsageError
+from feature_loop.errors import MissingPrerequisite, RalphError, Trouble, UsageError
 from feature_loop.git.repo import Repo
 from feature_loop.store.process import Process
 
@@ -29,6 +29,10 @@ class EngineError(RalphError):
     pass
 
 
+class EngineGone(EngineError, Trouble):
+    """The engine itself no longer answers."""
+
+
 def connect() -> docker.DockerClient:
     """Connect to the local engine, or raise UsageError."""
     address, tls = _address()
@@ -42,7 +46,7 @@ def connect() -> docker.DockerClient:
         return docker.DockerClient(address, timeout=_API_SECONDS)
     except DockerException as error:
         cause = "you may not use its socket" if "Permission denied" in str(error) else "nothing answers"
-        raise UsageError(
+        raise MissingPrerequisite(
             f"No container engine at {address}: {cause}. Start Docker or Podman, or set DOCKER_HOST. {_OR_ON_THE_HOST}"
         ) from error
 
@@ -77,9 +81,7 @@ def engine_errors() -> Iterator[None]:
     except APIError as error:
         raise EngineError(f"The container engine refused: {error.explanation}. The work is kept.") from error
     except (DockerException, requests.RequestException, ConnectionError) as error:
-        raise EngineError(
-            "The container engine stopped answering. The work is kept. Start the engine again."
-        ) from error
+        raise EngineGone("The container engine stopped answering. The work is kept. Start the engine again.") from error
 
 
 def is_podman(client: docker.DockerClient) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import urllib3
 
-from feature_loop.errors import RalphError, UsageError
+from feature_loop.errors import RalphError, Trouble, UsageError
 from feature_loop.text import one_line
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _TIMEOUT: dict[str, Any] = {"_request_timeout": 20}  # seconds
 _GROUPS = {"pods": "api/v1", "networkpolicies": "apis/networking.k8s.io/v1"}
 
 
-class Unanswered(RalphError):
+class Unanswered(Trouble):
     """The API server could not be reached, or failed."""
 
 

@@ -20,6 +20,11 @@ pytestmark = pytest.mark.real_agent
 
 DEADLINE_SECONDS = 60
 COMMIT = "git add -A && git commit -m work"
+NO_OAUTH = "OAuth authentication is currently not allowed for this organization."
+
+
+def bad_request(message, **details):
+    return model_server.HttpError(400, "invalid_request_error", message, details=details)
 
 
 class Workspace:
@@ -146,13 +151,21 @@ def test_a_usage_limit_comes_with_its_reset_time(tmp_path):
         (bad_key(), "authentication"),
         (overloaded(), "overload"),
         (model_server.HttpError(404, "not_found_error", "model: nonesuch"), "unknown_model"),
+        (bad_request("You have reached your specified API usage limits. You will regain access later."), "billing"),
+        (bad_request("You're out of extra usage."), "billing"),
+        (bad_request("This organization has been disabled."), "billing"),
+        (model_server.HttpError(402, "billing_error", "Payment is due."), "billing"),
+        (model_server.HttpError(403, "permission_error", NO_OAUTH), "billing"),
+        (bad_request("Too old.", details={"error_code": "claude_code_version_too_old"}), "outdated"),
+        (bad_request("Output blocked by content filtering policy"), None),
     ],
 )
 def test_a_provider_error_is_a_fault(tmp_path, error, kind):
     with ModelServer(in_order(error)) as server:
         outcome = Workspace(tmp_path, server).call(Request())
 
-    assert outcome.fault.kind == kind
+    assert outcome.error
+    assert (outcome.fault and outcome.fault.kind) == kind
 
 
 def test_conversations_run_side_by_side(tmp_path):

@@ -22,7 +22,7 @@ from tests.orchestrator.views.report.pages import report, sections, store
 from tests.support.shop import HEADER, INDEX
 
 QUESTIONS = {"answer", "analysis", "audit"}
-STOPS = {"stop_requested", "interrupted", "provider_refused"}
+STOPS = {"stop_requested", "interrupted", "provider_refused", "trouble"}
 PAUSES = {"failure", "budget_spent", "pr_closed", "pr_ejected", "out_of_calls"}
 FOR_A_PERSON = {"approval", "forge_rule", "checkout", "red_base"} | QUESTIONS | STOPS | PAUSES
 

@@ -35,6 +35,14 @@ def test_what_cannot_work_is_refused_before_anything_changes(contained, tmp_path
     assert "registry.invalid/missing:1 is not on the engine" in missing and "`sandbox.image`" in missing
 
 
+def test_doctor_rehearses_in_a_container_and_leaves_nothing(contained):
+    contained.add(A)
+
+    assert "claude starts there" in contained.ralph("doctor")
+    assert contained.leftovers() == []
+    assert len(contained.git("worktree", "list").splitlines()) == 1
+
+
 def test_an_engine_that_dies_in_mid_call_loses_no_work(open_shop, spare_engine):
     shop = open_shop(spare_engine)
     for feature in (A, B):
@@ -49,17 +57,14 @@ def test_an_engine_that_dies_in_mid_call_loses_no_work(open_shop, spare_engine):
 
     output = shop.finish(run, code=1)
     assert "The container engine stopped answering. The work is kept." in output
-    assert f"ralph resume {A}" in output
-    assert [shop.stored(feature)["status"] for feature in (A, B)] == ["paused", "paused"]
+    assert [(shop.stored(name)["status"], shop.stored(name)["iterations"]) for name in (A, B)] == [("stopped", 0)] * 2
 
     shop.script(B, implement="honest")
-    shop.ralph("resume", B)
     shop.ralph("feature", B, "--auto-merge", "--sandbox", "host")
     assert shop.landed() == [B]
 
     spare_engine.start()
     shop.script(A, implement="honest")
-    shop.ralph("resume", A)
     shop.run()
 
     assert shop.landed() == [B, A]

@@ -146,16 +146,17 @@ def test_doctor_and_a_run_say_what_is_wrong_with_the_cluster(shop, cluster, use_
     assert '`sandbox.allow_hosts: ["*"]`' in refusal
     assert shop.stored(FEATURE) == {}
 
-    def doctor(code, **settings):
+    def doctor(code, *flags, **settings):
         use_pods(**settings)
-        return " ".join(shop.ralph("doctor", code=code).split())
+        return " ".join(shop.ralph("doctor", *flags, code=code).split())
 
     healthy = doctor(0)
     assert f"`{cluster.context}` answers" in healthy
     assert "has git and the agent" in healthy
+    assert "a checkpoint worked" in healthy
     assert "The image localhost/absent:1 cannot be pulled" in doctor(64, image="localhost/absent:1")
     assert "The Secret absent is missing or empty" in doctor(64, secret="absent")
     assert "may not: create pods," in doctor(64, namespace="default")
     shop.commit({"pod.yaml": "spec: {nodeSelector: {disk: none}}"})
-    assert "didn't match Pod's node affinity/selector" in doctor(0, pod_template="pod.yaml")
+    assert "didn't match Pod's node affinity/selector" in doctor(0, "--quick", pod_template="pod.yaml")
     assert cluster.pods() == []
