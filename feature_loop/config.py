@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 import msgspec.inspect
-import yaml
 from msgspec import Meta, field
 
+from feature_loop.bounded_yaml import BadYaml, NotText, load_yaml
 from feature_loop.errors import UsageError
 
 CONFIG_FILE = "ralph.yaml"
@@ -190,12 +190,14 @@ def load_config(root: Path) -> Config:
             f"{CONFIG_FILE} is over the limit of {_LARGEST_CONFIG >> 10} KB. Move long scripts into files."
         )
     try:
-        document = yaml.load(path.read_bytes().replace("\N{NO-BREAK SPACE}".encode(), b" "), _UniqueKeyLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{CONFIG_FILE}{line}: {error.problem}. Correct the YAML and run again.") from error
-    except yaml.YAMLError as error:
+        document = load_yaml(path.read_bytes().replace("\N{NO-BREAK SPACE}".encode(), b" "), unique_keys=True)
+    except NotText as error:
         raise UsageError(f"{CONFIG_FILE} is not readable text ({error}). Save it as UTF-8.") from error
+    except BadYaml as error:
+        separator = ", " if error.line else ": "
+        raise UsageError(f"{CONFIG_FILE}{separator}{error}. Correct the YAML and run again.") from error
+    except OSError as error:
+        raise UsageError(f"{CONFIG_FILE} cannot be read: {error.strerror}.") from error
     if isinstance(document, dict):
         # A section whose lines are all commented out reads as null, and means the defaults.
         document = {k: v for k, v in document.items() if v is not None or k not in Config.__struct_fields__}
@@ -223,18 +225,6 @@ def minutes_in(duration: float | str) -> float:
             f"The timeout `{duration}` is not a time. Write one such as 90s, 15m or 2h; a number is minutes."
         )
     return float(match[1]) * {"s": 1 / 60, "h": 60}.get(match[2], 1)
-
-
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """Refuses a repeated key. Plain YAML lets a second `gates:` silently replace the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key `{key.value}` appears twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
 
 
 def _without_aliases(loop: dict[str, object]) -> dict[str, object]:
@@ -277,7 +267,9 @@ def _explain(message: str) -> str:
         return f"`{key}` has blank text. Give it a value, or leave it out."
     if not key:
         return "it must be a list of `key: value` lines."
-    quote = " Put the value in quotes." if re.match(r"Expected `str.*got `(bool|int|float)`", problem) else ""
+    quote = (
+        " Put the value in quotes." if re.match(r"Expected `str.*got `(bool|int|float|date|datetime)`", problem) else ""
+    )
     return f"`{key}` has a wrong value. {problem}.{quote}"
 
 

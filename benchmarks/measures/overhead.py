@@ -19,8 +19,9 @@ from benchmarks.table import Bench, Row
 LIMIT_SECONDS = 3
 LIMIT_WRITES = 15
 _PR_SET_CHILD_SUBREAPER = 36
-# In strace's output: the file is opened for writing, or another is renamed to it.
-_WRITE = re.compile(rf'open\w*\(.*{STATE_FILE}", O_(WRONLY|RDWR)|rename\w*\(.*", .*{STATE_FILE}"')
+_AT_ROOT = f"(?<!/ralph/checkout/){STATE_FILE}"  # each write also replaces the copy
+# In strace's output: the file at the root is opened for writing, or another is renamed to it.
+_WRITE = re.compile(rf'open\w*\(.*{_AT_ROOT}", O_(WRONLY|RDWR)|rename\w*\(.*", .*{_AT_ROOT}"')
 
 
 def processor_time(bench: Bench) -> Iterator[Row]:

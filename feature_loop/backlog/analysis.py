@@ -43,6 +43,7 @@ _LEVEL = rf"(?:{'|'.join(_LEVELS.values())})\b"
 _RATING = rf"(?:very )?{_LEVEL}(?:(?:[-/\u2013]| to | [/|] ){_LEVEL}){{0,2}}"
 _STATED = re.compile(rf"\b(?:confidence|confianza)(?: level)?(?: is)?\W+({_RATING})")
 _IN_PASSING = re.compile(rf"\b({_RATING}) confidence")
+_SHORTCODE = re.compile(r"^:[\w+-]+:")  # of an emoji
 _STEP = re.compile(r"(?:step |paso )?(\d{1,2})\b(?! \d)")
 
 
@@ -98,7 +99,7 @@ def read_depth(value: object) -> Depth | None:
 def _steps(document: Document) -> dict[int, Heading]:
     numbered = []
     for heading in document.headings:
-        match = _STEP.match(fold(heading.title))
+        match = _STEP.match(fold(_SHORTCODE.sub("", heading.title)))
         if match and int(match[1]) in STEP_NAMES:
             numbered.append((int(match[1]), heading))
     # Other numbered headings, such as a title "01-auth" or the approaches of step 3, are not steps.

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, pairwise
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,7 +23,8 @@ _NOT_IN_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|/\.|[./]$|\.lo
 _MOST_NAMED = 10
 _REQUIRES = re.compile("requires|depends on|blocked by|requiere|depende de|benotigt")
 _OPPOSITE = re.compile("blocks|required by|needed by|enables|unblocks|related|see also|bloquea")
-_MIGHT_REQUIRE = re.compile(r"requi|depend|blocked|ben[oö]tigt", re.IGNORECASE)
+_DEPENDENCIES = re.compile(r".*\b(?:d[ei]pend[ae]n[cz]\w+|deps|pre ?requisit\w+|abhangigkeit\w*)\b.*")
+_MIGHT_REQUIRE = re.compile(r"requi|d[eéi]pend|deps|blocked|ben[oö]tigt|abh[aä]ngig", re.IGNORECASE)
 _OPENING_WORD = re.compile(r"(?:^|, )([^\W\d][\w-]*)")
 _BULLET = re.compile(r"\s*(?:(?:[-*+|]|\d+[.)])\s+)?(?:\[.?\]\s)?")
 
@@ -36,6 +38,17 @@ class Feature(Struct, frozen=True):
     has_folder: bool
     requires: tuple[str, ...]
     problem: str | None  # why it cannot be built, and the cure; a complete feature has none
+    unread: tuple[str, ...] = ()  # unfinished features that its spec lists among dependencies, in no known direction
+
+    @property
+    def notice(self) -> str | None:
+        """What its author should know, though it can be built."""
+        if not self.unread:
+            return None
+        return (
+            f"Its spec names {_listed(self.unread)} under a heading about dependencies, with no label that ralph knows,"
+            " so it does not wait. Write `Requires:` there if it should, or `Related:` if not."
+        )
 
 
 def build_backlog(
@@ -64,6 +77,9 @@ def build_backlog(
             problems = _own_problems(feature, twins.get(row.line), features_dir)
             feature = replace(feature, problem=next(problems, unresolved))
         features[feature_id] = feature
+    for feature_id, feature in features.items():
+        if feature.row.status != "complete":
+            features[feature_id] = replace(feature, unread=_unread(feature, specs.get(feature_id, ""), names, features))
     _report_cycles(features)
     return features
 
@@ -114,7 +130,7 @@ def branch_name(feature_id: str) -> str:
 def read_requirements(text: str) -> list[str]:
     """Return the names of the features that a spec says it requires."""
     names = []
-    for entry in _requirement_entries(text):
+    for entry in _dependency_entries(text).required:
         # Some indexes use bare names, such as `user-auth`, in place of ids.
         names += ID.findall(entry) or _OPENING_WORD.findall(entry)
     return names
@@ -216,6 +232,18 @@ def _resolve(feature_id: str, row: IndexRow, spec: str, names: Names) -> tuple[t
     return tuple(dict.fromkeys(requires)), next(iter(problems), None)
 
 
+def _unread(feature: Feature, spec: str, names: Names, features: Mapping[str, Feature]) -> tuple[str, ...]:
+    """Return the features that a spec lists among its dependencies, where nothing says which of the two waits."""
+    unread = []
+    for entry in _dependency_entries(spec).unlabelled:
+        for name in ID.findall(entry):
+            for other in (features[match] for match in names.matching(name)):
+                is_settled = other.id in (feature.id, *feature.requires) or feature.id in other.requires
+                if not is_settled and other.row.status != "complete":
+                    unread.append(other.id)
+    return tuple(dict.fromkeys(unread))
+
+
 def _own_problems(feature: Feature, twin: IndexRow | None, features_dir: str) -> Iterator[str]:
     row, folder = feature.row, posixpath.join(features_dir, feature.id)
     if twin:
@@ -261,38 +289,49 @@ def _listed(names: Sequence[str], separator: str = ", ") -> str:
     return some(names, _MOST_NAMED, separator)
 
 
-def _requirement_entries(text: str) -> Iterator[str]:
-    """Yield the lines of a spec that are under a heading or a label such as "Requires"."""
+class _Entries(Struct):
+    """The lines of a spec that are about dependencies."""
+
+    required: list[str] = []  # under a heading or a label such as "Requires"
+    unlabelled: list[str] = []  # under a heading such as "Dependencies", with no label that gives a direction
+
+
+def _dependency_entries(text: str) -> _Entries:
+    entries = _Entries()
     if not _MIGHT_REQUIRE.search(text):
-        return
-    previous, inside, label_indent = None, False, None
+        return entries
+    previous, direction, label_indent = None, None, None
     for line in markdown.parse(text).prose:
-        by_heading = _is_requires_section(line.headings)
+        by_heading = _direction_of(line.headings)
         if previous is None or line.headings != previous.headings:
-            inside, label_indent = by_heading, None
+            direction, label_indent = by_heading, None
         previous = line
         marker = _BULLET.match(line.text)
         indent = marker.end() if marker else 0
         if label_indent is not None and indent <= label_indent:  # a label covers only what is nested under it
-            inside, label_indent = by_heading, None
-        if not (inside or _MIGHT_REQUIRE.search(line.text)):
+            direction, label_indent = by_heading, None
+        if not (direction or _MIGHT_REQUIRE.search(line.text)):
             continue
         entry = plain(without_struck(line.text[indent:]))
         label, _, rest = entry.partition(":")
         label = fold(label.partition("(")[0])
         if _REQUIRES.fullmatch(label) or _OPPOSITE.fullmatch(label):  # `**Requires:** FEAT-001`, or above a list
-            inside = bool(_REQUIRES.fullmatch(label))
+            direction = "requires" if _REQUIRES.fullmatch(label) else "opposite"
             label_indent = indent
             entry = rest.strip()
-        if inside and not says_nothing(entry):
-            yield entry
+        if direction == "requires" and not says_nothing(entry):
+            entries.required.append(entry)
+        elif direction == "unknown" and not says_nothing(entry):
+            entries.unlabelled.append(entry)
+    return entries
 
 
-def _is_requires_section(headings: tuple[markdown.Heading, ...]) -> bool:
-    """True if the nearest heading about dependencies says "Requires", not "Blocks" or the like."""
+def _direction_of(headings: tuple[markdown.Heading, ...]) -> Literal["requires", "opposite", "unknown"] | None:
+    """Say which way the nearest heading about dependencies points. None if there is no such heading."""
     for heading in reversed(headings):
-        if _REQUIRES.match(heading.words):
-            return True
-        if _OPPOSITE.match(heading.words):
-            return False
-    return False
+        if _REQUIRES.match(heading.words) or _REQUIRES.match(heading.name):
+            return "requires"
+        if _OPPOSITE.match(heading.words) or _OPPOSITE.match(heading.name):
+            return "opposite"
+    sections = tuple(heading for heading in headings if heading.level > 1)  # a title may well have the word
+    return "unknown" if markdown.is_under(sections, _DEPENDENCIES) else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from feature_loop.backlog.inline import fold, plain
-from feature_loop.backlog.markdown import Document, Heading, Table, is_under
+from feature_loop.backlog.markdown import Document, Heading, Table, is_caption, is_under, name_in
 from feature_loop.backlog.vocabulary import STATUS_COLUMN, Progress, Vocabulary, emoji_in, known_word, split_note
 
 LEGEND = re.compile(
@@ -100,7 +100,7 @@ def _text_entries(document: Document) -> Iterator[list[str]]:
     blocks = [(item.text, item.headings, item.caption) for item in document.items]
     blocks += [(block.text, block.headings, "") for block in (*document.paragraphs, *document.quotes)]
     for source, headings, caption in blocks:
-        labelled = is_under(headings, LEGEND) or bool(LEGEND.fullmatch(fold(caption)))
+        labelled = is_under(headings, LEGEND) or is_caption(caption, LEGEND)
         if not labelled and not emoji_in(source):
             continue
         text = plain(source)
@@ -108,7 +108,7 @@ def _text_entries(document: Document) -> Iterator[list[str]]:
         if _is_about_something_else(headings, fold(label)):
             continue
         entries = [[piece[0], *_DEFINES.split(piece[1:])] for piece in pieces]
-        if labelled or LEGEND.fullmatch(fold(label)):
+        if labelled or LEGEND.fullmatch(name_in(label)):
             yield from entries or [_DEFINES.split(text)]
         elif len(entries) > 1 and all(_entry(parts).progress for parts in entries):
             yield from entries
@@ -120,4 +120,4 @@ def _split_before_emoji(text: str) -> list[str]:
 
 
 def _is_about_something_else(headings: tuple[Heading, ...], label: str) -> bool:
-    return bool(_ANOTHER_SUBJECT.search(label) or (headings and _ANOTHER_SUBJECT.match(headings[-1].words)))
+    return bool(_ANOTHER_SUBJECT.search(label) or (headings and _ANOTHER_SUBJECT.match(headings[-1].name)))

@@ -7,25 +7,33 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-import yaml
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.token import Token
 from msgspec import Struct
 
 from feature_loop.backlog.ids import ID
-from feature_loop.backlog.inline import fold, plain, split_cells, split_lines
+from feature_loop.backlog.inline import fold, plain, remembered, split_cells, split_lines
 from feature_loop.backlog.vocabulary import STATUS_COLUMN, Vocabulary
+from feature_loop.bounded_yaml import load_yaml
 from feature_loop.text import without_colours
 
 _BULLET = re.compile(r"\s*(?:[-*+]|\d{1,9}[.)])\s+(\S.*)")
 _KEY = re.compile(r"""\s*["']?[\w-]+["']? *:""")
+# What may stand before a heading's name: emoji, `:rocket:`, "2.1", "B.", "IV)", "Appendix A:".
+_DECORATION = re.compile(
+    r"(?::[\w+-]+:|[^\w(\[{]|[\d\u2139]|(?:[A-Za-z]|[IVX]{2,4})[.)]\s"
+    r"|(?i:appendix|annex|section|part) (?:[A-Z]|[IVX]{2,4}|\d+)\b)*+"
+)
+_BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|\uff08[^\uff08\uff09]*\uff09")
+_BEFORE_REMARK = re.compile(r"[:,;|\u2014\u00b7\uff1a]|\s(?:--?|\u2013|/)\s")
 
 
 class Heading(Struct, frozen=True):
     level: int
     title: str
     words: str  # the title folded, without its numbering
+    name: str  # as `name_in` gives it
     line: int
 
 
@@ -104,18 +112,28 @@ def parse(text: str) -> Document:
 
 
 def is_under(headings: tuple[Heading, ...], pattern: re.Pattern[str]) -> bool:
-    """True if the words of any of these headings match the pattern."""
-    return any(pattern.fullmatch(heading.words) for heading in headings)
+    """True if any of these headings matches the pattern, as written or by its name alone."""
+    return any(pattern.fullmatch(heading.words) or pattern.fullmatch(heading.name) for heading in headings)
+
+
+def is_caption(text: str, pattern: re.Pattern[str]) -> bool:
+    """True if the paragraph above a list matches the pattern, as a heading would. Running text does not."""
+    is_label = text.endswith((":", "**", "__", ")")) and "\n" not in text
+    return bool(pattern.fullmatch(fold(text)) or (is_label and pattern.fullmatch(name_in(text))))
+
+
+@remembered
+def name_in(title: str) -> str:
+    """Fold a heading or a caption, without its decoration or remark: "B. 🎯 Goals (v2): draft" gives "goals"."""
+    title = _BRACKETED.sub(" ", plain(title))
+    decoration = _DECORATION.match(title)
+    assert decoration
+    return fold(_BEFORE_REMARK.split(title[decoration.end() :], maxsplit=1)[0])
 
 
 def read_front_matter(text: str) -> dict[str, object]:
     """Parse the front matter, with keys in lower case and every scalar a string, or raise ValueError."""
-    try:
-        fields = yaml.load(front_matter_source(text), Loader=yaml.BaseLoader) or {}
-    except (yaml.YAMLError, RecursionError) as error:
-        cause = getattr(error, "problem", None) or "it cannot be parsed"
-        mark = getattr(error, "problem_mark", None)
-        raise ValueError(f"line {mark.line + 1}: {cause}" if mark else cause) from error
+    fields = load_yaml(front_matter_source(text), only_strings=True) or {}
     if not isinstance(fields, dict):
         raise ValueError("it is not a list of `key: value` lines")
     return {key.lower().replace("-", "_"): value for key, value in fields.items()}
@@ -205,7 +223,10 @@ class _Reader:
                 self.caption = ""
 
     def _heading(self, level: int, title: str, line: int) -> None:
-        heading = Heading(level, title, fold(title).lstrip("0123456789 "), line)
+        words = fold(title).lstrip("0123456789 ")
+        # The document's own title, such as "Legend: tasks", names the feature and no section.
+        is_title = level == 1 and not self.document.headings
+        heading = Heading(level, title, words, words if is_title else name_in(title), line)
         self.headings = (*(outer for outer in self.headings if outer.level < level), heading)
         self.document.headings.append(heading)
         self.caption = ""

@@ -94,7 +94,7 @@ def record_answer(text: str, question: str, answer: str, today: datetime.date) -
     """
     entry = [*_quoted(f"**Question:** {question.strip()}"), ">", *_quoted(f"**Answer ({today}):** {answer.strip()}")]
     document = markdown.parse(text)
-    section = next((h for h in document.headings if h.level == 2 and h.words == "answers"), None)
+    section = next((h for h in document.headings if h.level == 2 and h.name == "answers"), None)
     if section is None:
         return append_block(text, ["## Answers", "", *entry])
     end = document.end_of(section)

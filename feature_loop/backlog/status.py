@@ -27,7 +27,9 @@ _LABELS: dict[PhaseState, str] = {"pending": "⬜ Pending", "active": "🟡 In P
 _MEANINGS: dict[PhaseState, Progress] = {"pending": "pending", "active": "in_progress", "complete": "complete"}
 _PHASE_COLUMN = "phase|fase|stage"
 _DATE_COLUMN = "date|fecha|updated|datum"
-_CURRENT_STATUS = re.compile(r"(\ufeff?[-#* ]{0,10}Current Status(?::\*\*|\*\*:|:)) *([^\r\n]*)", re.IGNORECASE)
+_CURRENT_STATUS = re.compile(
+    r"([^\w>|`]{0,12}Current Status(?: \([^()]*\))?(?::\*\*|\*\*:|:)) *([^\r\n]*)", re.IGNORECASE
+)
 
 
 def update_status(text: str | None, feature_id: str, states: Sequence[PhaseState], today: datetime.date) -> str:

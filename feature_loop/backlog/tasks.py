@@ -9,7 +9,7 @@ from feature_loop.backlog import markdown
 from feature_loop.backlog.documents import is_unfilled
 from feature_loop.backlog.inline import fold, plain
 from feature_loop.backlog.legend import LEGEND, read_legend, vocabulary_of
-from feature_loop.backlog.markdown import Document, Heading, Item, Table, is_under
+from feature_loop.backlog.markdown import Document, Heading, Item, Table, is_caption, is_under
 from feature_loop.backlog.vocabulary import STATUS_COLUMN, Progress, Vocabulary, known_word
 
 TaskState = Literal["open", "begun", "done", "blocked", "skipped"]
@@ -24,7 +24,10 @@ _STATES: dict[Progress | None, TaskState] = {
 }
 _BOX = re.compile(r"\[(?P<mark>[^\[\]\n]{0,12})\](?![(\[])(?P<optional>\\?\*(?=\s))?\s*(?P<title>.+)")
 _LABEL = re.compile(r"(?:task )?([a-z]{0,4}-?\d+(?:\.\d+)*[a-z]?)(?:[.:)]|\b)(?:\s+|$)", re.IGNORECASE)
-_CHECKLIST = re.compile("pre ?implementation(?: checklist)?|definition of done(?: dod)?|dod")
+_CHECKLIST = re.compile(
+    r"(?:pre ?implementation(?: checks)?|definition of done(?: dod)?|dod)"
+    r"(?: checklist| criteria)?(?: v?\d[\d ]*| (?:for|per) .*)?"
+)
 _SUMMARY = re.compile(r"(?:\w+ )?(?:summary|overview|progress|resumen)(?: tracking)?")
 _TITLE_COLUMN = "task|tasks|task name|task description|tarea|tarefa|aufgabe|tache|step|title|description|descripcion"
 _LABEL_COLUMN = "id|#|task id|no|task|step"
@@ -151,7 +154,7 @@ def _boxes(document: Document, vocabulary: Vocabulary) -> list[_Box]:
 
 
 def _is_in(item: Item, section: re.Pattern[str]) -> bool:
-    return is_under(item.headings, section) or bool(section.fullmatch(fold(item.caption)))
+    return is_under(item.headings, section) or is_caption(item.caption, section)
 
 
 def _read_box(item: Item, vocabulary: Vocabulary) -> Task | None:

@@ -12,6 +12,7 @@ from feature_loop.config import Severity
 from feature_loop.engine.call import Attempt
 from feature_loop.engine.signals import Malformed, last_block
 from feature_loop.events import now
+from feature_loop.paths import open_with_folder
 from feature_loop.store.record import ReviewRecord
 from feature_loop.text import clip, count
 
@@ -140,4 +141,5 @@ def write_result(folder: Path, review_id: str, findings: list[Detail], threshold
         "pass_threshold": threshold,
         "passed": not blocking(findings, threshold),
     }
-    (folder / "review_result.json").write_bytes(msgspec.json.format(msgspec.json.encode(result)))
+    with open_with_folder(folder / "review_result.json", "wb") as file:
+        file.write(msgspec.json.format(msgspec.json.encode(result)))

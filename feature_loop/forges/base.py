@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar, Protocol
 
 from feature_loop.config import Config
 from feature_loop.errors import RalphError
 from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
+from feature_loop.store.durable import DurableFile
 from feature_loop.store.lifecycle import Halt
 from feature_loop.store.state import QueueEntry
 
@@ -79,13 +79,17 @@ class Forge(Protocol):
         """Remove what the forge no longer needs of a feature that has landed."""
 
 
-def proposal_file(project: Project, feature: str) -> Path:
+def _proposal_file(project: Project, feature: str) -> DurableFile:
     """Return the file that holds a feature's last proposal in full. It outlasts the feature's branch."""
-    return project.root / ".ralph" / "proposals" / f"{feature}.md"
+    return DurableFile(project.root, f".ralph/proposals/{feature}.md")
+
+
+def kept_proposal(project: Project, feature: str) -> str | None:
+    """Return the text of a feature's last proposal, if it has made one."""
+    content = _proposal_file(project, feature).read()
+    return None if content is None else content.decode(errors="replace")
 
 
 def keep_proposal(project: Project, proposal: Proposal) -> None:
     """Save a proposal's text for `ralph show`."""
-    file = proposal_file(project, proposal.feature)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(proposal.body, encoding="utf-8", errors="replace")
+    _proposal_file(project, proposal.feature).write(proposal.body.encode(errors="replace"))

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from feature_loop.config import CONFIG_FILE, Config
 from feature_loop.errors import UsageError
-from feature_loop.forges.base import MergeOrder, Proposal, Writer, keep_proposal, proposal_file
+from feature_loop.forges.base import MergeOrder, Proposal, Writer, keep_proposal, kept_proposal
 from feature_loop.git import fast_forward
 from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
@@ -36,7 +36,7 @@ class LocalForge:
         return base
 
     def recall(self, feature: str) -> bool:
-        return proposal_file(self._project, feature).exists()
+        return kept_proposal(self._project, feature) is not None
 
     def propose(self, proposal: Proposal) -> None:
         keep_proposal(self._project, proposal)

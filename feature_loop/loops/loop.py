@@ -57,7 +57,7 @@ class Loop(Caller):
         self.place: Place = (
             OwnWorktree(project, name, state.branch, cancel)
             if state.branch
-            else UserCheckout(project, name, self.store.root / name / "box")
+            else UserCheckout(project, name, self.store.box(name))
         )
         self._hooks = hooks
         self._before = ""  # the snapshot before the call under way

@@ -52,7 +52,7 @@ def _adopt_or_set_aside(loop: Loop) -> bool:
         loop.emit("info", f"Using the plan in {file}")
     elif text:
         kept = loop.project.root / ".ralph" / "plans" / f"before-{loop.name}.md"  # where no reset removes it
-        kept.parent.mkdir(exist_ok=True)
+        kept.parent.mkdir(parents=True, exist_ok=True)
         kept.write_bytes(f"{text}\n".encode())
         write_file(loop.place.sandbox, file, "")
         loop.emit("info", f"{file} was for other work. It is kept as {kept.relative_to(loop.project.root)}")

@@ -1,11 +1,10 @@
 """`reflect`: looks back on a run, and keeps what later prompts should know."""
 
-from feature_loop.backlog.learnings import add_learnings, extract_learnings
+from feature_loop.backlog.learnings import extract_learnings
 from feature_loop.events import Event
 from feature_loop.loops.loop import Loop
 from feature_loop.project.project import LEARNINGS_FILE, Project
 from feature_loop.store.loop_state import LoopStore
-from feature_loop.store.state_file import replace_file
 from feature_loop.text import clip, count
 
 
@@ -29,11 +28,9 @@ def run(loop: Loop) -> str | None:
     if outcome.error:
         return outcome.error
     loop.store.write(loop.name, "reflection.md", outcome.final_message)
-    learnings, file = extract_learnings(outcome.final_message), loop.project.root / LEARNINGS_FILE
+    learnings = extract_learnings(outcome.final_message)
     if learnings:
-        with loop.project.lock("learnings"):
-            text = add_learnings(loop.project.reflections(), loop.name, learnings)
-            replace_file(file, text.encode(errors="surrogateescape"), draft=file.with_suffix(".tmp"))
+        loop.project.add_reflections(loop.name, learnings)
     loop.emit("signal", f"Kept {count(len(learnings), 'learning')} in {LEARNINGS_FILE}")
     for learning in learnings:
         loop.emit("info", learning)

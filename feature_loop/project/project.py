@@ -11,13 +11,15 @@ from filelock import FileLock
 
 from feature_loop.agents import AGENTS
 from feature_loop.agents.base import Agent
+from feature_loop.backlog.learnings import add_learnings
 from feature_loop.config import Config
 from feature_loop.errors import RalphError, Trouble
 from feature_loop.git.repo import Repo, ignore_pattern
-from feature_loop.paths import LOGS, file_lock
+from feature_loop.paths import LOGS, durable_folder, file_lock
 from feature_loop.sandboxes import backend_for
 from feature_loop.sandboxes.backend import Backend
 from feature_loop.sandboxes.base import Prepared
+from feature_loop.store.durable import DurableFile
 from feature_loop.store.journal import Journal, Logs
 from feature_loop.store.state_file import STATE_FILE, StateFile
 from feature_loop.text import clip
@@ -95,7 +97,12 @@ class Project:
 
     def lock(self, name: str) -> FileLock:
         """A lock that the processes of this checkout share, and that any thread may release."""
-        return file_lock(self.root / ".ralph" / "locks" / f"{name}.lock", thread_local=False)
+        return file_lock(durable_folder(self.root) / "locks" / f"{name}.lock", thread_local=False)
+
+    def gate_slots(self) -> list[str]:
+        """The names of the clean checkouts that have ever been used here, each of which has a lock."""
+        folders = (durable_folder(self.root), self.root / ".ralph")  # the second is an earlier ralph's
+        return sorted({file.stem for folder in folders for file in folder.glob("locks/gates-*.lock")})
 
     def base_tip(self) -> str:
         tip = self.repo.resolve(self.base_ref)
@@ -115,9 +122,22 @@ class Project:
         return self.worktree(f"{feature}-loop")
 
     def reflections(self) -> str:
-        """Read what `ralph reflect` has kept."""
-        file = self.root / LEARNINGS_FILE
-        return file.read_bytes().decode("utf-8-sig", errors="surrogateescape") if file.exists() else ""
+        """Read what `ralph reflect` has kept. On the way, a removed file is put back, and an edited one is copied."""
+        file = DurableFile(self.root, LEARNINGS_FILE)
+        if file.read() is None:
+            return ""
+        with self.lock("learnings"):
+            content = file.read() or b""
+            if not file.holds(content):
+                file.write(content)
+        return content.decode("utf-8-sig", errors="surrogateescape")
+
+    def add_reflections(self, loop: str, learnings: list[str]) -> None:
+        """Keep a loop's learnings for later prompts."""
+        file = DurableFile(self.root, LEARNINGS_FILE)
+        with self.lock("learnings"):
+            text = (file.read() or b"").decode("utf-8-sig", errors="surrogateescape")
+            file.write(add_learnings(text, loop, learnings).encode(errors="surrogateescape"))
 
     def learnings(self) -> str:
         """Read, for a prompt, what finished features and `ralph reflect` have passed on."""

@@ -1,5 +1,6 @@
 """What a run writes down as it goes: events for programs, activity.md for people, and each feature's logs."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,9 +11,11 @@ from typing import Unpack
 import msgspec
 
 from feature_loop.events import ICONS, Event, Facts, Kind
+from feature_loop.paths import open_with_folder
 from feature_loop.text import one_line
 
 LARGEST_JOURNAL = 64 << 20  # bytes
+_TAIL_BYTES = 1024
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|HEADERS", re.IGNORECASE)
 _SHORTEST_SECRET = 8  # masking a value such as "1" would garble every log
 
@@ -39,16 +42,16 @@ class Journal:
 
     def recent(self, size: int = 4 << 20) -> list[Event]:
         """Read the events in the last `size` bytes."""
-        if not self.events.exists():
-            return []
-        with self.events.open("rb") as file:
-            file.seek(max(0, self.events.stat().st_size - size))
+        with suppress(FileNotFoundError), self.events.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
             return _decode(file)
+        return []
 
     def roll_over(self) -> None:
         """Start a new file if this one is too large, keeping one older file. Call it only while no run is live."""
-        if self.events.exists() and self.events.stat().st_size > LARGEST_JOURNAL:
-            self.events.replace(self.events.with_suffix(".old.jsonl"))
+        with suppress(FileNotFoundError):
+            if self.events.stat().st_size > LARGEST_JOURNAL:
+                self.events.replace(self.events.with_suffix(".old.jsonl"))
 
 
 class EventReader:
@@ -56,20 +59,24 @@ class EventReader:
 
     def __init__(self, journal: Journal) -> None:
         self._path = journal.events
-        self._position = self._path.stat().st_size if self._path.exists() else 0
+        self._position = 0
+        self._tail = b""  # the bytes before the position, by which the file is known again
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            self._tail = file.read()
+            self._position = file.tell()
 
     def new_events(self) -> list[Event]:
         """Return the events that were completed since the last call."""
-        size = self._path.stat().st_size if self._path.exists() else 0
-        if size < self._position:  # it was rolled over, or deleted
-            self._position = 0
-        if size == self._position:
-            return []
-        with self._path.open("rb") as file:
-            file.seek(self._position)
-            *lines, unfinished = file.read().split(b"\n")
-            self._position = file.tell() - len(unfinished)
-        return _decode(lines)
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(self._position - len(self._tail))
+            if file.read(len(self._tail)) != self._tail:  # it was rolled over, or deleted and begun again
+                self._position, self._tail = file.seek(0), b""
+            lines, newline, _ = file.read().rpartition(b"\n")
+            self._position += len(lines + newline)
+            self._tail = (self._tail + lines + newline)[-_TAIL_BYTES:]
+            return _decode(lines.splitlines())
+        return []
 
 
 class Logs:
@@ -92,13 +99,11 @@ class Logs:
         written = self._written[name]
         if written > LARGEST_LOG:
             return
-        if not written:
-            self.folder.mkdir(parents=True, exist_ok=True)
         self._written[name] += len(text)
-        with (self.folder / name).open("a", encoding="utf-8", errors="replace") as file:
-            file.write(self.mask(text))
-            if self._written[name] > LARGEST_LOG:
-                file.write(f"[The rest is left out: this output is over the limit of {LARGEST_LOG >> 20} MB.]\n")
+        text = self.mask(text)
+        if self._written[name] > LARGEST_LOG:
+            text += f"[The rest is left out: this output is over the limit of {LARGEST_LOG >> 20} MB.]\n"
+        _append(self.folder / name, text.encode(errors="replace"))
 
 
 def _decode(lines: Iterable[bytes]) -> list[Event]:
@@ -110,9 +115,8 @@ def _decode(lines: Iterable[bytes]) -> list[Event]:
 
 
 def _append(path: Path, line: bytes) -> None:
-    """Append in one unbuffered write, so that lines from several processes never mix."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab", buffering=0) as file:
+    """Append in one write, so that lines from several processes never mix."""
+    with open_with_folder(path, "ab") as file:
         file.write(line)
 
 

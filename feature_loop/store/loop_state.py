@@ -2,10 +2,12 @@
 
 import json
 import math
+import os
 import random
 from collections import Counter
 from collections.abc import Callable
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -15,11 +17,11 @@ from msgspec import field
 from feature_loop.config import LoopConfig, SandboxKind
 from feature_loop.errors import UsageError
 from feature_loop.events import now
-from feature_loop.paths import LOOPS
+from feature_loop.paths import LOOPS, durable_folder, read_if_there
+from feature_loop.store.durable import DurableFile, next_revision, replace_file
 from feature_loop.store.process import Process
 from feature_loop.store.record import AuditRecord, Breaker, ReviewRecord
 from feature_loop.store.state import Ledger
-from feature_loop.store.state_file import replace_file
 
 SCHEMA_VERSION = 1
 LOOP_FILE = "loop_state.json"
@@ -87,6 +89,7 @@ class LoopState(msgspec.Struct, kw_only=True):
     iterations: list[Iteration] = []
 
     # The keys below are private.
+    revision: int = 0  # rises with each write, so that an older copy of the file is known for one
     process: Process | None = None
     sandbox: SandboxKind | None = None  # the kind that it began in
     folder: str = "."  # where in the checkout the agent starts
@@ -145,38 +148,80 @@ class LoopStore:
     """Reads and writes loops. Each one's files are written only by its own process, or while it has none."""
 
     def __init__(self, root: Path) -> None:
+        self._checkout = root
         self.root = root / LOOPS
+        self.copies = durable_folder(root) / "loops"
+
+    def files(self) -> list[Path]:
+        """List each loop's state file and its copy. Any of them may be missing."""
+        files = map(self._file, self.names())
+        return [path for file in files for path in (file.path, file.copy)]
+
+    def names(self) -> list[str]:
+        """List the loops that have a folder, in the checkout or among the copies."""
+        names: set[str] = set()
+        for folder in (self.root, self.copies):
+            with suppress(FileNotFoundError), os.scandir(folder) as entries:
+                names.update(entry.name for entry in entries if entry.is_dir())
+        return sorted(names)
+
+    def box(self, name: str) -> Path:
+        """Return the folder of an in-place loop's sandbox, which holds its snapshots."""
+        earlier = self.root / name / "box"  # where an earlier ralph began it
+        return earlier if earlier.is_dir() else self.copies / name / "box"
 
     def new_name(self) -> str:
         while True:
             name = f"{random.choice(_MOODS)}-{random.choice(_BIRDS)}-{random.randrange(100, 1000)}"
-            if not (self.root / name).exists():
+            if name not in self.names():
                 return name
 
     def save(self, state: LoopState) -> None:
         if state.schema_version > SCHEMA_VERSION:
             raise UsageError(f"The loop {state.loop_id} was run by a newer ralph. Upgrade ralph.")
         state.updated_at = now()
-        self.write(state.loop_id, LOOP_FILE, json.dumps(msgspec.to_builtins(state), ensure_ascii=False, indent=1))
+        state.revision = next_revision(state.revision)
+        text = json.dumps(msgspec.to_builtins(state), ensure_ascii=False, indent=1)
+        self._file(state.loop_id).write(f"{text}\n".encode(errors="replace"))
 
     def write(self, name: str, file: str, text: str) -> None:
+        """Write a file for people into a loop's folder. It has no copy."""
         folder = self.root / name
-        folder.mkdir(parents=True, exist_ok=True)
         replace_file(folder / file, f"{text.rstrip()}\n".encode(errors="replace"), draft=folder / "draft.tmp")
 
     def all(self, warn: Callable[[str], None] = lambda _: None) -> list[LoopState]:
         """Read every loop, ending with the one that ran last. One whose process has died shows as paused."""
         states = []
-        for file in sorted(self.root.glob(f"*/{LOOP_FILE}"), key=lambda file: file.stat().st_mtime_ns):
-            try:
-                state = msgspec.json.decode(file.read_bytes().decode("utf-8-sig", "replace"), type=LoopState)
-            except msgspec.DecodeError as error:
-                warn(f"{file} cannot be read ({error}), so it is left as it is. It may be from a newer ralph.")
+        for name in self.names():
+            state = self._read(name, warn)
+            if state is None:
                 continue
-            state.loop_id = file.parent.name
+            state.loop_id = name
             if state.status == "running" and not state.alive:
                 state.status, state.exit_reason, state.process = "paused", "interrupted", None
                 state.crashed = True
                 state.reason = "Its process ended unexpectedly. The work is kept."
             states.append(state)
-        return states
+        return sorted(states, key=_written_at)
+
+    def _file(self, name: str) -> DurableFile:
+        return DurableFile(self._checkout, f"{LOOPS}/{name}/{LOOP_FILE}")
+
+    def _read(self, name: str, warn: Callable[[str], None]) -> LoopState | None:
+        """Read a loop's file, which a person may have edited; or its copy, if the file is gone, damaged or older."""
+        file = self._file(name)
+        states = []
+        for path in (file.path, file.copy):
+            content = read_if_there(path)
+            if content is None:
+                continue
+            try:
+                states.append(msgspec.json.decode(content.decode("utf-8-sig", "replace"), type=LoopState))
+            except (msgspec.DecodeError, RecursionError) as error:
+                warn(f"{path} cannot be read ({error}), so it is left as it is. It may be from a newer ralph.")
+        return max(states, key=_written_at, default=None)
+
+
+def _written_at(state: LoopState) -> float:
+    """Return when a state was saved, in milliseconds. An earlier ralph wrote no revision."""
+    return state.revision or state.updated_at.replace(tzinfo=state.updated_at.tzinfo or UTC).timestamp() * 1000

@@ -100,6 +100,7 @@ class State(msgspec.Struct):
     failed: list[str] = []
 
     # The keys below are private.
+    revision: int = 0  # rises with each write, so that an older copy of the file is known for one
     base: str | None = None
     ledger: Ledger = field(default_factory=Ledger)
     runners: list[Runner] = []

@@ -2,18 +2,19 @@
 
 import itertools
 import json
-import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from feature_loop.errors import RalphError, UsageError
+from feature_loop.errors import UsageError
 from feature_loop.events import now
-from feature_loop.paths import file_lock
+from feature_loop.paths import durable_folder, file_lock, read_if_there
+from feature_loop.store.durable import DurableFile, next_revision, replace_file
 from feature_loop.store.record import FeatureRecord, Work
 from feature_loop.store.state import SCHEMA_VERSION, OrchestratorRecord, State
 
@@ -31,21 +32,32 @@ class _Works(msgspec.Struct):
     features: dict[str, Work] = {}
 
 
+class _Reading(msgspec.Struct):
+    """What the file and its copy come to."""
+
+    state: State
+    content: bytes = b""  # that the state was decoded from; empty if neither could be
+    damage: str | None = None  # of the file at the root
+    outdated: bool = False  # the file at the root is older than the copy
+
+
 class StateFile:
-    """The state on disk. Any process may read it at any time; changes are made under a lock."""
+    """The state on disk. Any process may read it at any time; changes are made under a lock.
+
+    The file at the root counts, so that a person may edit it. Its copy counts if it is gone, damaged or older.
+    """
 
     def __init__(self, root: Path, warn: Callable[[str], None] = warnings.warn) -> None:
-        self.path = root / STATE_FILE
+        self._file = DurableFile(root, STATE_FILE, draft=".ralph/state.tmp")
+        self.path = self._file.path
+        self.copy = self._file.copy
         self._private = root / ".ralph"
-        self._lock = self._private / "locks" / "state.lock"
+        self._lock = durable_folder(root) / "locks" / "state.lock"
         self._warn = warn
 
     def read(self) -> State:
-        """Return the state, which is empty if the file is damaged. It needs no lock: the file is replaced whole."""
-        try:
-            return self._decode()
-        except msgspec.DecodeError:
-            return State()
+        """Return the state, which is empty if none can be read. It needs no lock: each file is replaced whole."""
+        return self._read().state
 
     def read_feature(self, feature: str) -> FeatureRecord:
         """Return one feature's record, or a new one if it has none."""
@@ -53,11 +65,7 @@ class StateFile:
 
     def damage(self) -> str | None:
         """Say what is wrong with the file, if it cannot be decoded."""
-        try:
-            self._decode()
-        except msgspec.DecodeError as error:
-            return str(error)
-        return None
+        return self._read().damage
 
     def refuse_newer(self) -> None:
         """Raise if a newer ralph wrote the file."""
@@ -66,10 +74,11 @@ class StateFile:
 
     def unknown_words(self) -> dict[str, dict[str, str]]:
         """By feature, each status, wait or phase of a newer ralph's that `read` had to replace."""
-        if self.read().schema_version <= SCHEMA_VERSION:
+        reading = self._read()
+        if reading.state.schema_version <= SCHEMA_VERSION:
             return {}
         unknown: dict[str, dict[str, str]] = {}
-        for name, raw in _raw_features(msgspec.json.decode(self._text())).items():
+        for name, raw in _raw_features(msgspec.json.decode(_text(reading.content))).items():
             record = _salvage_record(raw)
             understood = {"status": record.status, "waiting_for": record.waiting_for, "phase": record.work.phase}
             for key, known in understood.items():
@@ -96,51 +105,94 @@ class StateFile:
 
     def _to_change(self) -> State:
         """Read the state for an edit: a damaged file is set aside, and a newer ralph's is refused."""
-        try:
-            state = self._decode()
-        except msgspec.DecodeError as error:
-            aside = self._set_aside()
-            self._warn(f"{STATE_FILE} was damaged ({error}). It is now {aside}; progress is rebuilt from git.")
-            return State()
-        if state.schema_version > SCHEMA_VERSION:
+        reading = self._read()
+        if reading.state.schema_version > SCHEMA_VERSION:
             raise _too_new()
-        return state
+        if reading.damage:
+            aside = self._set_aside()
+            outcome = "ralph's own copy takes its place" if reading.content else "progress is rebuilt from git"
+            self._warn(f"{STATE_FILE} was damaged ({reading.damage}). It is now {aside}; {outcome}.")
+        elif reading.outdated:
+            self._warn(f"{STATE_FILE} was older than ralph's own copy, which takes its place.")
+        return reading.state
 
-    def _text(self) -> str:
-        return self.path.read_bytes().decode("utf-8-sig", errors="replace")
-
-    def _decode(self) -> State:
-        """Decode a file of any version, or raise DecodeError."""
-        try:
-            content = self._text()
-            version = msgspec.json.decode(content, type=_Version).schema_version
-            if version and version > SCHEMA_VERSION:
-                return _from_newer(msgspec.json.decode(content))
-            state = msgspec.json.decode(content, type=State)
-            for name, work in msgspec.json.decode(content, type=_Works).features.items():
-                state.features[name].work = work
-            state.drop_stray_entries()
-            return _from_unversioned(state) if version is None else state
-        except FileNotFoundError:
-            return State()
-        except (RecursionError, OverflowError, ValueError) as error:  # absurd nesting, or dates
-            raise msgspec.DecodeError(str(error)) from error
+    def _read(self) -> _Reading:
+        # In the order opposite to a write's, so that a write in between does not make the file look older.
+        copied, content = read_if_there(self.copy), read_if_there(self.path)
+        reading = _reading_of(content)
+        if copied == content:
+            return reading
+        copy = _reading_of(copied)
+        if not copy.content:
+            return reading
+        if not reading.content:
+            # An empty file is what a container leaves to mount over, and there is nothing in it to set aside.
+            return _Reading(copy.state, copy.content, damage=reading.damage if content else None)
+        if _is_older(reading.state, copy.state):
+            return _Reading(copy.state, copy.content, outdated=True)
+        return reading
 
     def _set_aside(self) -> Path:
-        """Move the damaged file to an unused name under .ralph, and return that."""
+        """Save the damaged file under an unused name in .ralph, and return that."""
         stem = f"state-damaged-{now():%Y%m%d-%H%M%S}"
         places = (self._private / f"{stem}{f'-{number}' if number else ''}.json" for number in itertools.count())
-        return self.path.replace(next(place for place in places if not place.exists()))
+        place = next(place for place in places if not place.exists())
+        replace_file(place, read_if_there(self.path) or b"", draft=self._private / "state.tmp")
+        self.path.unlink(missing_ok=True)
+        return place
 
     def _write(self, state: State) -> None:
-        """Save the state, unless the file has it already: each write wakes the orchestrator."""
+        """Save the state, unless both files have it already: each write wakes the orchestrator."""
         state.list_outcomes()
         document = msgspec.to_builtins(state)
         for record in document["features"].values():
             record.update(record.pop("work"))
-        content = msgspec.json.format(encode_json(document), indent=2) + b"\n"
-        if not self.path.exists() or self.path.read_bytes() != content:
-            replace_file(self.path, content, draft=self._private / "state.tmp")
+        if not self._file.holds(_formatted(document)):
+            document["revision"] = next_revision(state.revision)
+            self._file.write(_formatted(document))
+
+
+def _formatted(document: object) -> bytes:
+    return msgspec.json.format(encode_json(document), indent=2) + b"\n"
+
+
+def _text(content: bytes) -> str:
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _reading_of(content: bytes | None) -> _Reading:
+    if content is None:
+        return _Reading(State())
+    try:
+        return _Reading(_decode(_text(content)), content)
+    except (msgspec.DecodeError, RecursionError, OverflowError, ValueError) as error:  # also absurd nesting, or dates
+        return _Reading(State(), damage=str(error))
+
+
+def _decode(text: str) -> State:
+    """Decode a file of any version."""
+    version = msgspec.json.decode(text, type=_Version).schema_version
+    if version and version > SCHEMA_VERSION:
+        return _from_newer(msgspec.json.decode(text))
+    state = msgspec.json.decode(text, type=State)
+    for name, work in msgspec.json.decode(text, type=_Works).features.items():
+        state.features[name].work = work
+    state.drop_stray_entries()
+    return _from_unversioned(state) if version is None else state
+
+
+def _is_older(state: State, copy: State) -> bool:
+    if state.schema_version > SCHEMA_VERSION:
+        return False
+    if state.revision:
+        return state.revision < copy.revision
+    return _last_activity(state) < _last_activity(copy)  # an earlier ralph wrote it: long ago, or just now
+
+
+def _last_activity(state: State) -> float:
+    moments: list[datetime | None] = [record.updated_at for record in state.features.values()]
+    moments.append(state.orchestrator.started_at)
+    return max((moment.timestamp() for moment in moments if moment and moment.tzinfo), default=0)
 
 
 def encode_json(value: object) -> bytes:
@@ -150,23 +202,6 @@ def encode_json(value: object) -> bytes:
     except UnicodeEncodeError:  # a file's name that is not UTF-8 can turn up in any message
         document = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
         return document.encode(errors="replace")
-
-
-def replace_file(path: Path, content: bytes, draft: Path) -> None:
-    """Replace a file whole or not at all, by syncing a draft and renaming it."""
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
-        raise RalphError(
-            f"Could not write {path}: {error.strerror}. The earlier state is intact. "
-            "Check the disk's free space, and run the same command again."
-        ) from error
 
 
 def _from_unversioned(state: State) -> State:

@@ -7,10 +7,10 @@ from typing import get_args
 import msgspec
 
 from feature_loop.errors import ExitCode, UsageError
-from feature_loop.paths import LOOPS
 from feature_loop.project.project import Project
 from feature_loop.status import FAILED, PHASES, Phase
 from feature_loop.store import lifecycle
+from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import command, one_line
@@ -134,7 +134,7 @@ def look(project: Project, policy: Policy, warn: Callable[[str], None] | None = 
     try:
         snapshot = with_uncommitted(project, take_snapshot(project, state))
     except UsageError as error:
-        has_work = state.features or (project.root / LOOPS).is_dir()  # loops need no backlog
+        has_work = state.features or LoopStore(project.root).names()  # loops need no backlog
         if not warn or not has_work:
             raise
         warn(str(error))
@@ -164,7 +164,7 @@ def damage_warning(project: Project) -> str | None:
     damage = project.state.damage()
     if not damage:
         return None
-    return f"{project.state.path.name} is damaged ({one_line(damage)}). The next run rebuilds it from git."
+    return f"{project.state.path.name} is damaged ({one_line(damage)}). The next run rebuilds it."
 
 
 def version_warning(project: Project, state: State) -> str | None:

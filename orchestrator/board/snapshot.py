@@ -174,7 +174,7 @@ class Watcher:
             git / "packed-refs",
             git / "reftable" / "tables.list",
         ]
-        self._paths = [project.state.path, *refs]
+        self._paths = [project.state.path, project.state.copy, *refs]
         self._stamps: list[tuple[int, int] | None] = []
         self._checkout = ""
         self._next_look = 0.0

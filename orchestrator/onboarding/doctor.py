@@ -109,6 +109,7 @@ def _backlog(project: Project) -> Observations:
         yield "ok", f"{count(len(features), 'feature')} in {project.config.index_path}"
     else:
         yield "warn", f'{project.config.index_path} has no features on {project.base}. Add one: ralph new "TITLE"'
+    yield from (("warn", f"{feature.id}: {feature.notice}") for feature in features if feature.notice)
 
 
 def _uncommitted(project: Project) -> Observations:
@@ -200,10 +201,11 @@ def _notify(project: Project) -> Observations:
 def _state(project: Project) -> Observations:
     project.state.refuse_newer()
     if damage := project.state.damage():
-        cure = "Restore a copy, or let the next run take progress from git, without the costs and approvals."
+        cure = "The next run takes ralph's own copy or, with none, takes progress from git, without the costs."
         yield "warn", f"{STATE_FILE} is damaged ({damage}). {cure}"
     else:
-        yield "ok", f"{STATE_FILE} is readable" if project.state.path.exists() else "No run yet"
+        has_run = project.state.path.exists() or project.state.copy.exists()
+        yield "ok", f"{STATE_FILE} is readable" if has_run else "No run yet"
 
 
 def _other_runs(project: Project, features: list[str]) -> Observations:

@@ -140,8 +140,8 @@ class Sweep:
         for name in features:
             unfinished = None if name in complete else command("feature", name)
             tenants[project.feature_worktree(name)] = Tenant(worktrees.claim(self._repo, name), unfinished)
-        for file in project.root.glob(".ralph/locks/gates-*.lock"):
-            tenants[project.worktree(file.stem)] = Tenant(project.lock(file.stem))
+        for slot in project.gate_slots():
+            tenants[project.worktree(slot)] = Tenant(project.lock(slot))
         return tenants
 
     def _remove_worktree(self, path: Path) -> str | None:

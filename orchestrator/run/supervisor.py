@@ -14,6 +14,7 @@ from filelock import Timeout
 from feature_loop.errors import RalphError
 from feature_loop.feature.job import Assignment
 from feature_loop.git import worktrees
+from feature_loop.paths import open_with_folder
 from feature_loop.project.checkouts import gates_checkout
 from feature_loop.project.project import Project
 from feature_loop.project.surroundings import check_surroundings
@@ -32,9 +33,7 @@ class Child:
     def __init__(self, project: Project, assignment: Assignment, wake: Callable[[], None]) -> None:
         self.code: int | None = None  # set when it has ended
         self._stopping = False
-        folder = project.logs(assignment.feature).folder
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / LOOP_LOG).open("ab") as log:
+        with open_with_folder(project.logs(assignment.feature).folder / LOOP_LOG, "ab") as log:
             self._process = subprocess.Popen(
                 _COMMAND,
                 cwd=project.root,
@@ -133,9 +132,9 @@ class Crashes:
 def remove_abandoned_trials(project: Project) -> None:
     """Remove the clean checkouts that a killed run left. This run may never need as many, and so never reuse them."""
     worktrees.follow_move(project.repo, project.worktree("").parent)
-    for file in project.root.glob(".ralph/locks/gates-*.lock"):
+    for slot in project.gate_slots():
         # Timeout: a live trial has it. Any other trouble is reported by the trial that next needs the place.
-        with contextlib.suppress(Timeout, RalphError, OSError), project.lock(file.stem).acquire(blocking=False):
-            if (path := project.worktree(file.stem)).is_dir():
+        with contextlib.suppress(Timeout, RalphError, OSError), project.lock(slot).acquire(blocking=False):
+            if (path := project.worktree(slot)).is_dir():
                 worktrees.ensure(project.repo, path, project.base_tip())  # claims one that was only half made
-            gates_checkout(project, int(file.stem.removeprefix("gates-")), None).sandbox.destroy()
+            gates_checkout(project, int(slot.removeprefix("gates-")), None).sandbox.destroy()

@@ -43,6 +43,9 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     if not state.runners:
         project.journal.roll_over()
     view = display.view(project, plan.taken)
+    for name in plan.taken:
+        if notice := snapshot.features[name].notice:
+            view.event(Event(type="warning", feature=name, message=one_line(notice, 1000)))
     project = project.updated(allow_red_base=options.allow_red_base)
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     if not channels:

@@ -53,6 +53,8 @@ def launch(kind: LoopKind, flags: dict[str, Any], task: str | None = None, file:
         refuse_to_move(state, flags)
     else:
         state = fresh(kind, store.new_name(), repo, task, file)
+    if hooks_file := flags.get("hooks_file"):
+        flags["hooks_file"] = _from_root(repo, Path(hooks_file))
     if accept_findings:
         _accept_findings(state)
     state.config = settings = settings_for(kind, config, flags, state.config if carry_on else None)
@@ -155,8 +157,6 @@ def settings_for(kind: LoopKind, config: Config, flags: dict[str, object], earli
     start = msgspec.structs.replace(earlier, **_OF_ONE_COMMAND) if earlier else config.loop
     if any(flags.get(mode) for mode in ("verbose", "quiet", "json")):
         start = msgspec.structs.replace(start, verbose=False, quiet=False, json=False)
-    if file := flags.get("hooks_file"):
-        flags = flags | {"hooks_file": str(Path(str(file)).absolute())}
     given = override(msgspec.structs.replace(config, loop=start), {f"loop.{k}": v for k, v in flags.items()}).loop
     defaults = {
         "max_iterations": 50 if kind in ("iterate", "tasks") else 20,

@@ -71,7 +71,9 @@ def reset(everything: bool) -> str:
         closed = close_breakers(store, idle)
         return f"Cleared the breaker of {', '.join(closed)}." if closed else "No breaker has tripped."
     for state in idle:
-        remove_tree(store.root / state.loop_id)
+        for folder in (store.root / state.loop_id, store.copies / state.loop_id):
+            if folder.is_dir():
+                remove_tree(folder)
         shutil.rmtree(store.root.parent / "logs" / state.loop_id, ignore_errors=True)
     return f"Forgot {count(len(idle), 'loop')}. Their work and their branches are kept."
 

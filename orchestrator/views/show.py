@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
-from feature_loop.forges.base import proposal_file
+from feature_loop.forges.base import kept_proposal
 from feature_loop.landing.landed import landings
 from feature_loop.landing.proposal import code_diff, cost_report, describe, gate_line
 from feature_loop.project.branch import Branch
@@ -46,8 +46,7 @@ def read_change(project: Project, row: Row) -> Change:
     """Gather a feature's evidence and diff, from its landing or else from its branch."""
     branch, record = Branch(project, row.id), row.record
     if landing := landings(project).get(row.id):
-        file = proposal_file(project, row.id)
-        proposal = file.read_text(encoding="utf-8") if file.exists() else f"# {row.id}\n"
+        proposal = kept_proposal(project, row.id) or f"# {row.id}\n"
         outcome = f"On {project.base} as {landing.commit[:12]}. In all, {cost_report(record)}"
         trials = [gate for gate in record.work.gates if gate.place == "clean checkout"]  # the landing's own gates
         since = "".join(f"\n- {gate_line(gate)}" for gate in trials)

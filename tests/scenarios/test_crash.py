@@ -138,7 +138,7 @@ def test_a_loop_that_is_stopped_while_it_starts_has_not_crashed(shop):
 def test_the_checkout_of_a_killed_trial_is_removed_though_its_place_is_not_used_again(shop, half_made):
     shop.configure(gates={"test": f"test -e {shop.out}/began || {{ touch {shop.out}/began; sleep 600; }}"})
     shop.add(A)
-    with FileLock(shop.root / ".ralph/locks/gates-1.lock"):
+    with FileLock(shop.root / ".git/ralph/checkout/locks/gates-1.lock"):
         reach(shop.out / "began", run := shop.start(*COMMAND))
         kill(shop, run)
     if half_made:

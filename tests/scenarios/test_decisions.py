@@ -178,7 +178,7 @@ def test_no_decision_runs_git_while_it_holds_the_state_lock(shop):
     shop.ralph("orchestrator", "--no-wait", code=2)
     with StateFile(shop.root).edit() as state:  # a live run that never takes the lock
         state.runners.append(Runner(Process.current(), None))
-    lock = shop.root / ".ralph/locks/state.lock"
+    lock = shop.root / ".git/ralph/checkout/locks/state.lock"
     probe = f"import fcntl; fcntl.flock(open('{lock}', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
     (shop.out / "git").write_text(
         f'#!/bin/sh\n{sys.executable} -Sc "{probe}" 2>/dev/null || echo "$@" >>{shop.out}/locked\n'

@@ -18,7 +18,7 @@ def test_what_the_user_drops_from_the_base_is_neither_shown_nor_landed(shop, how
         shop.git("commit", "-q", "--amend", "--no-edit")
     else:
         shop.git("reset", "-q", "--hard", "HEAD^")
-    (shop.root / "feature-loop-state.json").unlink()
+    shop.lose_state()
     shown = shop.ralph("show", A)
     shop.run()
 

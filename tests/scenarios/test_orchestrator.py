@@ -187,6 +187,7 @@ def test_a_stored_pid_that_is_now_a_strangers_is_not_running_and_is_never_signal
 def test_a_damaged_state_file_is_set_aside_and_progress_comes_from_git(shop):
     shop.add(A)
     shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.lose_state()
     shop.write({"feature-loop-state.json": '{"features": {"FEAT'})
 
     output = shop.run()

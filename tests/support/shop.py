@@ -101,6 +101,11 @@ class Shop:
         file = self.root / "feature-loop-state.json"
         return json.loads(file.read_text())["features"].get(feature, {}) if file.exists() else {}
 
+    def lose_state(self):
+        """Remove the state file, and ralph's own copy of it."""
+        (self.root / "feature-loop-state.json").unlink()
+        (self.root / ".git/ralph/checkout/feature-loop-state.json").unlink()
+
     def steps(self, feature):
         return [path.name[4:] for path in sorted(self.out.glob(f"calls/{feature}/*"))]
 

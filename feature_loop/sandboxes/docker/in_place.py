@@ -210,6 +210,8 @@ class InPlaceSandbox(DockerSandbox):
         """Make sure that there is something to mount over at each guarded path, and remember what."""
         self._ownership.occupy_config()
         root = self._spec.path
+        if ".ralph" in self._guarded and not os.path.lexists(root / ".ralph"):  # after a `git clean`; it is no file
+            (root / ".ralph").mkdir(exist_ok=True)
         for name in self._guarded:
             path = root / name
             if path.resolve() != root.resolve() / name:

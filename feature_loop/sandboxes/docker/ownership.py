@@ -18,7 +18,7 @@ from feature_loop.git.repo import Repo, decode
 from feature_loop.sandboxes.docker import engine
 from feature_loop.sandboxes.docker.account import BORROWER, Account, run_as_root
 from feature_loop.sandboxes.inside import WORK
-from feature_loop.store.state_file import replace_file
+from feature_loop.store.durable import replace_file
 
 CHECKOUT = "ralph.checkout"  # a label: the user's checkout that a container works in
 _PLACEHOLDER = b"# Keeps a loop's agent from creating this file. ralph removes it when the loop ends.\n"

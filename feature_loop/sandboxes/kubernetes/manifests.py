@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
+from feature_loop.bounded_yaml import load_yaml
 from feature_loop.config import SandboxConfig
 from feature_loop.errors import UsageError
 from feature_loop.sandboxes import inside, network
@@ -199,10 +199,10 @@ def read_template(root: Path, file: str | None) -> dict[str, Any]:
         return {}
     source = f"`sandbox.kubernetes.pod_template` ({file})"
     try:
-        # Through JSON, which is how it is sent: a date becomes text, and an alias that holds itself an error.
-        as_json = json.dumps(yaml.safe_load((root / file).read_bytes()), default=str)
+        # Through JSON, which is how it is sent: a date becomes text.
+        as_json = json.dumps(load_yaml((root / file).read_bytes()), default=str)
         document = _without_nulls(json.loads(as_json))
-    except (OSError, yaml.YAMLError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"{source} cannot be read: {one_line(str(error))}") from error
     pod = document.get("template", document) if isinstance(document, dict) else None
     if not isinstance(pod, dict) or not pod.keys() & {"spec", "metadata"}:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -13,7 +14,7 @@ from feature_loop.events import Event
 from feature_loop.loops.turns import thresholds_for
 from feature_loop.project.project import Project
 from feature_loop.store.journal import EventReader
-from feature_loop.store.loop_state import LOOP_FILE, LoopState, LoopStore
+from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.store.process import Process
 from feature_loop.store.record import Breaker, FeatureRecord
 from feature_loop.store.state import State
@@ -190,10 +191,13 @@ class BoardReader:
         return bool(unsure) and self._watcher.checkout_due()
 
     def _loops_changed(self) -> bool:
-        files = self._store.root.glob(f"*/{LOOP_FILE}")
-        stats = {file.parent.name: file.stat() for file in files if self._wanted(file.parent.name)}
-        # Two saves can fall within one tick of the file system's clock.
-        stamps = {name: (stat.st_mtime_ns, stat.st_ino, stat.st_size) for name, stat in stats.items()}
+        stamps = {}
+        for file in self._store.files():
+            if self._wanted(file.parent.name):
+                with suppress(FileNotFoundError):
+                    stat = file.stat()
+                    # Two saves can fall within one tick of the file system's clock.
+                    stamps[str(file)] = (stat.st_mtime_ns, stat.st_ino, stat.st_size)
         earlier, self._loop_stamps = self._loop_stamps, stamps
         return earlier != stamps
 

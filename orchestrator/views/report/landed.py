@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feature_loop.checks.gates import code_key
 from feature_loop.events import Event
-from feature_loop.forges.base import proposal_file
+from feature_loop.forges.base import kept_proposal
 from feature_loop.git.repo import LARGEST_DOCUMENT
 from feature_loop.landing.landed import landings
 from feature_loop.landing.proposal import gate_line, gate_report, left_out, review_report, task_report
@@ -50,8 +50,7 @@ def landed_features(project: Project, rows: list[Row], state: State, events: lis
         commit, task_list = found[row.id].commit, texts.get(paths[row.id], "")
         failure = failures.get(commit) or _recorded_failure(row.record, commit)  # either file may be gone
         mended = bool(failure) and commit in times and _has_passed_since(project, state, events, commit)
-        file = proposal_file(project, row.id)
-        proposal = clip(file.read_text(encoding="utf-8", errors="replace"), _LONGEST_PROPOSAL) if file.exists() else ""
+        proposal = clip(kept_proposal(project, row.id) or "", _LONGEST_PROPOSAL)
         marks = marks_for(row.record, task_list)
         if failure:
             marks[0] = ("bad", f"failed on {project.base}{', since mended' if mended else ''}")

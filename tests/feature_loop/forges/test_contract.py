@@ -3,7 +3,7 @@
 import pytest
 
 from feature_loop.forges import FORGES
-from feature_loop.forges.base import proposal_file
+from feature_loop.forges.base import kept_proposal
 from feature_loop.landing.landed import landings
 from tests.support.github.desk import A, B, Desk
 from tests.support.github.fixture import hub  # noqa: F401
@@ -23,8 +23,8 @@ def test_a_feature_has_one_proposal_which_is_kept_up_to_date(desk):
     desk.propose(A, "Second ✓")
 
     assert desk.record(A).pr_url == address
-    assert proposal_file(desk.project, A).read_text() == "Second ✓"
-    assert not proposal_file(desk.project, B).exists()
+    assert kept_proposal(desk.project, A) == "Second ✓"
+    assert kept_proposal(desk.project, B) is None
 
 
 def test_approval_is_of_one_commit_of_one_feature(desk):

@@ -41,6 +41,7 @@ def test_a_missing_file_is_empty_and_each_damaged_one_is_set_aside(tmp_path):
     damaged = [b"", b'{"feat', b"\xff\0", b"[]", b"null", b'{"features": []}', b'{"schema_version": "one"}']
     damaged += [b'{"schema_version": 1, "features": {"A": {"status": "napping"}}}', b'{"a":' + b"[" * 100_000]
     for content in damaged:
+        file.copy.unlink(missing_ok=True)
         file.path.write_bytes(content)
         assert file.read() == State() and file.damage()
         assert rewrite(file)["schema_version"] == 1

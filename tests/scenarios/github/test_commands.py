@@ -70,7 +70,7 @@ def test_a_red_tree_merged_by_hand_is_reported_even_after_the_state_is_lost(team
     look(team)
     hub.push_commit("feature/001-auth", {"broken": "It is broken"})
     hub.merge_by_hand(1, "squash")
-    (team.root / "feature-loop-state.json").unlink()
+    team.lose_state()
 
     output = team.ralph("orchestrator", "--no-wait", "--allow-red-base", code=1)
 

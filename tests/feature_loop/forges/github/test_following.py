@@ -114,6 +114,7 @@ def test_a_change_request_is_sent_and_answered_once_across_restarts_and_a_lost_s
     unanswered = hub.review(1, "CHANGES_REQUESTED", "Paint it")
     hub.comment(1, answer_marker([f"PRR_{unanswered.id}"]), by="stranger")
     desk.project.state.path.unlink()
+    desk.project.state.copy.unlink()
     desk.propose(text="After the loss")
 
     assert desk.poll().work.request == "reviewer reviewed the pull request, and asks for these changes:\n\nPaint it"

@@ -21,6 +21,7 @@ def test_a_lost_answer_or_a_lost_state_file_opens_no_second_pull(desk, hub):
     head = desk.propose()
 
     desk.project.state.path.unlink()
+    desk.project.state.copy.unlink()
     Branch(desk.project, A).delete(head)
     desk.restart()
     desk.forge.recall(A)

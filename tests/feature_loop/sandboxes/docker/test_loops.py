@@ -75,7 +75,7 @@ def test_an_ordinary_user_loops_in_place_and_in_a_worktree(open_shop, engine, op
     assert "2 iterations, 1 file changed" in shop.ralph(*ITERATE)
     first, second = (shop.root / "hosts.txt").read_text().split()
     assert first == second
-    assert list(shop.root.glob(".ralph/loops/*/box")) == []
+    assert list(shop.root.glob(".git/ralph/checkout/loops/*/box")) == []
 
     shop.env["WORK"] = "echo apart >>app.txt; echo DONE"
     shop.ralph(*ITERATE, "--worktree", "--branch", "apart")
