@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+from feature_loop.git import lfs, submodules
 from feature_loop.git.repo import LINK, SUBMODULE, Entry, Repo
 
 
@@ -13,6 +14,7 @@ def differences(repo: Repo, top: Path, commit: str) -> list[str]:
     """The paths at which the files under `top` differ from the commit. No link is followed."""
     expected = repo.files(commit)
     folders = {str(parent) for name in expected for parent in Path(name).parents}
+    stored = {submodule.path: submodule for submodule in submodules.listed(repo, commit) if submodule.is_stored}
     changed = []
     level = [top]  # one depth at a time, so that git is asked once for each what it ignores
     while level:
@@ -23,7 +25,11 @@ def differences(repo: Repo, top: Path, commit: str) -> list[str]:
             name = str(child.relative_to(top))
             is_folder = stat.S_ISDIR(child.lstat().st_mode)
             if name in expected:
-                if not _matches(child, expected.pop(name)):
+                entry = expected.pop(name)
+                if is_folder and name in stored and any(child.iterdir()):
+                    inner = differences(stored[name].store, child, entry.oid)
+                    changed += [f"{name}/{path}" for path in inner]
+                elif not _matches(child, entry) and not _is_lfs_content(repo, child, entry):
                     changed.append(name)
             elif is_folder and name in folders:
                 level.append(child)
@@ -43,6 +49,15 @@ def _ignored(repo: Repo, names: Iterable[str]) -> list[str]:
     """Those of these names that the user's checkout ignores. The agent cannot have changed its rules."""
     done = repo.run("check-ignore", "--no-index", "-z", "--stdin", stdin=os.fsencode("\0".join(names)))
     return os.fsdecode(done.stdout).split("\0")
+
+
+def _is_lfs_content(repo: Repo, path: Path, entry: Entry) -> bool:
+    """Whether the entry is an LFS pointer to what is at the path."""
+    oid = lfs.pointers(repo, {path.name: entry}).get(path.name)
+    if oid is None or not stat.S_ISREG(path.lstat().st_mode):
+        return False
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == oid
 
 
 def _matches(path: Path, entry: Entry) -> bool:

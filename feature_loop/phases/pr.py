@@ -4,9 +4,11 @@ from feature_loop.backlog.spec import closed_issue
 from feature_loop.checks.gates import code_key
 from feature_loop.feature.job import Job
 from feature_loop.forges.base import Proposal
+from feature_loop.git.submodules import unpublished_advice
 from feature_loop.landing.proposal import describe
 from feature_loop.project.unpushed import backlog_tree, spec_in
 from feature_loop.status import Phase
+from feature_loop.store.lifecycle import pause
 
 
 def run(job: Job) -> Phase | None:
@@ -15,6 +17,8 @@ def run(job: Job) -> Phase | None:
     if job.work.approved != job.branch.tip():  # any commit of ralph's would void the approval
         job.keep_status_true("merge")  # now, because the proposed commit must not change while it waits
     commit = job.branch.tip()
+    if advice := unpublished_advice(job.repo, job.branch.fork_point(), commit, job.branch.name):
+        raise pause(advice)
     body = describe(job.project, job.id, job.title, job.record)
     issue = None
     if job.forge.remote:

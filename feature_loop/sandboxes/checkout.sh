@@ -10,8 +10,11 @@
 #   ralph-merging  the commit that is being merged in, until the agent has staged every conflicted path
 #   ralph-since    as old as the start of the gates
 #   ralph-setup    what setup last ran for
+#   ralph-submodules  the paths of the submodules that ralph has filled, nested ones too, innermost first
+#   ralph-modules/    their git directories, for which the same functions work
 set -eu
 cd "$GIT_WORK_TREE"
+in_submodule=
 export GIT_INDEX_FILE="$GIT_DIR/ralph-index"
 
 git() {
@@ -55,6 +58,106 @@ settle() {
     holds ralph-at "$1" || { echo "$1" >"$GIT_DIR/ralph-at.new" && mv "$GIT_DIR/ralph-at.new" "$GIT_DIR/ralph-at"; }
 }
 
+# Whether $1 is a folder of the checkout, and no link leads to it.
+is_own_folder() {
+    [ -d "./$1" ] && [ "$(cd "./$1" && pwd -P)" = "$(pwd -P)/$1" ]
+}
+
+# Run a function for the submodule at $1.
+submodule() (
+    is_own_folder "$1" || { echo "The submodule $1 is not a folder." >&2 && exit 1; }
+    cd "./$1"
+    outer=$GIT_DIR in_submodule=yes
+    GIT_DIR=$outer/ralph-modules/$1.git
+    GIT_INDEX_FILE=$GIT_DIR/ralph-index
+    shift
+    if [ "$1" != attach ]; then prepare; fi
+    "$@"
+)
+
+# Run a function for each submodule that ralph has filled, unless the agent has removed or emptied it.
+each_submodule() {
+    [ -s "$GIT_DIR/ralph-submodules" ] || return 0
+    while IFS= read -r filled <&3; do
+        if is_own_folder "$filled" && [ -n "$(ls -A "./$filled")" ]; then submodule "$filled" "$@" >/dev/null; fi
+    done 3<"$GIT_DIR/ralph-submodules"
+}
+
+# Record that these are the submodules to fill, and empty any other that was filled before.
+list_submodules() {
+    [ $# -gt 0 ] || [ -s "$GIT_DIR/ralph-submodules" ] || return 0
+    : >>"$GIT_DIR/ralph-submodules"
+    while IFS= read -r filled; do
+        for wanted; do
+            [ "$wanted" != "$filled" ] || continue 2
+        done
+        if is_own_folder "$filled"; then rm -rf "./$filled" && mkdir "./$filled"; fi
+    done <"$GIT_DIR/ralph-submodules"
+    for wanted; do printf '%s\n' "$wanted"; done >"$GIT_DIR/ralph-submodules"
+}
+
+# Give a submodule a git directory, with the object format $1 and the remote $2. Print "lacking" unless it has commit $3.
+attach() {
+    if [ ! -e "$GIT_DIR/ralph-ready" ]; then
+        mkdir -p "$GIT_DIR"
+        (unset GIT_WORK_TREE && command git init --quiet --bare --template= --object-format="$1")
+        for setting in core.bare=false gc.auto=0 lfs.storage=lfs include.path=ralph-config "remote.origin.url=$2" \
+            'remote.origin.fetch=+refs/heads/*:refs/remotes/origin/*' \
+            "user.name=$GIT_AUTHOR_NAME" "user.email=$GIT_AUTHOR_EMAIL"; do
+            git config --file "$GIT_DIR/config" "${setting%%=*}" "${setting#*=}"
+        done
+        : >"$GIT_DIR/ralph-ready"
+    fi
+    begin <"$outer/ralph-exclude" >/dev/null
+    git cat-file -e "$3" 2>/dev/null || echo lacking
+}
+
+# Take commit $1, without its history, as a pack on stdin.
+take_commit() {
+    echo "$1" >>"$GIT_DIR/shallow"
+    git index-pack --stdin >/dev/null
+}
+
+# Print "yes" if a repository at $1, whoever made it, has commit $2.
+has_commit() {
+    if git --git-dir="./$1/.git" cat-file -e "$2" 2>/dev/null; then echo yes; fi
+}
+
+# Set up the filter for LFS. Stdin is the script to use where there is no git-lfs.
+lfs_filter() {
+    cat >"$GIT_DIR/ralph-lfs"
+    discard "$GIT_DIR/config.lock"
+    git config --remove-section filter.lfs 2>/dev/null || true
+    if command -v git-lfs >/dev/null; then
+        git config filter.lfs.process 'git-lfs filter-process'
+        git config lfs.skipDownloadErrors true
+    else
+        git config filter.lfs.clean 'sh "$(git rev-parse --git-dir)/ralph-lfs" clean'
+        git config filter.lfs.smudge 'sh "$(git rev-parse --git-dir)/ralph-lfs" smudge'
+    fi
+    git config filter.lfs.required true
+}
+
+lfs_list() {
+    [ ! -d "$GIT_DIR/lfs/objects" ] || find "$GIT_DIR/lfs/objects" -type f
+}
+
+# Take LFS objects as a tar archive on stdin. None is in its place before it is whole.
+lfs_take() {
+    discard "$GIT_DIR/lfs/incoming"
+    mkdir -p "$GIT_DIR/lfs/incoming"
+    cd "$GIT_DIR/lfs/incoming"
+    tar -xmf -
+    for object in objects/*/*/*; do
+        mkdir -p "../${object%/*}"
+        mv "$object" "../$object"
+    done
+}
+
+lfs_give() {
+    cat "$GIT_DIR/lfs/$1"
+}
+
 # Take the ignore rules from stdin, and print what setup last ran for.
 begin() {
     cat >"$GIT_DIR/ralph-exclude"
@@ -87,18 +190,22 @@ merge() {
     mv "$GIT_DIR/ralph-at.new" "$GIT_DIR/ralph-at"
 }
 
-# Make the files those of commit $1. Ignored files stay.
+# Make the files those of commit $1. Ignored files stay. Further arguments are submodules: if there are any, the files
+# count as work only once the host has filled them, and called `settle`.
 load() {
+    commit=$1
+    shift
     begin_scratch
+    list_submodules "$@"
     : >"$GIT_DIR/ralph-loaded"
-    git read-tree --reset -u "$1"
+    git read-tree --reset -u "$commit"
     git clean -ffdq
     if [ -s "$GIT_DIR/ralph-folders" ]; then
         while IFS= read -r folder; do
             [ -e "$folder" ] || mkdir -p "$folder" || true
         done <"$GIT_DIR/ralph-folders"
     fi
-    settle "$1"
+    [ $# -gt 0 ] || settle "$commit"
 }
 
 # Files in a checkout that this git directory has never loaded were left by another kind of sandbox, from commit $1.
@@ -113,6 +220,7 @@ adopt() {
 # Undo changes to the files of commit $1, and leave all others.
 restore() {
     git read-tree --reset -u "$1"
+    each_submodule restore HEAD
 }
 
 # Write stdin to the file $1, unless a link would take it out of the checkout.
@@ -144,6 +252,7 @@ files_made_in() {
 
 # Setup has run for $1. Keep what it made, and keep that out of commits.
 built() {
+    each_submodule built "$1"
     untracked --directory | while IFS= read -r made; do
         case $made in */) files_made_in "$made" ;; *) printf '%s\n' "$made" ;; esac
     done | sed 's/[][*? \\]/\\&/g; s,^,/,' >>"$GIT_DIR/ralph-built"
@@ -173,7 +282,8 @@ unnest() {
     done
 }
 
-# Commit the files with message $1, and print the commit. $2 is the commit that they began from, or empty to go by
+# Commit the files with message $1, and print the commit, after "lfs" if there are LFS objects.
+# $2 is the commit that they began from, or empty to go by
 # ralph-at. Further arguments are paths that must enter no commit.
 # A merge with unstaged conflicts is left as it is, and $2 is printed after the commit: adding all files would
 # "resolve" a modify/delete conflict, which has no markers.
@@ -183,6 +293,7 @@ checkpoint() {
     shift 2
     [ -n "$start" ] || return 0
     join_ignore_rules # again, in case the agent has been at them
+    each_submodule checkpoint "$message" ''
     head=$start
     holds HEAD "$start" || head=$(git rev-parse --quiet --verify 'HEAD^{commit}') || head=$start
     theirs= unfinished=
@@ -199,7 +310,8 @@ checkpoint() {
     unnest "$start" "$theirs$head$staged"
     git add --all
     parent=$head
-    [ "$start" = "$head" ] || git merge-base --is-ancestor "$start" "$head" || parent=$start
+    # A submodule may be moved to any commit, such as an older release.
+    [ "$start" = "$head" ] || [ -n "$in_submodule" ] || git merge-base --is-ancestor "$start" "$head" || parent=$start
     if [ $# -gt 0 ]; then
         git --literal-pathspecs rm -rfq --cached --ignore-unmatch -- "$@"
         [ -z "$(git --literal-pathspecs rev-list --full-history "$start..$head" -- "$@")" ] || parent=$start
@@ -210,6 +322,7 @@ checkpoint() {
         commit=$(git commit-tree "$tree" -p "$parent" ${theirs:+-p "$theirs"} -m "$message")
     fi
     [ -n "$unfinished" ] || settle "$commit"
+    [ ! -d "$GIT_DIR/lfs/objects" ] || echo lfs
     echo "$commit" ${unfinished:+"$start"}
 }
 

@@ -17,6 +17,8 @@ path = ../../../config
 bare = false
 logAllRefUpdates = true
 sparseCheckout = false
+[lfs]
+storage = lfs
 [gc]
 auto = 0
 [maintenance]

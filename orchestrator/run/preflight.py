@@ -9,6 +9,7 @@ from feature_loop.checks.gates import Gates, code_key, remember_pass
 from feature_loop.config import CONFIG_FILE
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
+from feature_loop.git import submodules
 from feature_loop.git.repo import is_text
 from feature_loop.project.project import Project
 from feature_loop.project.surroundings import check_branch_names, check_room, check_worktrees_place, worktrees_place
@@ -90,6 +91,8 @@ def check_worktrees(project: Project) -> None:
 
 def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
     """Return the project with its sandbox back end made ready. It never falls back to another."""
+    if advice := submodules.missing_advice(project.repo, project.repo.resolve(project.base_ref) or "HEAD"):
+        report(advice)
     prepared = project.backend.prepare(project.agent, worktrees_place(project), report)
     return project.updated(prepared=prepared)
 

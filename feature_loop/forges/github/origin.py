@@ -9,6 +9,8 @@ from filelock import FileLock
 
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import Unreachable
+from feature_loop.git import submodules
+from feature_loop.git.lfs import LfsStore
 from feature_loop.git.repo import Repo, decode
 from feature_loop.git.worktrees import git_lock
 from feature_loop.text import one_line
@@ -40,6 +42,8 @@ class Origin:
     def __init__(self, repo: Repo) -> None:
         self._repo = repo
         self._turns: dict[str, FileLock] = {}
+        self._lfs = LfsStore(repo)
+        self._completed: set[str] = set()  # commits whose LFS objects and submodules have been asked for
 
     def turn(self, branch: str) -> FileLock:
         """Return the lock that keeps ralph's other threads and processes off a branch. Its holder may take it again.
@@ -57,10 +61,22 @@ class Origin:
                 time.sleep(pause)
                 done = self._run(*_FETCH, "origin", f"+refs/heads/{branch}:{tracking}")
                 if done.returncode == 0:
-                    return self._repo.resolve(tracking)
+                    tip = self._repo.resolve(tracking)
+                    if tip and tip not in self._completed:
+                        self._fetch_contents(tip)
+                    return tip
                 if b"couldn't find remote ref" in done.stderr:
                     return None
         raise _failure("fetch", done)
+
+    def _fetch_contents(self, commit: str) -> None:
+        """Fetch the LFS objects and submodule commits that others have added. If this fails, checkouts lack them."""
+        self._completed.add(commit)
+        if self._lfs.lacks_some_of(commit):
+            self._run("lfs", "fetch", "origin", commit)
+        for submodule in submodules.listed(self._repo, commit):
+            if submodule.is_users and not submodule.is_stored:
+                self._run("-C", str(submodule.store.root), *_FETCH, "origin")
 
     def fetch_pull(self, number: int) -> None:
         """Fetch a PR's commits, which GitHub keeps after the branch is gone. If this fails, cleanup only keeps more."""
@@ -69,6 +85,10 @@ class Origin:
     def push(self, commit: str, branch: str) -> bool:
         """Push a commit to a branch. Return False if the branch has commits that this one lacks."""
         flags = ("--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+        if self._lfs.needed_by(commit):  # git-lfs does this in a hook, and hooks are off
+            uploaded = self._run("lfs", "push", "origin", commit)
+            if uploaded.returncode:
+                raise _failure("lfs push", uploaded)
         with self.turn(branch):
             done = self._run("push", *flags, "origin", f"{commit}:refs/heads/{branch}")
         if done.returncode == 0:

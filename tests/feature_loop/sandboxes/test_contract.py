@@ -15,6 +15,7 @@ from feature_loop.sandboxes import KINDS, backend_for, clean_backends, create_sa
 from feature_loop.sandboxes.backend import IN_USE, Cleaning, Tenant
 from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Exit, SandboxSpec
 from feature_loop.sandboxes.checkout import Checkout
+from tests.support.contents import add_submodule, use_lfs
 from tests.support.engine import BASE_IMAGE
 
 COMMIT = "git add -A; git -c user.name=Agent -c user.email=agent@example.com commit -qm"
@@ -297,6 +298,63 @@ def test_the_users_gc_takes_nothing_that_a_checkout_borrows(shop, box):
     shop.git("worktree", "prune")
 
     assert box.save() == {"unlanded": "on no branch", "a": "a\n"}
+
+
+def test_submodules_are_there_and_work_inside_them_reaches_the_users_stores(shop, open_box):
+    library = add_submodule(shop, "vendor/a lib", nested="inner")
+    first = open_box()
+    first.checkout.begin_scratch()
+    first.sh("touch 'vendor/a lib/built'")
+    first.checkout.keep_built("recipe")
+    first.checkout.load(first.start)
+    assert first.sh("git submodule -q update --init; git status --porcelain; cat vendor/*/inner/code.txt") == "first"
+    assert first.checkout.checkpoint("Nothing") == first.start
+
+    first.sh(f"cd vendor/*; echo committed >code.txt; {COMMIT} Mine; echo left >inner/new.txt")
+    box = open_box(load=False)
+    box.checkout.open(box.start)
+
+    assert box.save() == {"vendor/a lib": None}
+    saved = box.checkout.commit
+    box.sandbox.destroy()
+    for store in (library, library / "inner"):
+        shop.git("gc", "-q", "--prune=now", cwd=store)
+    assert shop.git("status", "--porcelain") == ""
+    clean = open_box()
+    clean.checkout.load(saved)
+    assert clean.sh("cd vendor/*; ls; cat code.txt inner/new.txt").split() == ["code.txt", "inner", "committed", "left"]
+
+
+def test_a_merge_keeps_the_other_sides_move_of_a_submodule(shop, open_box):
+    library = add_submodule(shop, "lib")
+    box = open_box()
+    box.sh("echo a >a")
+    box.checkout.checkpoint("Ours")
+    (library / "code.txt").write_text("second")
+    shop.git("commit", "-qam", "Second", cwd=library)
+    shop.git("commit", "-qam", "Theirs")
+
+    box.checkout.begin_merge(shop.git("rev-parse", "HEAD"))
+
+    assert box.sh("git add -A; cat lib/code.txt") == "second"
+    assert box.repo.changed("main", box.checkout.checkpoint("Merge")) == ["a"]
+
+
+def test_lfs_files_are_content_in_the_checkout_and_pointers_in_commits(shop, open_box):
+    """The host has git-lfs, and the image of the containers has none."""
+    use_lfs(shop, {"old.png": "old picture"})
+    box = open_box()
+    assert box.sh("git status --porcelain; cat old.png") == "old picture"
+
+    box.sh(f"printf draft >a.png; {COMMIT} Draft; printf 'new\\0picture' >a.png; touch empty.png old.png")
+
+    saved = box.save()
+    box.sandbox.destroy()
+    assert set(saved) == {"a.png", "empty.png"}
+    assert saved["a.png"].startswith("version https://git-lfs")
+    for commit, content in {f"{box.checkout.commit}^": "draft", box.checkout.commit: "new\0picture"}.items():
+        shop.git("checkout", "-q", commit)
+        assert (shop.root / "a.png").read_text() == content
 
 
 def test_reopening_after_a_crash_finds_the_work(open_box):
