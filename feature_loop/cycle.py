@@ -74,6 +74,7 @@ def _reconcile(job: Job) -> Phase:
     job.workspace.recover()
     if begun:
         job.branch.record_fork_point()
+        job.workspace.kept.allow(job.work.allowed_paths)
         job.restore_shared_files()  # a call that was cut short has not been checked
         _complete_old_review(job)
     job.work.branch = job.branch.name

@@ -9,7 +9,17 @@ PREPARING: tuple[Phase, ...] = ("interview", "analysis")  # where the questions 
 # These two are public: scripts read them in the JSON.
 Status = Literal["pending", "running", "waiting", "needs_input", "paused", "max_iterations", "stopped", "complete"]
 WaitingFor = Literal[
-    "answer", "analysis", "audit", "approval", "checks", "queue", "dependency", "usage_limit", "checkout", "red_base"
+    "answer",
+    "analysis",
+    "audit",
+    "approval",
+    "checks",
+    "queue",
+    "dependency",
+    "usage_limit",
+    "checkout",
+    "red_base",
+    "held_back",
 ]
 FAILED: tuple[Status, ...] = ("paused", "max_iterations")
 
@@ -18,6 +28,7 @@ Cause = Literal[
     "answer",  # the agent has asked something
     "analysis",  # its analysis gives cause to pause
     "audit",  # the test audit has findings that the agent would not undo
+    "held_back",  # the agent insists on files that were kept off its branch, or the gates need them
     "approval",  # `ralph approve` would let it land
     "forge_rule",  # it needs something that only the forge can give, such as a required review
     "checks",  # the forge is running its checks, or otherwise working on it
@@ -53,6 +64,7 @@ CAUSES: dict[Cause, Shown] = {
     "answer": Shown("needs_input", "answer"),
     "analysis": Shown("needs_input", "analysis"),
     "audit": Shown("needs_input", "audit"),
+    "held_back": Shown("needs_input", "held_back"),
     "approval": Shown("waiting", "approval"),
     "forge_rule": Shown("waiting", "approval"),
     "checks": Shown("waiting", "checks"),

@@ -33,7 +33,7 @@ _PATIENCE_SECONDS = 40
 
 
 def approve(project: Project, row: Row, commit: str | None) -> str:
-    """Approve whatever the feature waits to have approved: audit findings, its analysis, or its merge."""
+    """Approve what the feature waits on: audit findings, held-back files, its analysis, or its merge."""
     record, branch = row.record, Branch(project, row.id)
     _require_allowed(row, "approve", "has nothing to approve")
     tip = branch.tip()
@@ -44,6 +44,10 @@ def approve(project: Project, row: Row, commit: str | None) -> str:
         with _deciding(project, row, "Audit findings accepted") as state:
             lifecycle.accept_findings(state, row.id)
         return f"Accepted these findings of the test audit for {row.id}:\n{concern}"
+    if record.cause == "held_back":
+        with _deciding(project, row, "Held-back files allowed") as state:
+            lifecycle.allow_held_back(state, row.id)
+        return f"Allowed these files to land with {row.id}:\n{concern}"
     if record.cause == "analysis":
         analysis = branch.blob("analysis.md")
         with _deciding(project, row, "Analysis approved") as state:

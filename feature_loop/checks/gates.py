@@ -208,7 +208,7 @@ class Gates:
 
 
 def code_key(project: Project, commit: str) -> str:
-    """A digest of all that the gates' verdict on a commit depends on. The features folder is left out."""
+    """A digest of all that the gates' verdict on a commit depends on. The features' documents are left out."""
     config = project.config
     features = PurePosixPath(config.features_dir)
     on_the_way = dict(zip(reversed(features.parents), features.parts, strict=True))
@@ -218,6 +218,9 @@ def code_key(project: Project, commit: str) -> str:
         for name, entry in project.repo.children(commit, str(folder)).items()
         if entry.mode != FOLDER or name != on_the_way[folder]
     ]
+    for path, entry in project.repo.code_among_documents(commit, config.features_dir).items():
+        if path != config.index_path:
+            tree.append(("", path, entry.mode, entry.oid))
     copied = [
         (str(file), _digest(file.read_bytes())) for file in copied_files(project.repo, config.copy) if file.is_file()
     ]

@@ -18,6 +18,7 @@ from feature_loop.errors import Stopped, Trouble
 from feature_loop.events import Facts, Kind
 from feature_loop.feature.job import Job
 from feature_loop.feature.prompt import write_prompt
+from feature_loop.project.kept import Held, listed
 from feature_loop.project.surroundings import check_surroundings
 from feature_loop.sandboxes.base import Sandbox, SandboxLost
 from feature_loop.store.lifecycle import Halt, pause
@@ -25,7 +26,12 @@ from feature_loop.store.record import Breaker, FeatureRecord, Question
 from feature_loop.text import clip, count, one_line, some
 
 BASE_ITERATIONS = 15
-_LEADS = {"answer": "The agent asks", "analysis": "The analysis needs your review", "audit": "The test audit found"}
+_LEADS = {
+    "answer": "The agent asks",
+    "analysis": "The analysis needs your review",
+    "audit": "The test audit found",
+    "held_back": "These files land only if you allow them",
+}
 _ABOUT_TESTS = re.compile(r"\b(test(s|ing)?|specs?|coverage|e2e)\b", re.IGNORECASE)
 
 
@@ -47,6 +53,8 @@ def ask(job: Job, step: Step) -> Attempt:
         job.keep_status_true(job.work.phase)
     before = job.workspace.load()
 
+    if step != "review":
+        job.workspace.kept.mark_told()
     reply = make_call(_FeatureCaller(job), step, write_prompt(job, step))
 
     job.restore_shared_files()
@@ -63,6 +71,8 @@ def ask(job: Job, step: Step) -> Attempt:
         raise reply.halt
     if job.work.question:
         raise needs_person(job, job.work.question)
+    if step in LADDER and (insisted := job.workspace.kept.insisted()):
+        raise ask_to_allow(job, insisted)
     return Attempt.of(reply, before, [] if step == "review" else changed)  # a reviewer's own edits are dropped
 
 
@@ -105,6 +115,11 @@ def needs_person(job: Job, question: Question) -> Halt:
     """Record a question, and return the halt for it. It stays until a person deals with it, so no rerun slips past."""
     job.work.question = question
     return Halt(question.kind, f"{_LEADS[question.kind]}: {one_line(question.text)}")
+
+
+def ask_to_allow(job: Job, items: list[Held]) -> Halt:
+    """Return the halt that asks a person whether these held-back files may land."""
+    return needs_person(job, Question("held_back", listed(items), [item.place for item in items]))
 
 
 class _FeatureCaller(Caller):

@@ -6,6 +6,7 @@ from feature_loop.backlog.spec import acceptance_criteria, parse_spec
 from feature_loop.config import Step
 from feature_loop.engine.prompts import render
 from feature_loop.feature.job import Job
+from feature_loop.project.kept import listed
 from feature_loop.text import clip, one_line
 
 _DOCUMENTS = ("spec", "analysis", "design", "tasks")
@@ -39,6 +40,7 @@ def write_prompt(job: Job, step: Step) -> str:
         "step_names": STEP_NAMES,
         "failures": work.failures,
         "feedback": work.feedback,
+        "held_back": "" if step == "review" else listed(job.workspace.kept.held()),
         "request": work.request,
         "base_news": work.base_news,
         "merge": work.open_merge,

@@ -8,7 +8,7 @@ from feature_loop.checks.gates import Failure, GateRun, Gates, code_key, remembe
 from feature_loop.checks.review import ReviewReport, count_round, for_the_author, get_review, write_result
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.feature import repair
-from feature_loop.feature.calls import ask, fail, needs_person
+from feature_loop.feature.calls import ask, ask_to_allow, fail, needs_person
 from feature_loop.feature.job import Job
 from feature_loop.landing.queue import TRIES, red_base_halt
 from feature_loop.store.lifecycle import pause
@@ -35,6 +35,7 @@ def gate_failure(job: Job) -> Failure | None:
     if failure is None:
         return None
     if job.project.settings.allow_red_base or _on_base(job, job.branch.fork_point()) is not None:
+        _ask_if_held_files_are_needed(job)
         return failure
     base = job.branch.upstream_tip()
     if base == job.branch.fork_point() or _on_base(job, base) is None:
@@ -42,6 +43,13 @@ def gate_failure(job: Job) -> Failure | None:
         raise red_base_halt(job.project.base)
     repair.catch_up(job)  # the base has been mended since this branch left it
     return gate_failure(job)
+
+
+def held_back_objection(job: Job) -> str | None:
+    """Return what the agent must mend because a secret was taken out of it. If it insists, a person is asked."""
+    if insisted := job.workspace.kept.insisted():
+        raise ask_to_allow(job, insisted)
+    return job.workspace.kept.objection()
 
 
 def audit_objection(job: Job) -> str | None:
@@ -91,6 +99,14 @@ def review_objection(job: Job) -> str | None:
         return for_the_author(result.serious)
     listed = one_line("\n".join(f"- {detail}" for detail in result.serious), 600)
     raise pause(f"{why}: {listed} To go on without it, resume and pass --no-review-loop.")
+
+
+def _ask_if_held_files_are_needed(job: Job) -> None:
+    """Ask a person if the gates pass with the held-back files, once the agent has had a call to do without them."""
+    kept = job.workspace.kept
+    items = [item for item in kept.held() if item.allowable and item.state != "new"]
+    if items and job.work.failures and not job.gates.trial(kept.restored([item.place for item in items])).failure:
+        raise ask_to_allow(job, items)
 
 
 def _tests_at_fork(job: Job) -> Mapping[str, int]:

@@ -21,6 +21,7 @@ MINIMUM_GIT = (2, 38)  # for `merge-tree --write-tree`
 LARGEST_DOCUMENT = 4 << 20  # bytes, of the index or a feature's document
 OWNER_FILE = "ralph-owner"  # in a worktree's git directory: the checkout that made it
 PRIVATE_GIT_DIR = "ralph-git"  # there too: the git directory that a worktree on the host really uses
+_PROSE = (".md", ".markdown", ".rst", ".adoc")
 _PATHS_PER_COMMAND = 200  # a command line has a limit
 _LAYOUT = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
 _UTF_16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")  # as Windows PowerShell writes; it would read as blank
@@ -184,8 +185,16 @@ class Repo:
         return sorted(path for path in paths if not _under(path, without))
 
     def code_changes(self, old: str, new: str, features_dir: str) -> list[str]:
-        """The files that differ outside the features folder."""
-        return self.changed(old, new, without=[features_dir])
+        """The files that differ, apart from the documents in the features folder."""
+        return [path for path in self.changed(old, new) if not is_document(path, features_dir)]
+
+    def code_among_documents(self, commit: str, features_dir: str) -> dict[str, Entry]:
+        """The files in the features folder that are not documents, without sizes."""
+        folder = self.resolve(f"{commit}:{features_dir}/")
+        if not folder:
+            return {}
+        files = {f"{features_dir}/{name}": entry for name, entry in self._list_tree("-r", folder).items()}
+        return {path: entry for path, entry in files.items() if not is_document(path, features_dir)}
 
     def files(self, commit: str, *paths: str) -> dict[str, Entry]:
         """Everything but folders at or under the paths, or in the whole commit if none is given."""
@@ -226,9 +235,15 @@ class Repo:
 
     def texts(self, entries: Mapping[str, Entry]) -> dict[str, str]:
         """The contents of the regular files among these. A link is never followed."""
-        return {path: self._text(entry.oid) for path, entry in entries.items() if entry.mode.startswith("100")}
+        return {path: self.text(entry.oid) for path, entry in entries.items() if entry.mode.startswith("100")}
 
-    def _text(self, oid: str) -> str:
+    def size(self, oid: str) -> int:
+        """The size of an object in bytes, or 0 if it is missing."""
+        header = self._client.header(oid)
+        return header.size if header else 0
+
+    def text(self, oid: str) -> str:
+        """The contents of an object. Bytes that are not UTF-8 survive a `store`."""
         contents = self._client.contents(oid)
         if contents is None:
             raise GitError(f"The object {oid} is missing. Check the repository with `git fsck`.")
@@ -386,9 +401,16 @@ def literal(path: str) -> str:
     return f":(literal){path}"
 
 
-def outside(folder: str) -> str:
-    """A pathspec that leaves out this folder."""
-    return f":(exclude,literal){folder}"
+def is_document(path: str, folder: str) -> bool:
+    """Whether a file is prose in this folder. Anything else there may be run or read by the product."""
+    return path.startswith(f"{folder}/") and path.endswith(_PROSE)
+
+
+def without_documents(folder: str, *files: str) -> list[str]:
+    """Pathspecs that leave out the prose in this folder, and these files."""
+    escaped = re.sub(r"([\\*?\[])", r"\\\1", folder)
+    prose = [f":(exclude,glob){escaped}/**/*{suffix}" for suffix in _PROSE]
+    return prose + [f":(exclude,literal){file}" for file in files]
 
 
 def ignore_pattern(path: str) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from feature_loop.backlog import tasks
 from feature_loop.backlog.analysis import parse_analysis
 from feature_loop.backlog.spec import acceptance_criteria, parse_spec
-from feature_loop.git.repo import outside
+from feature_loop.git.repo import without_documents
 from feature_loop.project.branch import Branch
+from feature_loop.project.kept import Kept, listed
 from feature_loop.project.project import Project
 from feature_loop.store.record import FeatureRecord, GateResult
 from feature_loop.text import count, dollars, one_line
@@ -32,8 +33,8 @@ def evidence(project: Project, feature: str, record: FeatureRecord) -> dict[str,
     analysis = parse_analysis(branch.read("analysis.md") or "", spec.depth)
     fork = branch.fork_point()
     tip = branch.tip()
-    code = outside(project.config.features_dir)
-    stat = project.repo.git("diff", "--stat=100", "--no-color", "--no-ext-diff", fork, tip, "--", code)
+    code = shown_paths(project, feature)
+    stat = project.repo.git("diff", "--stat=100", "--no-color", "--no-ext-diff", fork, tip, "--", *code)
     asked = acceptance_criteria(project.repo.read(fork, f"{project.folder(feature)}/spec.md") or "")
     kept = acceptance_criteria(branch.read("spec.md") or "")
     account = (record.work.summary or "").splitlines()
@@ -46,6 +47,7 @@ def evidence(project: Project, feature: str, record: FeatureRecord) -> dict[str,
         "Tasks": task_report(branch.read("tasks.md") or "", record),
         "Gates": gate_report(project, record, tip),
         "Test audit": _bullets(record.work.audit.report),
+        "Held back": held_back_report(project, feature),
         "Review": review_report(record),
         "Changes": "\n".join(f"    {line}" for line in stat.splitlines()),
         "Cost": cost_report(record),
@@ -53,10 +55,23 @@ def evidence(project: Project, feature: str, record: FeatureRecord) -> dict[str,
     return {name: body for name, body in sections.items() if body}
 
 
-def code_diff(project: Project, old: str, new: str) -> str:
-    """Diff two commits, without the features' documents, which the description sums up."""
+def shown_paths(project: Project, feature: str) -> list[str]:
+    """Pathspecs for all that a person is shown of a change: everything but the feature's own documents."""
+    config = project.config
+    return without_documents(project.folder(feature), config.index_path, config.learnings_path)
+
+
+def held_back_report(project: Project, feature: str) -> str:
+    """List what was kept off the branch, and say how to get it back."""
+    kept = Kept(project, Branch(project, feature))
+    items = kept.items()
+    return f"{listed(items)}\n\n{kept.advice()}" if items else ""
+
+
+def code_diff(project: Project, feature: str, old: str, new: str) -> str:
+    """Diff two commits, without the feature's own documents, which the description sums up."""
     flags = ("--no-color", "--no-ext-diff", "--no-textconv")
-    return project.repo.git("diff", *flags, old, new, "--", outside(project.config.features_dir))
+    return project.repo.git("diff", *flags, old, new, "--", *shown_paths(project, feature))
 
 
 def left_out(task_list: str, record: FeatureRecord) -> list[str]:

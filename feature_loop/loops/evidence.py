@@ -20,6 +20,9 @@ _LARGEST_COVERAGE = 64 << 20  # bytes
 def shortfall(loop: Loop) -> Shortfall | None:
     """Check the work, and return what keeps it from being done."""
     settings = loop.settings
+    loop.stop_if_it_insists()
+    if loop.place.kept and (altered := loop.place.kept.objection()):
+        return Shortfall.of(altered)
     if _only_marked(loop):
         return Shortfall.of(
             f"Nothing was built: only the marks in {loop.state.file} have changed. Do the work, or open it again."

@@ -18,6 +18,7 @@ from feature_loop.engine.prompts import render
 from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.events import Facts, Kind
 from feature_loop.loops.workplace import OwnWorktree, Place, UserCheckout, read_file
+from feature_loop.project.kept import listed
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, CommandFailed, Sandbox
 from feature_loop.store.lifecycle import Halt
@@ -79,6 +80,9 @@ class Loop(Caller):
                 if state.audit and state.audit.start:
                     state.audit.start, state.audit.last = now, None
                 self.emit("warning", "Its first snapshot is gone, so changed files are counted and audited from now")
+        if self.place.kept and state.audit and state.audit.accepted:
+            self.place.kept.allow(state.audit.accepted)
+            self.snapshot()
         self._excuse_the_users_edits()
 
     def save(self) -> None:
@@ -106,6 +110,9 @@ class Loop(Caller):
         prompt = render(self.project.root, _TEMPLATES.get(step, step), {**self._context(step), **context})
         if step not in _LOOKING:
             self._begin_audit()
+            self.stop_if_it_insists()
+            if self.place.kept:
+                self.place.kept.mark_told()
         self._before = self.snapshot()
         self.state.first_snapshot = self.state.first_snapshot or self._before
         while True:
@@ -122,6 +129,16 @@ class Loop(Caller):
                 raise LoopEnd("paused", "budget", _BUDGET_SPENT)
             else:
                 return Attempt.of(reply, self._before, self._changed)
+
+    def stop_if_it_insists(self) -> None:
+        """End the loop if the agent has again committed what was held back, so that a person decides."""
+        kept, audit = self.place.kept, self.state.audit
+        if not (kept and audit and (insisted := kept.insisted())):
+            return
+        kept.mark_told()  # to carry on without accepting is to refuse
+        audit.shown = [item.place for item in insisted]
+        reason = "The agent insists on files that were held back. To allow them, carry on with --accept-findings."
+        raise LoopEnd("paused", "held_back", f"{reason}\n{listed(insisted)}", ExitCode.NEEDS_PERSON)
 
     def review(self, step: Literal["review", "check"], **context: object) -> list[Detail]:
         """Get a review of the change, or of its keeping to the project's rules. The worst finding comes first."""
@@ -226,6 +243,7 @@ class Loop(Caller):
             "iteration": state.current_iteration + 1,
             "recent": [f"{past.number}. {past.summary}" for past in state.iterations[-_RECALLED:] if past.summary],
             "feedback": state.feedback and clip(state.feedback, 12_000),
+            "held_back": listed(self.place.kept.held()) if self.place.kept else "",
             "learnings": self.project.learnings(),
             "gates": config.gates,
             "settings": self.settings,

@@ -11,6 +11,7 @@ from feature_loop.checks.gates import Failure, Gates, by_products_dropped
 from feature_loop.git.repo import LARGEST_DOCUMENT, Repo, decode
 from feature_loop.project.branch import Branch
 from feature_loop.project.checkouts import in_place_sandbox
+from feature_loop.project.kept import Kept
 from feature_loop.project.project import Project
 from feature_loop.project.workspace import Workspace
 from feature_loop.sandboxes.base import Cancellation, Command, Sandbox, capture
@@ -20,6 +21,8 @@ _LARGEST_PACK = 16 << 30  # bytes, of the uncommitted files in two snapshots
 
 class Place(Protocol):
     """Where a loop's files are."""
+
+    kept: Kept | None  # what was held back from its branch, if it has one
 
     @property
     def sandbox(self) -> Sandbox: ...
@@ -53,6 +56,7 @@ class UserCheckout:
         self._setup = project.config.setup
         self._script = Path(__file__).with_name("snapshot.sh").read_text()
         self._folder = ""
+        self.kept: Kept | None = None
 
     def open(self, gates: Gates) -> Failure | None:
         self._folder = self.sandbox.open("")
@@ -104,6 +108,7 @@ class OwnWorktree:
         self._repo = project.repo
         self._branch = Branch(project, name, branch)
         self._workspace = Workspace(project, name, self._branch, cancel)
+        self.kept: Kept | None = self._workspace.kept
 
     @property
     def sandbox(self) -> Sandbox:

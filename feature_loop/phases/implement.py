@@ -15,7 +15,7 @@ from feature_loop.landing.proposal import left_out
 
 def run(job: Job) -> None:
     _build(job)
-    while objection := verify.audit_objection(job) or verify.review_objection(job):
+    while objection := verify.held_back_objection(job) or verify.audit_objection(job) or verify.review_objection(job):
         job.work.needs_fix, job.work.feedback = True, objection
         job.save()
         _build(job)
@@ -37,7 +37,7 @@ def _build(job: Job) -> None:
         step, done = rung(job.work.failures, bool(open_tasks)), _done(job)
         attempt = ask(job, step)
         earlier, open_tasks = open_tasks, _open_tasks(job)
-        built = bool(job.branch.code_changes(attempt.before))
+        built = job.branch.has_built(attempt.before)
         advanced = len(open_tasks) < len(earlier) and _has_code(job)
         fault = _shortfall(job, attempt, open_tasks, built, advanced) if open_tasks else _fault(job)
         if not fault and not built and step == "implement":
@@ -59,7 +59,7 @@ def _done(job: Job) -> list[str]:
 
 
 def _has_code(job: Job) -> bool:
-    return bool(job.branch.code_changes(job.branch.fork_point()))
+    return job.branch.has_built(job.branch.fork_point())
 
 
 def _shortfall(

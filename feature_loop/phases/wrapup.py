@@ -8,9 +8,8 @@ from feature_loop.backlog.learnings import add_learnings, extract_learnings
 from feature_loop.errors import RalphError
 from feature_loop.feature.calls import ask
 from feature_loop.feature.job import Job
-from feature_loop.git.repo import outside
 from feature_loop.landing.landed import WRAP_UP, Landing, landing_of, retire_branch
-from feature_loop.landing.proposal import cost_report, gate_report, task_report
+from feature_loop.landing.proposal import cost_report, gate_report, shown_paths, task_report
 from feature_loop.project.unpushed import index_with_unpushed
 from feature_loop.status import PHASES
 from feature_loop.store.lifecycle import Halt
@@ -69,10 +68,10 @@ def _write(job: Job, landing: Landing, learned: str, base: str) -> str:
 
 def _figures(job: Job, landing: Landing, task_list: str) -> list[str]:
     span = (f"{landing.commit}^", landing.commit)
-    size = job.repo.git("diff", "--shortstat", *span, "--", outside(job.config.features_dir)).strip()
+    size = job.repo.git("diff", "--shortstat", *span, "--", *shown_paths(job.project, job.id)).strip()
     record = job.record
     return [
-        f"Landed on {job.project.base} as {landing.commit[:12]}: {size or 'no change outside the features folder'}.",
+        f"Landed on {job.project.base} as {landing.commit[:12]}: {size or 'no change but its documents'}.",
         cost_report(record),
         task_report(task_list, record),
         gate_report(job.project, record),

@@ -93,8 +93,12 @@ class Branch:
         return self._repo.resolve(f"{self.tip()}:{self._folder}/{document}")
 
     def code_changes(self, since: str) -> list[str]:
-        """The files outside the features folder that have changed since a commit."""
+        """The files that have changed since a commit, apart from the features' documents."""
         return self._repo.code_changes(since, self.tip(), self._project.config.features_dir)
+
+    def has_built(self, since: str) -> bool:
+        """Whether a file outside the features folder has changed. Notes or a picture in there show no work done."""
+        return bool(self._repo.changed(since, self.tip(), without=[self._project.config.features_dir]))
 
     def write(self, documents: Mapping[str, str], message: str) -> None:
         """Commit files in the feature's folder."""

@@ -5,9 +5,11 @@ import contextlib
 from feature_loop.errors import RalphError
 from feature_loop.project.branch import Branch
 from feature_loop.project.checkouts import agent_checkout
+from feature_loop.project.kept import Kept
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.sandboxes.checkout import Checkout
+from feature_loop.text import some
 
 
 class Workspace:
@@ -15,6 +17,7 @@ class Workspace:
 
     def __init__(self, project: Project, feature: str, branch: Branch, cancel: Cancellation) -> None:
         self.checkout: Checkout = agent_checkout(project, feature, cancel)
+        self.kept = Kept(project, branch)
         self._repo = project.repo
         self._project = project
         self._feature = feature
@@ -64,13 +67,17 @@ class Workspace:
             self.checkout.begin_merge(commit)
 
     def save(self, message: str) -> None:
-        """Commit what is in the worktree, and put it on the branch. An unfinished merge goes to a ref of its own."""
-        commit = self.checkout.checkpoint(f"{self._feature}: {message}")
+        """Commit what is in the worktree, and put on the branch what may land.
+
+        The rest goes to a ref of its own, and so does an unfinished merge.
+        """
+        message = f"{self._feature}: {message}"
+        commit = self.checkout.checkpoint(message)
         if commit and self.checkout.merging:
             self._repo.git("update-ref", "--create-reflog", self._merging_ref, commit, env=self._repo.identity)
         elif commit and commit != self._repo.resolve(self._exchanged_ref):
             try:
-                self._publish(commit)
+                self._publish(commit, message)
             except RalphError:
                 self._repo.git("update-ref", self._waiting_ref, commit)
                 raise
@@ -85,9 +92,10 @@ class Workspace:
         self.checkout.sandbox.close()
 
     def destroy(self) -> None:
-        """Remove the worktree, but only once all that is in it is on the branch."""
+        """Remove the worktree, but only once all that is in it is on the branch, or kept."""
         if not self._just_saved:
             self.recover()
+        self.kept.drop_if_empty()
         self._remove()
 
     def _remove(self) -> None:
@@ -98,8 +106,12 @@ class Workspace:
             self.checkout.begin_scratch()
         self.checkout.sandbox.destroy()
 
-    def _publish(self, commit: str) -> None:
-        self._branch.take_in(commit)
+    def _publish(self, commit: str, checkpoint_message: str | None = None) -> None:
+        fit, held = self.kept.sift(commit, checkpoint_message)
+        if held:
+            names = some([str(item) for item in held], separator=" ")
+            self._project.journal.emit("warning", self._feature, f"Held back, and kept at {self.kept.ref}: {names}")
+        self._branch.take_in(fit)
         commands = f"update {self._exchanged_ref} {commit}\n"
         if self._repo.resolve(self._waiting_ref):  # deleting a ref is slow, even one that is not there
             commands += f"delete {self._waiting_ref}\n"

@@ -79,14 +79,18 @@ class EventReader:
         return []
 
 
+def secret_values(variables: Mapping[str, str]) -> set[str]:
+    """Pick the values of the variables that are named like secrets."""
+    return {v for name, v in variables.items() if _SECRET_NAME.search(name) and len(v) >= _SHORTEST_SECRET}
+
+
 class Logs:
     """One feature's folder of logs."""
 
     def __init__(self, folder: Path, variables: Mapping[str, str] = {}) -> None:
         self.folder = folder
         self._written: Counter[str] = Counter()
-        secrets = {v for name, v in variables.items() if _SECRET_NAME.search(name) and len(v) >= _SHORTEST_SECRET}
-        self._secrets = sorted(secrets, key=len, reverse=True)
+        self._secrets = sorted(secret_values(variables), key=len, reverse=True)
 
     def mask(self, text: str) -> str:
         """Replace each secret in a text with asterisks."""

@@ -180,7 +180,7 @@ def allowed(record: FeatureRecord) -> frozenset[Action]:
         return frozenset()
     awaits_approval = record.waiting_for == "approval"
     rules: dict[Action, bool] = {
-        "approve": awaits_approval or record.cause in ("analysis", "audit") or record.awaits_forge,
+        "approve": awaits_approval or record.cause in ("analysis", "audit", "held_back") or record.awaits_forge,
         "reject": record.started_at is not None and record.status != "running",
         "answer": record.status == "needs_input" and record.work.question is not None,
         "resume": record.status in (*FAILED, "stopped") or record.cause in LIMITS,
@@ -205,6 +205,19 @@ def accept_findings(state: State, feature: str) -> None:
         raise MovedOn
     work.audit.accepted += work.question.findings
     work.question = None
+    _set(state, feature, "pending")
+
+
+def allow_held_back(state: State, feature: str) -> None:
+    """Let the files that the feature asks about go onto its branch."""
+    record = _permitted(state, feature, "approve")
+    work = record.work
+    if record.cause != "held_back" or not work.question:
+        raise MovedOn
+    work.allowed_paths += work.question.findings
+    work.question = work.feedback = None
+    work.needs_fix = False
+    work.clear_strikes()
     _set(state, feature, "pending")
 
 

@@ -25,9 +25,9 @@ class GateResult(msgspec.Struct, frozen=True):
 class Question(msgspec.Struct, frozen=True):
     """What a person has to deal with before the feature goes on."""
 
-    kind: Literal["answer", "analysis", "audit"]
+    kind: Literal["answer", "analysis", "audit", "held_back"]
     text: str
-    findings: list[str] = []  # the keys of the audit findings that an approval accepts
+    findings: list[str] = []  # the keys of the audit findings, or the held-back paths, that an approval accepts
 
 
 class OpenMerge(msgspec.Struct, frozen=True):
@@ -167,6 +167,7 @@ class Work(msgspec.Struct, kw_only=True):
     # People:
     question: Question | None = None
     approved_analysis: str | None = None  # a blob of analysis.md
+    allowed_paths: list[str] = []  # held back, until a person let them land
     proposed: str | None = None  # a commit
     approved: str | None = None  # a commit
 

@@ -50,6 +50,7 @@ MEANINGS: dict[Cause, Meaning] = {
         _REVIEW,
         "accept the findings",
     ),
+    "held_back": Meaning(Mood.ASKING, "wants files that were held back", "Files to allow", _REVIEW, "allow them"),
     "approval": Meaning(Mood.ASKING, "is ready for approval", "Approval", _REVIEW),
     "forge_rule": Meaning(Mood.ASKING, "is ready for approval", "Approval"),
     "failure": Meaning(Mood.FAILED, "is paused", "Paused", _MEND),

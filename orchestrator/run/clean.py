@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -39,6 +40,8 @@ class Sweep:
         self._worktrees = worktrees.made_here(project.repo)
         listing = self._repo.git("for-each-ref", "--format=%(refname)", "refs/ralph/", "refs/heads/feature/")
         self._refs = set(listing.splitlines())
+        self._kept = {ref for ref in self._refs if ref.startswith("refs/ralph/") and ref.endswith("/kept")}
+        self._refs -= self._kept
 
     def run(self) -> Iterator[Leftover]:
         """Yield each leftover, after removing it if it may go."""
@@ -54,6 +57,9 @@ class Sweep:
             yield from self._feature(name, landed.get(name), name in complete)
         for path in sorted(self._worktrees):
             yield self._other_worktree(path)
+        for ref in sorted(self._kept):
+            discard = f"git update-ref -d {shlex.quote(ref)}"
+            yield Leftover("ref", ref, f"it holds files that were held back; to discard them: {discard}")
         for ref in sorted(ref for ref in self._refs if ref.startswith("refs/ralph/")):
             yield Leftover("ref", ref, "it belongs to no known feature, and may hold work")
         for file in sorted(project.root.glob(".ralph/state-damaged-*")):

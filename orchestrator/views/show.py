@@ -8,7 +8,7 @@ from rich.text import Text
 
 from feature_loop.forges.base import kept_proposal
 from feature_loop.landing.landed import landings
-from feature_loop.landing.proposal import code_diff, cost_report, describe, gate_line
+from feature_loop.landing.proposal import code_diff, cost_report, describe, gate_line, held_back_report
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.text import one_line, printable
@@ -50,13 +50,16 @@ def read_change(project: Project, row: Row) -> Change:
         outcome = f"On {project.base} as {landing.commit[:12]}. In all, {cost_report(record)}"
         trials = [gate for gate in record.work.gates if gate.place == "clean checkout"]  # the landing's own gates
         since = "".join(f"\n- {gate_line(gate)}" for gate in trials)
+        held = held_back_report(project, row.id)
+        if held not in proposal:  # the wrap-up's call may have left more
+            since += f"\n\n## Held back\n\n{held}"
         evidence = Passage(f"{proposal}\n## Landed\n\n{outcome}\n{since}\n", _HEADINGS)
-        return Change(landing.commit, [evidence, _diff(project, f"{landing.commit}^", landing.commit)])
+        return Change(landing.commit, [evidence, _diff(project, row.id, f"{landing.commit}^", landing.commit)])
     if not branch.exists():
         return Change(None, [])
     tip = branch.tip()  # first, so that a branch which moves meanwhile cannot be approved unseen
     passages = [Passage(describe(project, row.id, row.title, record), _HEADINGS)]
-    passages.append(_diff(project, branch.fork_point(), tip))
+    passages.append(_diff(project, row.id, branch.fork_point(), tip))
     if record.waiting_for == "analysis":
         passages.append(Passage(branch.read("analysis.md") or "", _HEADINGS))
     if record.work.question:
@@ -82,8 +85,8 @@ def show_change(project: Project, row: Row) -> None:
         print(explain(row))
 
 
-def _diff(project: Project, old: str, new: str) -> Passage:
-    diff = code_diff(project, old, new)
+def _diff(project: Project, feature: str, old: str, new: str) -> Passage:
+    diff = code_diff(project, feature, old, new)
     return Passage(f"{diff}\n" if diff else "", _DIFF_STYLES)
 
 

@@ -17,7 +17,7 @@ from feature_loop.checks.audit.files import (
 from feature_loop.checks.audit.findings import Audit, ChangedFile, finding
 from feature_loop.checks.audit.languages import language_of
 from feature_loop.checks.audit.settings import changed_settings, read_settings, reader_for
-from feature_loop.git.repo import Entry, Repo
+from feature_loop.git.repo import Entry, Repo, is_document
 
 # These say what the gates run and where the runner looks, so they are read even if they have not changed.
 ROOT_FILES = ("package.json", "pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
@@ -74,7 +74,7 @@ class Rules:
         features_dir: str,
     ) -> None:
         self._protected = protected
-        self._features = f"{features_dir}/"
+        self._features_dir = features_dir
 
         settings = {}
         for path, text in root_files.items():
@@ -92,12 +92,12 @@ class Rules:
     def reads(self, path: str) -> bool:
         """Whether a rule needs the text of this file, if it has changed."""
         needed = language_of(path) or reader_for(path) or path in self._callers or protection(path, self._protected)
-        return bool(needed) and not path.startswith(self._features)
+        return bool(needed) and not is_document(path, self._features_dir)
 
     def apply(self, changes: Sequence[ChangedFile], old_paths: Callable[[], Collection[str]]) -> Audit:
         """Apply every rule. `old_paths` lists the old commit's files, and is called only if a rule needs them."""
-        # Every feature writes to the features folder, and no gate depends on it.
-        code = [change for change in changes if not change.path.startswith(self._features)]
+        # Every feature writes documents, and no gate depends on them.
+        code = [change for change in changes if not is_document(change.path, self._features_dir)]
         tests = existing_tests(code, self._searched)
         findings = (
             *tests.findings,

@@ -69,6 +69,8 @@ class Actions:
     def _approval_question(self, row: Row, subject: str) -> str:
         if row.record.cause == "analysis":
             return f"Approve the analysis of {subject}, despite its concerns?"
+        if row.record.cause == "held_back":
+            return f"Allow the held-back files of {subject} to land?"
         if row.record.cause == "audit":
             return f"Accept the test audit's findings for {subject}?"
         return f"Approve the merge of {subject} into {one_line(self._project.base)}?"

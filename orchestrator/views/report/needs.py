@@ -106,7 +106,7 @@ def _add_evidence(project: Project, need: Need) -> None:
     else:
         need.evidence = {name: clip(body, _LONGEST_TEXT) for name, body in sections.items()}
         need.marks = marks_for(row.record, branch.read("tasks.md") or "")
-        need.diff = shortened(code_diff(project, branch.fork_point(), tip), command("show", row.id))
+        need.diff = shortened(code_diff(project, row.id, branch.fork_point(), tip), command("show", row.id))
     if row.standing.waiting_for == "approval" and tip != row.record.work.proposed:
         need.marks.insert(0, ("bad", "the branch has moved since it was tested"))
     if CHANGED_CRITERIA in need.evidence:

@@ -21,8 +21,8 @@ from tests.orchestrator.views.dashboard.driving import project_at
 from tests.orchestrator.views.report.pages import report, sections, store
 from tests.support.shop import HEADER, INDEX
 
-QUESTIONS = {"answer", "analysis", "audit"}
 STOPS = {"stop_requested", "interrupted", "provider_refused", "trouble"}
+QUESTIONS = {"answer", "analysis", "audit", "held_back"}
 PAUSES = {"failure", "budget_spent", "pr_closed", "pr_ejected", "out_of_calls"}
 FOR_A_PERSON = {"approval", "forge_rule", "checkout", "red_base"} | QUESTIONS | STOPS | PAUSES
 

@@ -1,0 +1,88 @@
+"""Finds secrets in a text: the credentials that ralph passed in, by value, and others by their shape."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from feature_loop.errors import RalphError
+from feature_loop.project.project import Project
+from feature_loop.sandboxes.checkout import copied_files
+from feature_loop.store.journal import secret_values
+
+_LARGEST_COPY = 1 << 20  # bytes; a larger `copy` file is data
+_SHORTEST_COPY = 16  # characters; less could be in any file by chance
+_LONGEST_LINE = 4000  # beyond this it is minified or encoded, and some patterns would take minutes
+
+_SETTING = re.compile(
+    r"""^[ \t]*(?:export +)?["']?([\w.:/@-]+?)["']?[ \t]*(?:=|: )[ \t]*["']?([^\s"']+)""", re.MULTILINE
+)
+_URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/@]{8,})@")
+# Such as `postgres`, `3600` or a path. Honest code is full of these, whatever setting holds one.
+_ORDINARY = re.compile(
+    r"[a-z_]{1,15}|[A-Z_]{1,15}|[0-9.]{1,15}|(?:~|\.{1,2})?/[\w./-]*[./][a-z]+|https?://[\w.:-]+[a-z/]*"
+)
+
+_KEY_HEADER = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+_KEY_FILE = re.compile(rf"\s*(?:{_KEY_HEADER}|PuTTY-User-Key-File-)")
+_KEY_BLOCK = re.compile(rf"{_KEY_HEADER}(?:(?!-----).){{64,16000}}-----END [A-Z0-9 ]+-----", re.DOTALL)
+_KEY_BODY = re.compile(r"[A-Za-z0-9+/]{60}")
+_LONG_WORD = re.compile(r"[\w+/-]{20}")
+_TOKEN_SIGN = re.compile(r"[A-Z][0-9]|[0-9][A-Z]|[a-z][0-9]+[a-z]|AKIA")  # spares plain code the patterns
+_DUMMY = re.compile(r"example|dummy|fake|sample|placeholder|your|xxxx|0000|123456|abcdef", re.IGNORECASE)
+# detect-secrets has no pattern for these.
+_NEWER_TOKENS = (re.compile(r"sk-ant-[a-z]+[0-9]{2}-[\w-]{40,}"), re.compile(r"github_pat_\w{70,}"))
+
+
+def passed_in(project: Project) -> set[str]:
+    """Collect the credentials that an agent is given: in its variables, and in the files that are copied for it."""
+    variables = project.agent.credentials(os.environ) | project.passed_variables
+    values = secret_values(variables)
+    values.update(_URL_PASSWORD.findall("\n".join(variables.values())))
+    for header in variables.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines():
+        values |= secret_values({header.partition(":")[0]: header.rpartition(" ")[2]})
+
+    files = copied_files(project.repo, project.config.copy)
+    files += map(Path, project.agent.credential_files(os.environ).values())
+    for file in files:
+        if not file.is_file() or file.stat().st_size > _LARGEST_COPY:
+            continue
+        text = file.read_bytes().decode(errors="surrogateescape").strip()
+        if len(text) >= _SHORTEST_COPY:
+            values.add(text)
+        for name, value in _SETTING.findall(text):
+            values |= secret_values({name: value})
+        values.update(_URL_PASSWORD.findall(text), _KEY_BLOCK.findall(text))
+    return {value for value in values if not _ORDINARY.fullmatch(value)}
+
+
+def is_key_file(text: str) -> bool:
+    """Whether a file is a private key, as opposed to code that holds one."""
+    return bool(_KEY_FILE.match(text))
+
+
+def recognised(text: str) -> set[str]:
+    """Find private keys, and the tokens of well-known services, but not those that are plainly made up."""
+    found = {block for block in _KEY_BLOCK.findall(text) if _KEY_BODY.search(block)}
+    for line in text.split("\n"):
+        if len(line) > _LONGEST_LINE or not (_LONG_WORD.search(line) and _TOKEN_SIGN.search(line)):
+            continue
+        for pattern in _token_patterns():
+            for match in pattern.finditer(line):
+                neighbours = line[: match.start()][-1:] + line[match.end() :][:1]
+                part_of_a_hash = any(character.isalnum() for character in neighbours)
+                if not part_of_a_hash and not _DUMMY.search(match[0]):
+                    found.add(match[0])
+    return found
+
+
+@cache
+def _token_patterns() -> list[re.Pattern[str]]:
+    program = [sys.executable, "-P", str(Path(__file__).with_name("secret_patterns.py"))]
+    done = subprocess.run(program, stdin=subprocess.DEVNULL, capture_output=True, text=True, start_new_session=True)
+    if done.returncode:
+        raise RalphError(f"The patterns of secrets could not be loaded. Install ralph again. {done.stderr[-300:]}")
+    return [*_NEWER_TOKENS, *(re.compile(pattern, flags) for pattern, flags in json.loads(done.stdout))]
