@@ -140,9 +140,9 @@ def read_front_matter(text: str) -> dict[str, object]:
 
 
 def front_matter_source(text: str) -> str:
-    """Return the front matter as written, up to its closing fence."""
+    """Return the front matter as written, up to its closing fence, with plain line endings."""
     lines = split_lines(text.removeprefix("\ufeff"))
-    return "".join(lines[: max(_front_matter_length(lines) - 1, 0)])
+    return "".join(line.rstrip("\r\n") + "\n" for line in lines[: max(_front_matter_length(lines) - 1, 0)])
 
 
 def _front_matter_length(lines: Sequence[str]) -> int:

@@ -26,7 +26,7 @@ _BOX = re.compile(r"\[(?P<mark>[^\[\]\n]{0,12})\](?![(\[])(?P<optional>\\?\*(?=\
 _LABEL = re.compile(r"(?:task )?([a-z]{0,4}-?\d+(?:\.\d+)*[a-z]?)(?:[.:)]|\b)(?:\s+|$)", re.IGNORECASE)
 _CHECKLIST = re.compile(
     r"(?:pre ?implementation(?: checks)?|definition of done(?: dod)?|dod)"
-    r"(?: checklist| criteria)?(?: v?\d[\d ]*| (?:for|per) .*)?"
+    r"(?: checklist| criteria)?(?: v?\d[\d ]*| (?:for|per|in|of|at|this) .*)?"
 )
 _SUMMARY = re.compile(r"(?:\w+ )?(?:summary|overview|progress|resumen)(?: tracking)?")
 _TITLE_COLUMN = "task|tasks|task name|task description|tarea|tarefa|aufgabe|tache|step|title|description|descripcion"

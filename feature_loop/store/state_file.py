@@ -19,6 +19,7 @@ from feature_loop.store.record import FeatureRecord, Work
 from feature_loop.store.state import SCHEMA_VERSION, OrchestratorRecord, State
 
 STATE_FILE = "feature-loop-state.json"
+_REVISION_LINE = b'\n  "revision": %d,'
 _Record = TypeVar("_Record", bound=msgspec.Struct)
 
 
@@ -147,13 +148,10 @@ class StateFile:
         document = msgspec.to_builtins(state)
         for record in document["features"].values():
             record.update(record.pop("work"))
-        if not self._file.holds(_formatted(document)):
-            document["revision"] = next_revision(state.revision)
-            self._file.write(_formatted(document))
-
-
-def _formatted(document: object) -> bytes:
-    return msgspec.json.format(encode_json(document), indent=2) + b"\n"
+        content = msgspec.json.format(encode_json(document), indent=2) + b"\n"
+        if not self._file.holds(content):
+            old, new = (_REVISION_LINE % number for number in (state.revision, next_revision(state.revision)))
+            self._file.write(content.replace(old, new, 1))  # quicker than encoding it all again
 
 
 def _text(content: bytes) -> str:

@@ -1,5 +1,7 @@
+import os
 import time
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, TextIO
 
 from typer import Option
 
@@ -28,10 +30,21 @@ def logs(
         print(f"No agent has worked on {name} yet.", flush=True)
         if not follow:
             return
-    while not path.exists():
+    while True:
+        with suppress(FileNotFoundError), path.open(encoding="utf-8", errors="replace") as transcript:
+            _print_transcript(transcript, follow)
+        if not follow:
+            return
         time.sleep(_FOLLOW_SECONDS)
-    with path.open(encoding="utf-8", errors="replace") as transcript:
-        while (text := transcript.readline()) or follow:
-            print(printable(text), end="", flush=not text)
-            if not text:
-                time.sleep(_FOLLOW_SECONDS)
+
+
+def _print_transcript(transcript: TextIO, follow: bool) -> None:
+    """Print to the end or, with `follow`, until the file is removed."""
+    while True:
+        text = transcript.readline()
+        print(printable(text), end="", flush=not text)
+        if text:
+            continue
+        if not follow or not os.fstat(transcript.fileno()).st_nlink:
+            return
+        time.sleep(_FOLLOW_SECONDS)

@@ -3,7 +3,7 @@
 import pytest
 
 from feature_loop.backlog.features import read_requirements
-from feature_loop.backlog.spec import parse_spec
+from feature_loop.backlog.spec import closed_issue, parse_spec
 from feature_loop.backlog.tasks import parse_tasks
 from feature_loop.config import load_config
 from feature_loop.errors import UsageError
@@ -39,6 +39,11 @@ def test_hostile_settings_are_refused(tmp_path, kind):
 def test_anchors_and_merge_keys_work(tmp_path):
     (tmp_path / "ralph.yaml").write_text("setup: &make make\ngates: {<<: {a: *make, b: old}, b: new}")
     assert load_config(tmp_path).gates == {"a": "make", "b": "new"}
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_front_matter_is_read_with_any_line_ending(ending):
+    assert closed_issue(ending.join(["---", "depth: light", "issue: 12", "---", "# Cart"])) == 12
 
 
 def test_the_command_names_the_file_with_the_bad_yaml(shop):
