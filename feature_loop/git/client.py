@@ -35,6 +35,39 @@ with _no_search_for_git():
 _NO_PROGRAMS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "maintenance.auto=false")
 # An id must mean one content: what is remembered, tested and pushed would otherwise differ after a `git replace`.
 SAFE_OPTIONS = ("--no-replace-objects", *_NO_PROGRAMS)
+# Git's own defaults, for the settings that would change what ralph reads, or the commits and merges that it writes.
+_DEFAULTS = {
+    "color.diff": "false",
+    "color.grep": "false",
+    "color.ui": "false",
+    "core.abbrev": "auto",
+    "core.quotePath": "true",
+    "diff.algorithm": "myers",
+    "diff.context": "3",
+    "diff.dstPrefix": "b/",
+    "diff.ignoreSubmodules": "untracked",
+    "diff.interHunkContext": "0",
+    "diff.mnemonicPrefix": "false",
+    "diff.noprefix": "false",
+    "diff.orderFile": os.devnull,
+    "diff.relative": "false",
+    "diff.renames": "true",
+    "diff.srcPrefix": "a/",
+    "diff.submodule": "short",
+    "diff.suppressBlankEmpty": "false",
+    "format.pretty": "medium",
+    "grep.patternType": "basic",
+    "i18n.commitEncoding": "UTF-8",
+    "i18n.logOutputEncoding": "UTF-8",
+    "log.follow": "false",
+    "log.showSignature": "false",
+    "merge.default": "text",
+    "merge.directoryRenames": "conflict",
+    "merge.renames": "true",
+    "merge.renormalize": "false",
+    "status.showUntrackedFiles": "normal",
+}
+_OPTIONS = [*SAFE_OPTIONS, *(word for name, value in _DEFAULTS.items() for word in ("-c", f"{name}={value}"))]
 _KEPT_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 _SET_VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
 # GitPython never empties a reader's stderr, so enough warnings would block it.
@@ -91,7 +124,16 @@ class GitClient(Git):
 
     def _start(self, args: Sequence[str], env: Mapping[str, str], wrapper: Sequence[str] = ()) -> Git.AutoInterrupt:
         env = {**_SET_VARIABLES, **env}
-        command = [*wrapper, *_unset_inherited(env), "git", "-C", str(self._root), *SAFE_OPTIONS, *args]
+        command = [
+            *wrapper,
+            *_unset_inherited(env),
+            "git",
+            "-C",
+            str(self._root),
+            *SAFE_OPTIONS,
+            *_DEFAULT_OPTIONS,
+            *args,
+        ]
         # Its own session keeps Ctrl-C from interrupting a write to the user's checkout.
         try:
             return self.execute(command, subprocess.PIPE, as_process=True, env=env, start_new_session=True)
