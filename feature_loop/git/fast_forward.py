@@ -1,12 +1,20 @@
-"""Moves a branch of the user's forward, along with the checkout that has it."""
+"""Moves a branch of the user's forward, along with the checkout that has it.
 
+Git writes the files one by one, and leaves them so if it fails. A note of how they stood is therefore made first,
+by which this run or the next undoes what git wrote, and nothing else.
+"""
+
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from feature_loop.errors import GitError
-from feature_loop.git.repo import Repo, decode
+from feature_loop.git.repo import SUBMODULE, Entry, Repo, decode
 from feature_loop.git.worktrees import CheckoutInTheWay, git_lock, holder
 
+_NOTE = "ralph-fast-forward.json"  # in the checkout's git directory, while its files may be half moved
+_SECTOR = 512  # bytes; a write that is cut short ends at a multiple
 _OPERATIONS = {
     "rebase-merge": "a rebase",
     "rebase-apply": "a rebase",
@@ -24,6 +32,7 @@ def advance(repo: Repo, branch: str, old: str, new: str) -> bool:
             return repo.swap_ref(f"refs/heads/{branch}", old, new)
         path, git_dir = held
         _require_idle(repo, branch, path, git_dir)
+        _undo(repo, path, git_dir)
         if repo.tip(branch) != old:
             return False
         return _fast_forward(repo, Repo(path), git_dir, branch, old, new)
@@ -35,17 +44,104 @@ def _fast_forward(repo: Repo, checkout: Repo, git_dir: Path, branch: str, old: s
         raise _uncommitted(files)
     settings = ("-c", "core.quotePath=false", "-c", f"branch.{branch}.mergeOptions=")
     flags = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures")
+    _write_note(repo, checkout.root, git_dir, old, new)
     done = checkout.run(*settings, "merge", "--quiet", *flags, new, env=repo.identity)
     if done.returncode == 0:
+        (git_dir / _NOTE).unlink()
         return True
+    if done.returncode < 0:  # killed, and so it could not remove its own lock
+        (git_dir / "index.lock").unlink(missing_ok=True)
+    began = _undo(repo, checkout.root, git_dir)
     if repo.tip(branch) != old:
         return False
-    complaint = decode(done.stderr)
-    if "index.lock" in complaint:
-        raise _locked(git_dir / "index.lock")
-    if files := [line.strip() for line in complaint.splitlines() if line.startswith("\t")]:
-        raise _uncommitted(files)
-    raise GitError(f"`git merge --ff-only` failed in {checkout.root}: {complaint.strip()}")
+    complaint = decode(done.stderr).strip() or "it was killed"
+    if not began:
+        if "index.lock" in complaint and (git_dir / "index.lock").exists():
+            raise _locked(git_dir / "index.lock")
+        if files := [line.strip() for line in complaint.splitlines() if line.startswith("\t")]:
+            raise _uncommitted(files)
+    raise GitError(f"`git merge --ff-only` failed in {checkout.root}, whose files are as they were: {complaint}")
+
+
+def _write_note(repo: Repo, root: Path, git_dir: Path, old: str, new: str) -> None:
+    """Record how the files that are about to change stand."""
+    stamps = {name: _stamp(root / name) for name in repo.changed(old, new)}
+    try:
+        (git_dir / _NOTE).write_text(json.dumps([old, new, stamps]))
+    except OSError as error:
+        raise GitError(f"{git_dir} cannot be written to: {error.strerror}.") from error
+
+
+def _stamp(file: Path) -> list[int] | None:
+    """What changes whenever the file is written, or None if there is no file."""
+    try:
+        status = file.lstat()
+    except OSError:
+        return None
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
+
+
+def _undo(repo: Repo, root: Path, git_dir: Path) -> bool:
+    """Put back the files that an unfinished fast-forward changed, and return whether there were any."""
+    note = git_dir / _NOTE
+    try:
+        old, new, stamps = json.loads(note.read_text())
+    except (FileNotFoundError, ValueError):  # git starts only once the note is whole
+        return False
+    checkout = Repo(root)
+    names = []
+    if repo.resolve(old) and repo.resolve(new):
+        committed = set(repo.changed(old, checkout.git("rev-parse", "HEAD")))
+        touched = [name for name in stamps if name not in committed and _stamp(root / name) != stamps[name]]
+        incoming = repo.entries(new, touched)
+        names = [name for name in touched if _left_by_git(repo, checkout, name, incoming.get(name))]
+    try:
+        _restore(checkout, names, repo.entries(old, names), len(old))
+    except (GitError, OSError) as error:
+        raise CheckoutInTheWay(
+            f"ralph's update of {root} was cut short, and its files could not be put back yet. "
+            f"ralph finishes it once this is mended: {error}"
+        ) from error
+    note.unlink()
+    return bool(names)
+
+
+def _left_by_git(repo: Repo, checkout: Repo, name: str, incoming: Entry | None) -> bool:
+    """Whether the file is gone, or holds the incoming content or the start of it. Anything else is the user's."""
+    file = checkout.root / name
+    if incoming and incoming.mode == SUBMODULE:
+        return False
+    if file.is_symlink():
+        found = os.fsencode(file.readlink())
+    elif file.is_file():
+        found = file.read_bytes()
+    else:
+        return True
+    if incoming is None:
+        return False
+    stored = repo.run("cat-file", "blob", incoming.oid).stdout
+    filtered = checkout.run("cat-file", "--filters", f"--path={name}", incoming.oid).stdout
+    if len(found) % _SECTOR == 0:
+        return stored.startswith(found) or filtered.startswith(found)
+    return found in (stored, filtered)
+
+
+def _restore(checkout: Repo, names: list[str], originals: dict[str, Entry], id_length: int) -> None:
+    """Give these files their original content, in the index too. One that has no original is removed."""
+    if not names:
+        return
+    lines = []
+    for name in names:  # first, which makes room on a full disk
+        file = checkout.root / name
+        if file.is_symlink() or file.is_file():
+            file.unlink()
+            with suppress(OSError):
+                os.removedirs(file.parent)
+        entry = originals.get(name, Entry("0", "0" * id_length))
+        lines.append(f"{entry.mode} {entry.oid}\t{name}\0")
+    checkout.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+    missing = "".join(f"{name}\0" for name in originals if not os.path.lexists(checkout.root / name))
+    checkout.git("checkout-index", "--index", "-z", "--stdin", stdin=os.fsencode(missing))
 
 
 def _deleted_or_unmerged(repo: Repo, checkout: Repo, old: str, new: str) -> list[str]:
