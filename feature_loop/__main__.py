@@ -54,7 +54,7 @@ def main() -> int:
     with held:
         try:
             job = _start(project, assignment, cancel)
-            _finish(job, _work(job), orphaned.is_set())
+            _finish(job, cycle.unless_stuck(job, _work(job)), orphaned.is_set())
         except MovedOn:
             pass  # someone has finished, paused or stopped it since it was chosen
         except (RalphError, OSError) as error:  # the state cannot be written, so only the log can say it

@@ -1,6 +1,8 @@
 """Walks one feature through the eight phases, from wherever it had got to."""
 
 import os
+import shlex
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -12,13 +14,17 @@ from feature_loop.feature import repair
 from feature_loop.feature.calls import needs_person
 from feature_loop.feature.job import Job
 from feature_loop.forges.base import Unreachable
-from feature_loop.landing.landed import landing_of
+from feature_loop.landing.landed import landing_of, trailers
 from feature_loop.phases import analysis, branch, implement, interview, merge, plan, pr, wrapup
+from feature_loop.project.specs import WRAP_UP, current_spec, seen_spec
 from feature_loop.project.unpushed import documents_version
 from feature_loop.status import PHASES, PREPARING, Phase
+from feature_loop.store.lifecycle import Halt, pause
 from feature_loop.store.record import Work
+from feature_loop.text import count
 
 Ending = Literal["complete", "unfinished"]
+_MOST_STANDSTILLS = 5
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ CYCLE: dict[Phase, PhaseEntry] = {
 def run(job: Job) -> Ending:
     """Run the phases that this job is for. Raise `Halt` when the feature cannot go on now."""
     position = PHASES.index(_reconcile(job))
+    returns = Counter[str]()
     while position < len(PHASES):
         if job.cancel.requested:
             raise Stopped
@@ -52,6 +59,9 @@ def run(job: Job) -> Ending:
         entry = CYCLE[job.work.phase]
         back_to = entry.run(job)
         if back_to:
+            returns[_position(job)] += 1
+            if returns[_position(job)] >= _MOST_STANDSTILLS:
+                raise pause(f"It keeps going back from {job.work.phase} to {back_to}, with nothing changed.")
             position = PHASES.index(back_to)
         else:
             job.signal(entry.signal, entry.message)
@@ -59,10 +69,31 @@ def run(job: Job) -> Ending:
     return "complete"
 
 
+def unless_stuck(job: Job, ending: Halt | Ending) -> Halt | Ending:
+    """Return the ending, or a pause if the feature has been handed on again and again with nothing changed."""
+    work = job.work
+    handed_on = ending.cause in ("queue", "checks") if isinstance(ending, Halt) else ending == "unfinished"
+    if not handed_on:
+        return ending
+    position = _position(job)
+    work.standstills = work.standstills + 1 if position == work.stood_at else 1
+    work.stood_at = position
+    if work.standstills < _MOST_STANDSTILLS:
+        return ending
+    return pause(f"It was started {work.standstills} times, and nothing changed. The work is kept.")
+
+
+def _position(job: Job) -> str:
+    """A value that any progress changes."""
+    return f"{job.repo.tip(job.branch.name)} {job.record.calls}"
+
+
 def _reconcile(job: Job) -> Phase:
     """Find the phase to go on from. Git is the truth; the record only saves looking at evidence twice."""
-    if job.forge.remote and not landing_of(job.project, job.id):
-        _recall_from_forge(job)
+    if not landing_of(job.project, job.id):
+        _require_own_branch(job)
+        if job.forge.remote:
+            _recall_from_forge(job)
     if landing_of(job.project, job.id):
         if job.branch.exists():
             job.workspace.recover()
@@ -75,12 +106,29 @@ def _reconcile(job: Job) -> Phase:
     if begun:
         job.branch.record_fork_point()
         job.workspace.kept.allow(job.work.allowed_paths)
+        job.work.spec_seen = seen_spec(job.project, job.id, job.work)
+        job.save()  # before a newer spec is merged in
         job.restore_shared_files()  # a call that was cut short has not been checked
         _complete_old_review(job)
     job.work.branch = job.branch.name
     job.work.worktree = os.path.relpath(job.project.feature_worktree(job.id), job.project.root)
     _take_in_documents(job, begun)
     return "merge" if job.work.phase == "wrapup" else job.work.phase
+
+
+def _require_own_branch(job: Job) -> None:
+    """Pause, once, if a branch that ralph did not make has the feature's name and commits that would land with it."""
+    work, name = job.work, job.branch.name
+    if work.branch or not job.branch.exists() or work.foreign_tip == job.branch.tip():
+        return
+    if commits := job.branch.foreign_commits():
+        work.foreign_tip = job.branch.tip()
+        rename = shlex.join(["git", "branch", "-m", name, f"{name}-mine"])
+        raise Halt(
+            "foreign_branch",
+            f"ralph did not make the branch {name}, which has {count(commits, 'commit')}. To adopt it, so that its "
+            f"work lands with the feature, resume. To keep it out, first run `{rename}`.",
+        )
 
 
 def _recall_from_forge(job: Job) -> None:
@@ -95,8 +143,22 @@ def _recall_from_forge(job: Job) -> None:
 def _begin_work(job: Job) -> None:
     """Start a branch. What was found out about one that is gone says nothing about it; a person's request stands."""
     job.work = job.record.work = Work(request=job.work.request, must_change=job.work.must_change)
+    job.work.spec_seen = current_spec(job.project, job.id)
     job.save()
     job.branch.create()
+    if earlier := trailers(job.repo, job.project.base_tip()).get(job.id):
+        _clear_old_documents(job, earlier.commit)
+
+
+def _clear_old_documents(job: Job, landing: str) -> None:
+    """Remove what earlier work under the same id left in the folder, which would pass for this work's evidence."""
+    repo, tip = job.repo, job.branch.tip()
+    plans = [f"{job.folder}/{name}" for name in ("analysis.md", "design.md", "tasks.md")]
+    rewritten = repo.changed(landing, tip, *plans)
+    old = [path for path in (*plans, f"{job.folder}/{WRAP_UP}") if path not in rewritten]
+    tree = repo.edit_tree(tip, dict.fromkeys(old))
+    job.branch.take_in(repo.commit(tree, [tip], f"{job.id}: clear the documents of earlier work"))
+    job.emit("info", f"This is new work: what landed under its id as {landing[:8]} had another spec or folder")
 
 
 def _complete_old_review(job: Job) -> None:

@@ -43,6 +43,7 @@ Cause = Literal[
     "red_base",
     "failure",
     "budget_spent",
+    "foreign_branch",  # a branch that ralph did not make has its name
     "pr_closed",
     "pr_ejected",  # from the forge's own merge queue
     "out_of_calls",
@@ -79,6 +80,7 @@ CAUSES: dict[Cause, Shown] = {
     "red_base": Shown("waiting", "red_base"),
     "failure": Shown("paused"),
     "budget_spent": Shown("paused"),
+    "foreign_branch": Shown("paused"),
     "pr_closed": Shown("paused"),
     "pr_ejected": Shown("paused"),
     "out_of_calls": Shown("max_iterations"),

@@ -1,6 +1,7 @@
 """spec.md: its summary, its decisions, and the answers that people give to open questions."""
 
 import datetime
+import hashlib
 import re
 from dataclasses import dataclass
 
@@ -27,6 +28,9 @@ _UNDECIDED = re.compile(
     r"|(?:tb[dca]|t b d|to be (?:decided|determined|defined|confirmed)|undecided|needs (?:clarification|input))\b.*"
     r"|todo|pending|open|unknown|open question|not (?:yet )?decided(?: yet)?|pendiente|por (?:definir|decidir)|offen"
 )
+_STATUS_LINE = re.compile(r"(?im)^\W*(?:status|estado|(?:last[ _])?updated)[*_ ]*[:|].*$")
+_LINE_MARKS = re.compile(r"(?m)^[ \t]*(?:#+ |(?:[-*+]|\d+[.)]) +(?:\[[ xX]\] )?|[-|:= \t]+$)")
+_EMPHASIS = re.compile(r"(?<![\w*])\*\*(?=\S)([^*\n]+)\*\*")
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,14 @@ def acceptance_criteria(text: str) -> list[str]:
             without_checkbox = re.sub(r"^\[.{0,2}\]\s", "", item.text)
             criteria.append(plain(without_checkbox))
     return [criterion for criterion in criteria if not is_placeholder(criterion)]
+
+
+def wording(text: str) -> str:
+    """Return a digest of what a spec says, which its layout, its ticks and the status at its top do not change."""
+    top, heading, rest = text.lstrip("\ufeff").replace("\r\n", "\n").partition("\n## ")
+    bare = _LINE_MARKS.sub("", _STATUS_LINE.sub("", top) + heading + rest)
+    words = _EMPHASIS.sub(r"\1", bare).replace("|", " | ").split()
+    return hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:16]
 
 
 def closed_issue(text: str) -> int | None:

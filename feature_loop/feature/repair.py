@@ -23,26 +23,31 @@ def catch_up(job: Job) -> None:
     """Merge the newest base into the branch, and have the agent resolve any conflict."""
     if job.work.open_merge:
         _resolve(job, job.work.open_merge)
+        job.save()  # before the branch can shed the merge
     ours, base = job.branch.tip(), job.branch.upstream_tip()
     fork = job.branch.fork_point()
-    if fork == base:
+    if fork == base and not job.branch.has_dropped_commits(ours):
         return
+    theirs = base
     try:
         job.branch.catch_up()
         conflicts: tuple[str, ...] = ()
     except Conflict as conflict:
-        conflicts = conflict.paths
+        theirs, conflicts = conflict.commit, conflict.paths
     news = _what_landed(job, fork, base, set(conflicts or job.repo.changed(fork, ours)))
-    if news:  # it may have brought a new dependency
+    if news or not job.repo.is_ancestor(fork, base):  # it may have brought a new dependency
         job.workspace.checkout.forget_setup()
-    job.work.base_news = news
-    job.work.open_merge = OpenMerge(ours, base, list(conflicts)) if conflicts else None
+    job.work.base_news = news or job.work.base_news
+    job.work.open_merge = OpenMerge(ours, theirs, list(conflicts)) if conflicts else None
     if conflicts:  # an earlier complaint is of code that is about to change, and all is checked again afterwards
         job.work.needs_fix, job.work.feedback = False, None
     if news or conflicts:
         job.save()
     if job.work.open_merge:
         _resolve(job, job.work.open_merge)
+        if job.branch.has_dropped_commits(job.branch.tip()):  # the files are right now; the history is not
+            job.save()
+            catch_up(job)
 
 
 def _resolve(job: Job, merge: OpenMerge) -> None:

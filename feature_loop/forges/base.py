@@ -45,6 +45,10 @@ class Unreachable(RalphError):
         self.retry_at = retry_at  # epoch seconds
 
 
+class BaseRewritten(RalphError):
+    """The commit was not proposed, since that would publish commits which the base has dropped."""
+
+
 class Forge(Protocol):
     """A place where a feature's change is proposed, approved and merged."""
 

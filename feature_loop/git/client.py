@@ -124,16 +124,7 @@ class GitClient(Git):
 
     def _start(self, args: Sequence[str], env: Mapping[str, str], wrapper: Sequence[str] = ()) -> Git.AutoInterrupt:
         env = {**_SET_VARIABLES, **env}
-        command = [
-            *wrapper,
-            *_unset_inherited(env),
-            "git",
-            "-C",
-            str(self._root),
-            *SAFE_OPTIONS,
-            *_DEFAULT_OPTIONS,
-            *args,
-        ]
+        command = [*wrapper, *_unset_inherited(env), "git", "-C", str(self._root), *_OPTIONS, *args]
         # Its own session keeps Ctrl-C from interrupting a write to the user's checkout.
         try:
             return self.execute(command, subprocess.PIPE, as_process=True, env=env, start_new_session=True)

@@ -59,6 +59,7 @@ class Repo:
         self.root = root
         self._client = GitClient(root)
         self._git_once = lru_cache(maxsize=64)(self.git)  # for questions about ids, whose answers never change
+        self._descends_once = lru_cache(maxsize=256)(self._descends)
         weakref.finalize(self, self._client.close)
 
     @classmethod
@@ -159,8 +160,9 @@ class Repo:
         older, newer = self.resolve(f"{ancestor}^{{commit}}"), self.resolve(f"{commit}^{{commit}}")
         if older is None or newer is None:
             return False
-        if older == newer:
-            return True
+        return older == newer or self._descends_once(older, newer)
+
+    def _descends(self, older: str, newer: str) -> bool:
         done = self.run("merge-base", "--is-ancestor", older, newer)
         # Some versions of git also exit with 1 when they cannot read a commit on the way.
         if done.returncode == 1 and b"error:" not in done.stderr:

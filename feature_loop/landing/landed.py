@@ -3,6 +3,8 @@
 Only a trailer or a merged PR shows a landing: ancestry and content both mislead.
 """
 
+import re
+from collections.abc import Collection, Mapping
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -11,10 +13,12 @@ from feature_loop.git import worktrees
 from feature_loop.git.repo import Repo
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
+from feature_loop.project.specs import WRAP_UP, is_new_work, is_rewritten, unfinished_rows
+from feature_loop.project.unpushed import backlog_tree
+from feature_loop.store.record import MergedPull
 from feature_loop.text import one_line
 
-_FORMAT = "%H%x1f%(trailers:key=Ralph-Feature,valueonly,unfold)%x1f%(trailers:key=Ralph-Commit,valueonly,unfold)"
-WRAP_UP = "context/wrap_up.md"
+_TRAILER = re.compile(r"^Ralph-(Feature|Commit):[ \t]*(.*\S)", re.MULTILINE)
 
 
 class Landing(Struct, frozen=True):
@@ -34,17 +38,38 @@ def landing_message(feature: str, title: str, source: str) -> str:
 
 def landings(project: Project) -> dict[str, Landing]:
     """Find every feature that has landed, by its trailer or its merged PR."""
-    merged = {name: Landing(pull.commit, pull.head) for name, pull in project.state.read().merged.items()}
-    return merged | trailers(project.repo, project.base_tip())
+    tree = backlog_tree(project)
+    return landings_in(project, tree, project.state.read().merged, unfinished_rows(project, tree))
+
+
+def landings_in(
+    project: Project, tree: str, merged: Mapping[str, MergedPull], unfinished: Collection[str]
+) -> dict[str, Landing]:
+    """Find the landings that count for the backlog in this tree, whose `unfinished` rows may be new work."""
+    found = {}
+    for name in {**merged, **trailers(project.repo, project.base_tip())}:
+        landing = _newest(project, name, merged.get(name))
+        if landing and not (name in unfinished and is_rewritten(project, tree, name, landing.commit)):
+            found[name] = landing
+    return found
 
 
 def landing_of(project: Project, feature: str) -> Landing | None:
-    """Find one feature's landing, if it has landed."""
-    landing = trailers(project.repo, project.base_tip()).get(feature)
-    if landing:
-        return landing
-    pull = project.state.read_feature(feature).merged
-    return Landing(pull.commit, pull.head) if pull else None
+    """Find one feature's landing, if it has landed. One of earlier work under the same id does not count."""
+    landing = _newest(project, feature, project.state.read_feature(feature).merged)
+    return None if landing and is_new_work(project, feature, landing.commit) else landing
+
+
+def _newest(project: Project, feature: str, pull: MergedPull | None) -> Landing | None:
+    """The later of the feature's trailer and its merged PR, of those that the base still has."""
+    repo, base = project.repo, project.base_tip()
+    marked = trailers(repo, base).get(feature)
+    if pull is None or (marked and marked.commit == pull.commit):
+        return marked
+    dropped = repo.resolve(f"{pull.commit}^{{commit}}") and not repo.is_ancestor(pull.commit, base)
+    if dropped or (marked and not repo.is_ancestor(marked.commit, pull.commit)):
+        return marked
+    return Landing(pull.commit, pull.head)
 
 
 def trailers(repo: Repo, base: str) -> dict[str, Landing]:
@@ -88,11 +113,14 @@ def retire_branch(project: Project, feature: str, landing: Landing, dry_run: boo
 
 def _search(repo: Repo, span: str) -> dict[str, Landing]:
     """Read the trailers along first parents. An agent's commits are never among those, so it cannot forge one."""
-    search = ("--basic-regexp", "--grep=^Ralph-Feature:")  # whatever grep.patternType says
-    log = repo.paths("log", "--first-parent", "--no-show-signature", *search, f"--format={_FORMAT}", span, "--")
+    # As stored, and not by git's parser of trailers, which any number of the user's settings can change.
+    flags = ("--first-parent", "--encoding=none", "--grep=^Ralph-Feature:", "--format=%H%n%B")
     found = {}
-    for entry in reversed(log):
-        commit, names, source = entry.split("\x1f", 2)
-        for name in names.splitlines():
-            found[name] = Landing(commit, source.strip() or None)
+    for entry in reversed(repo.paths("log", *flags, span, "--")):
+        commit, _, message = entry.partition("\n")
+        _, *paragraphs = re.split(r"\n\s*\n", message.strip())
+        pairs = _TRAILER.findall(paragraphs[-1]) if paragraphs else []
+        for key, name in pairs:
+            if key == "Feature":
+                found[name] = Landing(commit, dict(pairs).get("Commit"))
     return found

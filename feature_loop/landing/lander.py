@@ -1,7 +1,7 @@
 """Advances the merge queue: builds candidates, tests them on threads, and moves the base to those that pass."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -15,10 +15,11 @@ from feature_loop.forges import FORGES
 from feature_loop.forges.base import MergeOrder
 from feature_loop.git.worktrees import CheckoutInTheWay
 from feature_loop.landing.forge_worker import ForgeWorker
-from feature_loop.landing.landed import landing_message, trailers
+from feature_loop.landing.landed import landing_message, landing_of, trailers
 from feature_loop.landing.queue import Candidate, Clash, Knowledge, Land, SendBack, Trial, decide, red_base_halt
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
+from feature_loop.project.specs import spec_has_changed
 from feature_loop.project.surroundings import check_surroundings
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
@@ -27,6 +28,7 @@ from feature_loop.store.process import Process
 from feature_loop.store.state import QueueEntry, State
 
 _RETRY_SECONDS = 2  # when the user's checkout is in the way
+_MOST_TRIES = 3  # at one merge, with the base standing still
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Lander:
         self._built: dict[tuple[str, QueueEntry], Candidate | Clash] = {}
         self._failures: defaultdict[str, list[Failure]] = defaultdict(list)  # never stored: they may not recur
         self._held_until: dict[QueueEntry, float] = {}
+        self._merged: dict[QueueEntry, str] = {}  # the commit that this run landed it as
+        self._tries = Counter[MergeOrder]()
 
     @property
     def busy(self) -> bool:
@@ -91,7 +95,8 @@ class Lander:
         state = self._project.state.read()
         base = self._look_at_base()
         for entry in state.queue:
-            if entry.feature in self._landed:  # a crash came between a merge and its record
+            # A crash came between a merge and its record.
+            if entry.feature in self._landed and landing_of(self._project, entry.feature):
                 with self._project.state.edit() as fresh:
                     lifecycle.landed(fresh, entry.feature)
                 return True
@@ -193,11 +198,17 @@ class Lander:
     def _land(self, land: Land, base: str, state: State) -> bool:
         """Move the base to a candidate that has passed. Return whether the queue may have more to do at once."""
         entry = land.entry
-        if self._project.repo.tip(Branch(self._project, entry.feature).name) != entry.commit:
+        if news := self._news(entry, state):
             with suppress(MovedOn), self._project.state.edit() as fresh:
                 lifecycle.require_queued(fresh, entry)
                 lifecycle.check_again(fresh, entry.feature)
-                self._journal.emit("info", entry.feature, "Its branch moved after approval; checking it again")
+                self._journal.emit("info", entry.feature, f"{news}; checking it again")
+            return True
+        earlier = self._merged.get(entry)
+        if earlier and self._project.repo.is_ancestor(earlier, base):
+            self._pause(
+                entry, f"It was merged as {earlier[:8]}, and yet that does not count as its landing."
+            )
             return True
         merge = MergeOrder(
             entry, base, land.candidate.commit, landing_message(entry.feature, entry.title, entry.commit)
@@ -213,6 +224,14 @@ class Lander:
         elif not self.forge_worker.busy:
             self.forge_worker.send(lambda: self._merge(merge))
         return False
+
+    def _news(self, entry: QueueEntry, state: State) -> str | None:
+        """Say what has changed since the entry was judged, if anything."""
+        if self._project.repo.tip(Branch(self._project, entry.feature).name) != entry.commit:
+            return "Its branch moved after approval"
+        if spec_has_changed(self._project, entry.feature, state.record(entry.feature).work):
+            return "Its spec has changed"
+        return None
 
     def _merge(self, merge: MergeOrder) -> None:
         """Have the forge merge, unless a person has rejected or stopped the feature since the queue was read."""
@@ -230,6 +249,7 @@ class Lander:
                 if merged:
                     pull = state.record(feature).merged
                     commit = pull.commit if pull else merge.candidate
+                    self._merged[merge.entry] = commit
                     self._journal.emit("landed", feature, f"Landed on {project.base} as {commit[:8]}", commit=commit)
                     lifecycle.landed(state, feature)
                 else:
@@ -239,6 +259,9 @@ class Lander:
         entry = merge.entry
         try:
             self._merge(merge)
+            self._tries[merge] += 1
+            if self._tries[merge] >= _MOST_TRIES:
+                self._pause(entry, f"{self._project.base} did not move in {_MOST_TRIES} tries at the same merge.")
         except CheckoutInTheWay as obstacle:
             self._held_until[entry] = time.monotonic() + _RETRY_SECONDS
             self._report_wait(entry, Halt("checkout", str(obstacle)))

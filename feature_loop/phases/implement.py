@@ -6,24 +6,33 @@ from feature_loop.engine.call import Attempt
 from feature_loop.engine.retries import rung
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal
-from feature_loop.feature import verify
+from feature_loop.feature import spec_changes, verify
 from feature_loop.feature.calls import ask, judge
 from feature_loop.feature.job import Job
 from feature_loop.feature.verify import set_up
 from feature_loop.landing.proposal import left_out
+from feature_loop.status import Phase
 
 
-def run(job: Job) -> None:
+def run(job: Job) -> Phase | None:
+    seen, for_review = job.work.spec_seen, spec_changes.leave_to_review(job)
+    if not for_review:
+        spec_changes.tell_agent(job)
     _build(job)
     while objection := verify.held_back_objection(job) or verify.audit_objection(job) or verify.review_objection(job):
         job.work.needs_fix, job.work.feedback = True, objection
         job.save()
         _build(job)
+    if for_review and job.work.spec_seen == seen:
+        job.work.spec_seen = for_review
+    if spec_changes.is_outdated(job):
+        return "implement"
     examined = code_key(job.project, job.branch.tip())
     job.work.verified_key, job.work.base_news = examined, None
     job.count_tasks()  # a person's commit, or work found after a crash, may have closed the last ones
     for line in left_out(job.document("tasks.md"), job.record):
         job.emit("warning", line)
+    return None
 
 
 def _build(job: Job) -> None:
@@ -33,6 +42,8 @@ def _build(job: Job) -> None:
     if fault:
         job.work.feedback = fault.report
     while open_tasks or fault or job.work.request or job.work.needs_fix:
+        if spec_changes.tell_agent(job):
+            open_tasks = _open_tasks(job)
         set_up(job)
         step, done = rung(job.work.failures, bool(open_tasks)), _done(job)
         attempt = ask(job, step)

@@ -2,7 +2,7 @@
 
 from feature_loop.checks.gates import code_key, remember_pass
 from feature_loop.engine.signals import Signal
-from feature_loop.feature import repair
+from feature_loop.feature import repair, spec_changes
 from feature_loop.feature.job import Job
 from feature_loop.landing.landed import landing_of
 from feature_loop.status import Phase
@@ -18,7 +18,7 @@ def run(job: Job) -> Phase | None:
         job.work.sent_back = False
     work, commit = job.work, job.branch.tip()
     unreviewed = job.config.review.enabled and work.review.passed_code != work.verified_key
-    if work.needs_fix or work.request or commit != work.proposed or unreviewed:
+    if work.needs_fix or work.request or commit != work.proposed or unreviewed or spec_changes.is_outdated(job):
         return "implement"
     job.signal(Signal.MERGE_WAITING, "Ready to merge")
     raise job.forge.next_wait(job.id, commit)

@@ -2,8 +2,9 @@
 
 from feature_loop.backlog.spec import closed_issue
 from feature_loop.checks.gates import code_key
+from feature_loop.feature import repair
 from feature_loop.feature.job import Job
-from feature_loop.forges.base import Proposal
+from feature_loop.forges.base import BaseRewritten, Proposal
 from feature_loop.git.submodules import unpublished_advice
 from feature_loop.landing.proposal import describe
 from feature_loop.project.unpushed import backlog_tree, spec_in
@@ -24,7 +25,11 @@ def run(job: Job) -> Phase | None:
     if job.forge.remote:
         issue = _issue(job)
         job.save()
-    url = job.forge.propose(Proposal(job.id, commit, body, job.title, issue, job.work.summary))
+    try:
+        url = job.forge.propose(Proposal(job.id, commit, body, job.title, issue, job.work.summary))
+    except BaseRewritten:
+        repair.catch_up(job)
+        return "implement"
     if job.branch.tip() != commit:  # someone had pushed to it
         return "pr"
     job.work.proposed = commit

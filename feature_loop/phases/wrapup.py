@@ -8,8 +8,9 @@ from feature_loop.backlog.learnings import add_learnings, extract_learnings
 from feature_loop.errors import RalphError
 from feature_loop.feature.calls import ask
 from feature_loop.feature.job import Job
-from feature_loop.landing.landed import WRAP_UP, Landing, landing_of, retire_branch
+from feature_loop.landing.landed import Landing, landing_of, retire_branch
 from feature_loop.landing.proposal import cost_report, gate_report, shown_paths, task_report
+from feature_loop.project.specs import WRAP_UP
 from feature_loop.project.unpushed import index_with_unpushed
 from feature_loop.status import PHASES
 from feature_loop.store.lifecycle import Halt

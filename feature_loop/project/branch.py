@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Callable, Mapping
 
 from feature_loop.backlog.features import branch_name
-from feature_loop.errors import RalphError
+from feature_loop.errors import GitError, RalphError
 from feature_loop.git import worktrees
-from feature_loop.git.repo import Merged
+from feature_loop.git.repo import Merged, decode
 from feature_loop.project.project import Project
 from feature_loop.project.unpushed import documents_off_base
 
@@ -17,6 +17,7 @@ class Conflict(RalphError):
             f"{branch} conflicts with {commit[:12]} in {', '.join(paths)}. Resolve it on that branch "
             f"(`git switch {shlex.quote(branch)} && git merge {commit[:12]}`), commit, and switch back."
         )
+        self.commit = commit
         self.paths = paths
 
 
@@ -38,7 +39,8 @@ class Branch:
         self._ref = f"refs/heads/{self.name}"
         # A ref, so that it outlasts the state file, and keeps a dropped commit from `git gc`.
         self._fork_ref = f"refs/ralph/{self.name}/fork"
-        self._dropped_ref = f"refs/ralph/{self.name}/dropped"  # an earlier fork point, which the upstream lost
+        self._stand_in_ref = f"refs/ralph/{self.name}/stand-in"  # for a rewritten upstream, in a merge that conflicts
+        self._replaced_ref = f"refs/ralph/{self.name}/replaced"  # descends from every history that the branch has shed
         self._unpushed_ref = f"refs/ralph/{self.name}/unpushed"  # the user's folder, as last taken in
 
     def exists(self) -> bool:
@@ -69,16 +71,49 @@ class Branch:
         """The commit of the upstream's that the tip, or this commit of the branch, was built on."""
         repo = self._repo
         commit = commit or self.tip()
-        recorded = repo.resolve(self._fork_ref)
-        shared = repo.merge_base(self.upstream_tip(), commit)
-        if recorded and repo.is_ancestor(shared, recorded) and repo.is_ancestor(recorded, commit):
+        upstream = self.upstream_tip()
+        if self._has_merged_stand_in(commit):
+            return repo.resolve(f"{self._stand_in_ref}^2") or upstream
+        recorded = repo.resolve(self._fork_ref) or self._fork_in_reflog(commit)
+        try:
+            shared = repo.merge_base(upstream, commit)
+        except GitError as error:
+            raise GitError(self._unrelated(recorded)) from error
+        if not (recorded and repo.is_ancestor(recorded, commit)):  # a person has rebased the branch
+            return shared
+        if repo.is_ancestor(shared, recorded) or not repo.is_ancestor(recorded, upstream):
             return recorded
-        return shared  # the upstream has been merged in since, or a person has rebased the branch
+        return shared  # the upstream has been merged in since
 
     def has_dropped_commits(self, commit: str) -> bool:
         """Whether the history of this commit of the branch holds commits that the upstream has since dropped."""
-        forks = [self.fork_point(commit), self._repo.resolve(self._dropped_ref)]
-        return any(fork and not self._repo.is_ancestor(fork, self.upstream_tip()) for fork in forks)
+        if self._has_merged_stand_in(commit):
+            return True
+        return not self._repo.is_ancestor(self.fork_point(commit), self.upstream_tip())
+
+    def has_shed(self, commit: str) -> bool:
+        """Whether a commit builds on history that the branch gave up when its upstream was rewritten."""
+        repo = self._repo
+        replaced = repo.resolve(self._replaced_ref)
+        return replaced is not None and not repo.is_ancestor(repo.merge_base(replaced, commit), self.tip())
+
+    def foreign_commits(self) -> int:
+        """How many commits the branch has of its own, if nothing in git shows that ralph made it."""
+        if self._repo.resolve(self._fork_ref):
+            return 0
+        subjects = self._repo.paths("log", "--format=%s", f"{self.fork_point()}..{self.tip()}", "--")
+        # ralph commits a status page before the first call, so any branch that it has worked on has such a subject.
+        return 0 if any(subject.startswith(f"{self._feature}: ") for subject in subjects) else len(subjects)
+
+    def take_in_update(self, merge: str, upstream: str) -> None:
+        """Add a merge that was made elsewhere of this commit of the upstream's, which becomes the fork point."""
+        self.take_in(merge)
+        self._record_fork(upstream)
+
+    def taken_from(self) -> list[str]:
+        """The commits from which the branch last took the user's documents."""
+        unpushed = self._repo.resolve(self._unpushed_ref)
+        return [unpushed, self.fork_point()] if unpushed else [self.fork_point()]
 
     def record_fork_point(self) -> None:
         """Store the fork point as it is now, while the upstream still shows it."""
@@ -117,12 +152,9 @@ class Branch:
         message = f"merge {self._project.base}"
 
         def merge_into(tip: str) -> str:
-            fork = self.fork_point(tip)
-            if self._repo.is_ancestor(fork, upstream):
-                return self._join(tip, upstream, message, user_wins=True)
-            self._update_refs(f"update {self._dropped_ref} {fork}")
-            merged = self._repo.merge(tip, upstream, since=fork)
-            return self._commit_merge(tip, upstream, merged, message, user_wins=True)
+            if self.has_dropped_commits(tip):
+                return self._rebuild(tip, upstream)
+            return self._join(tip, upstream, message, user_wins=True)
 
         self._move(merge_into)
         self._record_fork(upstream)
@@ -159,12 +191,46 @@ class Branch:
         if held:
             raise worktrees.CheckoutInTheWay(f"{self.name} is checked out in {held[0]}. Switch to another branch.")
 
+    def _rebuild(self, tip: str, upstream: str) -> str:
+        """Commit the feature's own change on a rewritten upstream, with none of the old history."""
+        repo, fork = self._repo, self.fork_point(tip)
+        merged = repo.merge(tip, upstream, since=fork)
+        try:
+            tree = self._settled(tip, upstream, merged, user_wins=True)
+        except Conflict as conflict:
+            # A plain `git merge` of this counts from the fork point, and so takes out what was dropped.
+            stand_in = repo.commit(f"{upstream}^{{tree}}", [fork, upstream], f"{self._project.base}, as rewritten")
+            self._update_refs(f"update {self._fork_ref} {fork}", f"update {self._stand_in_ref} {stand_in}")
+            raise Conflict(self.name, stand_in, conflict.paths) from None
+        earlier = repo.resolve(self._replaced_ref)
+        replaced = repo.commit(tree, [tip, earlier], "Earlier histories") if earlier and earlier != tip else tip
+        commands = [f"update {self._replaced_ref} {replaced}"]
+        parent = upstream
+        if unpushed := repo.resolve(self._unpushed_ref):  # later documents are merged from here
+            documents = repo.edit_tree(upstream, repo.files(unpushed, self._folder))
+            parent = repo.commit(documents, [upstream], f"{self._feature}: take in its documents")
+            commands.append(f"update {self._unpushed_ref} {parent}")
+        self._update_refs(*commands)
+        return repo.commit(tree, [parent], f"{self._feature}: its work so far, on the rewritten {self._project.base}")
+
+    def _has_merged_stand_in(self, commit: str) -> bool:
+        return self._repo.is_ancestor(self._stand_in_ref, commit)
+
+    def _fork_in_reflog(self, commit: str) -> str | None:
+        """The newest commit in this one's history that the upstream was ever at, for a branch with no record."""
+        return decode(self._repo.run("merge-base", "--fork-point", self.upstream, commit).stdout).strip() or None
+
+    def _unrelated(self, fork: str | None) -> str:
+        base = self._project.base
+        command = shlex.join(["git", "rebase", "--onto", self.upstream, fork[:12] if fork else "--root", self.name])
+        return f"{base} shares no history with {self.name}. Move the work over with `{command}`, and switch back."
+
     def _record_fork(self, commit: str) -> None:
         if self._repo.resolve(self._fork_ref) != commit:
             self._update_refs(f"update {self._fork_ref} {commit}")
 
     def _forgetting(self) -> list[str]:
-        return [f"delete {self._dropped_ref}", f"delete {self._unpushed_ref}"]
+        return [f"delete {ref}" for ref in (self._stand_in_ref, self._replaced_ref, self._unpushed_ref)]
 
     def _update_refs(self, *commands: str) -> None:
         self._repo.git("update-ref", "--stdin", stdin="".join(f"{command}\n" for command in commands).encode())
@@ -186,17 +252,17 @@ class Branch:
             return commit
         if self._repo.is_ancestor(commit, tip):
             return tip
-        return self._commit_merge(tip, commit, self._repo.merge(tip, commit), message, user_wins)
-
-    def _commit_merge(self, tip: str, commit: str, merged: Merged, message: str, user_wins: bool) -> str:
-        """Commit a merge. With `user_wins`, a conflict in the feature's own folder goes to `commit`."""
-        tree = merged.tree
-        if merged.conflicts:
-            in_folder = all(path.startswith(f"{self._folder}/") for path in merged.conflicts)
-            if not (user_wins and in_folder):
-                raise Conflict(self.name, commit, merged.conflicts)
-            tree = self._settle_for_user(tip, commit, merged)
+        tree = self._settled(tip, commit, self._repo.merge(tip, commit), user_wins)
         return self._repo.commit(tree, [tip, commit], f"{self._feature}: {message}")
+
+    def _settled(self, tip: str, commit: str, merged: Merged, user_wins: bool) -> str:
+        """The tree of a merge. With `user_wins`, a conflict in the feature's own folder goes to `commit`."""
+        if not merged.conflicts:
+            return merged.tree
+        in_folder = all(path.startswith(f"{self._folder}/") for path in merged.conflicts)
+        if not (user_wins and in_folder):
+            raise Conflict(self.name, commit, merged.conflicts)
+        return self._settle_for_user(tip, commit, merged)
 
     def _settle_for_user(self, tip: str, commit: str, merged: Merged) -> str:
         repo, paths = self._repo, merged.conflicts

@@ -38,6 +38,13 @@ class OpenMerge(msgspec.Struct, frozen=True):
     paths: list[str]
 
 
+class SpecVersion(msgspec.Struct, frozen=True):
+    """One version of the user's spec."""
+
+    wording: str  # a digest
+    blob: str | None
+
+
 class AuditRecord(msgspec.Struct):
     """What the last test audit found, and what people have accepted."""
 
@@ -86,6 +93,7 @@ class PullRecord(msgspec.Struct):
     fresh: bool = False  # it should be polled now
     holding: bool = False  # it keeps the head of ralph's queue while GitHub works
     enqueued: bool = False  # in GitHub's own merge queue
+    shared: bool = False  # someone else may have pushed to it
     closed: bool = False  # and the user has been told
 
     @property
@@ -140,6 +148,8 @@ class Work(msgspec.Struct, kw_only=True):
     summary: str | None = None  # the agent's last word on its work
     asked_to_wrap_up: bool = False
     folder_seen: str | None = None  # the feature's folder on the base, as last taken in
+    spec_seen: SpecVersion | None = None  # the user's spec that the work answers
+    foreign_tip: str | None = None  # of a branch that ralph did not make, when the user was told of it
 
     # What the agent must deal with next:
     request: str | None = None  # what a person asked of it
@@ -154,6 +164,8 @@ class Work(msgspec.Struct, kw_only=True):
     breaker: Breaker = field(default_factory=Breaker)
     repairs: int = 0  # times that it was sent back from landing
     losses: int = 0  # of its sandbox, since a call's work was last saved
+    stood_at: str | None = None  # its commit and its count of calls, when it was last handed on
+    standstills: int = 0  # times in a row that it was handed on just so
     red_base: str | None = None  # the base commit that it waits to see replaced
 
     # Evidence:
@@ -173,7 +185,7 @@ class Work(msgspec.Struct, kw_only=True):
 
     def clear_strikes(self) -> None:
         """Forget the trouble that counts toward a pause."""
-        self.failures = self.repairs = self.losses = self.review.rounds = 0
+        self.failures = self.repairs = self.losses = self.standstills = self.review.rounds = 0
         self.breaker = Breaker()
 
     def add_request(self, text: str) -> None:

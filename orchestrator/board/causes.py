@@ -55,6 +55,7 @@ MEANINGS: dict[Cause, Meaning] = {
     "forge_rule": Meaning(Mood.ASKING, "is ready for approval", "Approval"),
     "failure": Meaning(Mood.FAILED, "is paused", "Paused", _MEND),
     "budget_spent": Meaning(Mood.FAILED, "is paused", "Paused"),
+    "foreign_branch": Meaning(Mood.FAILED, "is paused", "Paused", ("resume",)),
     "pr_closed": Meaning(Mood.FAILED, "is paused", "Paused", _MEND),
     "pr_ejected": Meaning(Mood.FAILED, "is paused", "Paused", _MEND),
     "out_of_calls": Meaning(Mood.FAILED, "has used all its calls", "Paused", _MEND),

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from feature_loop.backlog.features import Feature
+from feature_loop.backlog.spec import wording
 from feature_loop.status import CAUSES, PREPARING, Cause, Status, WaitingFor
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Hold
@@ -119,6 +120,10 @@ def _standing(
         return Standing(
             "complete", reason="Its row was marked complete; ralph did not merge its branch." if by_hand else None
         )
+    unmet = snapshot.unmet(name)
+    held = Standing("waiting", "dependency", f"It needs {', '.join(unmet)} to land first.")
+    if unmet and record and record.cause == "queue" and name not in snapshot.landed:  # the base has dropped one
+        return held
     if record and record.status not in ("pending", "complete") and not _woken(snapshot, name, record, policy, now):
         return Standing(record.status, record.cause, record.reason, until=record.wake_at)
     if name in snapshot.landed:
@@ -128,9 +133,8 @@ def _standing(
         return Standing("waiting", "checkout", reason)
     if feature.problem and not (policy.single and feature.row.status is None and feature.has_folder):
         return Standing("pending", reason=feature.problem, faulty=True)
-    unmet = [required for required in feature.requires if required not in merged]
     if unmet and not policy.prepare:
-        return Standing("waiting", "dependency", f"It needs {', '.join(unmet)} to land first.")
+        return held
     return Standing("pending", ready=True)
 
 
@@ -141,5 +145,7 @@ def _woken(snapshot: Snapshot, name: str, record: FeatureRecord, policy: Policy,
     if record.waiting_for == "red_base" and record.work.phase == "implement" and snapshot.base != record.work.red_base:
         return True
     if record.waiting_for == "approval":
-        return policy.auto_merge and not record.pull  # a PR is the poller's to move on
+        seen, spec = record.work.spec_seen, snapshot.specs.get(name)
+        outdated = bool(seen and spec and wording(spec) != seen.wording)
+        return (policy.auto_merge or outdated) and not record.pull  # a PR is the poller's to move on
     return record.wake_at is not None and record.wake_at <= now

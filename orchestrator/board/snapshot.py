@@ -12,10 +12,10 @@ from feature_loop.backlog.index import NO_PRIORITY, IndexRow, parse_index
 from feature_loop.errors import UsageError
 from feature_loop.git import worktrees
 from feature_loop.git.repo import FOLDER, LARGEST_DOCUMENT, is_text, literal
-from feature_loop.landing.landed import trailers
+from feature_loop.landing.landed import landings_in
 from feature_loop.project.project import Project
 from feature_loop.project.unpushed import backlog_tree, spec_in
-from feature_loop.store.record import FeatureRecord
+from feature_loop.store.record import FeatureRecord, MergedPull
 from feature_loop.store.state import State
 
 _CHECKOUT_SECONDS = 2
@@ -34,6 +34,7 @@ class Snapshot:
     own: str | None = None  # the tip of the user's branch, which differs from a remote base
     specs: dict[str, str] = field(default_factory=dict)
     index: str = ""
+    pulls: dict[str, MergedPull] = field(default_factory=dict)  # the merged ones that `landed` was worked out from
 
     @cached_property
     def merged(self) -> frozenset[str]:
@@ -43,11 +44,15 @@ class Snapshot:
     def order(self) -> list[str]:
         return order(self.features, self.merged)
 
+    def unmet(self, name: str) -> list[str]:
+        """The features that this one needs, and that are not on the base."""
+        return [required for required in self.features[name].requires if required not in self.merged]
+
 
 def take_snapshot(project: Project, state: State, earlier: Snapshot | None = None) -> Snapshot:
     """Read the committed backlog, reusing what has not changed since `earlier`."""
     repo, config, base, own = project.repo, project.config, project.base_tip(), project.repo.tip(project.base)
-    if earlier and (earlier.base, earlier.own) == (base, own) and earlier.landed.issuperset(state.merged):
+    if earlier and (earlier.base, earlier.own, earlier.pulls) == (base, own, state.merged):
         return earlier
     tree = backlog_tree(project)
     index = repo.read(tree, config.index_path)
@@ -63,10 +68,11 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
     }
     same = earlier and (earlier.index, earlier.specs) == (index, specs)  # as after most landings
     features = earlier.features if earlier and same else _backlog(project, index, set(folders), singles, specs)
-    landed = frozenset([*trailers(repo, base), *state.merged])
+    unfinished = {name for name, feature in features.items() if feature.row.status != "complete"}
+    landed = frozenset(landings_in(project, tree, state.merged, unfinished))
     branches = set(repo.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/feature/").splitlines())
     branched = frozenset(name for name in features if branch_name(name) in branches)
-    return Snapshot(base, features, landed, branched, versions, own=own, specs=specs, index=index)
+    return Snapshot(base, features, landed, branched, versions, own=own, specs=specs, index=index, pulls=state.merged)
 
 
 def _spec(project: Project, tree: str, name: str) -> str:

@@ -305,7 +305,7 @@ def _may_land(look: _Look) -> set[str]:
     for name, feature in look.snapshot.features.items():
         if feature.row.status in ("pending", "in_progress") and look.others_have(name):
             names.add(name)
-    return names
+    return {name for name in names if not look.snapshot.unmet(name)}
 
 
 def _dependency_in_other_hands(look: _Look) -> bool:

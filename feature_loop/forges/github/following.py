@@ -23,7 +23,9 @@ from feature_loop.forges.github.rules import (
     Terms,
     judge,
 )
+from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
+from feature_loop.project.specs import spec_has_changed
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import Halt, MovedOn
 from feature_loop.store.record import FeatureRecord, MergedPull, PullRecord
@@ -126,6 +128,11 @@ class PullFollower:
             self._merged(pull)
         elif not self._tracker.record.awaits_forge:
             pass  # whatever stopped it comes first
+        elif pull.state == "OPEN" and (news := self._news()):
+            with self._tracker.editing() as (state, _):
+                lifecycle.check_again(state, self._feature)
+            self._journal.emit("info", self._feature, f"{news}; checking it again")
+            return "moved"
         elif isinstance(ruling, PullWait):
             self._tracker.wait(ruling)
         elif isinstance(ruling, Requested):
@@ -145,6 +152,16 @@ class PullFollower:
         else:
             self._tracker.pause(Halt("pr_ejected", EJECTED))
         return ruling
+
+    def _news(self) -> str | None:
+        """Say what has happened to the base that the PR must not be merged without, if anything."""
+        project, work = self._project, self._tracker.record.work
+        dropped = work.proposed and Branch(project, self._feature).has_dropped_commits(work.proposed)
+        if dropped or dropped_update(project, self._tracker.known):
+            return f"{project.base} has dropped commits that its PR holds"
+        if spec_has_changed(project, self._feature, work):
+            return "Its spec has changed"
+        return None
 
     def _judge(self, pull: Pull, red_on_base: Collection[str]) -> Ruling:
         config = self._project.config
@@ -305,6 +322,14 @@ class Merger:
         with self._tracker.editing() as (_, known):
             known.enqueued = True
         self._tracker.wait(IN_THEIR_QUEUE)
+
+
+def dropped_update(project: Project, pull: PullRecord) -> tuple[str, str] | None:
+    """Return the PR's last merge of the base and the commit that it brought, if the base has since dropped that."""
+    brought = project.repo.resolve(f"{pull.head}^2") if len(pull.heads) > 1 else None
+    if brought and not project.repo.is_ancestor(brought, project.base_tip()):
+        return pull.heads[-1], brought
+    return None
 
 
 def note_merge(project: Project, origin: Origin, feature: str, number: int, merged: MergedPull) -> bool:

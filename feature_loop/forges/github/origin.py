@@ -1,4 +1,4 @@
-"""Fetches from and pushes to `origin`. There is no force push, so nobody's commits can be lost."""
+"""Fetches from and pushes to `origin`. A push replaces only a commit that it names, so nobody's are lost."""
 
 import os
 import re
@@ -82,9 +82,11 @@ class Origin:
         """Fetch a PR's commits, which GitHub keeps after the branch is gone. If this fails, cleanup only keeps more."""
         self._run(*_FETCH, "origin", f"refs/pull/{number}/head")
 
-    def push(self, commit: str, branch: str) -> bool:
-        """Push a commit to a branch. Return False if the branch has commits that this one lacks."""
-        flags = ("--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+    def push(self, commit: str, branch: str, replacing: str | None = None) -> bool:
+        """Push a commit to a branch. Return False if that has commits which this one lacks, and is not `replacing`."""
+        flags = ["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
+        if replacing:
+            flags.append(f"--force-with-lease=refs/heads/{branch}:{replacing}")
         if self._lfs.needed_by(commit):  # git-lfs does this in a hook, and hooks are off
             uploaded = self._run("lfs", "push", "origin", commit)
             if uploaded.returncode:

@@ -1,19 +1,21 @@
 """Pushes a feature's branch, and keeps its one pull request true."""
 
 import contextlib
+import shlex
 import time
 from typing import Any
 
 from feature_loop.errors import RalphError
-from feature_loop.forges.base import Proposal, Unreachable
+from feature_loop.forges.base import BaseRewritten, Proposal, Unreachable
 from feature_loop.forges.github.body import answer_marker, answered_in, inert, marker, pull_body
 from feature_loop.forges.github.client import Client, Refused
-from feature_loop.forges.github.following import note_merge
+from feature_loop.forges.github.following import dropped_update, note_merge
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.pulls import pulls_from
 from feature_loop.forges.github.rules import CLOSED
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
+from feature_loop.project.specs import is_new_work
 from feature_loop.store.lifecycle import Halt
 from feature_loop.store.record import MergedPull, PullRecord
 from feature_loop.text import one_line
@@ -41,9 +43,14 @@ class Proposer:
             tip = self._origin.fetch(self._branch.name)
             if known.enqueued:
                 self._withdraw(found)
-            # ralph's own merges of the base are no news, and taking them in would void an approval.
-            if tip and not (tip in known.heads and self._branch.exists()):
-                self._branch.take_in(tip)
+            if not (tip and self._branch.exists()):
+                self._take_in(tip)
+            elif not self._branch.has_shed(tip):
+                # ralph's own merges of the base are no news, and taking them in would void an approval.
+                if update := dropped_update(self._project, known):
+                    self._branch.take_in_update(*update)
+                if tip not in known.heads:
+                    self._take_in(tip)
         return True
 
     def propose(self, proposal: Proposal) -> str:
@@ -57,7 +64,10 @@ class Proposer:
             self._halt_if_newly_closed(found)
             self._reopen(found)
 
-        if not self._origin.push(proposal.commit, self._branch.name):
+        self._origin.fetch(self._project.base)
+        if self._branch.has_dropped_commits(proposal.commit):
+            raise BaseRewritten(f"{self._project.base} has dropped commits that {self._branch.name} was built on.")
+        if not (self._origin.push(proposal.commit, self._branch.name) or (found and self._replace(proposal.commit))):
             if not found:
                 raise RalphError(
                     f"origin has a branch {self._branch.name} that is not ralph's. Rename or delete it there."
@@ -84,9 +94,34 @@ class Proposer:
             self._remember(pull)
             raise Halt("pr_closed", CLOSED)
 
+    def _replace(self, commit: str) -> bool:
+        """Push over a history that the branch has shed, if all of it is ralph's own. False if origin has another."""
+        name, known = self._branch.name, self._known()
+        tip = self._origin.fetch(name)
+        if not (tip and self._branch.has_shed(tip)):
+            return False
+        if known and tip in known.heads and not known.shared and self._origin.push(commit, name, replacing=tip):
+            return True
+        command = shlex.join(["git", "push", f"--force-with-lease={name}:{tip}", "origin", name])
+        raise RalphError(
+            f"Its PR holds commits that {self._project.base} has dropped, and perhaps other people's, which ralph does "
+            f"not overwrite. {name} is rebuilt here without the dropped ones. Check that it lacks nothing, and run "
+            f"`{command}`."
+        )
+
+    def _take_in(self, tip: str | None) -> None:
+        """Merge what origin has into the branch, and remember if it is not all ralph's."""
+        if tip is None:
+            return
+        with self._project.state.edit_feature(self._feature) as record:
+            if record.pull and tip not in record.pull.heads:
+                record.pull.shared = True
+        self._branch.take_in(tip)
+
     def _take_in_pushes(self, commit: str) -> None:
         """Merge into the branch whatever stood in the way of pushing this commit."""
-        self._branch.take_in(self._origin.fetch(self._branch.name) or commit)
+        self._take_in(self._origin.fetch(self._branch.name))
+        self._branch.record_fork_point()
         if self._branch.tip() == commit:  # so it was no commit of anyone's
             raise Unreachable(f"origin could not update {self._branch.name}.")
 
@@ -109,7 +144,8 @@ class Proposer:
         known = self._known()
         for pull in pulls:
             if (known and pull["number"] == known.number) or marker(self._feature) in (pull["body"] or ""):
-                return pull
+                earlier_work = pull["merged_at"] and is_new_work(self._project, self._feature, pull["merge_commit_sha"])
+                return None if earlier_work else pull
         return None
 
     def _merged(self, pull: Any) -> bool:
