@@ -10,7 +10,6 @@ from feature_loop.agents.base import Outcome
 from feature_loop.engine import prompts
 from feature_loop.engine.call import Reply
 from feature_loop.loops import loop
-from feature_loop.store import loop_state
 
 
 def stream(*events):
@@ -75,11 +74,12 @@ def test_neither_the_prompt_nor_the_state_grows(bench, monkeypatch):
 
     place = SimpleNamespace(sandbox=None, open=lambda _: None, close=lambda finished: None, scratch=nullcontext)
     place.snapshot, place.changed = lambda _: str(len(asked)), lambda old, new: ["app.txt"]
+    place.kept = None
     environment = prompts._environment(bench.root)
     monkeypatch.setattr(prompts, "_environment", lambda _: environment)
     monkeypatch.setattr(loop, "UserCheckout", lambda *_: place)
     monkeypatch.setattr("feature_loop.engine.call.call_agent", agent)
-    monkeypatch.setattr(loop_state, "replace_file", lambda file, content, draft: file.write_bytes(content))
+    monkeypatch.setattr("os.fsync", lambda _: None)
     result = bench.iterate("--max-iterations", "501", "--calls-per-hour", "1000", code=1)
     assert asked[500] <= 2 * asked[10] and sizes[500] <= 2 * sizes[10]
     state = json.loads(bench.file_of(result).read_text())
