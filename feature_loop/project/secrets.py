@@ -8,7 +8,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from feature_loop.errors import RalphError
+from feature_loop.errors import Trouble
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.checkout import copied_files
 from feature_loop.store.journal import secret_values
@@ -84,5 +84,5 @@ def _token_patterns() -> list[re.Pattern[str]]:
     program = [sys.executable, "-P", str(Path(__file__).with_name("secret_patterns.py"))]
     done = subprocess.run(program, stdin=subprocess.DEVNULL, capture_output=True, text=True, start_new_session=True)
     if done.returncode:
-        raise RalphError(f"The patterns of secrets could not be loaded. Install ralph again. {done.stderr[-300:]}")
+        raise Trouble(f"The patterns of secrets could not be loaded. Install ralph again. {done.stderr[-300:]}")
     return [*_NEWER_TOKENS, *(re.compile(pattern, flags) for pattern, flags in json.loads(done.stdout))]
