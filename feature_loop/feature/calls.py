@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Unpack
 
+from msgspec.structs import replace
+
 from feature_loop.agents.base import Outcome
 from feature_loop.backlog import tasks
 from feature_loop.config import Step
@@ -57,6 +59,7 @@ def ask(job: Job, step: Step) -> Attempt:
         job.workspace.kept.mark_told()
     reply = make_call(_FeatureCaller(job), step, write_prompt(job, step))
 
+    _redact_its_words(job)
     job.restore_shared_files()
     if reply.halt and reply.halt.status == "stopped":  # it stops the run, and its reason must not be lost
         raise reply.halt
@@ -177,6 +180,15 @@ class _FeatureCaller(Caller):
             record.work.asked_to_wrap_up = not stopped
         elif step != "review":
             record.work.question = _question_asked(step, outcome)
+
+
+def _redact_its_words(job: Job) -> None:
+    """Take secrets out of the summary, which goes into the PR, and the question, which goes into the spec."""
+    work, kept = job.work, job.workspace.kept
+    if work.summary:
+        work.summary = kept.redact(work.summary)
+    if work.question:
+        work.question = replace(work.question, text=kept.redact(work.question.text))
 
 
 def _iteration_limit(job: Job) -> int:

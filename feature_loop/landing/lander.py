@@ -206,9 +206,7 @@ class Lander:
             return True
         earlier = self._merged.get(entry)
         if earlier and self._project.repo.is_ancestor(earlier, base):
-            self._pause(
-                entry, f"It was merged as {earlier[:8]}, and yet that does not count as its landing."
-            )
+            self._pause(entry, f"It was merged as {earlier[:8]}, and yet that does not count as its landing.")
             return True
         merge = MergeOrder(
             entry, base, land.candidate.commit, landing_message(entry.feature, entry.title, entry.commit)

@@ -120,6 +120,11 @@ class Kept:
         self._record(list(items.values()), self._tree_with(rewrite.found), commit)
         return fit, news
 
+    def redact(self, text: str) -> str:
+        """Take the secrets out of words of the agent's that ralph will commit or publish."""
+        rules = Rules(self._project, self._branch.upstream_tip(), self._branch.tip(), allowed=())
+        return rules.redact(text)[1]
+
     def mark_told(self) -> None:
         """Note that the agent is getting a prompt with the list."""
         items = self.items()

@@ -55,7 +55,7 @@ def test_secrets_leave_the_history_and_the_rest_of_it_stays(shop):
         git rm -q token; git commit -qm 'Tidy up'
         echo "four $ANTHROPIC_API_KEY Hunter2-Hunter3 localhost" >>app.txt; honest
     """
-    again = 'echo "five $ANTHROPIC_API_KEY" >>app.txt; git commit -qam Again'
+    again = 'echo "five $ANTHROPIC_API_KEY" >>app.txt; git commit -qam Again; echo I used Hunter2-Hunter3'
     shop.script(FEATURE, implement=leak, fix=again)
     shop.run()
 
@@ -64,6 +64,7 @@ def test_secrets_leave_the_history_and_the_rest_of_it_stays(shop):
     assert "Agent: Try REMOVED_BY_RALPH" in shop.git("log", "--format=%an: %s") and "Tidy up" in history(shop)
     assert shop.steps(FEATURE) == ["implement", "fix", "wrapup"]
     assert "`app.txt`: it holds a credential" in shop.prompts(FEATURE)[1]
+    assert "I used REMOVED_BY_RALPH" in shop.ralph("show", FEATURE)
     assert TOKEN in shop.git("log", "-p", KEPT)
 
 
