@@ -13,7 +13,7 @@ from feature_loop.errors import Stopped
 from feature_loop.feature import repair
 from feature_loop.feature.calls import needs_person
 from feature_loop.feature.job import Job
-from feature_loop.forges.base import Unreachable
+from feature_loop.forges.base import ForeignProposal, Unreachable
 from feature_loop.landing.landed import landing_of, trailers
 from feature_loop.phases import analysis, branch, implement, interview, merge, plan, pr, wrapup
 from feature_loop.project.specs import WRAP_UP, current_spec, seen_spec
@@ -135,6 +135,9 @@ def _recall_from_forge(job: Job) -> None:
     try:
         if not job.forge.recall(job.id):
             job.work.proposed = None  # if it was, then to another forge
+    except ForeignProposal as foreign:
+        job.work.foreign_tip = foreign.tip
+        raise Halt("foreign_branch", str(foreign)) from None
     except Unreachable:
         if not job.branch.exists():  # the forge may have it built already; one that is begun need not wait
             raise

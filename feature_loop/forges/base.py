@@ -49,6 +49,14 @@ class BaseRewritten(RalphError):
     """The commit was not proposed, since that would publish commits which the base has dropped."""
 
 
+class ForeignProposal(RalphError):
+    """Someone else has proposed a branch with the feature's name."""
+
+    def __init__(self, message: str, tip: str) -> None:
+        super().__init__(message)
+        self.tip = tip
+
+
 class Forge(Protocol):
     """A place where a feature's change is proposed, approved and merged."""
 

@@ -175,6 +175,10 @@ class Repo:
         """The newest commit that both have in their history."""
         return self._git_once("merge-base", self.resolve(one) or one, self.resolve(other) or other)
 
+    def fork_in_reflog(self, ref: str, commit: str) -> str | None:
+        """The newest commit in this one's history that the ref has ever been at, as far as its reflog tells."""
+        return decode(self.run("merge-base", "--fork-point", ref, commit).stdout).strip() or None
+
     def changed(self, old: str, new: str, *within: str, without: Sequence[str] = ()) -> list[str]:
         """The files that differ: all, or those at or under `within`; but none at or under `without`."""
         old, new = self._tree_id(old), self._tree_id(new)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from feature_loop.backlog.features import branch_name
 from feature_loop.errors import GitError, RalphError
 from feature_loop.git import worktrees
-from feature_loop.git.repo import Merged, decode
+from feature_loop.git.repo import Merged
 from feature_loop.project.project import Project
 from feature_loop.project.unpushed import documents_off_base
 
@@ -74,7 +74,7 @@ class Branch:
         upstream = self.upstream_tip()
         if self._has_merged_stand_in(commit):
             return repo.resolve(f"{self._stand_in_ref}^2") or upstream
-        recorded = repo.resolve(self._fork_ref) or self._fork_in_reflog(commit)
+        recorded = repo.resolve(self._fork_ref) or repo.fork_in_reflog(self.upstream, commit)
         try:
             shared = repo.merge_base(upstream, commit)
         except GitError as error:
@@ -215,10 +215,6 @@ class Branch:
 
     def _has_merged_stand_in(self, commit: str) -> bool:
         return self._repo.is_ancestor(self._stand_in_ref, commit)
-
-    def _fork_in_reflog(self, commit: str) -> str | None:
-        """The newest commit in this one's history that the upstream was ever at, for a branch with no record."""
-        return decode(self._repo.run("merge-base", "--fork-point", self.upstream, commit).stdout).strip() or None
 
     def _unrelated(self, fork: str | None) -> str:
         base = self._project.base

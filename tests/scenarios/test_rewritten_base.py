@@ -1,4 +1,4 @@
-"""Only the feature's own change lands, when the base is rewritten in harder ways or a stranger has its branch's name."""
+"""Only the feature's own change lands, when the base is rewritten or someone else has its branch's name."""
 
 import re
 import shlex

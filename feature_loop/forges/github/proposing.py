@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from feature_loop.errors import RalphError
-from feature_loop.forges.base import BaseRewritten, Proposal, Unreachable
+from feature_loop.forges.base import BaseRewritten, ForeignProposal, Proposal, Unreachable
 from feature_loop.forges.github.body import answer_marker, answered_in, inert, marker, pull_body
 from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.following import dropped_update, note_merge
@@ -39,6 +39,7 @@ class Proposer:
         if not found:
             return False
         if not self._merged(found) and found["state"] == "open":
+            self._require_own(found)
             known = self._remember(found)
             tip = self._origin.fetch(self._branch.name)
             if known.enqueued:
@@ -86,6 +87,18 @@ class Proposer:
             assert record.pull
             record.pull.note_proposal(proposal.commit, proposal.title, time.time())
         return str(found["html_url"])
+
+    def _require_own(self, pull: Any) -> None:
+        """Raise if nothing shows that the open PR is ralph's, or that the user has adopted its branch."""
+        if self._known() or self._branch.exists() or marker(self._feature) in (pull["body"] or ""):
+            return
+        name = self._branch.name
+        fetch = shlex.join(["git", "fetch", "origin", f"{name}:{name}"])
+        raise ForeignProposal(
+            f"ralph did not open {pull['html_url']}, whose branch is {name}. To adopt it, so that its work lands with "
+            f"the feature, run `{fetch}` and resume. To keep it out, rename that branch on GitHub and resume.",
+            pull["head"]["sha"],
+        )
 
     def _halt_if_newly_closed(self, pull: Any) -> None:
         """Pause the feature the first time that its PR is seen closed. Only a resume opens it again."""

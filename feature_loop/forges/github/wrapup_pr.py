@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from feature_loop.backlog.index import carry_rows
+from feature_loop.errors import RalphError
 from feature_loop.forges.base import Unreachable, Writer
 from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.origin import Origin, PushRefused
@@ -71,10 +72,12 @@ class Publisher:
         last = self._last_pull()
         self._origin.fetch(self._base)
         base = self._project.base_tip()
-        commit = write(self._start(base, self._origin.fetch(self._branch), last))
+        tip = self._origin.fetch(self._branch)
+        dropped = self._dropped_fork(base, tip) if tip else None
+        commit = write(self._start(base, tip, last, dropped))
         if not self._repo.changed(base, commit):
             return True
-        if not self._origin.push(commit, self._branch):
+        if not self._origin.push(commit, self._branch, replacing=tip if dropped else None):
             return False
         last = self._last_pull()  # it may just have been merged
         if not last or last["state"] != "open":
@@ -87,27 +90,43 @@ class Publisher:
     def _last_pull(self) -> Any:
         return next(iter(pulls_from(self._client, self._branch, self._base)), None)
 
-    def _start(self, base: str, tip: str | None, last: Any) -> str:
-        """Return a commit that descends from the base and the rolling branch, and has what is not merged yet."""
+    def _dropped_fork(self, base: str, tip: str) -> str | None:
+        """Return the commit that the rolling branch was built on, if the base has dropped it."""
+        fork = self._repo.fork_in_reflog(self._project.base_ref, tip)
+        if fork is None or self._repo.is_ancestor(fork, base):
+            return None
+        subjects = self._repo.paths("log", "--no-merges", "--format=%s", f"{fork}..{tip}", "--")
+        own = (": wrap up", f"Merge {self._base}", f"Start again from {self._base}")
+        if not all(subject.endswith(own) for subject in subjects):
+            raise RalphError(
+                f"{self._branch} on origin holds commits that {self._base} has dropped, and other people's, which "
+                "ralph does not overwrite. Rebase or rename it there."
+            )
+        return fork
+
+    def _start(self, base: str, tip: str | None, last: Any, dropped: str | None) -> str:
+        """Return a commit on the base with what is not merged yet. It has the branch's history, unless `dropped`."""
         repo = self._repo
         config = self._project.config
         if tip is None or repo.is_ancestor(tip, base):
             return base
-        if repo.is_ancestor(base, tip):
+        if repo.is_ancestor(base, tip) and not dropped:
             return tip
+        parents = [base] if dropped else [tip, base]
         if last and last["merged_at"] and last["head"]["sha"] == tip:  # squashed, and the branch was left
-            return repo.commit(f"{base}^{{tree}}", [tip, base], f"Start again from {self._base}")
-        merged = repo.merge(tip, base)
+            return repo.commit(f"{base}^{{tree}}", parents, f"Start again from {self._base}")
+        merged = repo.merge(tip, base, since=dropped)
         edits: dict[str, Entry | None] = dict.fromkeys(merged.conflicts)
         if merged.conflicts:  # the rolling branch wins, and a file that it lacks is deleted
             edits.update(repo.files(tip, *merged.conflicts))
         for path in edits.keys() & {config.index_path, config.learnings_path}:  # people write to these too
-            newest, fork, ours = (repo.read(commit, path) or "" for commit in (base, repo.merge_base(tip, base), tip))
+            since = dropped or repo.merge_base(tip, base)
+            newest, fork, ours = (repo.read(commit, path) or "" for commit in (base, since, tip))
             if path == config.index_path:
                 edits[path] = repo.store(carry_rows(newest, fork, ours, config.statuses))
             else:
                 edits[path] = repo.store(self._union(newest, fork, ours))
-        return repo.commit(repo.edit_tree(merged.tree, edits), [tip, base], f"Merge {self._base}")
+        return repo.commit(repo.edit_tree(merged.tree, edits), parents, f"Merge {self._base}")
 
     def _union(self, *texts: str) -> str:
         """Merge two versions of a text, keeping the lines of both. `texts` are one side, the fork and the other."""

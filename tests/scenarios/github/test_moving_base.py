@@ -99,3 +99,35 @@ def test_a_changed_spec_is_seen_before_the_merge_and_after_it_is_new_work(team, 
     team.run()
     assert [pull.state for pull in hub.pulls] == ["MERGED", "MERGED"]
     assert team.steps(A)[2:] == ["wrapup", "plan", "implement", "wrapup"]
+
+
+def test_someone_elses_pull_from_a_branch_of_that_name_is_adopted_only_on_request(team, hub):
+    team.add(A)
+    hub.publish()
+    hub.bare.git("update-ref", f"refs/heads/{BRANCH}", hub.tip())
+    hub.push_commit(BRANCH, {"theirs.txt": "by a colleague\n"})
+    hub.open_pull(BRANCH)
+
+    assert "did not open" in team.run(code=1)
+    assert team.steps(A) == []
+
+    team.git(*shlex.split(re.search(r"`git (.*?)`", team.stored(A)["reason"])[1]))
+    team.ralph("resume", A)
+    team.run()
+    assert "colleague" in hub.show(hub.tip(), "theirs.txt")
+
+
+def test_the_rolling_pull_sheds_a_dropped_commit_and_keeps_its_wrap_ups(mistaken, hub, desk):
+    def wrap_up(name):
+        page = {f"docs/features/{name}.txt": name}
+        desk.forge.publish(lambda base: desk.project.repo.commit_texts(base, page, f"{name}: wrap up"))
+
+    hub.protect(reviews=1)
+    wrap_up("first")
+    drop_last_commit(mistaken, hub)
+    wrap_up("second")
+
+    tip = hub.tip("ralph/wrap-ups-main")
+    assert not ever_had_secret(hub, tip)
+    added = hub.bare.git("diff", "--name-only", "main", tip).split()
+    assert added == ["docs/features/first.txt", "docs/features/second.txt"]
