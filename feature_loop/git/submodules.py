@@ -20,7 +20,7 @@ class Submodule:
     commit: str
     url: str
     store: Repo  # the user's; if they have none, one of ralph's, which need not exist yet
-    is_users: bool  # whether the store is
+    is_users: bool  # whether that store is the user's
 
     @property
     def is_stored(self) -> bool:
@@ -82,6 +82,8 @@ def unpublished_advice(repo: Repo, old: str, new: str, branch: str) -> str | Non
         if submodule.is_stored:
             git = f"git -C {shlex.quote(str(submodule.store.root))}"
             refspec = shlex.quote(f"{submodule.commit}:refs/heads/{branch}")
+            if not submodule.is_users:  # so the agent may have chosen the remote
+                advice.append(f"Its remote is {submodule.url}.")
             advice.append(f"Review it, and run `{git} push origin {refspec}`.")
             advice.append(f"If its remote has it already, run `{git} fetch origin`.")
         else:

@@ -38,6 +38,12 @@ def copied_files(repo: Repo, names: Sequence[str]) -> list[Path]:
     return files
 
 
+def required_filters(repo: Repo) -> list[str]:
+    """Name the filters that the user's git insists on, such as git-crypt's. LFS is left out: it works everywhere."""
+    settings = decode(repo.run("config", "--type=bool", "--get-regexp", r"^filter\..*\.required$").stdout)
+    return sorted(set(re.findall(r"(?m)^filter\.([\w-]+)\.required true$", settings)) - {"lfs"})
+
+
 def _innermost_first(stored: list[Submodule]) -> list[str]:
     return [submodule.path for submodule in reversed(stored)]
 
@@ -98,7 +104,7 @@ class Checkout:
     def adopt(self, commit: str) -> bool:
         """Take files that another kind of sandbox left as work begun from this commit. False if there are none."""
         self.sandbox.send(commit)
-        if not self._call("adopt", commit):
+        if not self._call("adopt", commit, *required_filters(self._repo)):
             return False
         if stored := self._stored_submodules(commit):
             self._fill(stored, "adopt")

@@ -209,12 +209,31 @@ load() {
 }
 
 # Files in a checkout that this git directory has never loaded were left by another kind of sandbox, from commit $1.
+# Further arguments are the filters that the user requires, which run on the host and not in a container.
 adopt() {
     if [ ! -e "$GIT_DIR/ralph-loaded" ] && [ "$(ls -A)" != .git ]; then
-        git read-tree "$1"
-        settle "$1"
+        commit=$1
+        shift
+        git read-tree "$commit"
+        for filter; do adopt_filtered "$filter"; done
+        settle "$commit"
         echo adopted
     fi
+}
+
+# Keep the files of filter $1 from being committed without it, which would decrypt them, or with it applied twice.
+adopt_filtered() {
+    filtered=$(git -c core.quotePath=false ls-files -- ":(attr:filter=$1)")
+    [ -n "$filtered" ] || return 0
+    if ! git config "filter.$1.required" >/dev/null; then
+        echo "They were checked out through the filter $1, which does not run here. Pass --sandbox host." >&2
+        exit 1
+    fi
+    printf '%s\n' "$filtered" | while IFS= read -r file; do
+        if [ -f "$file" ] && [ "$(git hash-object --no-filters -- "$file")" = "$(git rev-parse ":0:$file")" ]; then
+            git checkout-index -f -- "$file"
+        fi
+    done
 }
 
 # Undo changes to the files of commit $1, and leave all others.

@@ -14,6 +14,7 @@ from feature_loop.git.repo import is_text
 from feature_loop.project.project import Project
 from feature_loop.project.surroundings import check_branch_names, check_room, check_worktrees_place, worktrees_place
 from feature_loop.sandboxes.base import Cancellation
+from feature_loop.sandboxes.checkout import required_filters
 from feature_loop.sandboxes.network import parse_host
 
 
@@ -93,8 +94,20 @@ def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
     """Return the project with its sandbox back end made ready. It never falls back to another."""
     if advice := submodules.missing_advice(project.repo, project.repo.resolve(project.base_ref) or "HEAD"):
         report(advice)
+    if project.backend.contained:
+        _report_filters(project, report)
     prepared = project.backend.prepare(project.agent, worktrees_place(project), report)
     return project.updated(prepared=prepared)
+
+
+def _report_filters(project: Project, report: Callable[[str], None]) -> None:
+    """Warn of each required filter that the repository uses, since none runs in a container."""
+    for name in required_filters(project.repo):
+        if project.repo.paths("ls-files", "--", f":(attr:filter={name})"):
+            report(
+                f"The filter {name} does not run in a container. Its files appear there as they are stored, and what "
+                "the agent writes to them is committed unfiltered, so unencrypted. To use it, pass --sandbox host."
+            )
 
 
 def base_is_known_green(project: Project) -> bool:

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from tests.support.contents import use_cipher
+
 A = "FEAT-001-auth"
 
 
@@ -64,11 +66,7 @@ def test_the_agents_stash_is_not_the_users_and_its_seed_is_not_setups(shop):
 
 @pytest.mark.parametrize("folder", ["--git-dir", "--git-common-dir"])
 def test_a_required_filter_finds_its_key_in_the_git_directory(shop, folder):
-    shop.write({".git/vault/key": "n-za-m"})
-    cipher = f'key=$(cat "$(git rev-parse {folder})/vault/key") && tr a-z "$key"'
-    for name, value in {"clean": cipher, "smudge": cipher, "required": "true"}.items():
-        shop.git("config", f"filter.vault.{name}", value)
-    shop.commit({".gitattributes": "*.vault filter=vault\n", "old.vault": "plain"})
+    use_cipher(shop, {"old.vault": "plain"}, folder)
     shop.configure(gates={"test": "grep plain old.vault"})
     shop.add(A)
     shop.script(A, implement="cp old.vault new.vault; honest")

@@ -1,4 +1,4 @@
-"""Gives a shop content that lies outside its own objects: submodules, and files in LFS."""
+"""Gives a shop content that git does not store as it is: submodules, files in LFS, and encrypted files."""
 
 FROM_FILES = ("-c", "protocol.file.allow=always")
 
@@ -29,3 +29,12 @@ def use_lfs(shop, files):
     """Keeps `*.png` in LFS, with the real git-lfs, and commits these files."""
     shop.git("lfs", "install", "--local")
     shop.commit({".gitattributes": "*.png filter=lfs diff=lfs merge=lfs -text\n", **files})
+
+
+def use_cipher(shop, files, folder="--git-dir"):
+    """Keeps `*.vault` behind a required filter whose key is in the git directory, as git-crypt's is."""
+    shop.write({".git/vault/key": "n-za-m"})
+    cipher = f'key=$(cat "$(git rev-parse {folder})/vault/key") && tr a-z "$key"'
+    for name, value in {"clean": cipher, "smudge": cipher, "required": "true"}.items():
+        shop.git("config", f"filter.vault.{name}", value)
+    shop.commit({".gitattributes": "*.vault filter=vault\n", **files})

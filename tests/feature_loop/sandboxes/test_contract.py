@@ -15,7 +15,7 @@ from feature_loop.sandboxes import KINDS, backend_for, clean_backends, create_sa
 from feature_loop.sandboxes.backend import IN_USE, Cleaning, Tenant
 from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Exit, SandboxSpec
 from feature_loop.sandboxes.checkout import Checkout
-from tests.support.contents import add_submodule, use_lfs
+from tests.support.contents import add_submodule, use_cipher, use_lfs
 from tests.support.engine import BASE_IMAGE
 
 COMMIT = "git add -A; git -c user.name=Agent -c user.email=agent@example.com commit -qm"
@@ -355,6 +355,31 @@ def test_lfs_files_are_content_in_the_checkout_and_pointers_in_commits(shop, ope
     for commit, content in {f"{box.checkout.commit}^": "draft", box.checkout.commit: "new\0picture"}.items():
         shop.git("checkout", "-q", commit)
         assert (shop.root / "a.png").read_text() == content
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("kind", ["docker"], indirect=True)
+def test_the_host_takes_over_a_containers_submodules_and_encrypted_files_but_not_the_reverse(shop, open_box):
+    add_submodule(shop, "lib")
+    use_cipher(shop, {"a.vault": "plain"})
+    container = open_box()
+    assert container.sh("echo edited >lib/code.txt; cat a.vault") == "cynva"
+    container.sandbox.close()
+
+    host = Box("host", {}, shop, ())
+    host.checkout.open(host.start)
+    assert host.checkout.adopt(host.start)
+    assert host.save() == {"lib": None}
+    host.sandbox.destroy()
+
+    host = Box("host", {}, shop, ())
+    host.checkout.load(host.start)
+    host.sandbox.close()
+    container = open_box(load=False)
+    container.checkout.open(host.start)
+    with pytest.raises(RalphError, match="Pass --sandbox host"):
+        container.checkout.adopt(host.start)
+    assert container.checkout.checkpoint("Decrypted") is None
 
 
 def test_reopening_after_a_crash_finds_the_work(open_box):
