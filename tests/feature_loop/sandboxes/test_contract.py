@@ -11,89 +11,11 @@ from feature_loop.agents.command import CommandAgent
 from feature_loop.config import CONFIG_FILE, SandboxConfig
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.git.repo import Repo
-from feature_loop.sandboxes import KINDS, backend_for, clean_backends, create_sandbox
+from feature_loop.sandboxes import KINDS, backend_for, clean_backends
 from feature_loop.sandboxes.backend import IN_USE, Cleaning, Tenant
-from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Exit, SandboxSpec
-from feature_loop.sandboxes.checkout import Checkout
-from tests.support.contents import add_submodule, use_cipher, use_lfs
+from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Exit
+from tests.support.box import COMMIT, Box
 from tests.support.engine import BASE_IMAGE
-
-COMMIT = "git add -A; git -c user.name=Agent -c user.email=agent@example.com commit -qm"
-
-
-class Box:
-    """A sandbox with the shop's newest commit loaded."""
-
-    def __init__(self, kind, prepared, shop, copy):
-        self.repo, self.start = Repo(shop.root), shop.git("rev-parse", "HEAD")
-        self.path = (shop.root.parent / "a [box]").resolve()
-        self.sandbox = create_sandbox(SandboxSpec(self.repo, self.path, SandboxConfig(kind=kind), prepared))
-        self.checkout = Checkout(self.repo, self.sandbox, copy)
-
-    def run(self, script, deadline=None, on_output=lambda: None, **command):
-        heard = {"stdout": bytearray(), "stderr": bytearray()}
-
-        def hear(stream, chunk):
-            heard[stream] += chunk
-            on_output()
-
-        ended = self.sandbox.run(Command(["sh", "-ec", script], **command), deadline or Deadline(60), hear)
-        return ended, heard["stdout"], heard["stderr"]
-
-    def sh(self, script):
-        ended, out, err = self.run(script)
-        assert ended == Exit("exited", 0), err
-        return out.decode().strip()
-
-    def save(self):
-        """Checkpoint, and return what the host then sees changed: a file's text, or None if it is not a file."""
-        commit = self.checkout.checkpoint("Save")
-        assert self.repo.is_ancestor(self.start, commit)
-        return {path: self.repo.read(commit, path) for path in self.repo.changed(self.start, commit)}
-
-    def history(self):
-        return self.repo.git("log", "--format=%s", f"{self.start}..{self.checkout.commit}").splitlines()
-
-
-@pytest.fixture(
-    params=[pytest.param(kind, marks=() if kind == "host" else getattr(pytest.mark, kind)) for kind in KINDS]
-)
-def kind(request, monkeypatch):
-    """Each kind of sandbox, with its engine or cluster within reach."""
-    if request.param == "docker":
-        monkeypatch.setenv("DOCKER_HOST", request.getfixturevalue("engine").url)
-    if request.param == "kubernetes":
-        monkeypatch.setenv("KUBECONFIG", request.getfixturevalue("cluster").env["KUBECONFIG"])
-    return request.param
-
-
-def placement_in(cluster):
-    return {"context": cluster.context, "namespace": cluster.namespace, "image": cluster.image, "template": {}}
-
-
-@pytest.fixture
-def open_box(request, kind, shop):
-    boxes, prepared = [], {}  # written by hand, since `prepare` takes seconds
-    if kind == "docker":
-        prepared = {"work": BASE_IMAGE, "proxy": BASE_IMAGE}
-    if kind == "kubernetes":
-        prepared = placement_in(request.getfixturevalue("cluster"))
-
-    def make(copy=(), load=True):
-        boxes.append(box := Box(kind, prepared, shop, copy))
-        if load:
-            box.checkout.load(box.start)
-            box.checkout.copy_in()
-        return box
-
-    yield make
-    for box in reversed(boxes):
-        box.sandbox.destroy()
-
-
-@pytest.fixture
-def box(open_box):
-    return open_box()
 
 
 def test_streams_exit_codes_and_environment(box, monkeypatch):
@@ -298,88 +220,6 @@ def test_the_users_gc_takes_nothing_that_a_checkout_borrows(shop, box):
     shop.git("worktree", "prune")
 
     assert box.save() == {"unlanded": "on no branch", "a": "a\n"}
-
-
-def test_submodules_are_there_and_work_inside_them_reaches_the_users_stores(shop, open_box):
-    library = add_submodule(shop, "vendor/a lib", nested="inner")
-    first = open_box()
-    first.checkout.begin_scratch()
-    first.sh("touch 'vendor/a lib/built'")
-    first.checkout.keep_built("recipe")
-    first.checkout.load(first.start)
-    assert first.sh("git submodule -q update --init; git status --porcelain; cat vendor/*/inner/code.txt") == "first"
-    assert first.checkout.checkpoint("Nothing") == first.start
-
-    first.sh(f"cd vendor/*; echo committed >code.txt; {COMMIT} Mine; echo left >inner/new.txt")
-    box = open_box(load=False)
-    box.checkout.open(box.start)
-
-    assert box.save() == {"vendor/a lib": None}
-    saved = box.checkout.commit
-    box.sandbox.destroy()
-    for store in (library, library / "inner"):
-        shop.git("gc", "-q", "--prune=now", cwd=store)
-    assert shop.git("status", "--porcelain") == ""
-    clean = open_box()
-    clean.checkout.load(saved)
-    assert clean.sh("cd vendor/*; ls; cat code.txt inner/new.txt").split() == ["code.txt", "inner", "committed", "left"]
-
-
-def test_a_merge_keeps_the_other_sides_move_of_a_submodule(shop, open_box):
-    library = add_submodule(shop, "lib")
-    box = open_box()
-    box.sh("echo a >a")
-    box.checkout.checkpoint("Ours")
-    (library / "code.txt").write_text("second")
-    shop.git("commit", "-qam", "Second", cwd=library)
-    shop.git("commit", "-qam", "Theirs")
-
-    box.checkout.begin_merge(shop.git("rev-parse", "HEAD"))
-
-    assert box.sh("git add -A; cat lib/code.txt") == "second"
-    assert box.repo.changed("main", box.checkout.checkpoint("Merge")) == ["a"]
-
-
-def test_lfs_files_are_content_in_the_checkout_and_pointers_in_commits(shop, open_box):
-    """The host has git-lfs, and the image of the containers has none."""
-    use_lfs(shop, {"old.png": "old picture"})
-    box = open_box()
-    assert box.sh("git status --porcelain; cat old.png") == "old picture"
-
-    box.sh(f"printf draft >a.png; {COMMIT} Draft; printf 'new\\0picture' >a.png; touch empty.png old.png")
-
-    saved = box.save()
-    box.sandbox.destroy()
-    assert set(saved) == {"a.png", "empty.png"}
-    assert saved["a.png"].startswith("version https://git-lfs")
-    for commit, content in {f"{box.checkout.commit}^": "draft", box.checkout.commit: "new\0picture"}.items():
-        shop.git("checkout", "-q", commit)
-        assert (shop.root / "a.png").read_text() == content
-
-
-@pytest.mark.docker
-@pytest.mark.parametrize("kind", ["docker"], indirect=True)
-def test_the_host_takes_over_a_containers_submodules_and_encrypted_files_but_not_the_reverse(shop, open_box):
-    add_submodule(shop, "lib")
-    use_cipher(shop, {"a.vault": "plain"})
-    container = open_box()
-    assert container.sh("echo edited >lib/code.txt; cat a.vault") == "cynva"
-    container.sandbox.close()
-
-    host = Box("host", {}, shop, ())
-    host.checkout.open(host.start)
-    assert host.checkout.adopt(host.start)
-    assert host.save() == {"lib": None}
-    host.sandbox.destroy()
-
-    host = Box("host", {}, shop, ())
-    host.checkout.load(host.start)
-    host.sandbox.close()
-    container = open_box(load=False)
-    container.checkout.open(host.start)
-    with pytest.raises(RalphError, match="Pass --sandbox host"):
-        container.checkout.adopt(host.start)
-    assert container.checkout.checkpoint("Decrypted") is None
 
 
 def test_reopening_after_a_crash_finds_the_work(open_box):

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from feature_loop.sandboxes.base import Exit, SandboxLost
-from tests.feature_loop.sandboxes.test_contract import Box, placement_in
+from tests.support.box import Box, placement_in
 
 
 def test_later_transfers_are_small_and_only_a_lost_connection_is_a_loss(shop, cluster, monkeypatch, request):
