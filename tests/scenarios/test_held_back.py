@@ -124,3 +124,15 @@ def test_code_in_the_features_folder_is_shown_and_retested(shop):
     shop.ralph("reject", FEATURE, "-m", "Change the rate")
     shop.run()
     assert shop.git("show", f"main:{rates}") == "RATE = 2"
+
+
+def test_a_merge_is_rewritten_as_a_merge(shop):
+    shop.add(FEATURE)
+    shop.script(FEATURE, implement="echo agent >app.txt; honest", resolve="honest; echo A=1 >.env; git add .env")
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.commit({"app.txt": "user\n", "notes.txt.bak": "the user's own\n"})
+    shop.run()
+
+    assert shop.steps(FEATURE) == ["implement", "resolve", "wrapup"]
+    assert added(shop) == {f"{FEATURE}.txt", "notes.txt.bak"} and "A=1" not in history(shop)
+    assert shop.git("ls-tree", "-r", "--name-only", KEPT) == ".env"
