@@ -1,5 +1,6 @@
 """The words for where a feature stands. `store/lifecycle.py` has the moves between them."""
 
+from functools import cache
 from typing import Literal, NamedTuple, get_args
 
 Phase = Literal["interview", "analysis", "plan", "branch", "implement", "pr", "merge", "wrapup"]
@@ -91,6 +92,7 @@ CAUSES: dict[Cause, Shown] = {
 }
 
 
+@cache
 def usual_cause(status: Status, waiting_for: WaitingFor | None) -> Cause | None:
     """The first cause that is shown this way, for a record that names none."""
     return next((cause for cause, shown in CAUSES.items() if shown == (status, waiting_for)), None)

@@ -105,6 +105,7 @@ def append_block(text: str, new_lines: Sequence[str]) -> str:
     return insert_lines(text, len(lines) + 1, [*gap, *new_lines])
 
 
+@lru_cache(maxsize=8)  # a cell is asked for its text, and then for its link
 def _tokens(text: str) -> list[Token]:
     return _INLINE.parseInline(text)[0].children or []
 

@@ -9,7 +9,7 @@ from feature_loop.engine.shortfall import Shortfall
 from feature_loop.errors import UsageError
 from feature_loop.feature.calls import ask, judge
 from feature_loop.feature.job import Job
-from feature_loop.landing.landed import landings
+from feature_loop.landing.landed import landings_in
 from feature_loop.project.branch import Conflict
 from feature_loop.store.lifecycle import Halt, pause
 from feature_loop.store.record import OpenMerge
@@ -91,7 +91,8 @@ def _markers(job: Job, commit: str, paths: list[str]) -> Counter[tuple[str, str]
 
 def _what_landed(job: Job, fork: str, base: str, files: set[str]) -> str:
     """List the base's changes since the fork, with each feature's purpose. Those that touch `files` come first."""
-    features = {landing.commit: name for name, landing in landings(job.project).items()}
+    landings = landings_in(job.project, base, job.project.state.read().merged, unfinished=())
+    features = {landing.commit: name for name, landing in landings.items()}
     log = job.repo.git(
         "log", "--first-parent", "--no-show-signature", "-100", "--format=%H %s", f"{fork}..{base}", "--"
     )
