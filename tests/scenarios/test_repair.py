@@ -15,7 +15,7 @@ def wait_for(condition):
 
 
 def on_main(path):
-    return f"git cat-file -e main:{path} 2>/dev/null"
+    return f"git -C $OUT/../shop cat-file -e main:{path} 2>/dev/null"
 
 
 def one_after_the_other(shop, first, second):
