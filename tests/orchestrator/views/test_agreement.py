@@ -23,7 +23,7 @@ from tests.support.shop import HEADER, INDEX
 
 STOPS = {"stop_requested", "interrupted", "provider_refused", "trouble"}
 QUESTIONS = {"answer", "analysis", "audit", "held_back"}
-PAUSES = {"failure", "budget_spent", "pr_closed", "pr_ejected", "out_of_calls"}
+PAUSES = {"foreign_branch", "failure", "budget_spent", "pr_closed", "pr_ejected", "out_of_calls"}
 FOR_A_PERSON = {"approval", "forge_rule", "checkout", "red_base"} | QUESTIONS | STOPS | PAUSES
 
 
