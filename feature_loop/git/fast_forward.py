@@ -14,6 +14,7 @@ from feature_loop.git.repo import SUBMODULE, Entry, Repo, decode
 from feature_loop.git.worktrees import CheckoutInTheWay, git_lock, holder
 
 _NOTE = "ralph-fast-forward.json"  # in the checkout's git directory, while its files may be half moved
+_HOOKS = Path(__file__).with_name("hooks")  # `git merge` has no option that says where HEAD must be
 _SECTOR = 512  # bytes; a write that is cut short ends at a multiple
 _OPERATIONS = {
     "rebase-merge": "a rebase",
@@ -39,25 +40,25 @@ def advance(repo: Repo, branch: str, old: str, new: str) -> bool:
 
 
 def _fast_forward(repo: Repo, checkout: Repo, git_dir: Path, branch: str, old: str, new: str) -> bool:
-    """Move a branch and the files of the checkout that has it. False if it is no longer at `old`."""
+    """Move a branch and the files of the checkout that has it. False if either has moved on."""
     if files := _deleted_or_unmerged(repo, checkout, old, new):
         raise _uncommitted(files)
-    settings = ("-c", "core.quotePath=false", "-c", f"branch.{branch}.mergeOptions=")
+    settings = ("-c", "core.quotePath=false", "-c", f"branch.{branch}.mergeOptions=", "-c", f"core.hooksPath={_HOOKS}")
+    env = {**repo.identity, "RALPH_EXPECTED_HEAD": f"{old}\nrefs/heads/{branch}"}
     flags = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures")
     _write_note(repo, checkout.root, git_dir, old, new)
-    done = checkout.run(*settings, "merge", "--quiet", *flags, new, env=repo.identity)
+    done = checkout.run(*settings, "merge", "--quiet", *flags, new, env=env)
     if done.returncode == 0:
         (git_dir / _NOTE).unlink()
         return True
     if done.returncode < 0:  # killed, and so it could not remove its own lock
         (git_dir / "index.lock").unlink(missing_ok=True)
     began = _undo(repo, checkout.root, git_dir)
-    if repo.tip(branch) != old:
+    if repo.tip(branch) != old or checkout.current_branch() != branch:
         return False
     complaint = decode(done.stderr).strip() or "it was killed"
     if not began:
-        if "index.lock" in complaint and (git_dir / "index.lock").exists():
-            raise _locked(git_dir / "index.lock")
+        _require_idle(repo, branch, checkout.root, git_dir)
         if files := [line.strip() for line in complaint.splitlines() if line.startswith("\t")]:
             raise _uncommitted(files)
     raise GitError(f"`git merge --ff-only` failed in {checkout.root}, whose files are as they were: {complaint}")

@@ -15,7 +15,7 @@ from feature_loop.store.state_file import STATE_FILE
 def agent_checkout(project: Project, feature: str, cancel: Cancellation | None = None) -> Checkout:
     """The checkout in which the agent works on a feature. Nothing is started yet."""
     spec = _spec(project, project.feature_worktree(feature), feature, with_model=True, cancel=cancel)
-    return Checkout(project.repo, create_sandbox(spec), project.config.copy)
+    return Checkout(project.repo, create_sandbox(replace(spec, base=project.base)), project.config.copy)
 
 
 def gates_checkout(project: Project, number: int, feature: str | None, cancel: Cancellation | None = None) -> Checkout:

@@ -165,6 +165,7 @@ class SandboxSpec:
     warn: Callable[[str], None] = warnings.warn
     cancel: Cancellation = field(default_factory=Cancellation)  # ends a wait for a place to run
     held_up: Callable[[str | None], None] = lambda _: None  # told why that wait goes on, and None at its end
+    base: str | None = None  # the branch that the agent's work is to land on
 
 
 class SandboxLost(Trouble):

@@ -98,6 +98,7 @@ class HostSandbox:
     def __init__(self, spec: SandboxSpec) -> None:
         self._repo = spec.repo
         self._path = spec.path
+        self._base = spec.base
         self._private = spec.in_place.private if spec.in_place else None
         self._mark = uuid.uuid4().hex
         self._lifeline: Lifeline | None = None
@@ -166,7 +167,7 @@ class HostSandbox:
         """Copy nothing but the user's refs, since the worktree reads the host's objects."""
         assert self._git, "the worktree is not open"
         worktrees.pin(self._repo, self._git.path.parent, commit)
-        self._git.copy_refs()
+        self._git.copy_refs(commit, self._base)
         self._shared = [commit]
 
     def receive(self, commit: str) -> None:

@@ -4,13 +4,17 @@ import os
 import shutil
 from pathlib import Path
 
-from feature_loop.git.repo import PRIVATE_GIT_DIR, Repo
+from feature_loop.git.repo import PRIVATE_GIT_DIR, Repo, decode
 from feature_loop.git.worktrees import remove_tree
 
-_CONFIG = """[core]
+# Not for SHA-1, where `git init` would set the version back to 0, and git would then refuse the extension.
+_FORMAT = """[core]
 repositoryFormatVersion = 1
 [extensions]
 objectFormat = {format}
+"""
+_CONFIG = """[core]
+repositoryFormatVersion = 0
 [include]
 path = ../../../config
 [core]
@@ -55,9 +59,19 @@ class PrivateGit:
         if not (self._repo.common_dir / "shallow").exists():
             (self.path / "shallow").unlink(missing_ok=True)
 
-    def copy_refs(self) -> None:
-        """Show the agent the user's branches and tags as they are now. It can move only its copies."""
+    def copy_refs(self, commit: str, base: str | None) -> None:
+        """Show the agent the user's branches and tags, of which it can move only its copies.
+
+        The base is shown as far as `commit` has it. If the agent merged newer commits of the user's, or rebased on
+        them, they would count as its own change, and land even after the user had dropped them.
+        """
         listing = self._repo.run("for-each-ref", "--format=%(objectname) %(refname)", *_SHOWN_REFS).stdout
+        bases = [f"refs/heads/{base}", f"refs/remotes/origin/{base}"] if base else []
+        for ref in bases:
+            if tip := self._repo.resolve(ref):
+                shared = commit if tip == commit else decode(self._repo.run("merge-base", tip, commit).stdout).strip()
+                listing = listing.replace(os.fsencode(f"{tip} {ref}\n"), os.fsencode(f"{shared or tip} {ref}\n"))
+                (self.path / ref).unlink(missing_ok=True)  # the agent's own move of it would hide the copy
         draft = self.path / "packed-refs.ralph"
         draft.write_bytes(listing)
         draft.replace(self.path / "packed-refs")
@@ -80,7 +94,9 @@ class PrivateGit:
         draft.rename(self.path)
 
     def _write_config(self, git_dir: Path) -> None:
-        (git_dir / "config").write_text(_CONFIG.format(format=self._repo.object_format))
+        object_format = self._repo.object_format
+        extension = "" if object_format == "sha1" else _FORMAT.format(format=object_format)
+        (git_dir / "config").write_text(_CONFIG + extension)
 
     def _note_place(self, worktree: Path) -> None:
         """After a move, drop what holds absolute paths. That includes what setup built, such as a virtualenv."""
@@ -88,6 +104,7 @@ class PrivateGit:
         place = os.fsencode(f"{worktree}\0{self.path}")
         if note.exists() and note.read_bytes() != place:
             (self.path / "ralph-setup").unlink(missing_ok=True)
+            self._write_config(self.path)  # `git init` puts the worktree's path there
         if not note.exists() or note.read_bytes() != place:
             (self.path / "ralph-config").unlink(missing_ok=True)
             note.write_bytes(place)
