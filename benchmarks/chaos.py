@@ -1,12 +1,16 @@
-"""Builds backlogs while sending SIGKILL at random moments, and checks what is left.
+"""Builds backlogs under random kills, or beside a busy user with a careless agent, and checks what is left.
 
     python -m benchmarks.chaos --sandbox host --kills 150 --seed 1
+    python -m benchmarks.chaos --actions 1000 --seed 1
 
-The seed fixes the delays and the draw of victims. What each process is doing at that moment is up to the machine.
+The seed fixes the draws. What each process is doing at that moment is up to the machine.
+With --actions, each backlog has the next seed, and logs what is done in agent/actions.log. To play one again, give its
+seed and --actions 1. After a fault the folders stay.
 """
 
 import argparse
 import contextlib
+import os
 import random
 import signal
 import subprocess
@@ -15,11 +19,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import psutil
 
 from benchmarks import aftermath
 from benchmarks.rig import LOOP_MODULE, SANDBOXES, descendants, read_state, shops
+from benchmarks.workday import PLACE, Findings, Workday
+from feature_loop.engine.retries import Thresholds
 from tests.support.shop import Shop
 
 A, B, C, D = "FEAT-001-a", "FEAT-002-b", "FEAT-003-c", "FEAT-004-d"
@@ -27,8 +34,9 @@ BACKLOG = {A: "-", B: "-", C: A, D: f"{B}, {C}"}
 PACE = {"host": 2.0, "docker": 6.0}  # mean seconds between kills
 VICTIMS = {"orchestrator": "bin/ralph", "loop": LOOP_MODULE, "agent": "scripted_agent.py"}
 _STALL_SECONDS = 600  # with no kill
-# What kills may rightly lead to. Any other pause is a fault.
-_FAIR_PAUSES = ("Its process was killed by signal 9", "The circuit breaker")
+_MAX_FAILURES = 1000
+_CRASHES_TO_PAUSE = 3
+_TURNS = 50  # the user's, in one backlog
 
 # The receipt is written after the file, and outside the checkout. The naps give a kill the time to find an agent.
 _WRITE = """
@@ -67,8 +75,9 @@ class Round:
         self._shop, self._backlog, self._tally = shop, backlog, tally
         self._receipts: set[str] = set()
         self._faults: list[str] = []
+        self._loop_kills = 0  # that have not yet explained a pause
         self._log = shop.out / "orchestrator.log"
-        limits = {"max_failures": 1000, "max_iterations": 1000, "calls_per_hour": 0}
+        limits = {"max_failures": _MAX_FAILURES, "max_iterations": 1000, "calls_per_hour": 0}
         shop.configure(limits=limits, gates={"test": "sleep 0.2"})
         for name, needs in backlog.items():
             shop.add(name, spec=f"# {name}\n\nDo a thing.\n", needs=needs)
@@ -112,6 +121,8 @@ class Round:
         except psutil.Error:
             return False
         self._tally.kills[kind] += 1
+        if kind == "loop":
+            self._loop_kills += 1
         self._tally.phases.update(phases)
         return True
 
@@ -148,13 +159,25 @@ class Round:
     def _resume(self) -> bool:
         """Resumes each paused feature, and says whether there was one."""
         records = read_state(self._shop)["features"]
-        paused = {name: record["reason"] or "" for name, record in records.items() if record["status"] == "paused"}
-        for name, reason in paused.items():
-            if not reason.startswith(_FAIR_PAUSES):
-                self._faults.append(f"{name} was paused: {reason}")
+        paused = {name: record for name, record in records.items() if record["status"] == "paused"}
+        for name, record in paused.items():
+            if not self._kills_explain(record):
+                self._faults.append(f"{name} was paused: {record['reason']}")
             self._shop.ralph("resume", name)
             self._tally.counts["resumes"] += 1
         return bool(paused)
+
+    def _kills_explain(self, record: dict[str, Any]) -> bool:
+        """Whether kills may rightly have paused a feature: by tripping its breaker, or as crashes of its process."""
+        if record["cause"] != "failure":
+            return False
+        breaker, limits = record["breaker"], Thresholds.of_features(_MAX_FAILURES)
+        if breaker["same_error"] >= limits.same_error or breaker["false_claims"] >= limits.false_claims:
+            return True
+        if breaker["stagnant"] >= limits.stagnation or breaker["declines"] >= 2:
+            return True
+        self._loop_kills -= _CRASHES_TO_PAUSE
+        return self._loop_kills >= 0
 
     def _collect_receipts(self) -> None:
         """Copies the agents' receipts so far, since a container's home goes with its worktree."""
@@ -175,7 +198,7 @@ class Round:
             if not self._receipts:
                 faults.append("No receipt was found, so no loss could be")
         faults += aftermath.nothing_running(shop)
-        faults += aftermath.no_traceback(shop, self._log.read_text())
+        faults += aftermath.no_raw_error(shop, self._log.read_text())
         self._tally.faults += [f"{shop.root}: {fault}" for fault in faults]
         self._tally.counts.update(backlogs=1, features=len(shop.landed()), files=len(self._receipts))
 
@@ -192,13 +215,37 @@ def chaos(new_shop: Callable[[], Shop], kills: int, seed: int, pace: float, back
     return tally
 
 
+def workdays(actions: int, seed: int, overlap: bool) -> None:
+    """Plays backlogs, each in a new project, until the user and the agent have acted that often. Exits on a fault."""
+    began, findings = time.monotonic(), Findings()
+    with shops("host", PLACE) as new_shop:
+        while findings.actions.total() < actions and len(findings.faults) <= 20:
+            known = len(findings.faults)
+            Workday(new_shop(), seed, findings, overlap).play(_TURNS)
+            print(f"Seed {seed}: {findings.actions.total()} actions", *findings.faults[known:], sep="\n", flush=True)
+            seed += 1
+        print(f"Actions: {dict(sorted(findings.actions.items()))}\nThe user's turns: {dict(findings.moments)}")
+        print(f"Checked: {dict(findings.counts)}\nPauses: {len(findings.pauses)}", *findings.pauses, sep="\n")
+        spent = sum(os.times()[:4])
+        print(f"{len(findings.faults)} faults in {time.monotonic() - began:.0f} s, and {spent:.0f} s of processor time")
+        if findings.faults:
+            sys.exit(1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sandbox", choices=SANDBOXES, default="host")
     parser.add_argument("--kills", type=int, default=150)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--pace", type=float, help="mean seconds between kills")
+    parser.add_argument("--actions", type=int, help="instead of kills, this many by a user and an agent, on the host")
+    parser.add_argument("--overlap", action="store_true", help="run the user's git commands during ralph's own")
     args = parser.parse_args()
+    if args.actions:
+        if args.sandbox != "host":
+            parser.error("--actions needs the host sandbox")
+        workdays(args.actions, args.seed, args.overlap)
+        return
     began = time.monotonic()
     with shops(args.sandbox) as new_shop:
         tally = chaos(new_shop, args.kills, args.seed, args.pace or PACE[args.sandbox])

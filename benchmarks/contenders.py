@@ -204,7 +204,7 @@ class Ralph(Contender):
 
     def check(self) -> None:
         super().check()
-        faults = [*aftermath.landed_once(self.shop, self.work), *aftermath.no_traceback(self.shop, self.output())]
+        faults = [*aftermath.landed_once(self.shop, self.work), *aftermath.no_raw_error(self.shop, self.output())]
         expect(not faults, "\n".join(faults))
 
     def _streams(self) -> Iterable[Path]:

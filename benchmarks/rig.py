@@ -22,7 +22,7 @@ LOOP_MODULE = "feature_loop"  # a feature loop is `python -P -m feature_loop`
 
 
 @contextlib.contextmanager
-def shops(sandbox: str) -> Iterator[Callable[[], Shop]]:
+def shops(sandbox: str, name: str = "shop") -> Iterator[Callable[[], Shop]]:
     """Yields a function that makes a new project for that sandbox.
 
     It replaces this process's environment for good. After an error the files stay, to be looked at.
@@ -39,7 +39,7 @@ def shops(sandbox: str) -> Iterator[Callable[[], Shop]]:
 
         def make() -> Shop:
             parent = Path(tempfile.mkdtemp(dir=folder))
-            shop = ContainedShop(parent, engine) if engine else Shop(parent)
+            shop = ContainedShop(parent, engine) if engine else Shop(parent, name)
             stack.callback(shop.close)
             return shop
 
