@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 
 from benchmarks.aftermath import USER, USER_MARK
+from feature_loop.backlog.features import branch_name
 from tests.support.shop import INDEX, Shop
 
 # How often each of the methods below is drawn.
@@ -110,7 +111,7 @@ class User:
         self._append(self._dice.choice(["app.txt", "shared.txt", INDEX, f"notes/{self._written}", self._spec()]))
 
     def switch(self) -> None:
-        target = self._dice.choice(["main", "side", "new", "new", f"feature/{self._dice.choice(self._features)}"])
+        target = self._dice.choice(["main", "side", "new", "new", branch_name(self._dice.choice(self._features))])
         if target == "new":
             self._git("switch", "--create", f"topic-{self._line().strip()}")
         else:

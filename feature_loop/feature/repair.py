@@ -62,7 +62,7 @@ def _resolve(job: Job, merge: OpenMerge) -> None:
             if halt.status == "paused":
                 raise pause(f"{halt.reason} {_by_hand(job, merge)}") from halt
             raise
-    job.branch.record_fork_point()
+    job.branch.record_fork_point(merge.theirs)
     job.work.open_merge = None
     job.emit("info", f"Resolved the conflict with {job.project.base} in {', '.join(merge.paths)}")
 

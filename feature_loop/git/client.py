@@ -122,6 +122,11 @@ class GitClient(Git):
         """End the readers. A later question starts another."""
         self.clear_cache()
 
+    def restart(self) -> None:
+        """Have the next question start new readers, once any other thread has had its answer."""
+        with self._lock:
+            self.close()
+
     def _start(self, args: Sequence[str], env: Mapping[str, str], wrapper: Sequence[str] = ()) -> Git.AutoInterrupt:
         env = {**_SET_VARIABLES, **env}
         command = [*wrapper, *_unset_inherited(env), "git", "-C", str(self._root), *_OPTIONS, *args]

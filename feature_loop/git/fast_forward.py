@@ -26,7 +26,19 @@ _OPERATIONS = {
 
 
 def advance(repo: Repo, branch: str, old: str, new: str) -> bool:
-    """Fast-forward a branch from `old` to `new`, along with its checkout. False if it is no longer at `old`."""
+    """Fast-forward a branch from `old` to `new`, along with its checkout.
+
+    False if it must be tried afresh: the branch is no longer at `old`, say, or the user's `git gc` has taken `new`.
+    """
+    try:
+        return _advance(repo, branch, old, new)
+    except GitError:
+        if repo.was_pruned(new):
+            return False
+        raise
+
+
+def _advance(repo: Repo, branch: str, old: str, new: str) -> bool:
     with git_lock(repo, "advance"):
         held = holder(repo, branch)
         if held is None:
@@ -57,10 +69,12 @@ def _fast_forward(repo: Repo, checkout: Repo, git_dir: Path, branch: str, old: s
     if repo.tip(branch) != old or checkout.current_branch() != branch:
         return False
     complaint = decode(done.stderr).strip() or "it was killed"
-    if not began:
-        _require_idle(repo, branch, checkout.root, git_dir)
-        if files := [line.strip() for line in complaint.splitlines() if line.startswith("\t")]:
-            raise _uncommitted(files)
+    _require_idle(repo, branch, checkout.root, git_dir)
+    if ".lock': File exists" in complaint:  # a command of the user's held it, and has ended
+        return False
+    files = [line.strip() for line in complaint.splitlines() if line.startswith("\t")]
+    if files and not began:
+        raise _uncommitted(files)
     raise GitError(f"`git merge --ff-only` failed in {checkout.root}, whose files are as they were: {complaint}")
 
 

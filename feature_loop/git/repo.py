@@ -151,6 +151,17 @@ class Repo:
         """The commit that a branch is at, or None if there is no such branch."""
         return self.resolve(f"refs/heads/{branch}")
 
+    def was_pruned(self, commit: str) -> bool:
+        """Whether `git gc --prune=now` has taken a commit that no ref held yet."""
+        if self.run("cat-file", "-e", commit).returncode == 0:
+            return False
+        self.reread()
+        return True
+
+    def reread(self) -> None:
+        """Forget objects that have been pruned. A reader goes on seeing a pack that it has open."""
+        self._client.restart()
+
     def current_branch(self) -> str | None:
         """The branch that is checked out, or None if HEAD is detached."""
         return self.git("branch", "--show-current") or None

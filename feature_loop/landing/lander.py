@@ -56,7 +56,7 @@ class Lander:
         self._failures: defaultdict[str, list[Failure]] = defaultdict(list)  # never stored: they may not recur
         self._held_until: dict[QueueEntry, float] = {}
         self._merged: dict[QueueEntry, str] = {}  # the commit that this run landed it as
-        self._tries = Counter[MergeOrder]()
+        self._tries = Counter[tuple[QueueEntry, str]]()  # by entry and base
 
     @property
     def busy(self) -> bool:
@@ -172,7 +172,10 @@ class Lander:
             except Trouble:  # the run ends, and the entry keeps its place
                 raise
             except (RalphError, OSError) as error:
-                self._note_no_verdict(trial, error)
+                if self._project.repo.was_pruned(trial.commit):
+                    self._built = {}
+                else:
+                    self._note_no_verdict(trial, error)
             else:
                 self._note_verdict(trial, verdict)
 
@@ -257,8 +260,9 @@ class Lander:
         entry = merge.entry
         try:
             self._merge(merge)
-            self._tries[merge] += 1
-            if self._tries[merge] >= _MOST_TRIES:
+            self._built = {}  # the base has moved, or the candidate was pruned
+            self._tries[entry, merge.base] += 1
+            if self._tries[entry, merge.base] >= _MOST_TRIES:
                 self._pause(entry, f"{self._project.base} did not move in {_MOST_TRIES} tries at the same merge.")
         except CheckoutInTheWay as obstacle:
             self._held_until[entry] = time.monotonic() + _RETRY_SECONDS

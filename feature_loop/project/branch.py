@@ -115,8 +115,13 @@ class Branch:
         unpushed = self._repo.resolve(self._unpushed_ref)
         return [unpushed, self.fork_point()] if unpushed else [self.fork_point()]
 
-    def record_fork_point(self) -> None:
-        """Store the fork point as it is now, while the upstream still shows it."""
+    def record_fork_point(self, merged: str | None = None) -> None:
+        """Store the fork point as it is now, while the upstream still shows it.
+
+        `merged` is a commit of the upstream's that was just merged in, and that the user may have dropped meanwhile.
+        """
+        if merged and self._repo.is_ancestor(self._fork_ref, merged):
+            self._record_fork(merged)
         self._record_fork(self.fork_point())
 
     def read(self, document: str) -> str | None:

@@ -2,8 +2,9 @@
 
 import contextlib
 
-from feature_loop.errors import RalphError
-from feature_loop.project.branch import Branch
+from feature_loop.errors import RalphError, Trouble
+from feature_loop.git.worktrees import CheckoutInTheWay
+from feature_loop.project.branch import Branch, Conflict
 from feature_loop.project.checkouts import agent_checkout
 from feature_loop.project.kept import Kept
 from feature_loop.project.project import Project
@@ -72,6 +73,19 @@ class Workspace:
         The rest goes to a ref of its own, and so does an unfinished merge.
         """
         message = f"{self._feature}: {message}"
+        try:
+            self._save(message)
+        except (Conflict, CheckoutInTheWay, Trouble):
+            raise
+        except RalphError:  # `git gc --prune=now` takes objects on their way to the branch; the files still have them
+            exchanged = self._repo.resolve(self._exchanged_ref)
+            if not exchanged:
+                raise
+            self._repo.reread()
+            self.checkout.mend(exchanged)
+            self._save(message)
+
+    def _save(self, message: str) -> None:
         commit = self.checkout.checkpoint(message)
         if commit and self.checkout.merging:
             self._repo.git("update-ref", "--create-reflog", self._merging_ref, commit, env=self._repo.identity)

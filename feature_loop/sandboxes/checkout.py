@@ -111,6 +111,11 @@ class Checkout:
             self._call("list_submodules", *_innermost_first(stored))
         return True
 
+    def mend(self, commit: str) -> None:
+        """Make up for borrowed objects that are gone. The files began from this commit, which the host holds."""
+        self.commit = None
+        self._call("mend", commit)
+
     def begin_scratch(self) -> None:
         """Stop counting files as work until the next `load`, since setup or a gate is about to write."""
         self._call("begin_scratch")

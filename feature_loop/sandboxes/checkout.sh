@@ -236,6 +236,20 @@ adopt_filtered() {
     done
 }
 
+# The user's `git gc` may have pruned objects that this git directory borrowed. Write them again from the files. If the
+# agent's commits still lack some, count the files as work begun from commit $1, which the user's repository holds.
+mend() {
+    [ -f "$GIT_DIR/ralph-at" ] || return 0
+    git read-tree --empty
+    git add --all
+    git write-tree >/dev/null
+    [ ! -e "$GIT_DIR/ralph-merging" ] || return 0
+    if ! git rev-list --objects --quiet HEAD "$(cat "$GIT_DIR/ralph-at")" --not "$1" 2>/dev/null; then
+        git read-tree "$1"
+        settle "$1"
+    fi
+}
+
 # Undo changes to the files of commit $1, and leave all others.
 restore() {
     git read-tree --reset -u "$1"

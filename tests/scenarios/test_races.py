@@ -7,18 +7,19 @@ import pytest
 A = "FEAT-001-auth"
 
 
-def before_the_fast_forward(shop, script):
-    """The user runs the script once, after ralph has looked at their checkout and before git moves it."""
+def before_git(shop, words, script):
+    """The user runs the script once, just before the first git command of ralph's that has these words."""
     shim = shop.out / "git"
     real = shutil.which("git")
-    shim.write_text(f'#!/bin/sh\ncase "$*" in *--ff-only*) rm "$0"; cd {shop.root}; {script} ;; esac\nexec {real} "$@"')
+    once = f'rm "$0"; (cd {shop.root}; {script}) </dev/null >&2'
+    shim.write_text(f'#!/bin/sh\ncase "$*" in *"{words}"*) {once} ;; esac\nexec {real} "$@"')
     shim.chmod(0o755)
 
 
 def test_a_commit_dropped_at_the_last_moment_stays_dropped(shop):
     shop.add(A)
     shop.commit({"dropped.txt": "no"})
-    before_the_fast_forward(shop, "git reset -q --hard HEAD~")
+    before_git(shop, "--ff-only", "git reset -q --hard HEAD~")
 
     shop.run()
 
@@ -28,7 +29,7 @@ def test_a_commit_dropped_at_the_last_moment_stays_dropped(shop):
 def test_a_branch_checked_out_at_the_last_moment_is_not_moved(shop):
     shop.add(A)
     start = shop.git("rev-parse", "HEAD")
-    before_the_fast_forward(shop, "git switch -qc mine")
+    before_git(shop, "--ff-only", "git switch -qc mine")
 
     shop.run()
 
@@ -56,3 +57,37 @@ def test_git_init_in_the_checkout_does_no_harm(shop):
     shop.run()
 
     assert shop.git("show", f"main:{A}.txt") == "built in call 1"
+
+
+def test_a_commit_dropped_while_the_agent_resolves_a_conflict_with_it_stays_dropped(shop):
+    shop.add(A)
+    users = f"env -i PATH=$PATH HOME=$HOME git -C {shop.root}"
+    commit = f"echo no | tee {shop.root}/dropped.txt >{shop.root}/app.txt; {users} add .; {users} commit -qm Soon"
+    resolve = "echo mine >app.txt; git add app.txt"
+    calls = [f"{users} reset -q --hard HEAD~; {resolve}", resolve]
+    shop.script(A, implement=f"{commit}; echo mine >app.txt; honest", resolve=calls)
+
+    shop.run()
+
+    assert (shop.landed(), shop.git("log", "--full-history", "main", "--", "dropped.txt")) == ([A], "")
+
+
+@pytest.mark.parametrize("words", ["--ff-only", "rev-list --topo-order"], ids=["in a landing", "in a checkpoint"])
+def test_pruning_what_no_ref_holds_yet_pauses_nothing(shop, words):
+    shop.add(A)
+    before_git(shop, words, "git gc -q --prune=now")
+
+    shop.run()
+
+    assert (shop.landed(), shop.steps(A), (shop.out / "git").exists()) == ([A], ["implement", "wrapup"], False)
+
+
+def test_pruning_an_object_that_the_agents_commit_borrows_loses_nothing(shop):
+    shop.add(A)
+    users = f"env -i PATH=$PATH HOME=$HOME git -C {shop.root}"
+    write = f"echo same >new.txt; {users} hash-object -w $PWD/new.txt >&2"
+    shop.script(A, implement=f"{write}; honest; {users} gc -q --prune=now")
+
+    shop.run()
+
+    assert shop.git("show", "main:new.txt") == "same"
