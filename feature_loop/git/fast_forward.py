@@ -9,7 +9,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from feature_loop.errors import GitError
+from feature_loop.errors import GitError, Trouble
 from feature_loop.git.repo import SUBMODULE, Entry, Repo, decode
 from feature_loop.git.worktrees import CheckoutInTheWay, git_lock, holder
 
@@ -32,10 +32,10 @@ def advance(repo: Repo, branch: str, old: str, new: str) -> bool:
     """
     try:
         return _advance(repo, branch, old, new)
-    except GitError:
+    except GitError as error:
         if repo.was_pruned(new):
             return False
-        raise
+        raise Trouble(f"The merge failed, and nothing was deleted. {error}") from error
 
 
 def _advance(repo: Repo, branch: str, old: str, new: str) -> bool:

@@ -23,7 +23,7 @@ from feature_loop.project.specs import spec_has_changed
 from feature_loop.project.surroundings import check_surroundings
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
-from feature_loop.store.lifecycle import IN_QUEUE, Halt, MovedOn, pause
+from feature_loop.store.lifecycle import IN_QUEUE, Halt, MovedOn, pause, stop_the_run
 from feature_loop.store.process import Process
 from feature_loop.store.state import QueueEntry, State
 
@@ -93,6 +93,8 @@ class Lander:
     def _advance(self) -> bool:
         """Take the queue's next decision, and return whether another may follow at once."""
         state = self._project.state.read()
+        if state.ledger.trouble:  # the run is ending
+            return False
         base = self._look_at_base()
         for entry in state.queue:
             # A crash came between a merge and its record.
@@ -267,8 +269,13 @@ class Lander:
         except CheckoutInTheWay as obstacle:
             self._held_until[entry] = time.monotonic() + _RETRY_SECONDS
             self._report_wait(entry, Halt("checkout", str(obstacle)))
-        except RalphError as error:
-            self._pause(entry, f"The merge failed, and nothing was deleted. {error}")
+        except RalphError as error:  # the candidate has passed, so the fault is in the user's checkout or machine
+            halt = stop_the_run(error)
+            with suppress(MovedOn), self._project.state.edit() as state:
+                lifecycle.require_queued(state, entry)
+                lifecycle.cannot_land(state, entry.feature, halt)
+                state.ledger.trouble = halt.reason
+                self._journal.emit("paused", entry.feature, halt.reason, cause=halt.cause)
 
     def _send_back(self, action: SendBack) -> None:
         entry, base = action.entry, self._project.base

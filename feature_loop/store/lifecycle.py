@@ -353,9 +353,9 @@ def send_back(state: State, feature: str, reason: str, feedback: str | None) -> 
 
 
 def cannot_land(state: State, feature: str, halt: Halt) -> None:
-    """Pause a feature that nothing but a person can get onto the base."""
+    """Pause or stop a feature that cannot get onto the base until a person acts."""
     work = _waiting_to_land(state, feature).work
-    _require(halt.status == "paused")
+    _require(halt.status in ("paused", "stopped"))
     if halt.cause == "pr_closed":
         work.proposed = None
     _park(state, feature, halt)

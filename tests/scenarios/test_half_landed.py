@@ -27,9 +27,9 @@ def test_a_failure_part_way_is_undone_and_not_blamed_on_the_user(shop, smudge):
     output = shop.run(code=1)
 
     assert "as they were" in output and "uncommitted" not in output
+    assert shop.stored(A)["cause"] == "trouble"
     assert (shop.git("status", "--porcelain"), (shop.root / "a").exists()) == ("?? notes.txt", False)
     (shop.out / "smudge").write_text("cat")
-    shop.ralph("resume", A)
     shop.run()
     assert (shop.landed(), shop.git("status", "--porcelain")) == ([A], "?? notes.txt")
 

@@ -60,8 +60,12 @@ def wrap_git(shop, cases):
 
 @pytest.mark.parametrize(
     ("fault", "message", "landings"),
-    [("*--grep=*Ralph-Feature*) exit 0", "does not count", [A]), ("*--ff-only*) exit 0", "nothing changed", [])],
-    ids=["the landing cannot be read", "the merge does nothing"],
+    [
+        ("*--grep=*Ralph-Feature*) exit 0", "does not count", [A]),
+        ("*--ff-only*) exit 0", "nothing changed", []),
+        (f"*--ff-only*) {shutil.which('git')} prune --expire=now; exit 1", "did not move in 3 tries", []),
+    ],
+    ids=["the landing cannot be read", "the merge does nothing", "each candidate is pruned"],
 )
 def test_a_landing_that_gets_nowhere_pauses(shop, fault, message, landings):
     shop.add(A)
