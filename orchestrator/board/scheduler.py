@@ -95,7 +95,7 @@ def _left_alone(snapshot: Snapshot, feature: Feature, record: FeatureRecord | No
     row = feature.row
     if policy.single or row.status in ("pending", "complete", None) or feature.id in snapshot.landed:
         return None
-    if row.status != "blocked" and record and record.started_at:
+    if row.status != "blocked" and record and record.started_at and record.status != "complete":
         return None
     fact = f"says {row.status_text}" if row.line else "is gone"
     return f"Its row {fact}, so the orchestrator leaves it alone."

@@ -30,7 +30,7 @@ def test_a_call_sees_a_changed_spec_and_its_code_needs_a_new_approval(shop, mome
         if moment == "approved":
             shop.ralph("approve", A)
         elif moment == "state lost":
-            (shop.root / "feature-loop-state.json").unlink()
+            shop.lose_state()
         edit_spec(shop)
 
     shop.ralph("orchestrator", "--no-wait", code=2)
@@ -82,6 +82,18 @@ def test_an_edit_around_the_wrap_up_or_a_row_set_back_alone_is_not_new_work(shop
     edit_spec(shop, "\nA later note.\n")
     shop.run()
     shop.commit({INDEX: pending, SPEC: shop.git("show", f"main^{{/^Merge}}:{SPEC}") + "\n"})
+    shop.run()
+
+    assert (shop.landed(), shop.steps(A)) == ([A], ["implement", "wrapup"])
+
+
+def test_a_landed_feature_that_a_person_takes_up_again_is_left_to_them(shop):
+    shop.add(A)
+    taken_up = (shop.root / INDEX).read_text().replace("Pending", "In Progress").replace("⚪ ", "")
+    shop.run()
+    edit_spec(shop)
+    shop.commit({INDEX: taken_up})
+
     shop.run()
 
     assert (shop.landed(), shop.steps(A)) == ([A], ["implement", "wrapup"])
