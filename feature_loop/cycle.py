@@ -72,7 +72,10 @@ def run(job: Job) -> Ending:
 def unless_stuck(job: Job, ending: Halt | Ending) -> Halt | Ending:
     """Return the ending, or a pause if the feature has been handed on again and again with nothing changed."""
     work = job.work
-    handed_on = ending.cause in ("queue", "checks") if isinstance(ending, Halt) else ending == "unfinished"
+    if isinstance(ending, Halt):
+        handed_on = ending.cause in ("queue", "checks")
+    else:
+        handed_on = ending == "unfinished" and not work.losses  # lost sandboxes have a limit of their own
     if not handed_on:
         return ending
     position = _position(job)
@@ -119,9 +122,11 @@ def _reconcile(job: Job) -> Phase:
 def _require_own_branch(job: Job) -> None:
     """Pause, once, if a branch that ralph did not make has the feature's name and commits that would land with it."""
     work, name = job.work, job.branch.name
-    if work.branch or not job.branch.exists() or work.foreign_tip == job.branch.tip():
+    if work.branch or not job.branch.exists():
         return
-    if commits := job.branch.foreign_commits():
+    if work.foreign_tip == job.branch.tip():  # the user was told of it, and has resumed
+        job.branch.adopt()
+    elif commits := job.branch.foreign_commits():
         work.foreign_tip = job.branch.tip()
         rename = shlex.join(["git", "branch", "-m", name, f"{name}-mine"])
         raise Halt(

@@ -26,7 +26,8 @@ def catch_up(job: Job) -> None:
         job.save()  # before the branch can shed the merge
     ours, base = job.branch.tip(), job.branch.upstream_tip()
     fork = job.branch.fork_point()
-    if fork == base and not job.branch.has_dropped_commits(ours):
+    rewritten = job.branch.has_dropped_commits(ours)
+    if fork == base and not rewritten:
         return
     theirs = base
     try:
@@ -34,6 +35,9 @@ def catch_up(job: Job) -> None:
         conflicts: tuple[str, ...] = ()
     except Conflict as conflict:
         theirs, conflicts = conflict.commit, conflict.paths
+    if rewritten and not conflicts:
+        outcome = f"the branch is rebuilt on it as one commit. It was at {ours[:12]}."
+        job.emit("info", f"{job.project.base} was rewritten, so {outcome}")
     news = _what_landed(job, fork, base, set(conflicts or job.repo.changed(fork, ours)))
     if news or not job.repo.is_ancestor(fork, base):  # it may have brought a new dependency
         job.workspace.checkout.forget_setup()

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from feature_loop.backlog.features import branch_name
 from feature_loop.errors import GitError, RalphError
@@ -98,12 +99,17 @@ class Branch:
         return replaced is not None and not repo.is_ancestor(repo.merge_base(replaced, commit), self.tip())
 
     def foreign_commits(self) -> int:
-        """How many commits the branch has of its own, if nothing in git shows that ralph made it."""
-        if self._repo.resolve(self._fork_ref):
+        """Count the branch's commits that the upstream lacks, or return 0 if git shows that ralph made the branch."""
+        # Not from the fork point: a commit that the user has moved from the upstream to this branch is theirs.
+        span = f"{self.upstream_tip()}..{self.tip()}"
+        if self._repo.resolve(self._fork_ref) or self._has_own_commits(span):
             return 0
-        subjects = self._repo.paths("log", "--format=%s", f"{self.fork_point()}..{self.tip()}", "--")
-        # ralph commits a status page before the first call, so any branch that it has worked on has such a subject.
-        return 0 if any(subject.startswith(f"{self._feature}: ") for subject in subjects) else len(subjects)
+        return int(self._repo.git("rev-list", "--count", span, "--"))
+
+    def adopt(self) -> None:
+        """Take all the commits that the upstream lacks for the feature's own."""
+        with suppress(GitError):  # they share no history, which `fork_point` explains
+            self._record_fork(self._repo.merge_base(self.upstream_tip(), self.tip()))
 
     def take_in_update(self, merge: str, upstream: str) -> None:
         """Add a merge that was made elsewhere of this commit of the upstream's, which becomes the fork point."""
@@ -227,8 +233,20 @@ class Branch:
         return f"{base} shares no history with {self.name}. Move the work over with `{command}`, and switch back."
 
     def _record_fork(self, commit: str) -> None:
-        if self._repo.resolve(self._fork_ref) != commit:
-            self._update_refs(f"update {self._fork_ref} {commit}")
+        """Store the fork point, unless the user has merged the feature's own commits into the upstream by hand.
+
+        If they undid that merge, the feature's work would count as dropped, and be taken off its branch.
+        """
+        recorded = self._repo.resolve(self._fork_ref)
+        if recorded == commit:
+            return
+        if recorded and self._has_own_commits(f"{recorded}..{commit}") and self._repo.is_ancestor(recorded, commit):
+            return
+        self._update_refs(f"update {self._fork_ref} {commit}")
+
+    def _has_own_commits(self, span: str) -> bool:
+        """Whether a range of commits holds one with which ralph began a phase of this feature."""
+        return bool(self._repo.git("rev-list", "-1", "-F", f"--grep={self._feature}: begin the ", span, "--"))
 
     def _forgetting(self) -> list[str]:
         return [f"delete {ref}" for ref in (self._stand_in_ref, self._replaced_ref, self._unpushed_ref)]

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feature_loop.errors import ExitCode, UsageError
-from feature_loop.text import printable
+from feature_loop.text import command, printable
 from orchestrator.cli import options
 
 _IDS = Argument(metavar="ID...", help="Features: FEAT-001-auth, or just FEAT-001.", autocompletion=options.feature_ids)
@@ -73,7 +73,10 @@ def resume(
     project, rows = find_features(names)
     if everything:
         rows = [row for row in rows if "resume" in row.actions]
-    if rows:
-        decide_each(project, rows, "resumed", lambda row: decisions.resume(project, row))
-    else:
-        print("No feature is paused, stopped or at a limit.")
+        if not rows:
+            print("No feature is paused, stopped or at a limit.")
+        for row in [row for row in rows if row.record.cause == "foreign_branch"]:
+            rows.remove(row)
+            choice = f"that could adopt a branch that ralph did not make. To do so: {command('resume', row.id)}"
+            print(printable(f"{row.id} was not resumed, since {choice}"))
+    decide_each(project, rows, "resumed", lambda row: decisions.resume(project, row))

@@ -39,8 +39,9 @@ def test_a_conflict_with_a_rewritten_base_brings_nothing_back(shop, how):
     if how == "twice":
         shop.script(A, resolve=[f"honest; git -C {shop.root} reset -q --hard HEAD^", "honest"])
 
-    shop.run()
+    output = shop.run()
 
+    assert "main was rewritten" in output
     assert shop.steps(A) == ["implement", *["resolve"] * (2 if how == "twice" else 1), "wrapup"]
     assert "feature" in (shop.root / "app.txt").read_text()
     assert not (shop.root / "secret.txt").exists()
@@ -65,7 +66,7 @@ def test_what_the_user_drops_and_then_restores_is_not_removed_by_the_feature(sho
 def test_a_branch_with_no_recorded_fork_point_and_no_state_is_still_ralphs_and_brings_nothing_back(shop):
     propose_on_a_mistake(shop)
     shop.git("update-ref", "-d", f"refs/ralph/{BRANCH}/fork")
-    (shop.root / "feature-loop-state.json").unlink()
+    shop.lose_state()
     amend(shop, "one\ntwo\nthree\nfour\n")
 
     shop.run()
@@ -122,3 +123,56 @@ def test_a_branch_that_ralph_did_not_make_is_left_to_the_user(shop, choice):
     shop.run()
 
     assert (shop.landed(), (shop.root / "mine.txt").exists()) == ([A], choice == "adopt")
+
+
+@pytest.mark.parametrize("subject", ["By the user", f"{A}: a first try"])
+def test_a_commit_that_the_user_moved_from_the_base_to_that_branch_is_not_lost(shop, subject):
+    shop.add(A)
+    shop.commit({"mine.txt": "an experiment\n"})
+    shop.git("commit", "-q", "--amend", "-m", subject)
+    shop.git("branch", BRANCH)
+    shop.git("reset", "-q", "--hard", "HEAD^")
+    assert "did not make the branch" in shop.run(code=1)
+
+    assert f"ralph resume {A}" in shop.ralph("resume", "--all")
+    assert shop.stored(A)["status"] == "paused"
+    shop.ralph("resume", A)
+    shop.run()
+
+    assert (shop.landed(), (shop.root / "mine.txt").exists()) == ([A], True)
+
+
+def test_a_feature_that_the_user_merged_to_try_it_keeps_its_work_when_they_undo_that(shop):
+    propose_on_a_mistake(shop)
+    before = shop.git("rev-parse", "main")
+    shop.git("merge", "-q", BRANCH)
+    shop.script(A, fix="echo more >more.txt")
+    shop.ralph("reject", A, "-m", "Add more.")
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.git("reset", "-q", "--hard", before)
+
+    shop.run()
+
+    assert shop.steps(A) == ["implement", "fix", "wrapup"]
+    assert (shop.root / "app.txt").read_text().endswith("feature\n") and (shop.root / "more.txt").exists()
+
+
+def test_a_rebased_base_builds_nothing_twice_and_keeps_what_a_person_added_to_a_branch(shop):
+    shop.add(A)
+    shop.add(B, needs=A)
+    shop.git("switch", "-qc", "theirs")
+    shop.commit({"theirs.txt": "by a colleague\n"})
+    shop.git("switch", "-q", "main")
+    shop.commit({"secret.txt": "by mistake\n"})
+    dropped = shop.git("rev-parse", "main")
+    shop.ralph("feature", A, "--auto-merge")
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.git("switch", "-q", "feature/002-cart")
+    shop.commit({"mine.txt": "by the user\n"})
+    shop.git("rebase", "-q", "--onto", "theirs", dropped, "main")  # which also flattens the landing of A
+
+    shop.run()
+
+    assert shop.steps(A) == shop.steps(B) == ["implement", "wrapup"]
+    assert {file.stem for file in shop.root.glob("*.txt")} == {"app", "theirs", "mine", A, B}
+    assert dropped not in shop.git("rev-list", "main")
