@@ -76,7 +76,7 @@ def test_a_missing_commit_is_no_ancestor_and_a_broken_history_is_an_error(repo):
     assert not repo.is_ancestor("1" * len(first), third)
     (repo.common_dir / "objects" / second[:2] / second[2:]).unlink()
     with pytest.raises(GitError, match="merge-base"):
-        repo.is_ancestor(first, third)
+        Repo(repo.root).is_ancestor(first, third)  # the other remembers its answer
 
 
 def test_threads_share_the_readers_which_start_no_process_for_a_document_and_outlast_a_kill(repo, monkeypatch):
