@@ -102,18 +102,21 @@ class Workday:
         body = self._dice.choice([f"{moment}; {body}", f"{body}; {moment}"])
         return f'. {shlex.quote(str(_AGENT))}; echo "$me" >>"$OUT/paid"; {body}'
 
-    def play(self, turns: int) -> None:
-        """Runs the backlog while the user takes that many turns, lets the run finish, and judges it."""
+    def play(self, turns: int, only_at_moments: bool = False) -> None:
+        """Runs the backlog while the user takes that many turns, lets the run finish, and judges it.
+
+        With `only_at_moments` and one feature, the clock has next to no say in what happens.
+        """
         self._start()
         try:
-            self._work_beside_it(turns)
+            self._work_beside_it(turns, only_at_moments)
             (self._shop.out / "calm").touch()
             self._see_it_through()
         finally:
             self._stop()
         self._judge()
 
-    def _work_beside_it(self, turns: int) -> None:
+    def _work_beside_it(self, turns: int, only_at_moments: bool) -> None:
         last = time.monotonic()
         while turns > 0 and not self._faults and self._run.poll() != 0:
             waiting = self._moments.waiting()
@@ -123,7 +126,7 @@ class Workday:
             kind = waiting[0].stem if waiting else "other"
             if waiting and self._overlap and self._dice.random() < 0.5:
                 waiting[0].unlink()
-            burst = self._dice.choice(_BURSTS[kind])
+            burst = 0 if only_at_moments and not waiting else self._dice.choice(_BURSTS[kind])
             for action in self._dice.choices(list(_ACTIONS), list(_ACTIONS.values()), k=burst):
                 self._act(action, kind)
                 turns -= 1

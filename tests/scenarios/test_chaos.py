@@ -29,11 +29,12 @@ def test_random_kills_in_containers(tmp_path_factory, engine):
 @pytest.mark.skipif(not shutil.which("flock"), reason="needs flock")
 def test_a_busy_user_and_a_careless_agent(tmp_path):
     findings = Findings()
+    day = Workday(Shop(tmp_path, PLACE), 6, findings, overlap=False, backlog={A: "-"})
 
-    Workday(Shop(tmp_path, PLACE), 1, findings, overlap=False, backlog={A: "-", B: "-"}).play(turns=16)
+    day.play(turns=20, only_at_moments=True)
 
     assert findings.faults == [], (tmp_path / "agent/actions.log").read_text()
-    assert findings.actions.total() >= 16 and findings.counts["files by the agent"] >= 2
+    assert findings.moments["call"] and findings.counts["commits by ralph"] and findings.counts["files by the agent"]
 
 
 def land(shop, files):
