@@ -6,6 +6,7 @@ by which this run or the next undoes what git wrote, and nothing else.
 
 import json
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from feature_loop.git.repo import SUBMODULE, Entry, Repo, decode
 from feature_loop.git.worktrees import CheckoutInTheWay, git_lock, holder
 
 _NOTE = "ralph-fast-forward.json"  # in the checkout's git directory, while its files may be half moved
-_HOOKS = Path(__file__).with_name("hooks")  # `git merge` has no option that says where HEAD must be
+_HOOK = Path(__file__).parent / "hooks/reference-transaction"  # `git merge` has no option for where HEAD must be
 _SECTOR = 512  # bytes; a write that is cut short ends at a multiple
 _OPERATIONS = {
     "rebase-merge": "a rebase",
@@ -55,7 +56,11 @@ def _fast_forward(repo: Repo, checkout: Repo, git_dir: Path, branch: str, old: s
     """Move a branch and the files of the checkout that has it. False if either has moved on."""
     if files := _deleted_or_unmerged(repo, checkout, old, new):
         raise _uncommitted(files)
-    settings = ("-c", "core.quotePath=false", "-c", f"branch.{branch}.mergeOptions=", "-c", f"core.hooksPath={_HOOKS}")
+    hooks = git_dir / "ralph-hooks"  # a copy, since git-lfs installs its own hooks in whichever folder is in use
+    hooks.mkdir(exist_ok=True)
+    shutil.copyfile(_HOOK, hooks / _HOOK.name)
+    (hooks / _HOOK.name).chmod(0o755)
+    settings = ("-c", "core.quotePath=false", "-c", f"branch.{branch}.mergeOptions=", "-c", f"core.hooksPath={hooks}")
     env = {**repo.identity, "RALPH_EXPECTED_HEAD": f"{old}\nrefs/heads/{branch}"}
     flags = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures")
     _write_note(repo, checkout.root, git_dir, old, new)

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from importlib.resources import files
 
 from feature_loop.git.repo import Repo
 from feature_loop.git.worktree_diff import differences
@@ -65,6 +66,7 @@ def test_a_new_lfs_file_reaches_the_clean_checkout_and_the_users(shop):
 
     assert shop.git("cat-file", "blob", "main:new.png").startswith("version https://git-lfs")
     assert (shop.root / "new.png").read_text() == "new picture\n"
+    assert not (files("feature_loop.git") / "hooks/post-merge").is_file()  # git-lfs has not written into ralph itself
 
 
 def test_clean_tells_edits_from_the_content_of_submodules_and_lfs_files(shop):
