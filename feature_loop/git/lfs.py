@@ -1,7 +1,7 @@
 """The pointers of Git LFS in a commit, and the user's store of the content that they name."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +14,13 @@ _POINTER_SIZES = range(120, 150)  # bytes
 def pointers(repo: Repo, entries: Mapping[str, Entry]) -> dict[str, str]:
     """The id of the content that each of these files points to, for those that are pointers."""
     texts = repo.texts({path: entry for path, entry in entries.items() if entry.size in _POINTER_SIZES})
-    return {path: found[1] for path, text in texts.items() if (found := _POINTER.fullmatch(text))}
+    return {path: oid for path, text in texts.items() if (oid := pointed_to(text))}
+
+
+def pointed_to(text: str) -> str | None:
+    """The id of the content that a pointer names. None if the text is no pointer."""
+    found = _POINTER.fullmatch(text)
+    return found[1] if found else None
 
 
 def object_name(oid: str) -> str:
@@ -40,6 +46,13 @@ class LfsStore:
 
     def file(self, oid: str) -> Path:
         return self.folder / object_name(oid)
+
+    def blocks(self, oid: str, size: int) -> Iterator[bytes]:
+        """Read an object, if it is here, in blocks of about this size that end where a line does."""
+        if self.file(oid).exists():
+            with self.file(oid).open("rb") as content:
+                while block := content.read(size) + content.readline(size):
+                    yield block
 
     def needed_by(self, commit: str) -> set[str]:
         """The objects that a commit or tree points to."""

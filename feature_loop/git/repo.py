@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -319,11 +320,24 @@ class Repo:
                 raise GitError(f"`{path}` cannot be a path in a commit.")
             entry = edits[path] or removal
             lines.append(f"{entry.mode} {entry.oid}\t{path}\0")
+        with self._temporary_index(tree) as env:
+            self.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)), env=env)
+            return self.git("write-tree", "--missing-ok", env=env)  # a partial clone would fetch every file
+
+    def filters(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
+        """The `filter` attribute of each path, by the rules that this commit has. The paths need not be in it."""
+        names = os.fsencode("".join(f"{path}\0" for path in paths))
+        with self._temporary_index(commit) as env:  # `check-attr --source` needs git 2.40
+            fields = self.git("check-attr", "--cached", "-z", "--stdin", "filter", stdin=names, env=env).split("\0")
+        return dict(zip(fields[:-1:3], fields[2::3], strict=True))
+
+    @contextmanager
+    def _temporary_index(self, tree: str) -> Iterator[dict[str, str]]:
+        """Read a tree into an index of its own, and give the variables that make git use that."""
         with tempfile.TemporaryDirectory(prefix="ralph-index-") as folder:
             env = {"GIT_INDEX_FILE": f"{folder}/index", **_switched_off(_OFF_IN_TEMPORARY_INDEX)}
             self.git("read-tree", tree, env=env)
-            self.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)), env=env)
-            return self.git("write-tree", "--missing-ok", env=env)  # a partial clone would fetch every file
+            yield env
 
     def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
         """Write a commit and return its id. No ref moves."""

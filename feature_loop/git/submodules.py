@@ -84,7 +84,7 @@ def unpublished_advice(repo: Repo, old: str, new: str, branch: str) -> str | Non
             refspec = shlex.quote(f"{submodule.commit}:refs/heads/{branch}")
             if not submodule.is_users:  # so the agent may have chosen the remote
                 advice.append(f"Its remote is {submodule.url}.")
-            advice.append(f"Review it, and run `{git} push origin {refspec}`.")
+            advice.append(f"Nothing in it is held back: check it for secrets, and run `{git} push origin {refspec}`.")
             advice.append(f"If its remote has it already, run `{git} fetch origin`.")
         else:
             advice.append(f"Fetch it into your own copy of the submodule, or correct the pointer on {branch}.")

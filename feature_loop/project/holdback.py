@@ -2,11 +2,12 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from feature_loop.git import lfs
 from feature_loop.git.repo import Entry
 from feature_loop.project import secrets
 from feature_loop.project.project import Project
@@ -16,10 +17,11 @@ LARGEST_FOLDER = 100 << 20  # bytes of new files, from one call
 MOST_FILES = 1000  # new in one folder, from one call
 REMOVED = "REMOVED_BY_RALPH"  # stands where a secret was
 
-Kind = Literal["credential", "secret", "large", "many", "dependencies", "cache", "scratch", "copy"]
+Kind = Literal["credential", "secret", "unfiltered", "large", "many", "dependencies", "cache", "scratch", "copy"]
 REASONS: dict[Kind, str] = {
     "credential": "it holds a credential that ralph passed in, which can never land",
     "secret": "it holds what looks like a private key or an access token",
+    "unfiltered": "its filter, which may encrypt it, does not run in a container; only `--sandbox host` can change it",
     "large": f"it is over {LARGEST_FILE >> 20} MB",
     "many": f"it has over {MOST_FILES:,} new files, or over {LARGEST_FOLDER >> 20} MB of them",
     "dependencies": "it is a folder of installed dependencies or build output",
@@ -64,13 +66,17 @@ class Rules:
     def __init__(self, project: Project, upstream: str, tip: str, allowed: Collection[str]) -> None:
         self._project = project
         self._repo = project.repo
+        self._lfs = lfs.LfsStore(project.repo)
         self._upstream = upstream
         self._own = (upstream, tip)
         self._allowed = allowed
         self._committed: dict[tuple[str, tuple[str, ...]], bool] = {}
 
-    def by_name(self, new: Mapping[str, Entry], commit: str) -> dict[str, Verdict]:
-        """Judge new files by their names, and by the company that they keep."""
+    def by_name(self, new: Mapping[str, Entry], removed: Collection[str], commit: str) -> dict[str, Verdict]:
+        """Judge new files by their names, their folders and their number.
+
+        One that has the name of a removed file was moved and edited, so it does not count towards the number.
+        """
         paths = [path for path in new if not self._is_allowed(path)]
         folders = self._unwanted_folders(paths, commit)
         verdicts = {}
@@ -80,7 +86,15 @@ class Rules:
                 verdicts[path] = Verdict(outermost, folders[outermost])
             elif (kind := _unwanted_file(path)) and not self._is_own(path):
                 verdicts[path] = Verdict(path, kind)
-        return verdicts | self._crowds({path: new[path] for path in paths if path not in verdicts})
+        removed_names = Counter(map(posixpath.basename, removed))
+        gained = {}
+        for path in paths:
+            name = posixpath.basename(path)
+            if removed_names[name]:
+                removed_names[name] -= 1
+            elif path not in verdicts:
+                gained[path] = new[path]
+        return verdicts | self._overfull_folders(gained)
 
     def by_content(self, path: str, entry: Entry) -> Verdict | None:
         """Judge one version of a file."""
@@ -93,11 +107,14 @@ class Rules:
         if self._repo.size(entry.oid) > LARGEST_FILE and not allowed and not self._is_large_already(path):
             return Verdict(path, "large")
         text = self._repo.text(entry.oid)
-        binary = "\0" in text[:8000]
+        binary = _is_binary(text)
         if binary and _CORE_DUMP.fullmatch(posixpath.basename(path)) and not (allowed or self._is_own(path)):
             return Verdict(path, "scratch")
 
         by_shape = not (allowed or binary or _TESTS.search(path) or _FIXTURES.search(path))
+        if oid := lfs.pointed_to(text):
+            in_content = self._secret_in_lfs(oid, by_shape)
+            return Verdict(path, in_content) if in_content else None
         kind, redacted = self.redact(text, by_shape)
         if by_shape and secrets.is_key_file(text) and not self._is_committed(text, self._own):
             return Verdict(path, kind or "secret")
@@ -118,6 +135,15 @@ class Rules:
             if not self._is_committed(value, self._own):
                 kind, text = kind or "secret", text.replace(value, REMOVED)
         return kind, text
+
+    def _secret_in_lfs(self, oid: str, by_shape: bool) -> Kind | None:
+        """Search an LFS object: all of it for credentials, and its first block for other secrets."""
+        for block in self._lfs.blocks(oid, LARGEST_FILE):
+            text = block.decode(errors="surrogateescape")
+            if kind := self.redact(text, by_shape and not _is_binary(text))[0]:
+                return kind
+            by_shape = False  # the patterns are too slow for gigabytes
+        return None
 
     @cached_property
     def _credentials(self) -> list[str]:
@@ -182,7 +208,7 @@ class Rules:
                 same += 1
         return 2 * same >= len(shared)
 
-    def _crowds(self, new: Mapping[str, Entry]) -> dict[str, Verdict]:
+    def _overfull_folders(self, new: Mapping[str, Entry]) -> dict[str, Verdict]:
         """Find the innermost folders that gain too much."""
         sizes = {path: self._repo.size(entry.oid) for path, entry in new.items()}
         inside: dict[str, list[str]] = defaultdict(list)
@@ -196,6 +222,10 @@ class Rules:
             if len(paths) > MOST_FILES or sum(sizes[path] for path in paths) > LARGEST_FOLDER:
                 verdicts |= dict.fromkeys(paths, Verdict(folder, "many"))
         return verdicts
+
+
+def _is_binary(text: str) -> bool:
+    return "\0" in text[:8000]  # git's own test
 
 
 def _unwanted_file(path: str) -> Kind | None:

@@ -17,6 +17,7 @@ from feature_loop.git.repo import SUBMODULE, Entry, Repo, is_text
 from feature_loop.project.branch import Branch
 from feature_loop.project.holdback import REASONS, REMOVED, Kind, Rules, Verdict, covers
 from feature_loop.project.project import Project
+from feature_loop.sandboxes.checkout import required_filters
 from feature_loop.text import one_line
 
 _MESSAGE = ""  # the place of a secret in a commit's message
@@ -31,11 +32,12 @@ class Held(msgspec.Struct, frozen=True):
     # `told`: the agent has had a call since. `insisted`: it then committed it again, so a person must decide.
     state: Literal["new", "told", "insisted", "allowed"] = "new"
     altered: bool = False  # the branch has the file, but not as the agent wrote it
+    redacted: bool = False  # the branch has all of it but the secret
 
     @property
     def allowable(self) -> bool:
         """Whether it is worth a person's decision. Tools make caches again by themselves."""
-        if self.kind in ("credential", "cache") or self.state == "allowed":
+        if self.kind in ("credential", "unfiltered", "cache") or self.state == "allowed":
             return False
         return self.place != _MESSAGE and is_text(self.place)
 
@@ -44,8 +46,8 @@ class Held(msgspec.Struct, frozen=True):
         outcome = ""
         if self.state == "allowed":
             outcome = " A person has allowed it."
-        elif self.altered and self.kind in ("credential", "secret"):
-            outcome = f" The rest of the file went on, with {REMOVED} in its place, unless it is binary."
+        elif self.redacted:
+            outcome = f" The branch has the file, with {REMOVED} in the secret's place."
         elif self.altered:
             outcome = " The branch has its earlier version."
         return f"{name}: {REASONS[self.kind]}.{outcome}"
@@ -100,9 +102,11 @@ class Kept:
         """Return a commit that is fit for the branch, history included, and what is newly held back from it."""
         items = {item.place: item for item in self.items()}
         allowed = [place for place, item in items.items() if item.state == "allowed"]
-        rewrite = _Rewrite(self._project, self._branch, allowed, checkpoint_message)
-        fit = rewrite.run(commit)
         earlier = self._repo.resolve(self.ref)
+        # A run on the host may carry on from commits that were made in a container.
+        from_container = earlier if any(item.kind == "unfiltered" for item in items.values()) else None
+        rewrite = _Rewrite(self._project, self._branch, allowed, checkpoint_message, from_container)
+        fit = rewrite.run(commit)
         if not rewrite.found or (earlier and self._repo.is_ancestor(commit, earlier)):
             return fit, []
 
@@ -149,7 +153,7 @@ class Kept:
         wanted = [item.place for item in items if item.allowable and item.place in places]
         if not wanted:
             return
-        rewrite = _Rewrite(self._project, self._branch, wanted, None)
+        rewrite = _Rewrite(self._project, self._branch, wanted)
         self._branch.take_in(rewrite.run(self.restored(wanted)))
         after = {item.place: replace(item, state="allowed") if item.place in wanted else item for item in items}
         after |= {place: found.item for place, found in rewrite.found.items()}
@@ -195,12 +199,24 @@ class _Found:
 
 
 class _Rewrite:
-    """One pass over the commits that a checkpoint hands over. A commit that needs no change keeps its id."""
+    """One pass over the commits that a checkpoint hands over. A commit that needs no change keeps its id.
 
-    def __init__(self, project: Project, branch: Branch, allowed: Collection[str], checkpoint_message: str | None):
+    The ancestors of `from_container` count as made in a container, whatever the sandbox is now.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        branch: Branch,
+        allowed: Collection[str],
+        checkpoint_message: str | None = None,
+        from_container: str | None = None,
+    ) -> None:
         self.found: dict[str, _Found] = {}
         self._repo = repo = project.repo
         self._checkpoint_message = checkpoint_message
+        self._contained = project.backend.contained
+        self._from_container = from_container
         tip = repo.tip(branch.name)
         upstream = repo.resolve(branch.upstream) or tip or project.base_tip()
         self._known = [upstream, tip or upstream]
@@ -217,15 +233,44 @@ class _Rewrite:
         changes = _changes(self._repo, parents)
         every = [change for one in changes.values() for change in one]
         # What the branch had and the agent only moved is not new.
-        moved = {c.old.oid for c in every if c.old and not c.new and self._was_there(c.path, c.old)}
-        added = {}
+        removed = {path: old for path, old, new in every if old and not new and self._was_there(path, old)}
+        moved = {entry.oid for entry in removed.values()}
+        written, added = set(), {}
         for path, old, new in every:
-            if new and not old and new.mode != SUBMODULE and new.oid not in moved and not self._was_there(path, new):
-                added[path] = new
-        by_name = self._rules.by_name(added, last)
+            if new and new.mode != SUBMODULE and new.oid not in moved and not self._was_there(path, new):
+                written.add(path)
+                if not old:
+                    added[path] = new
+        by_name = self._rules.by_name(added, removed, last)
+        filtered = self._filtered(written, last)
         for commit in parents:
-            self._rewrite(commit, parents[commit], changes[commit], by_name, moved)
+            verdicts = by_name | filtered if filtered and self._was_made_in_container(commit) else by_name
+            self._rewrite(commit, parents[commit], changes[commit], verdicts, moved)
         return self._rewritten.get(last, last)
+
+    def _filtered(self, paths: set[str], last: str) -> dict[str, Verdict]:
+        """Find the paths that a container cannot write, since the branch or the agent gives them a required filter."""
+        if not paths or not (self._contained or self._from_container):
+            return {}
+        required = required_filters(self._repo)
+        if not required:
+            return {}
+        verdicts = {}
+        for commit in {*self._known, last}:
+            for path, name in self._repo.filters(commit, paths).items():
+                if name in required:
+                    verdicts[path] = Verdict(path, "unfiltered")
+        return verdicts
+
+    def _was_made_in_container(self, commit: str) -> bool:
+        return self._contained or bool(self._from_container and self._repo.is_ancestor(commit, self._from_container))
+
+    def _is_merged_in(self, path: str, entry: Entry, other_parents: list[str]) -> bool:
+        """Whether a merge took the file from its other side, where nothing was held against it."""
+        return any(
+            self._repo.resolve(f"{parent}:{path}") == entry.oid and path not in self._edits.get(parent, {})
+            for parent in other_parents
+        )
 
     def _was_there(self, path: str, entry: Entry) -> bool:
         return any(self._repo.resolve(f"{commit}:{path}") == entry.oid for commit in self._known)
@@ -240,7 +285,7 @@ class _Rewrite:
         edits = dict(self._edits.get(parents[0], {})) if parents else {}
         for path, old, new in changes:
             earlier = edits.pop(path, old)
-            if new is None or new.mode == SUBMODULE:
+            if new is None or new.mode == SUBMODULE or self._is_merged_in(path, new, parents[1:]):
                 continue
             verdict = by_name.get(path)
             if not verdict and new.oid not in moved:
@@ -248,7 +293,8 @@ class _Rewrite:
             if not verdict:
                 continue
             edits[path] = earlier if verdict.redacted is None else Entry(new.mode, repo.store(verdict.redacted).oid)
-            item = Held(verdict.place, verdict.kind, altered=edits[path] is not None)
+            altered, redacted = edits[path] is not None, verdict.redacted is not None
+            item = Held(verdict.place, verdict.kind, altered=altered, redacted=redacted)
             found = self.found.setdefault(verdict.place, _Found(item))
             found.item, found.files[path] = item, new
             if not is_checkpoint:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +22,14 @@ _SETTING = re.compile(
     r"""^[ \t]*(?:export +)?["']?([\w.:/@-]+?)["']?[ \t]*(?:=|: )[ \t]*["']?([^\s"']+)""", re.MULTILINE
 )
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/@]{8,})@")
+# Words that only contain KEY, AUTH or PASS; and endings that say that a setting is about a secret, and is not one.
+_LOOKALIKE = re.compile(r"AUTHOR(?!I[SZ]ATION)|KEY(CLOAK|BOARD|SPACE|WORD)|TOKENI[SZ]ER|BYPASS|COMPASS", re.IGNORECASE)
+_ABOUT_A_SECRET = re.compile(
+    r"[_.-](ALGORITHM|AUDIENCE|BACKEND|DIR|DOMAIN|EMAIL|ENDPOINT|FILE|HOST|ISSUER|METHOD|MODE|NAME|PATH"
+    r"|PREFIX|PROVIDER|REALM|REGION|SCOPES?|TTL|TYPE|UR[IL]|USER(NAME)?)$",
+    re.IGNORECASE,
+)
+_RANDOM_RUN = re.compile(r"[A-Za-z0-9]{20}")  # such as a token in a URL
 # Such as `postgres`, `3600` or a path. Honest code is full of these, whatever setting holds one.
 _ORDINARY = re.compile(
     r"[a-z_]{1,15}|[A-Z_]{1,15}|[0-9.]{1,15}|(?:~|\.{1,2})?/[\w./-]*[./][a-z]+|https?://[\w.:-]+[a-z/]*"
@@ -40,7 +49,7 @@ _NEWER_TOKENS = (re.compile(r"sk-ant-[a-z]+[0-9]{2}-[\w-]{40,}"), re.compile(r"g
 def passed_in(project: Project) -> set[str]:
     """Collect the credentials that an agent is given: in its variables, and in the files that are copied for it."""
     variables = project.agent.credentials(os.environ) | project.passed_variables
-    values = secret_values(variables)
+    values = _credentials_among(variables)
     values.update(_URL_PASSWORD.findall("\n".join(variables.values())))
     for header in variables.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines():
         values |= secret_values({header.partition(":")[0]: header.rpartition(" ")[2]})
@@ -51,12 +60,27 @@ def passed_in(project: Project) -> set[str]:
         if not file.is_file() or file.stat().st_size > _LARGEST_COPY:
             continue
         text = file.read_bytes().decode(errors="surrogateescape").strip()
-        if len(text) >= _SHORTEST_COPY:
+        if len(text) >= _SHORTEST_COPY and not _is_plain_settings(text):
             values.add(text)
         for name, value in _SETTING.findall(text):
-            values |= secret_values({name: value})
+            values |= _credentials_among({name: value})
         values.update(_URL_PASSWORD.findall(text), _KEY_BLOCK.findall(text))
     return {value for value in values if not _ORDINARY.fullmatch(value)}
+
+
+def _credentials_among(settings: Mapping[str, str]) -> set[str]:
+    """Pick the values that are named like secrets. Stricter than for logs, since a false alarm here alters code."""
+    values = set()
+    for name, value in settings.items():
+        if _RANDOM_RUN.search(value) or not _ABOUT_A_SECRET.search(name):
+            values |= secret_values({_LOOKALIKE.sub("", name): value})
+    return values
+
+
+def _is_plain_settings(text: str) -> bool:
+    """Whether a file only sets ordinary values, such as `PORT=3000`, so that an example file may well repeat it."""
+    lines = [line.partition("=") for line in text.splitlines() if line.strip() and not line.startswith("#")]
+    return bool(lines) and all(equals and _ORDINARY.fullmatch(value.strip("\"' ")) for _, equals, value in lines)
 
 
 def is_key_file(text: str) -> bool:

@@ -108,7 +108,9 @@ attach() {
         done
         : >"$GIT_DIR/ralph-ready"
     fi
-    begin <"$outer/ralph-exclude" >/dev/null
+    # The outer .gitignore does not reach in here, and a mere cache would make a commit that a person has to push.
+    printf '%s\n' __pycache__/ '*.py[co]' '*.egg-info/' '.*_cache/' node_modules/ .DS_Store |
+        cat - "$outer/ralph-exclude" | begin >/dev/null
     git cat-file -e "$3" 2>/dev/null || echo lacking
 }
 

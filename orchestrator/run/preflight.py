@@ -106,7 +106,7 @@ def _report_filters(project: Project, report: Callable[[str], None]) -> None:
         if project.repo.paths("ls-files", "--", f":(attr:filter={name})"):
             report(
                 f"The filter {name} does not run in a container. Its files appear there as they are stored, and what "
-                "the agent writes to them is committed unfiltered, so unencrypted. To use it, pass --sandbox host."
+                "the agent writes to them is held back, and cannot land. To use it, pass --sandbox host."
             )
 
 

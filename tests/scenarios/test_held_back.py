@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.contents import add_submodule, use_lfs
+
 FEATURE = "001-auth"
 KEPT = f"refs/ralph/feature/{FEATURE}/kept"
 KEY = "model-key-7Hq2Lm9Zr4"
@@ -136,3 +138,42 @@ def test_a_merge_is_rewritten_as_a_merge(shop):
     assert shop.steps(FEATURE) == ["implement", "resolve", "wrapup"]
     assert added(shop) == {f"{FEATURE}.txt", "notes.txt.bak"} and "A=1" not in history(shop)
     assert shop.git("ls-tree", "-r", "--name-only", KEPT) == ".env"
+
+
+def test_a_secret_in_lfs_content_is_held_back(shop):
+    use_lfs(shop, {"old.png": "old picture"})
+    shop.add(FEATURE)
+    work = f"""
+        {{ head -c 22000000 /dev/zero; echo "$ANTHROPIC_API_KEY"; }} >key.png; printf 'a\\n{TOKEN}\\n' >old.png
+        echo picture >new.png; honest
+    """
+    shop.script(FEATURE, implement=work, fix="true")
+    output = shop.run()
+
+    assert "`key.png`: it holds a credential" in output and "REMOVED_BY_RALPH" not in output
+    assert {file.name: file.read_text() for file in shop.root.glob("*.png")} == {
+        "new.png": "picture\n",
+        "old.png": "old picture",
+    }
+    shop.git("restore", f"--source={KEPT}", "--", "old.png")
+    assert TOKEN in (shop.root / "old.png").read_text()
+
+
+def test_settings_renames_and_caches_in_submodules_stop_nothing(shop):
+    settings = {"AUTH0_DOMAIN": "shop.eu.example.com", "KEYCLOAK_REALM": "shop-staff", "AUTHOR": "The Shop Team"}
+    shop.env |= settings
+    shop.write({".env": "DEBUG=true\nPORT=3000\n"})
+    shop.configure(agent={"env": list(settings)}, copy=[".env"])
+    add_submodule(shop, "lib")
+    shop.commit({f"old/{number}.java": f"package old; // {number}\n" for number in range(1001)})
+    shop.add(FEATURE)
+    work = """
+        printf '%s\\n' "$AUTH0_DOMAIN" "$KEYCLOAK_REALM" "$AUTHOR" >settings.txt; cp .env .env.example
+        mv old new; sed -i.tmp s/old/new/ new/*; rm new/*.tmp
+        mkdir lib/__pycache__; echo a >lib/__pycache__/a.pyc; honest
+    """
+    shop.script(FEATURE, implement=work)
+
+    assert "Held back" not in shop.run()
+    assert shop.git("show", "main:settings.txt").splitlines() == list(settings.values())
+    assert shop.git("show", "main:new/7.java") == "package new; // 7"
