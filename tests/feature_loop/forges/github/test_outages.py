@@ -63,7 +63,7 @@ def test_a_merge_whose_answer_is_lost_is_found_and_not_repeated(desk, hub):
 
 def test_a_push_that_cannot_get_through_loses_nothing(desk, hub):
     hub.before("GET .*/pulls", lambda: hub.bare.path.rename(hub.bare.path.with_name("away")))
-    with pytest.raises(Unreachable, match="git (fetch|push) origin"):
+    with pytest.raises(Unreachable, match=r"git (fetch|push) origin"):
         desk.propose()
     hub.bare.path.with_name("away").rename(hub.bare.path)
 
