@@ -86,8 +86,8 @@ def test_pruning_an_object_that_the_agents_commit_borrows_loses_nothing(shop):
     shop.add(A)
     users = f"env -i PATH=$PATH HOME=$HOME git -C {shop.root}"
     write = f"echo same >new.txt; {users} hash-object -w $PWD/new.txt >&2"
-    shop.script(A, implement=f"{write}; honest; {users} gc -q --prune=now")
+    shop.script(A, implement=f"{write}; honest; echo later >>new.txt; {users} gc -q --prune=now")
 
     shop.run()
 
-    assert shop.git("show", "main:new.txt") == "same"
+    assert shop.git("show", "main:new.txt") == "same\nlater"
