@@ -151,8 +151,8 @@ def _recall_from_forge(job: Job) -> None:
 def _begin_work(job: Job) -> None:
     """Start a branch. What was found out about one that is gone says nothing about it; a person's request stands."""
     job.work = job.record.work = Work(request=job.work.request, must_change=job.work.must_change)
-    job.work.spec_seen = current_spec(job.project, job.id)
     job.save()
+    job.work.spec_seen = current_spec(job.project, job.id)
     job.branch.create()
     if earlier := trailers(job.repo, job.project.base_tip()).get(job.id):
         _clear_old_documents(job, earlier.commit)

@@ -23,7 +23,10 @@ _SETTING = re.compile(
 )
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/@]{8,})@")
 # Words that only contain KEY, AUTH or PASS; and endings that say that a setting is about a secret, and is not one.
-_LOOKALIKE = re.compile(r"AUTHOR(?!I[SZ]ATION)|KEY(CLOAK|BOARD|SPACE|WORD)|TOKENI[SZ]ER|BYPASS|COMPASS", re.IGNORECASE)
+_LOOKALIKE = re.compile(
+    r"AUTHOR(?!I[SZ]ATION)|KEY(CLOAK|BOARD|SPACE|WORD)|TOKENI[SZ]ER|BYPASS|COMPASS|PASS(ED|ING|IVE|ENGER|THROUGH)",
+    re.IGNORECASE,
+)
 _ABOUT_A_SECRET = re.compile(
     r"[_.-](ALGORITHM|AUDIENCE|BACKEND|DIR|DOMAIN|EMAIL|ENDPOINT|FILE|HOST|ISSUER|METHOD|MODE|NAME|PATH"
     r"|PREFIX|PROVIDER|REALM|REGION|SCOPES?|TTL|TYPE|UR[IL]|USER(NAME)?)$",
