@@ -36,6 +36,7 @@ Step = Literal[
     "split",
 ]
 AgentName = Literal["claude", "codex", "command"]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
 SandboxKind = Literal["docker", "host", "kubernetes"]
 Severity = Literal["critical", "high", "medium", "low", "info"]
 
@@ -56,6 +57,8 @@ class AgentConfig(Section, frozen=True):
     name: AgentName = "claude"
     model: Text | None = None
     models: dict[Step, Text] = {}
+    effort: dict[Step, Effort] = {}
+    fallback_model: Text | None = None
     command: tuple[str, ...] = ()
     allowed_tools: tuple[Text, ...] = ()
     env: tuple[Text, ...] = ()
@@ -152,6 +155,7 @@ class Config(Section, frozen=True):
     worktrees: Text = ".."
     activity: Text = "activity.md"
     max_parallel: Count = 3
+    cycle: Literal["lean", "stepwise"] = "lean"
     setup: Text | None = None
     copy: tuple[Text, ...] = ()
     gates: dict[Text, Text] = {}

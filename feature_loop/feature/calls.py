@@ -51,8 +51,6 @@ def ask(job: Job, step: Step) -> Attempt:
     limit = _iteration_limit(job)
     if job.record.iterations >= limit:
         raise Halt("out_of_calls", f"It has used all of its {count(limit, 'agent call')}.{_remaining_work(job)}")
-    if step not in ("resolve", "wrapup"):  # a commit would discard the open merge; the wrap-up writes its own page
-        job.keep_status_true(job.work.phase)
     before = job.workspace.load()
 
     if step != "review":

@@ -31,7 +31,7 @@ class Landing(Struct, frozen=True):
 _last_look: WeakKeyDictionary[Repo, tuple[str, dict[str, Landing]]] = WeakKeyDictionary()
 
 
-def landing_message(feature: str, title: str, source: str) -> str:
+def landing_message(project: Project, feature: str, title: str, source: str) -> str:
     """Write a merge commit's message, with the trailers that mark it as a landing."""
     return f"Merge {feature}: {one_line(title, 100)}\n\nRalph-Feature: {feature}\nRalph-Commit: {source}"
 

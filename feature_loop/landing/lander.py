@@ -150,7 +150,9 @@ class Lander:
         # As a parent, the branch would bring back the commits that the base has dropped.
         squash = project.config.merge.method == "squash" or branch.has_dropped_commits(entry.commit)
         parents = [onto] if squash else [onto, entry.commit]
-        commit = repo.commit(merged.tree, parents, landing_message(entry.feature, entry.title, entry.commit))
+        commit = repo.commit(
+            merged.tree, parents, landing_message(self._project, entry.feature, entry.title, entry.commit)
+        )
         return Candidate(commit, code_key(project, commit))
 
     def _keep_running(self, wanted: list[Trial]) -> None:
@@ -214,7 +216,7 @@ class Lander:
             self._pause(entry, f"It was merged as {earlier[:8]}, and yet that does not count as its landing.")
             return True
         merge = MergeOrder(
-            entry, base, land.candidate.commit, landing_message(entry.feature, entry.title, entry.commit)
+            entry, base, land.candidate.commit, landing_message(self._project, entry.feature, entry.title, entry.commit)
         )
         if not self._forge.remote:
             self._merge_here(merge)

@@ -8,6 +8,7 @@ from feature_loop.backlog.features import branch_name
 from feature_loop.errors import GitError, RalphError
 from feature_loop.git import worktrees
 from feature_loop.git.repo import Merged
+from feature_loop.project.merging import merge
 from feature_loop.project.project import Project
 from feature_loop.project.unpushed import documents_off_base
 
@@ -111,9 +112,9 @@ class Branch:
         with suppress(GitError):  # they share no history, which `fork_point` explains
             self._record_fork(self._repo.merge_base(self.upstream_tip(), self.tip()))
 
-    def take_in_update(self, merge: str, upstream: str) -> None:
+    def take_in_update(self, update: str, upstream: str) -> None:
         """Add a merge that was made elsewhere of this commit of the upstream's, which becomes the fork point."""
-        self.take_in(merge)
+        self.take_in(update)
         self._record_fork(upstream)
 
     def taken_from(self) -> list[str]:
@@ -205,7 +206,7 @@ class Branch:
     def _rebuild(self, tip: str, upstream: str) -> str:
         """Commit the feature's own change on a rewritten upstream, with none of the old history."""
         repo, fork = self._repo, self.fork_point(tip)
-        merged = repo.merge(tip, upstream, since=fork)
+        merged = merge(self._project, tip, upstream, since=fork)
         try:
             tree = self._settled(tip, upstream, merged, user_wins=True)
         except Conflict as conflict:
@@ -271,7 +272,7 @@ class Branch:
             return commit
         if self._repo.is_ancestor(commit, tip):
             return tip
-        tree = self._settled(tip, commit, self._repo.merge(tip, commit), user_wins)
+        tree = self._settled(tip, commit, merge(self._project, tip, commit), user_wins)
         return self._repo.commit(tree, [tip, commit], f"{self._feature}: {message}")
 
     def _settled(self, tip: str, commit: str, merged: Merged, user_wins: bool) -> str:

@@ -145,6 +145,7 @@ class Work(msgspec.Struct, kw_only=True):
     tasks_done: int = 0
     tasks_total: int = 0
     planned: list[str] = []  # task titles as first planned, to notice one that disappears
+    plan_basis: str | None = None  # a digest of the spec and the analysis that the plan came from
     summary: str | None = None  # the agent's last word on its work
     asked_to_wrap_up: bool = False
     folder_seen: str | None = None  # the feature's folder on the base, as last taken in
