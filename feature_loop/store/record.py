@@ -45,6 +45,17 @@ class SpecVersion(msgspec.Struct, frozen=True):
     blob: str | None
 
 
+class Conversation(msgspec.Struct):
+    """The builder's conversation, which a later call may resume."""
+
+    id: str
+    agent: str
+    cut_short: bool = False
+    cost_usd: float = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
 class AuditRecord(msgspec.Struct):
     """What the last test audit found, and what people have accepted."""
 
@@ -147,6 +158,7 @@ class Work(msgspec.Struct, kw_only=True):
     planned: list[str] = []  # task titles as first planned, to notice one that disappears
     plan_basis: str | None = None  # a digest of the spec and the analysis that the plan came from
     summary: str | None = None  # the agent's last word on its work
+    conversation: Conversation | None = None
     asked_to_wrap_up: bool = False
     folder_seen: str | None = None  # the feature's folder on the base, as last taken in
     spec_seen: SpecVersion | None = None  # the user's spec that the work answers
