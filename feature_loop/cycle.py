@@ -192,7 +192,8 @@ def _take_in_documents(job: Job, begun: bool) -> None:
     if work.question:
         raise needs_person(job, work.question)
     # One that was prepared early must be planned with its dependencies' work in sight.
-    if edited or work.open_merge or work.phase in (*PREPARING, "plan"):
+    unbuilt = work.phase in (*PREPARING, "plan", "branch") and not job.has_code()
+    if edited or work.open_merge or unbuilt:
         repair.catch_up(job)
     if edited or carried:
         job.emit("info", f"Took in your changes to {job.folder}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from feature_loop.backlog import markdown
 from feature_loop.backlog.analysis import STEPS, Depth, read_depth
 from feature_loop.backlog.documents import is_placeholder, is_unfilled
-from feature_loop.backlog.inline import append_block, fold, insert_lines, plain, without_struck
+from feature_loop.backlog.inline import append_block, fold, insert_lines, plain, split_lines, without_struck
 from feature_loop.backlog.markdown import Document, Table, front_matter_source, is_under, read_front_matter
 from feature_loop.errors import UsageError
 
@@ -106,13 +106,27 @@ def record_answer(text: str, question: str, answer: str, today: datetime.date) -
     """
     entry = [*_quoted(f"**Question:** {question.strip()}"), ">", *_quoted(f"**Answer ({today}):** {answer.strip()}")]
     document = markdown.parse(text)
-    section = next((h for h in document.headings if h.level == 2 and h.name == "answers"), None)
+    section = _answers(document)
     if section is None:
         return append_block(text, ["## Answers", "", *entry])
     end = document.end_of(section)
     while not document.lines[end - 1].strip():
         end -= 1
     return insert_lines(text, end, ["", *entry])
+
+
+def without_answers(text: str) -> str:
+    """Leave out the Answers section."""
+    document = markdown.parse(text)
+    section = _answers(document)
+    if section is None:
+        return text
+    lines = split_lines(text)
+    return "".join([*lines[: section.line - 1], *lines[document.end_of(section) :]])
+
+
+def _answers(document: markdown.Document) -> markdown.Heading | None:
+    return next((h for h in document.headings if h.level == 2 and h.name == "answers"), None)
 
 
 def _quoted(text: str) -> list[str]:

@@ -23,6 +23,11 @@ def render(root: Path, name: str, context: Mapping[str, object]) -> str:
     return f"Your task:\n{prompt}" if prompt.lstrip().startswith("/") else prompt  # or it would run as a slash command
 
 
+def is_replaced(root: Path, name: str) -> bool:
+    """Whether the repository has its own prompt of this name."""
+    return (root / OWN_PROMPTS / f"{name}.md").exists()
+
+
 def check_overrides(root: Path) -> None:
     """Refuse a replacement that would be ignored, or that would fail in the middle of the night."""
     known = sorted(path.name for path in BUNDLED.iterdir())

@@ -1,4 +1,4 @@
-"""Reads an agent's final message: its signals, a closing question, and tagged JSON. Pure."""
+"""Reads an agent's final message: its signals, a closing question, its warnings, and tagged JSON. Pure."""
 
 import re
 from collections.abc import Callable
@@ -49,6 +49,10 @@ _INVITATION_LINE = re.compile(_INVITATION, re.IGNORECASE)
 # "- x", "1. x", "A) x", "(b) x", "**Option A:** x", or an indented line that continues one.
 _OPTION = re.compile(r"\s+\S|[-*+•]\s|[*_]*(?:\(?(?:\d+|[a-z])[.)][*_]*\s|option \w+\b)", re.IGNORECASE)
 
+# "Warnings:", "**Warning:** x" or "## Warnings"
+_WARNINGS = re.compile(r"^[ #*_-]*warnings?[*_]*(?::[*_]*|\s*$)", re.IGNORECASE | re.MULTILINE)
+_NO_WARNINGS = re.compile(r"\W*(none|nothing|n/a)?\W*", re.IGNORECASE)
+
 # With HTML on, a tag would swallow a fence that follows it.
 _BLOCKS = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).disable("inline")
 
@@ -77,6 +81,15 @@ def closing_question(message: str) -> str | None:
         if line and not _OPTION.match(line) and not _INVITATION_LINE.fullmatch(line):
             return None
     return None
+
+
+def stated_warnings(message: str) -> list[str] | None:
+    """List what a message says under `Warnings:`, or return None if it has no such part."""
+    _, *parts = _WARNINGS.split(without_signals(message))
+    if not parts:
+        return None
+    items = [item for part in parts for item in re.split(r"(?m)^ ?(?:[-*+•]|\d+[.)])\s", part)]
+    return [" ".join(item.split()) for item in items if not _NO_WARNINGS.fullmatch(item)]
 
 
 class Malformed(Exception):

@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Unpack
 
 from msgspec.structs import replace
 
 from feature_loop.agents.base import Outcome
-from feature_loop.backlog import tasks
 from feature_loop.config import Step
 from feature_loop.engine.budget import Account, FeatureAccount
 from feature_loop.engine.call import Attempt, Call, Caller, Reply, make_call
@@ -37,17 +36,13 @@ _LEADS = {
 _ABOUT_TESTS = re.compile(r"\b(test(s|ing)?|specs?|coverage|e2e)\b", re.IGNORECASE)
 
 
-def work_until(job: Job, step: Step, missing: Callable[[], str | None]) -> None:
-    """Call the agent until nothing is missing from the phase's evidence, and it has had a person's request."""
-    gap = missing()
-    while gap or job.work.request:
-        attempt = ask(job, step)
-        gap = missing()
-        judge(job, attempt, Shortfall.of(gap) if gap else None, progress=bool(attempt.changed) and not gap)
+def ask(job: Job, *steps: Step) -> Attempt:
+    """Make one call, which must do the first step and may do the others.
 
-
-def ask(job: Job, step: Step) -> Attempt:
-    """Make one call. Whatever the agent wrote is on the branch when this returns or raises."""
+    Whatever the agent wrote is on the branch when this returns or raises. A question is raised here only if there is
+    no doubt which step it belongs to.
+    """
+    step = steps[0]
     limit = _iteration_limit(job)
     if job.record.iterations >= limit:
         raise Halt("out_of_calls", f"It has used all of its {count(limit, 'agent call')}.{_remaining_work(job)}")
@@ -55,7 +50,7 @@ def ask(job: Job, step: Step) -> Attempt:
 
     if step != "review":
         job.workspace.kept.mark_told()
-    reply = make_call(_FeatureCaller(job), step, write_prompt(job, step))
+    reply = make_call(_FeatureCaller(job, steps), step, write_prompt(job, steps, resumed=False))
 
     _redact_its_words(job)
     job.restore_shared_files()
@@ -70,9 +65,9 @@ def ask(job: Job, step: Step) -> Attempt:
         job.work.must_change = False
     if reply.halt:
         raise reply.halt
-    if job.work.question:
+    if job.work.question and len(steps) == 1:
         raise needs_person(job, job.work.question)
-    if step in LADDER and (insisted := job.workspace.kept.insisted()):
+    if step in LADDER and not job.work.question and (insisted := job.workspace.kept.insisted()):
         raise ask_to_allow(job, insisted)
     return Attempt.of(reply, before, [] if step == "review" else changed)  # a reviewer's own edits are dropped
 
@@ -126,9 +121,11 @@ def ask_to_allow(job: Job, items: list[Held]) -> Halt:
 class _FeatureCaller(Caller):
     """Keeps a feature's account in the state file, and its work on its branch."""
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job.project, job.cancel, {"RALPH_FEATURE": job.id, "RALPH_FEATURE_DIR": job.folder}, job.peers)
+    def __init__(self, job: Job, steps: tuple[Step, ...]) -> None:
+        env = {"RALPH_FEATURE": job.id, "RALPH_FEATURE_DIR": job.folder, "RALPH_STEPS": " ".join(steps)}
+        super().__init__(job.project, job.cancel, env, job.peers)
         self._job = job
+        self._steps = steps
 
     @contextmanager
     def account(self, answered: tuple[Step, Reply] | None = None) -> Iterator[Account]:
@@ -172,12 +169,13 @@ class _FeatureCaller(Caller):
             record.iterations -= 1
         if excused:
             return
-        if step in LADDER and (summary := without_signals(outcome.final_message).strip()):
+        may_build = any(offered in LADDER for offered in self._steps)
+        if may_build and (summary := without_signals(outcome.final_message).strip()):
             record.work.summary = clip(summary, 3000)
         if step == "wrapup":
             record.work.asked_to_wrap_up = not stopped
         elif step != "review":
-            record.work.question = _question_asked(step, outcome)
+            record.work.question = _question_asked(self._steps, outcome)
 
 
 def _redact_its_words(job: Job) -> None:
@@ -195,16 +193,16 @@ def _iteration_limit(job: Job) -> int:
 
 
 def _remaining_work(job: Job) -> str:
-    titles = [one_line(task.title, 60) for task in tasks.remaining(job.tasks())]
+    titles = [one_line(task.title, 60) for task in job.open_tasks()]
     return f" Remaining: {some(titles, separator='; ')}." if titles else ""
 
 
-def _question_asked(step: Step, outcome: Outcome) -> Question | None:
+def _question_asked(steps: tuple[Step, ...], outcome: Outcome) -> Question | None:
     signals = read_signals(outcome.final_message)
     if not signals & {Signal.NEEDS_INPUT, Signal.INTERVIEW_NEEDS_INPUT, Signal.ANALYSIS_NEEDS_REVIEW}:
         return None
     text = clip(without_signals(outcome.final_message).strip(), 6000) or "It asked for a person, and did not say why."
-    return Question("analysis" if step == "analysis" and Signal.ANALYSIS_NEEDS_REVIEW in signals else "answer", text)
+    return Question("analysis" if "analysis" in steps and Signal.ANALYSIS_NEEDS_REVIEW in signals else "answer", text)
 
 
 def _succeed(job: Job, attempt: Attempt, progress: bool) -> None:
@@ -224,7 +222,7 @@ def _succeed(job: Job, attempt: Attempt, progress: bool) -> None:
 def _watch(job: Job, attempt: Attempt, shortfall: Shortfall | None, finished_work: bool) -> None:
     """Pause the feature if the breaker trips. `finished_work` is a task or a phase done, and not merely a change."""
     building = job.work.phase == "implement"
-    remaining = tasks.remaining(job.tasks()) if building else []
+    remaining = job.open_tasks() if building else []
     if not shortfall and not remaining:  # it has got there
         job.work.breaker = Breaker()
         return

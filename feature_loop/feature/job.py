@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
-from typing import Literal, Unpack
+from typing import Literal, NamedTuple, Unpack
 
 import msgspec
 
@@ -11,6 +11,8 @@ from feature_loop.backlog import tasks
 from feature_loop.backlog.documents import is_blank
 from feature_loop.backlog.status import update_status
 from feature_loop.checks.gates import Gates
+from feature_loop.config import Step
+from feature_loop.engine.call import Attempt
 from feature_loop.engine.signals import Signal
 from feature_loop.events import Facts, Kind, now
 from feature_loop.forges import FORGES
@@ -32,6 +34,13 @@ class Assignment(msgspec.Struct, frozen=True):
     row: str  # the feature's id as the index writes it
     peers: int = 1  # how many features may be calling the agent at once
     prepare: bool = False  # stop after the analysis
+
+
+class Lead(NamedTuple):
+    """A call that has got further than the phase that made it."""
+
+    step: Step  # the furthest that it reached
+    attempt: Attempt
 
 
 class Job:
@@ -58,6 +67,7 @@ class Job:
         self.workspace = Workspace(project, self.id, self.branch, cancel)
         self.gates = Gates(project, self.id, cancel)
         self.forge = FORGES[self.config.forge](project)
+        self.lead: Lead | None = None  # not stored: without it, the phases still judge the evidence
         self._saved = msgspec.to_builtins(self.work)
 
     @contextmanager
@@ -86,16 +96,22 @@ class Job:
         facts["signal"] = name
         self.emit(kind, message, **facts)
 
-    def document(self, name: str) -> str:
+    def document(self, name: str, commit: str | None = None) -> str:
         """Read a document of the feature's. One that is missing, or still a blank template, is empty."""
         own = f"{self.folder}/{name}"
         template = f"{self.config.features_dir}/_template/{name}"
-        texts = self.repo.documents(self.branch.tip(), own, template)
+        texts = self.repo.documents(commit or self.branch.tip(), own, template)
         text = texts.get(own, "")
         return "" if is_blank(text, texts.get(template)) else text
 
-    def tasks(self) -> list[tasks.Task]:
-        return tasks.parse_tasks(self.document("tasks.md"))
+    def has_code(self) -> bool:
+        return self.branch.has_built(self.branch.fork_point())
+
+    def open_tasks(self) -> list[tasks.Task]:
+        return tasks.remaining(self.tasks())
+
+    def tasks(self, commit: str | None = None) -> list[tasks.Task]:
+        return tasks.parse_tasks(self.document("tasks.md", commit))
 
     def count_tasks(self) -> None:
         """Update the counts of tasks. One that disappeared, or was made optional, stays in the total, and not done."""

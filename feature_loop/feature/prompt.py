@@ -1,11 +1,17 @@
-"""Gathers what a prompt may use. Every call is a fresh conversation, so this is all that the agent knows."""
+"""Gathers what a prompt may use. In a fresh conversation, this is all that the agent knows."""
+
+from collections.abc import Sequence
 
 from feature_loop.backlog import tasks
 from feature_loop.backlog.analysis import STEP_NAMES, STEPS
 from feature_loop.backlog.spec import acceptance_criteria, parse_spec
 from feature_loop.config import Step
 from feature_loop.engine.prompts import render
+from feature_loop.engine.retries import LADDER
+from feature_loop.engine.signals import stated_warnings
+from feature_loop.feature.evidence import plan_is_outdated
 from feature_loop.feature.job import Job
+from feature_loop.landing.landed import landing_of
 from feature_loop.project.kept import listed
 from feature_loop.text import clip, one_line
 
@@ -13,14 +19,16 @@ _DOCUMENTS = ("spec", "analysis", "design", "tasks")
 _INLINE_CHARACTERS = 40_000  # of each document; the agent can open the file for the rest
 
 
-def write_prompt(job: Job, step: Step) -> str:
-    """Render the prompt for a feature's step."""
-    work, config = job.work, job.config
+def write_prompt(job: Job, steps: Sequence[Step], resumed: bool) -> str:
+    """Render the prompt for a call's steps. One for a `resumed` conversation does not repeat the documents."""
+    work, config, step = job.work, job.config, steps[0]
     documents = {name: job.document(f"{name}.md") for name in _DOCUMENTS}
     remaining = tasks.remaining(tasks.parse_tasks(documents["tasks"]))
     # A blocked task must not keep the others waiting.
     ordered = sorted(remaining, key=lambda task: task.state == "blocked")
     context = {
+        "steps": list(steps),
+        "resumed": resumed,
         "feature": job.id,
         "title": one_line(job.title),
         "folder": job.folder,
@@ -46,5 +54,19 @@ def write_prompt(job: Job, step: Step) -> str:
         "merge": work.open_merge,
         "criteria": acceptance_criteria(documents["spec"]),
         "threshold": config.review.threshold,
+        "plan_outdated": plan_is_outdated(job),
+        "account": work.summary,
+        "warnings": stated_warnings(work.summary or ""),
+        "findings": work.review.findings,
+        "commits": _landed_commits(job) if step == "wrapup" else "",
     }
-    return render(job.project.root, step, context)
+    # The prompts for building have room for the wrap-up, which is all that can follow them.
+    return render(job.project.root, step if len(steps) == 1 or step in LADDER else "lean", context)
+
+
+def _landed_commits(job: Job) -> str:
+    landing = landing_of(job.project, job.id)
+    if landing is None:
+        return ""
+    span = f"{landing.commit}^..{job.branch.tip()}"
+    return clip(job.repo.git("log", "--no-merges", "--no-show-signature", "--format=%h %s", span, "--"), 4000)

@@ -1,4 +1,4 @@
-"""Phase 4: the branch holds the plan and the newest base, and setup has run."""
+"""Phase 4: the branch holds the newest base when building begins, and setup has run."""
 
 from feature_loop.feature import repair
 from feature_loop.feature.job import Job
@@ -6,5 +6,6 @@ from feature_loop.feature.verify import set_up
 
 
 def run(job: Job) -> None:
-    repair.catch_up(job)
+    if not job.has_code():  # once it has, a conflict waits for the feature's turn to land
+        repair.catch_up(job)
     set_up(job)

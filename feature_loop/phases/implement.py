@@ -2,27 +2,33 @@
 
 from feature_loop.backlog import tasks
 from feature_loop.checks.gates import code_key
+from feature_loop.config import Step
 from feature_loop.engine.call import Attempt
 from feature_loop.engine.retries import rung
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal
-from feature_loop.feature import spec_changes, verify
-from feature_loop.feature.calls import ask, judge
+from feature_loop.feature import evidence, spec_changes, steps, verify
+from feature_loop.feature.calls import judge
 from feature_loop.feature.job import Job
-from feature_loop.feature.verify import set_up
 from feature_loop.landing.proposal import left_out
 from feature_loop.status import Phase
 
 
 def run(job: Job) -> Phase | None:
-    seen, for_review = job.work.spec_seen, spec_changes.leave_to_review(job)
-    if not for_review:
-        spec_changes.tell_agent(job)
-    _build(job)
-    while objection := verify.held_back_objection(job) or verify.audit_objection(job) or verify.review_objection(job):
+    steps.raise_question_of(job, "implement")
+    seen, for_review = job.work.spec_seen, None
+    if not _unjudged(job):  # a call is judged by the spec that it had
+        for_review = spec_changes.leave_to_review(job)
+        if not for_review:
+            spec_changes.tell_agent(job)
+    while True:
+        if not _build(job):
+            return "plan"
+        objection = verify.held_back_objection(job) or verify.audit_objection(job) or verify.review_objection(job)
+        if not objection:
+            break
         job.work.needs_fix, job.work.feedback = True, objection
         job.save()
-        _build(job)
     if for_review and job.work.spec_seen == seen:
         job.work.spec_seen = for_review
     if spec_changes.is_outdated(job):
@@ -35,49 +41,57 @@ def run(job: Job) -> Phase | None:
     return None
 
 
-def _build(job: Job) -> None:
-    """Call the agent until no task is open, the gates pass, and it has had what it is owed."""
-    open_tasks = _open_tasks(job)
-    fault = None if open_tasks or job.work.needs_fix else _fault(job)
-    if fault:
+def _build(job: Job) -> bool:
+    """Call the agent until no task is open, the gates pass, and it has had what it is owed.
+
+    Return False if the tasks that are left must first be planned again.
+    """
+    fault = None
+    if attempt := _unjudged(job):
+        job.lead = None
+        fault = _judge(job, "implement", attempt)
+    elif not (job.open_tasks() or job.work.needs_fix) and (fault := _fault(job)):
         job.work.feedback = fault.report
-    while open_tasks or fault or job.work.request or job.work.needs_fix:
-        if spec_changes.tell_agent(job):
-            open_tasks = _open_tasks(job)
-        set_up(job)
-        step, done = rung(job.work.failures, bool(open_tasks)), _done(job)
-        attempt = ask(job, step)
-        earlier, open_tasks = open_tasks, _open_tasks(job)
-        built = job.branch.has_built(attempt.before)
-        advanced = len(open_tasks) < len(earlier) and _has_code(job)
-        fault = _shortfall(job, attempt, open_tasks, built, advanced) if open_tasks else _fault(job)
-        if not fault and not built and step == "implement":
-            fault = _only_ticked([title for title in _done(job) if title not in done])
-        judge(job, attempt, fault, progress=built and advanced)
-        if not fault:
-            if step != "implement" and not open_tasks and job.config.gates:
-                job.emit("info", f"The gates pass after the {step}")
-            if open_tasks:
-                job.signal(Signal.IMPLEMENT_PROGRESS, f"{job.work.tasks_done} of {job.work.tasks_total} tasks done")
+    while job.open_tasks() or fault or job.work.request or job.work.needs_fix:
+        spec_changes.tell_agent(job)
+        if job.open_tasks() and evidence.plan_is_outdated(job):
+            return False
+        step = rung(job.work.failures, bool(job.open_tasks()))
+        fault = _judge(job, step, steps.call(job, step))
+    return True
 
 
-def _open_tasks(job: Job) -> list[tasks.Task]:
-    return tasks.remaining(job.tasks())
+def _unjudged(job: Job) -> Attempt | None:
+    """The call of an earlier phase that went on to build."""
+    return job.lead.attempt if job.lead and job.lead.step == "implement" else None
 
 
-def _done(job: Job) -> list[str]:
-    return [task.title for task in job.tasks() if task.state == "done"]
+def _judge(job: Job, step: Step, attempt: Attempt) -> Shortfall | None:
+    """Judge a call that was to build, and return what is wrong with the work as it left it."""
+    earlier, open_tasks = job.tasks(attempt.before), job.open_tasks()
+    was_open = tasks.remaining(earlier) if earlier else job.tasks()  # or the call made the plan too
+    built = job.branch.has_built(attempt.before)
+    advanced = len(open_tasks) < len(was_open) and job.has_code()
+    fault = _shortfall(job, attempt, open_tasks, built, advanced) if open_tasks else _fault(job)
+    if not fault and not built and step == "implement":
+        fault = _only_ticked([title for title in _done(job.tasks()) if title not in _done(earlier)])
+    judge(job, attempt, fault, progress=built and advanced)
+    if not fault and open_tasks:
+        job.signal(Signal.IMPLEMENT_PROGRESS, f"{job.work.tasks_done} of {job.work.tasks_total} tasks done")
+    elif not fault and step != "implement" and job.config.gates:
+        job.emit("info", f"The gates pass after the {step}")
+    return fault
 
 
-def _has_code(job: Job) -> bool:
-    return job.branch.has_built(job.branch.fork_point())
+def _done(listed: list[tasks.Task]) -> list[str]:
+    return [task.title for task in listed if task.state == "done"]
 
 
 def _shortfall(
     job: Job, attempt: Attempt, open_tasks: list[tasks.Task], built: bool, advanced: bool
 ) -> Shortfall | None:
     """What is wrong with a call that left tasks open."""
-    if not _has_code(job):
+    if not job.has_code():
         return _nothing_built(job)
     if Signal.IMPLEMENT_COMPLETE in attempt.signals:
         return Shortfall.of(
@@ -96,7 +110,7 @@ def _fault(job: Job) -> Shortfall | None:
         return Shortfall.of(
             "tasks.md no longer lists any task. Restore it from git's history: a task that disappears is not done."
         )
-    if not _has_code(job):
+    if not job.has_code():
         return _nothing_built(job)
     failure = verify.gate_failure(job)
     return failure.shortfall if failure else None

@@ -5,6 +5,7 @@ from functools import partial
 
 from feature_loop.backlog.index import mark_complete
 from feature_loop.backlog.learnings import add_learnings, extract_learnings
+from feature_loop.engine.signals import stated_warnings
 from feature_loop.errors import RalphError
 from feature_loop.feature.calls import ask
 from feature_loop.feature.job import Job
@@ -76,7 +77,15 @@ def _figures(job: Job, landing: Landing, task_list: str) -> list[str]:
         cost_report(record),
         task_report(task_list, record),
         gate_report(job.project, record),
+        *_known_faults(job),
     ]
+
+
+def _known_faults(job: Job) -> list[str]:
+    """List what the agent's text may not have: it is usually written before the review."""
+    lines = [f"- The builder: {warning}" for warning in stated_warnings(job.work.summary or "") or ()]
+    lines += [f"- The review: {finding}" for finding in job.work.review.findings]
+    return ["Warnings and findings that stand:", "\n".join(lines)] if lines else []
 
 
 def _clean_up(job: Job, landing: Landing) -> None:

@@ -2,9 +2,10 @@
 
 import sys
 
+from feature_loop.engine.signals import stated_warnings
 from feature_loop.errors import ExitCode
 from feature_loop.events import ICONS, Event
-from feature_loop.text import count, dollars, one_line, printable
+from feature_loop.text import clip, count, dollars, one_line, printable
 from orchestrator.board.rows import Row, total_cost
 from orchestrator.views.base import View
 
@@ -76,6 +77,8 @@ def summary(rows: list[Row], rerun: str, preparing: bool = False) -> str:
         text += ["", "Merged untested, and the base then FAILED the gates:"]
         for row in broke:
             text.append(f"  {one_line(row.id)}  See .ralph/logs/{one_line(row.id)}/gates.log, and commit a fix.")
+    if warnings := [line for row in rows for line in _builders_warnings(row)]:
+        text += ["", "From the builders, unchecked:", *warnings]
     if rest:
         text += ["", "Not finished:", *(explain(row) for row in rest)]
         if rerun:
@@ -83,6 +86,17 @@ def summary(rows: list[Row], rerun: str, preparing: bool = False) -> str:
     if not preparing and any(row.record.calls for row in rows) and rerun:
         text += ["", "The evidence, on one page: ralph report --open"]
     return "\n".join(text)
+
+
+def _builders_warnings(row: Row) -> list[str]:
+    """List the warnings of a built feature's agent. If it has marked none, and has not said so, any word may be one."""
+    work = row.record.work
+    if not (work.proposed and work.summary):
+        return []
+    warnings = stated_warnings(work.summary)
+    if warnings is None:
+        warnings = [work.summary]
+    return [f"  {one_line(row.id)}  {one_line(clip(warning, 500), 600)}" for warning in warnings]
 
 
 def explain(row: Row) -> str:

@@ -17,9 +17,10 @@ def sample(prompt):
     return re.search(r"(?s)```(?:markdown|yaml)\n(.*?)```", prompt)[1]
 
 
-def test_prompts_are_well_formed_and_their_samples_are_accepted(shop):
+@pytest.mark.parametrize("cycle", ["lean", "stepwise"])
+def test_prompts_are_well_formed_and_their_samples_are_accepted(shop, cycle):
     shop.add(A, spec="# Sign-in\n\nPeople can sign in.\n")
-    shop.configure(gates={"lint": "true", "test": "echo `pwd`\ntrue"}, setup="true")
+    shop.configure(cycle=cycle, gates={"lint": "true", "test": "echo `pwd`\ntrue"}, setup="true")
     shop.script(A, implement="echo Hm.", fix="echo Hm.")
 
     shop.run()
