@@ -27,6 +27,15 @@ def durable_folder(root: Path) -> Path:
     return git_dir / "ralph" / "checkout"
 
 
+def conversation_file(root: Path, feature: str) -> Path:
+    """Return where a feature's builder's conversation is kept between calls."""
+    return conversations_folder(root) / feature
+
+
+def conversations_folder(root: Path) -> Path:
+    return durable_folder(root) / "conversations"
+
+
 def read_if_there(path: Path) -> bytes | None:
     """Return a file's content, or None if there is no such file."""
     try:

@@ -1,10 +1,14 @@
 """The Agent seam: a request becomes a command line, and output lines become activity and one outcome."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
+
+from feature_loop.config import AgentConfig
 
 STDERR_LIMIT = 4000  # characters; the cause is usually at the end
+_CONVERSATION_ID = re.compile(r"[0-9A-Za-z][0-9A-Za-z-]{0,99}")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,13 @@ class Request:
     hooks: str | None = None  # Claude Code settings, as JSON
     skip_permissions: bool = False  # on the host too
     read_only: bool = False  # it works among the user's own files, and should change none
+    effort: str | None = None
+    fallback_model: str | None = None
+    remember: bool = False  # leave the conversation in the agent's `History`
+    resume: str | None = None  # the id of a conversation there, to go on with
+    schema: Mapping[str, Any] | None = None  # a JSON Schema for an object, which is to be the reply
+    independent: bool = False  # the checkout's own agent settings must not apply, since its author could write them
+    checkout: str = ""  # its real path where the agent runs; given with `independent`
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Invocation:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     preamble: str = ""  # goes before the prompt, for a program that has no other way to take instructions
+    files: Mapping[str, str] = field(default_factory=dict)  # texts to put in files, by the option that takes the path
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,18 @@ class Outcome:
     cost_usd: float | None = None  # None is unknown, never free
     input_tokens: int | None = None  # cache reads and writes included
     output_tokens: int | None = None
+    structured: dict[str, Any] | None = None  # the reply to a request's schema; not checked against it
+    context_full: bool = False  # it failed because the conversation is too long for the model
+
+
+@dataclass(frozen=True)
+class History:
+    """Where a program keeps its conversations, each in one file. The texts are shell, in which `$id` names one."""
+
+    folder: str
+    transcript: str  # a pattern for the file, from that folder
+    forget: str  # removes the conversation, run in that folder
+    spent: Callable[[bytes], Outcome]  # what a transcript has cost, which a call that resumes it reports again
 
 
 class Reader(Protocol):
@@ -66,6 +90,10 @@ class Reader(Protocol):
     @property
     def finished(self) -> bool:
         """Whether the outcome is known, so that the program need not be waited for."""
+
+    @property
+    def conversation(self) -> str | None:
+        """The conversation's id, once the program has named it."""
 
     def feed(self, line: str) -> list[Activity]:
         """Take one line, without its line ending."""
@@ -95,8 +123,11 @@ class Agent(Protocol):
     def version_command(self) -> Sequence[str] | None:
         """A command line that starts the program and calls no model. None if ralph knows of none."""
 
-    def check_settings(self, names_model: bool, names_tools: bool) -> None:
-        """Raise UsageError if the settings name a model, or allowed tools, that it cannot be held to."""
+    def check_settings(self, settings: AgentConfig) -> None:
+        """Raise UsageError for a setting that it cannot be held to."""
+
+    def history(self, contained: bool) -> History | None:
+        """Say where it keeps conversations. None if it cannot resume one."""
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
         """Return the user's variables by which it reaches its model. If contained, omit those that name a host file."""
@@ -115,6 +146,17 @@ class Agent(Protocol):
 
     def reader(self) -> Reader:
         """Return a new reader, for one call's output."""
+
+
+def conversation_id(named: object) -> str | None:
+    """Return the id that a program named, if it is fit for a command line and a file's name."""
+    return named if isinstance(named, str) and _CONVERSATION_ID.fullmatch(named) else None
+
+
+def too_old(program: str, option: str) -> Outcome:
+    """Return the outcome of a call whose program refused one of ralph's options."""
+    fault = ProviderFault("outdated", f"This {program} is too old for ralph: it refuses `{option}`.")
+    return Outcome(error=fault.message, fault=fault)
 
 
 def describe_exit(program: str, exit_code: int | None, stderr: str, *, before: str | None = None) -> str:

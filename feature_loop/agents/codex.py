@@ -1,16 +1,31 @@
 """Codex: its command line, how it reaches its model, and the events of `codex exec --json`."""
 
+import json
 import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from feature_loop.agents.base import Activity, Invocation, Outcome, ProviderFault, Reader, Request, describe_exit
+from feature_loop.agents.base import (
+    Activity,
+    History,
+    Invocation,
+    Outcome,
+    ProviderFault,
+    Reader,
+    Request,
+    conversation_id,
+    describe_exit,
+    too_old,
+)
+from feature_loop.config import AgentConfig
 from feature_loop.errors import UsageError
 from feature_loop.text import clip
 
@@ -36,6 +51,9 @@ _FAULTS = {
 _RETRY = re.compile(r"Reconnecting\.\.\. [^(]*\((.*)\)", re.DOTALL)
 # "1:39 PM" for today, or "Dec 27th, 2026 11:37 PM".
 _RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d\d?)\w\w(, \d{4}) )?(\d\d?:\d\d [AP]M)")
+_CONTEXT_FULL = "Codex ran out of room in the model's context window"
+_REFUSED_OPTION = re.compile(r"^error: unexpected argument '([\w-]+)", re.MULTILINE)
+_TRANSCRIPT = 'sessions/*/*/*/rollout-*-"$id".jsonl'
 
 
 class CodexAgent:
@@ -47,11 +65,18 @@ class CodexAgent:
     reports_cost = False
     version_command: Sequence[str] | None = ("codex", "--version")
 
-    def check_settings(self, names_model: bool, names_tools: bool) -> None:
-        if names_tools:
+    def check_settings(self, settings: AgentConfig) -> None:
+        if settings.allowed_tools:
             raise UsageError(
                 "The `codex` agent cannot be held to a list of tools. Remove `agent.allowed_tools` from ralph.yaml."
             )
+        if settings.fallback_model:
+            raise UsageError("The `codex` agent has no fallback model. Remove `agent.fallback_model` from ralph.yaml.")
+
+    def history(self, contained: bool) -> History | None:
+        # Its databases hold a copy, of which deleting leaves traces. In a container they hold nothing else.
+        forget = "rm -f ./*.sqlite*" if contained else 'codex delete --force "$id"'
+        return History("${CODEX_HOME:-$HOME/.codex}", _TRANSCRIPT, f"{forget}; rm -f {_TRANSCRIPT}", _spent_so_far)
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
         names = [_KEY] if contained else [_KEY, _HOME]
@@ -79,7 +104,17 @@ class CodexAgent:
         return ["api.openai.com"]
 
     def invocation(self, request: Request) -> Invocation:
-        argv = [self.program, "exec", "--json", "--ephemeral", "--skip-git-repo-check", _permissions(request)]
+        argv = [self.program, "exec", "--json", "--skip-git-repo-check", _permissions(request)]
+        if not request.remember:
+            argv.append("--ephemeral")
+        if request.effort:
+            argv.append(f"--config=model_reasoning_effort={request.effort}")
+        if request.independent:
+            # It reads no settings, hooks, rules or AGENTS.md from a project that it does not trust.
+            path = json.dumps(request.checkout, ensure_ascii=False)
+            argv.append(f'--config=projects={{{path}={{trust_level="untrusted"}}}}')
+            if request.contained:  # there the author could write the user's settings too
+                argv += ["--ignore-user-config", "--ignore-rules"]
         if request.model:
             argv.append(f"--model={request.model}")
         env = {}
@@ -88,8 +123,11 @@ class CodexAgent:
             argv += ["--disable=plugins", "--config=analytics.enabled=false"]
             # A limit's reset time comes with no zone, so codex's clock must agree with the reader's.
             env["TZ"] = _own_zone()
+        if request.resume:
+            argv += ["resume", request.resume]
+        files = {"--output-schema": json.dumps(_strict(request.schema))} if request.schema else {}
         # Its setting `developer_instructions` would replace the user's own, not add to them.
-        return Invocation([*argv, "-"], env, preamble=request.system_prompt or "")
+        return Invocation([*argv, "-"], env, preamble=request.system_prompt or "", files=files)
 
     def reader(self) -> Reader:
         return CodexReader()
@@ -124,6 +162,7 @@ class _Failure(Struct):
 
 class _Event(Struct):
     type: str
+    thread_id: Any = None
     message: str = ""
     item: _Item = msgspec.field(default_factory=_Item)
     usage: _Usage = msgspec.field(default_factory=_Usage)
@@ -137,6 +176,7 @@ class CodexReader:
     """Follows one call's events: what the agent does, whether the provider fails, and the last message."""
 
     def __init__(self) -> None:
+        self.conversation: str | None = None
         self._message = ""
         self._usage: _Usage | None = None  # once the turn has completed
         self._failure: str | None = None
@@ -152,6 +192,8 @@ class CodexReader:
         except (ValueError, msgspec.DecodeError, RecursionError):
             return []
         match event.type:
+            case "thread.started":
+                self.conversation = self.conversation or conversation_id(event.thread_id)
             case "item.started":
                 return self._started(event.item)
             case "item.completed":
@@ -166,13 +208,18 @@ class CodexReader:
 
     def outcome(self, exit_code: int | None, stderr: str) -> Outcome:
         if self._failure is not None:
-            return Outcome(error=f"codex failed: {self._failure.rstrip('.')}.", fault=self._fault)
+            error = f"codex failed: {self._failure.rstrip('.')}."
+            return Outcome(error=error, fault=self._fault, context_full=self._failure.startswith(_CONTEXT_FULL))
         if self._usage is None:
+            if exit_code and not self.conversation and (refused := _REFUSED_OPTION.search(stderr)):
+                return too_old("codex", refused[1])
             # A program that died by itself in mid-retry was not ended by the provider.
             if exit_code is None and self._fault:
                 return Outcome(error=self._fault.message, fault=self._fault)
             return Outcome(error=describe_exit("codex", exit_code, stderr, before="it gave a result"))
         outcome = Outcome(self._message, input_tokens=self._usage.input_tokens, output_tokens=self._usage.output_tokens)
+        with suppress(ValueError, msgspec.DecodeError, RecursionError):  # under a schema, the message is the JSON
+            outcome = replace(outcome, structured=msgspec.json.decode(self._message, type=dict[str, Any]))
         return replace(outcome, error=describe_exit("codex", exit_code, stderr)) if exit_code else outcome
 
     def _note_error(self, message: str) -> str:
@@ -216,6 +263,32 @@ def read_fault(error: str, now: datetime) -> ProviderFault | None:
             resets_at = _reset(words, now) if fault.kind == "usage_limit" else None
             return replace(fault, message=words, resets_at=resets_at)
     return None
+
+
+def _spent_so_far(transcript: bytes) -> Outcome:
+    """Return a transcript's last totals."""
+    for line in reversed(transcript.splitlines()):
+        with suppress(ValueError, LookupError, TypeError, msgspec.DecodeError, RecursionError):
+            usage = msgspec.convert(json.loads(line)["payload"]["info"]["total_token_usage"], _Usage)
+            return Outcome(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+    return Outcome()
+
+
+def _strict(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a schema as OpenAI's strict mode wants it: every property is required, and there are no others."""
+    strict = {key: value for key, value in schema.items() if key != "default"}
+    for key in ("properties", "$defs"):
+        if key in schema:
+            strict[key] = {name: _strict(part) for name, part in schema[key].items()}
+    if "properties" in schema:
+        strict |= {"required": list(schema["properties"]), "additionalProperties": False}
+    if "enum" in schema and all(isinstance(choice, str) for choice in schema["enum"]):
+        strict["type"] = "string"
+    if "items" in schema:
+        strict["items"] = _strict(schema["items"])
+    if "anyOf" in schema:
+        strict["anyOf"] = [_strict(part) for part in schema["anyOf"]]
+    return strict
 
 
 def _permissions(request: Request) -> str:

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from feature_loop.agents.base import Activity, Invocation, Outcome, Reader, Request, describe_exit
+from feature_loop.agents.base import Activity, History, Invocation, Outcome, Reader, Request, describe_exit
+from feature_loop.config import AgentConfig
 from feature_loop.errors import UsageError
 
 TAIL_LIMIT = 256 * 1024  # characters
@@ -23,11 +24,20 @@ class CommandAgent:
         self.program = argv[0]
         self.install_hint = f"Install {self.program}, or correct agent.command in ralph.yaml."
 
-    def check_settings(self, names_model: bool, names_tools: bool) -> None:
-        if names_model or names_tools:
+    def check_settings(self, settings: AgentConfig) -> None:
+        if settings.model or settings.models or settings.allowed_tools:
             raise UsageError(
                 "The `command` agent cannot be given a model or tools by ralph. Put them in `agent.command`."
             )
+        if settings.effort or settings.fallback_model:
+            key = "effort" if settings.effort else "fallback_model"
+            raise UsageError(
+                f"The `command` agent cannot be given `agent.{key}` by ralph. Remove it from ralph.yaml, and put the "
+                "program's own option in `agent.command`."
+            )
+
+    def history(self, contained: bool) -> History | None:
+        return None
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
         # There is no telling what an unknown program needs: the user lists it in agent.env.
@@ -53,6 +63,7 @@ class CommandReader:
     """Takes the end of the output, where signals and questions are, as the final message."""
 
     finished = False  # plain text has no last event: only the exit tells
+    conversation = None
 
     def __init__(self, program: str) -> None:
         self._program = program

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from feature_loop.agents.base import Outcome, Request
 from feature_loop.config import Severity
 from feature_loop.engine.call import Attempt
 from feature_loop.engine.signals import Malformed, last_block
@@ -65,12 +66,20 @@ class Round:
     summary: str
 
 
+def review_request() -> Request:
+    """Return how to call a reviewer: free of the author's agent settings, and held to the form of a report."""
+    schema = msgspec.json.schema(ReviewReport)
+    definitions = schema["$defs"]
+    report = definitions.pop(ReviewReport.__name__)  # the providers want an object at the top, not a reference
+    return Request(schema={**report, "$defs": definitions}, independent=True)
+
+
 def get_review(ask: Callable[[], Attempt], reject: Callable[[str], None]) -> ReviewReport:
     """Ask until a review counts. `reject` is told why one does not, and raises when there have been too many."""
     while True:
         attempt = ask()
         try:
-            review = read_review(attempt.outcome.final_message)
+            review = _review_in(attempt.outcome)
         except Malformed as problem:
             reject(f"{attempt.outcome.error or ''} {problem}".strip())
             continue
@@ -96,9 +105,21 @@ def count_round(record: ReviewRecord, findings: list[Detail], threshold: Severit
 
 def read_review(message: str) -> ReviewReport:
     """Read the `<review>` block of a final message, or raise `Malformed`."""
-    return last_block(
-        message, "review", lambda document: msgspec.convert(_tidied(document), ReviewReport, strict=False)
-    )
+    return last_block(message, "review", _as_report)
+
+
+def _review_in(outcome: Outcome) -> ReviewReport:
+    """Read the structured reply or, with none, the `<review>` block."""
+    if outcome.structured is None:
+        return read_review(outcome.final_message)
+    try:
+        return _as_report(outcome.structured)
+    except msgspec.ValidationError as problem:
+        raise Malformed(f"The review is not in the form asked for: {problem}.") from problem
+
+
+def _as_report(document: dict[str, Any]) -> ReviewReport:
+    return msgspec.convert(_tidied(document), ReviewReport, strict=False)
 
 
 def _tidied(document: dict[str, Any]) -> dict[str, Any]:

@@ -112,7 +112,8 @@ def note_fault(ledger: Ledger, fault: ProviderFault, now: float) -> Halt:
     message = one_line(fault.message).rstrip(".") + "."
     if fault.kind not in _FIRST_DELAY:
         cure = _CURES.get(fault.kind, "Correct it")
-        ledger.refusal = f"The model's provider refused the call: {message} {cure}, and run again."
+        lead = "The agent cannot be used" if fault.kind == "outdated" else "The model's provider refused the call"
+        ledger.refusal = f"{lead}: {message} {cure}, and run again."
         return Halt("provider_refused", ledger.refusal)
     held = ledger.hold if ledger.hold and ledger.hold.until > now else None
     if fault.resets_at and now < fault.resets_at < now + _LATEST_RESET:

@@ -3,17 +3,17 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, TypeVar, Unpack
 
 from feature_loop.agents.base import Outcome, Request
 from feature_loop.config import Step
 from feature_loop.engine.budget import Account, note_fault, note_start, presumption
 from feature_loop.engine.signals import Signal, read_signals, without_signals
-from feature_loop.errors import Stopped
+from feature_loop.errors import RalphError, Stopped
 from feature_loop.events import Facts, Kind
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox, Stream, capture
@@ -26,6 +26,9 @@ GRACE_SECONDS = 5  # from the agent's result to its exit
 _CANNOT_RUN = (126, 127)  # a shell's exit codes for a program that is not executable, or not there
 _KILLED = 128  # a shell adds a signal's number to this
 _ACTIVITY_EVENTS = 2000  # a call's share of the journal; the transcript has the rest
+_WRITE_NEW_FILE = 'file=$(mktemp) && cat >"$file" && echo "$file"'
+
+_Amount = TypeVar("_Amount", int, float)
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,13 @@ class Reply:
     capped: bool = False  # it was ended for reaching its share of the budget
     halt: Halt | None = None  # for trouble that is not the caller's
     exit_code: int | None = None  # None if ralph ended the program
+    forgot: bool = False  # the conversation that it was to resume is of no use, which is nobody's failure
 
     @property
     def false_start(self) -> bool:
         """Whether the program gave up by itself, for no known reason, before the agent had said or done anything."""
         gave_up = self.exit_code is not None and 0 < self.exit_code < _KILLED
-        return gave_up and not (self.worked or self.capped or self.outcome.fault)
+        return gave_up and not (self.worked or self.capped or self.forgot or self.outcome.fault)
 
     @property
     def never_ran(self) -> bool:
@@ -75,6 +79,7 @@ class Caller(ABC):
         self.env = env
         self.peers = peers  # how many may be drawing on the ledger at once
         self.folder = folder
+        self.spent_before = Outcome()  # by the conversation that the call resumes
 
     @abstractmethod
     def account(self, answered: tuple[Step, Reply] | None = None) -> AbstractContextManager[Account]:
@@ -87,6 +92,9 @@ class Caller(ABC):
     @abstractmethod
     def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
         """Tell people what happens."""
+
+    def note_conversation(self, conversation: str) -> None:  # noqa: B027
+        """Hear the id of the call's conversation, as soon as the agent names it."""
 
 
 def make_call(caller: Caller, step: Step, prompt: str, request: Request | None = None) -> Reply:
@@ -103,7 +111,7 @@ def make_call(caller: Caller, step: Step, prompt: str, request: Request | None =
     call = Call(account.name, account.spend.calls, step, prompt, env, cap, request or Request(), caller.folder)
 
     with caller.workplace(call) as sandbox:
-        reply = call_agent(caller.project, sandbox, call, caller.cancel)
+        reply = _call_agent(caller, sandbox, call)
         with caller.account(answered=(step, reply)) as account:
             presumed = account.book(reply.outcome, reply.worked)
             reply = replace(reply, halt=_halt_for(caller, account, reply))
@@ -120,7 +128,7 @@ def _halt_for(caller: Caller, account: Account, reply: Reply) -> Halt | None:
     error = one_line(outcome.error or "", 500).rstrip(".")
     if reply.never_ran:
         return stop_the_run(f"The agent's program cannot be started: {error}. {project.agent.install_hint}")
-    if caller.cancel.requested:  # a call that ralph cut short says nothing about the agent
+    if caller.cancel.requested or reply.forgot:  # neither says anything about the agent
         return None
     if note_start(account.ledger, account.name, reply.false_start, project.config.limits.max_failures):
         return stop_the_run(f"The agent fails at once, whatever the feature: {error}")
@@ -153,45 +161,86 @@ class Attempt:
         return any(signal.endswith("_COMPLETE") for signal in self.signals)
 
 
-def call_agent(project: Project, sandbox: Sandbox, call: Call, cancel: Cancellation) -> Reply:
+def _call_agent(caller: Caller, sandbox: Sandbox, call: Call) -> Reply:
     """Run the agent's program in the sandbox, and read its output."""
-    limits = project.config.limits
-    command = _command(project, sandbox, call)
+    limits, cancel = caller.project.config.limits, caller.cancel
     deadline = Deadline(limits.timeout_minutes * 60, limits.idle_minutes * 60, cancel)
-    listener = _Listener(project, call, deadline)
-    ended = sandbox.run(command, deadline, listener.hear)
+    with _command(caller.project, sandbox, call) as command:
+        listener = _Listener(caller, call, deadline)
+        ended = sandbox.run(command, deadline, listener.hear)
 
-    outcome = listener.outcome(ended.code)
+    outcome = _own_share(listener.outcome(ended.code), caller.spent_before)
     if ended.ending == "timeout":
         error = f"The call was ended after {limits.timeout_minutes:g} minutes, its time limit."
         outcome = replace(outcome, error=error)
     if ended.ending == "idle":
         outcome = replace(outcome, error=f"The call was ended after {limits.idle_minutes:g} minutes with no output.")
     reached_cap = call.cap_usd is not None and (outcome.cost_usd or 0) >= call.cap_usd
-    return Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error), exit_code=ended.code)
+    reply = Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error), exit_code=ended.code)
+    # An unknown id or a damaged transcript has many wordings, and all of them come before the model answers.
+    useless = outcome.context_full or (outcome.error and not reply.worked)
+    explained = outcome.fault or reply.never_ran or cancel.requested
+    return replace(reply, forgot=bool(call.request.resume and useless and not explained))
 
 
-def _command(project: Project, sandbox: Sandbox, call: Call) -> Command:
+def _own_share(outcome: Outcome, before: Outcome) -> Outcome:
+    """Take what a resumed conversation had already cost out of the totals that the agent reports."""
+    return replace(
+        outcome,
+        cost_usd=_since(outcome.cost_usd, before.cost_usd),
+        input_tokens=_since(outcome.input_tokens, before.input_tokens),
+        output_tokens=_since(outcome.output_tokens, before.output_tokens),
+    )
+
+
+def _since(total: _Amount | None, before: _Amount | None) -> _Amount | None:
+    if total is None or before is None or total < before:  # a smaller total was counted from nothing
+        return total
+    return total - before
+
+
+def agent_variables(project: Project, sandbox: Sandbox) -> dict[str, str]:
+    """Return the user's variables that the agent's program gets, some of which say where its own files are."""
+    return {**project.passed_variables, **_credentials(project, sandbox)}
+
+
+def _credentials(project: Project, sandbox: Sandbox) -> dict[str, str]:
+    return {} if project.backend.own_credentials else project.agent.credentials(os.environ, sandbox.contained)
+
+
+@contextmanager
+def _command(project: Project, sandbox: Sandbox, call: Call) -> Iterator[Command]:
+    """Give the agent's command, with the files that it needs in the sandbox meanwhile."""
     agent, settings = project.agent, project.config.agent
     request = replace(
         call.request,
         model=settings.models.get(call.step, settings.model),
+        effort=settings.effort.get(call.step),
+        fallback_model=settings.fallback_model,
         allowed_tools=settings.allowed_tools,
         contained=sandbox.contained,
         budget_usd=call.cap_usd,
+        checkout=capture(sandbox, Command(["sh", "-c", "pwd -P"])) if call.request.independent else "",
     )
     invocation = agent.invocation(request)
-    argv = invocation.argv
+    files = {
+        option: capture(sandbox, Command(["sh", "-c", _WRITE_NEW_FILE], stdin=text.encode()))
+        for option, text in invocation.files.items()
+    }
+    argv = [*invocation.argv, *(f"{option}={path}" for option, path in files.items())]
     if call.folder != ".":
         argv = ["sh", "-c", 'cd "./$0" && exec "$@"', call.folder, *argv]
     prompt = "\n\n".join(filter(None, [invocation.preamble, call.prompt]))
-    credentials = {} if project.backend.own_credentials else agent.credentials(os.environ, sandbox.contained)
+    credentials = _credentials(project, sandbox)
     if credentials and sandbox.contained:
         for name, path in agent.credential_files(os.environ).items():
             credentials[name] = _carry_in(sandbox, name, path)
     env = {**project.repo.identity, **project.passed_variables, **credentials, **invocation.env, **call.env}
     # Interrupted, an agent still says what it has cost.
-    return Command(argv, prompt.encode(errors="replace"), env, for_model=True, interrupt_first=agent.reports_cost)
+    yield Command(argv, prompt.encode(errors="replace"), env, for_model=True, interrupt_first=agent.reports_cost)
+    if files:
+        with suppress(RalphError):  # the call is still to be booked
+            capture(sandbox, Command(["rm", "-f", "--", *files.values()]))
 
 
 def _carry_in(sandbox: Sandbox, name: str, path: str) -> str:
@@ -201,10 +250,21 @@ def _carry_in(sandbox: Sandbox, name: str, path: str) -> str:
     return inside
 
 
+def _masked(value: Any, mask: Callable[[str], str]) -> Any:
+    """Mask every text in a JSON value."""
+    if isinstance(value, dict):
+        return {key: _masked(part, mask) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_masked(part, mask) for part in value]
+    return mask(value) if isinstance(value, str) else value
+
+
 class _Listener:
     """Passes the agent's output to its reader, the logs and the journal."""
 
-    def __init__(self, project: Project, call: Call, deadline: Deadline) -> None:
+    def __init__(self, caller: Caller, call: Call, deadline: Deadline) -> None:
+        project = caller.project
+        self._note_conversation = caller.note_conversation
         self._journal, self._owner, self._deadline = project.journal, call.owner, deadline
         self.worked = False
         self._reader = project.agent.reader()
@@ -224,11 +284,20 @@ class _Listener:
             lines.flush()
         outcome = self._reader.outcome(exit_code, str(self._stderr))
         mask = self._logs.mask
-        return replace(outcome, final_message=mask(outcome.final_message), error=outcome.error and mask(outcome.error))
+        return replace(
+            outcome,
+            final_message=mask(outcome.final_message),
+            error=outcome.error and mask(outcome.error),
+            structured=_masked(outcome.structured, mask),
+        )
 
     def _take_stdout(self, line: str) -> None:
         self._logs.append(f"{self._stem}.stdout.log", f"{line}\n")
-        for activity in self._reader.feed(line):
+        known = self._reader.conversation
+        activities = self._reader.feed(line)
+        if self._reader.conversation and not known:
+            self._note_conversation(self._reader.conversation)
+        for activity in activities:
             self.worked |= activity.kind != "notice"
             text = clip(self._logs.mask(activity.text), 8000)
             prefix = {"text": "", "tool": "→ ", "tool_result": "← ", "notice": "! "}[activity.kind]

@@ -4,6 +4,7 @@ import contextlib
 
 from feature_loop.errors import RalphError, Trouble
 from feature_loop.git.worktrees import CheckoutInTheWay
+from feature_loop.paths import conversation_file
 from feature_loop.project.branch import Branch, Conflict
 from feature_loop.project.checkouts import agent_checkout
 from feature_loop.project.kept import Kept
@@ -111,6 +112,7 @@ class Workspace:
             self.recover()
         self.kept.drop_if_empty()
         self._remove()
+        conversation_file(self._project.root, self._feature).unlink(missing_ok=True)
 
     def _remove(self) -> None:
         # The refs go first, or a removal cut short would look like work that deletes files.

@@ -50,10 +50,9 @@ class Conversation(msgspec.Struct):
 
     id: str
     agent: str
-    cut_short: bool = False
-    cost_usd: float = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
+    sandbox: str = ""  # its kind
+    cut_short: bool = False  # its last call was, by a limit or a stop
+    in_sandbox: bool = False  # it is in the agent's own history, and is still to be taken out
 
 
 class AuditRecord(msgspec.Struct):

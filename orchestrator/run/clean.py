@@ -13,6 +13,7 @@ from feature_loop.errors import RalphError
 from feature_loop.git import worktrees
 from feature_loop.git.worktree_diff import differences
 from feature_loop.landing.landed import Landing, landings, retire_branch, unlanded
+from feature_loop.paths import conversations_folder
 from feature_loop.project.project import Project
 from feature_loop.sandboxes import clean_backends
 from feature_loop.sandboxes.backend import IN_USE, RUN_IS_OVER, Cleaning, Leftover, Tenant, held_if_free, try_removal
@@ -55,6 +56,9 @@ class Sweep:
         yield from clean_backends(self._repo, project.config.sandbox, cleaning)
         for name in dict.fromkeys([*snapshot.features, *state.features, *landed]):
             yield from self._feature(name, landed.get(name), name in complete)
+        resumable = {name for name, record in state.features.items() if record.work.conversation} - complete
+        for file in sorted(conversations_folder(project.root).glob("*")):
+            yield self._conversation(file, file.name.removesuffix(".tmp"), resumable)
         for path in sorted(self._worktrees):
             yield self._other_worktree(path)
         for ref in sorted(self._kept):
@@ -124,6 +128,20 @@ class Sweep:
         except (RalphError, OSError) as error:
             return f"it could not be compared with what landed: {error}"
         return None
+
+    def _conversation(self, file: Path, feature: str, resumable: set[str]) -> Leftover:
+        """Remove a builder's conversation, unless a call may yet resume it."""
+        name = self._short(file)
+        if feature in resumable:
+            return Leftover("conversation", name, f"the next call for {feature} may resume it")
+        with held_if_free(worktrees.claim(self._repo, feature)) as free:
+            if not free:
+                return Leftover("conversation", name, IN_USE)
+            return try_removal("conversation", name, "no call will resume it", partial(self._remove_file, file))
+
+    def _remove_file(self, file: Path) -> None:
+        if not self._dry_run:
+            file.unlink(missing_ok=True)
 
     def _other_worktree(self, path: Path) -> Leftover:
         """Remove a worktree that belongs to no feature, if it is an idle checkout for the gates."""

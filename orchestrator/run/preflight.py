@@ -60,7 +60,7 @@ def check_gates(project: Project) -> None:
 def check_agent(project: Project) -> None:
     """Refuse settings that the agent cannot honour, and an agent that this machine must have and lacks."""
     config, agent = project.config, project.agent
-    agent.check_settings(bool(config.agent.model or config.agent.models), bool(config.agent.allowed_tools))
+    agent.check_settings(config.agent)
     if (config.limits.budget_usd or config.limits.feature_budget_usd) and not agent.reports_cost:
         raise UsageError(f"The `{config.agent.name}` agent reports no cost, so a budget could not be kept. Remove it.")
     if project.backend.contained:

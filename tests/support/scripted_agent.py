@@ -1,6 +1,7 @@
 """Stands in for `claude`, in its stream format. Does honest work, unless a test's script says otherwise.
 
 A script is shell. It prints the final message, and may call `honest` to do what a good agent would.
+It keeps conversations, as `claude` does, only if the test has made a file named `remembers` in its folder.
 """
 
 import json
@@ -55,7 +56,28 @@ def honest():
     return f"<phase>{STEP.upper()}_COMPLETE</phase>"
 
 
+def join_conversation(home):
+    """Start or resume a conversation, and return the dollars that it has cost once this call is over."""
+    if not (home / "remembers").exists() or "--no-session-persistence" in sys.argv:
+        return 0.01
+    resumed = next((word.partition("=")[2] for word in sys.argv if word.startswith("--resume=")), None)
+    conversation = resumed or os.urandom(8).hex()
+    transcript = Path.home() / ".claude/projects" / FEATURE / f"{conversation}.jsonl"
+    if resumed and (not transcript.exists() or (home / "forgets").exists()):
+        sys.exit(f"No conversation found with session ID: {resumed}")
+    transcript.parent.mkdir(parents=True, exist_ok=True)
+    with transcript.open("a+") as lines:
+        lines.seek(0)
+        cost = 0.01 * (len(lines.readlines()) + 1)
+        print(json.dumps({"type": "cost-state", "totalCostUSD": cost}), file=lines)
+    with (home / f"{FEATURE}.conversations").open("a") as log:
+        print(STEP, "resumed" if resumed else "fresh", conversation, file=log)
+    print(json.dumps({"type": "system", "subtype": "init", "session_id": conversation}), flush=True)
+    return cost
+
+
 def main(home):
+    cost = join_conversation(home)
     calls = home / "calls" / FEATURE
     calls.mkdir(parents=True, exist_ok=True)
     earlier = [path.name for path in calls.iterdir()]
@@ -75,7 +97,7 @@ def main(home):
     print(json.dumps({"type": "assistant", "message": {"content": [{"type": "text", "text": message}]}}))
     usage = {"input_tokens": 100, "output_tokens": 10}
     result = {"type": "result", "subtype": "success", "is_error": False, "result": message}
-    print(json.dumps({**result, "total_cost_usd": 0.01, "usage": usage}))
+    print(json.dumps({**result, "total_cost_usd": cost, "usage": usage}))
 
 
 if __name__ == "__main__":

@@ -2,13 +2,14 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from feature_loop.agents.base import Activity, Outcome, ProviderFault, describe_exit
+from feature_loop.agents.base import Activity, Outcome, ProviderFault, conversation_id, describe_exit, too_old
 from feature_loop.agents.claude.hooks import ASK_FOR_STATUS
 
 _BILLING = ProviderFault("billing", "The provider refused to bill the account.")
@@ -32,6 +33,8 @@ _FAULTS = {
 _SPEND_LIMIT = re.compile(
     r"API Error: 400 (You have reached your specified (workspace )?API usage limits|You.re out of extra usage)"
 )
+_REFUSED_OPTION = re.compile(r"^error: (?:unknown )?option '(--[\w-]+)", re.MULTILINE)
+_ASK_FOR_STRUCTURE = "[structured-output-enforce]"  # how claude's own reminder begins
 
 # The inputs that say most about a tool call, best first.
 _TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
@@ -75,6 +78,7 @@ class _System(Struct, tag="system"):
     error_status: int | None = None
     attempt: int | None = None
     tool_name: str | None = None
+    session_id: Any = None
 
 
 class _RateLimitInfo(Struct, rename="camel"):
@@ -110,11 +114,20 @@ class _Result(Struct, tag="result"):
     # Unlike `usage`, this adds up all turns and subagents.
     model_usage: dict[str, _ModelUsage] | None = msgspec.field(default=None, name="modelUsage")
     permission_denials: list[_Denial] | None = None
+    structured_output: Any = None
+    terminal_reason: Any = None
 
     @property
     def failed(self) -> bool:
         # An API failure has the subtype "success".
         return self.is_error or self.subtype != "success"
+
+
+class _CostState(Struct, tag="cost-state"):
+    """A transcript's line, from which claude takes up its totals when it resumes."""
+
+    total_cost_usd: float = msgspec.field(name="totalCostUSD")
+    model_usage: dict[str, _ModelUsage] | None = msgspec.field(default=None, name="modelUsage")
 
 
 _Event = _Assistant | _User | _System | _RateLimit | _Result
@@ -126,12 +139,13 @@ class ClaudeReader:
     """Follows one call's events: what the agent does, whether the provider fails, and the result."""
 
     def __init__(self) -> None:
+        self.conversation: str | None = None
         self._result: _Result | None = None
         self._fault: ProviderFault | None = None  # the provider's last failure, until the model answers again
         self._resets_at: float | None = None
         self._denied_tools: list[str] = []
         self._last_said = ""
-        self._before_status = ""  # the message after which ralph's hook asked for a status block
+        self._before_reminder = ""  # the message after which it was asked for a status block, or for structure
 
     @property
     def finished(self) -> bool:
@@ -144,9 +158,11 @@ class ClaudeReader:
             case _Assistant():
                 return self._read_assistant(event)
             case _User():
-                if any(ASK_FOR_STATUS in block.text for block in event.message.blocks):
-                    self._before_status = self._last_said
+                if any(map(_is_reminder, event.message.blocks)):
+                    self._before_reminder = self._last_said
                 return [_tool_result(block) for block in event.message.blocks if block.type == "tool_result"]
+            case _System(subtype="init"):
+                self.conversation = self.conversation or conversation_id(event.session_id)
             case _System(subtype="api_retry"):
                 self._fault = _FAULTS.get(event.error or "")
                 return [_retry_notice(event)]
@@ -165,14 +181,20 @@ class ClaudeReader:
     def outcome(self, exit_code: int | None, stderr: str) -> Outcome:
         outcome = replace(_spending(self._result), denied_tools=tuple(self._denied_tools))
         if self._result is None:
+            if exit_code and not self.conversation and (refused := _REFUSED_OPTION.search(stderr)):
+                return too_old("claude", refused[1])
             # A program that died by itself in mid-retry was not ended by the provider.
             fault = self._current_fault() if exit_code is None or self.finished else None
             error = describe_exit("claude", exit_code, stderr, before="it gave a result")
             return replace(outcome, error=fault.message if fault else error, fault=fault)
         if self._result.failed:
-            return replace(outcome, error=_describe_failure(self._result), fault=self._current_fault())
+            full = self._result.terminal_reason in ("prompt_too_long", "blocking_limit")
+            error = _describe_failure(self._result)
+            return replace(outcome, error=error, fault=self._current_fault(), context_full=full)
+        if isinstance(self._result.structured_output, dict):
+            outcome = replace(outcome, structured=self._result.structured_output)
         error_after_result = describe_exit("claude", exit_code, stderr) if exit_code else None
-        message = "\n\n".join(filter(None, [self._before_status, self._result.result]))
+        message = "\n\n".join(filter(None, [self._before_reminder, self._result.result]))
         return replace(outcome, final_message=message, error=error_after_result)
 
     def _read_assistant(self, event: _Assistant) -> list[Activity]:
@@ -193,7 +215,7 @@ class ClaudeReader:
             if block.type == "text":
                 self._last_said = block.text
             elif block.type == "tool_use":  # it went back to work, so those were not its last words
-                self._last_said = self._before_status = ""
+                self._last_said = self._before_reminder = ""
 
     def _current_fault(self) -> ProviderFault | None:
         if self._fault and self._fault.kind == "usage_limit":
@@ -203,6 +225,18 @@ class ClaudeReader:
     def _note_denial(self, tool: str) -> None:
         if tool and tool not in self._denied_tools and len(self._denied_tools) < _DENIED_TOOLS_LIMIT:
             self._denied_tools.append(tool)
+
+
+def spent_so_far(transcript: bytes) -> Outcome:
+    """Return the totals in a transcript. A claude that writes none there counts each call from nothing."""
+    for line in reversed(transcript.splitlines()):
+        with suppress(ValueError, msgspec.DecodeError, RecursionError):
+            return _spending(msgspec.json.decode(line, type=_CostState))
+    return Outcome()
+
+
+def _is_reminder(block: _Block) -> bool:
+    return ASK_FOR_STATUS in block.text or block.text.startswith(_ASK_FOR_STRUCTURE)
 
 
 def _read_fault(event: _Assistant, words: str) -> ProviderFault | None:
@@ -231,7 +265,7 @@ def _parse_broken_unicode(line: str) -> _Event | None:
         return None
 
 
-def _spending(result: _Result | None) -> Outcome:
+def _spending(result: _Result | _CostState | None) -> Outcome:
     if result is None:
         return Outcome()
     if result.model_usage is None:

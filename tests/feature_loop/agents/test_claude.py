@@ -4,10 +4,17 @@ from feature_loop.agents.base import Request
 from feature_loop.agents.claude.agent import ClaudeAgent
 from feature_loop.errors import UsageError
 
-ALWAYS = ["claude", "-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
+ALWAYS = [
+    *("claude", "-p", "--output-format", "stream-json", "--verbose"),
+    *("--exclude-dynamic-system-prompt-sections", "--no-session-persistence"),
+]
 ACCEPT_EDITS = ["--permission-mode", "acceptEdits"]
 AWS = {"AWS_REGION": "us-east-1", "AWS_SECRET_ACCESS_KEY": "secret"}
 GOOGLE = {"CLOUD_ML_REGION": "global", "VERTEX_REGION_CLAUDE_4_5_SONNET": "us-east5"}
+
+
+def without_tool_list(request):
+    return [word for word in ClaudeAgent().invocation(request).argv if not word.startswith("--disallowedTools=")]
 
 
 @pytest.mark.parametrize(
@@ -27,13 +34,13 @@ GOOGLE = {"CLOUD_ML_REGION": "global", "VERTEX_REGION_CLAUDE_4_5_SONNET": "us-ea
     ],
 )
 def test_the_command_line(call, options):
-    assert ClaudeAgent().invocation(call).argv == [*ALWAYS, *options]
+    assert without_tool_list(call) == [*ALWAYS, *options]
 
 
 def test_permissions_are_skipped_on_the_host_but_not_for_root(monkeypatch):
     request = Request(skip_permissions=True, allowed_tools=["Read"])
     monkeypatch.setattr("os.getuid", lambda: 1000)
-    assert ClaudeAgent().invocation(request).argv == [*ALWAYS, "--dangerously-skip-permissions"]
+    assert without_tool_list(request) == [*ALWAYS, "--dangerously-skip-permissions"]
     monkeypatch.setattr("os.getuid", lambda: 0)
     assert (
         "--dangerously-skip-permissions"
@@ -41,6 +48,12 @@ def test_permissions_are_skipped_on_the_host_but_not_for_root(monkeypatch):
     )
     with pytest.raises(UsageError, match=r"root.*--skip-permissions"):
         ClaudeAgent().invocation(request)
+
+
+def test_a_tool_that_the_user_allows_is_not_taken_away():
+    assert "Monitor" in " ".join(ClaudeAgent().invocation(Request()).argv)
+    argv = ClaudeAgent().invocation(Request(allowed_tools=["Monitor"])).argv
+    assert [word for word in argv if "Monitor" in word] == ["--allowedTools=Monitor"]
 
 
 def test_a_spent_budget_is_not_taken_for_no_budget():

@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feature_loop.agents import AGENTS
-from feature_loop.agents.base import Request
+from feature_loop.agents.base import Outcome, Request
+from feature_loop.config import AgentConfig
+from feature_loop.errors import UsageError
 from feature_loop.sandboxes.network import parse_host
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
@@ -31,6 +33,12 @@ def codex_says(message):
 
 # The output of each agent when it succeeds with a message. A new agent needs an entry.
 SAYS = {"claude": claude_says, "codex": codex_says, "command": lambda message: message.split("\n")}
+# How each agent that keeps conversations names one, and refuses an option that it is too old for.
+NAMES = {
+    "claude": lambda given: {"type": "system", "subtype": "init", "session_id": given},
+    "codex": lambda given: {"type": "thread.started", "thread_id": given},
+}
+REFUSES = {"claude": "error: unknown option '--novel=1'\n", "codex": "error: unexpected argument '--novel' found\n"}
 
 
 @pytest.fixture(params=AGENTS, scope="module")
@@ -68,6 +76,46 @@ def test_no_value_becomes_an_option(agent):
 def test_a_system_prompt_is_passed_on_once(agent):
     invocation = agent.invocation(Request(system_prompt="Be brief."))
     assert "".join([*invocation.argv, invocation.preamble]).count("Be brief.") == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "setting", "value"), [("effort", {"fix": "xhigh"}, "xhigh"), ("fallback_model", "spare", "spare")]
+)
+def test_a_setting_is_passed_on_or_refused_by_name(agent, key, setting, value):
+    if value in " ".join(agent.invocation(Request(**{key: value})).argv):
+        agent.check_settings(AgentConfig(**{key: setting}))
+    else:
+        with pytest.raises(UsageError, match=f"`agent.{key}`"):
+            agent.check_settings(AgentConfig(**{key: setting}))
+
+
+def test_it_resumes_and_names_conversations_if_it_has_a_history(agent, name):
+    resumes = "abc-123" in " ".join(agent.invocation(Request(remember=True, resume="abc-123")).argv)
+    assert resumes == (name in NAMES) == bool(agent.history(True)) == bool(agent.history(False))
+    assert fed(agent, SAYS[name]("Done.")).conversation is None
+
+
+@pytest.mark.parametrize("kind", NAMES)
+def test_only_a_plain_id_names_a_conversation(kind):
+    for given in ["abc-123", "../x", "--force", "*", "a b", "", 7, None]:
+        reader = fed(AGENTS[kind](()), [json.dumps(NAMES[kind](given))])
+        assert reader.conversation == (given if given == "abc-123" else None)
+
+
+@pytest.mark.parametrize("kind", NAMES)
+@quick
+@given(noise=st.binary() | st.sampled_from([b"[]", b"null", b'{"payload": {"info": null}}', b'{"type": "cost-state"}']))
+def test_a_damaged_transcript_has_cost_nothing(kind, noise):
+    assert AGENTS[kind](()).history(False).spent(noise) == Outcome()
+
+
+@pytest.mark.parametrize("kind", REFUSES)
+def test_a_refused_option_means_that_the_program_is_too_old(kind):
+    agent = AGENTS[kind](())
+    fault = agent.reader().outcome(1, REFUSES[kind]).fault
+    assert (fault.kind, "`--novel`" in fault.message) == ("outdated", True)
+    # Once it has begun, those are some other program's words.
+    assert fed(agent, [json.dumps(NAMES[kind]("abc"))]).outcome(1, REFUSES[kind]).fault is None
 
 
 def test_it_takes_no_secret_but_its_own(agent):
