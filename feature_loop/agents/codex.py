@@ -113,6 +113,7 @@ class CodexAgent:
             # It reads no settings, hooks, rules or AGENTS.md from a project that it does not trust.
             path = json.dumps(request.checkout, ensure_ascii=False)
             argv.append(f'--config=projects={{{path}={{trust_level="untrusted"}}}}')
+            argv.append('--config=approval_policy="never"')  # or there it would ask before every command
             if request.contained:  # there the author could write the user's settings too
                 argv += ["--ignore-user-config", "--ignore-rules"]
         if request.model:

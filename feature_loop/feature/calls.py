@@ -9,6 +9,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from feature_loop.agents.base import Outcome
+from feature_loop.checks.review import review_request
 from feature_loop.config import Step
 from feature_loop.engine.budget import Account, FeatureAccount
 from feature_loop.engine.call import Attempt, Call, Caller, Reply, make_call
@@ -17,6 +18,7 @@ from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal, closing_question, read_signals, without_signals
 from feature_loop.errors import Stopped, Trouble
 from feature_loop.events import Facts, Kind
+from feature_loop.feature.conversation import Memory
 from feature_loop.feature.job import Job
 from feature_loop.feature.prompt import write_prompt
 from feature_loop.project.kept import Held, listed
@@ -50,7 +52,11 @@ def ask(job: Job, *steps: Step) -> Attempt:
 
     if step != "review":
         job.workspace.kept.mark_told()
-    reply = make_call(_FeatureCaller(job, steps), step, write_prompt(job, steps, resumed=False))
+    reply = _call(job, steps)
+    if reply.forgot:
+        job.emit("info", f"The conversation cannot go on, so a fresh one starts. {one_line(reply.outcome.error or '')}")
+        job.workspace.load()
+        reply = _call(job, steps)
 
     _redact_its_words(job)
     job.restore_shared_files()
@@ -118,14 +124,27 @@ def ask_to_allow(job: Job, items: list[Held]) -> Halt:
     return needs_person(job, Question("held_back", listed(items), [item.place for item in items]))
 
 
+def _call(job: Job, steps: tuple[Step, ...]) -> Reply:
+    """Call the agent, in the builder's conversation if the first step carries that on."""
+    step = steps[0]
+    memory = Memory(job, step)
+    request = review_request() if step == "review" else memory.request()
+    prompt = write_prompt(job, steps, resumed=memory.resumes)
+    reply = make_call(_FeatureCaller(job, steps, memory), step, prompt, request)
+    memory.end(reply)
+    return reply
+
+
 class _FeatureCaller(Caller):
     """Keeps a feature's account in the state file, and its work on its branch."""
 
-    def __init__(self, job: Job, steps: tuple[Step, ...]) -> None:
+    def __init__(self, job: Job, steps: tuple[Step, ...], memory: Memory) -> None:
         env = {"RALPH_FEATURE": job.id, "RALPH_FEATURE_DIR": job.folder, "RALPH_STEPS": " ".join(steps)}
         super().__init__(job.project, job.cancel, env, job.peers)
         self._job = job
         self._steps = steps
+        self._memory = memory
+        self.spent_before = memory.spent()
 
     @contextmanager
     def account(self, answered: tuple[Step, Reply] | None = None) -> Iterator[Account]:
@@ -142,6 +161,7 @@ class _FeatureCaller(Caller):
             workspace.checkout.begin_scratch()
         try:
             try:
+                self._memory.put_back()
                 yield workspace.checkout.sandbox
             finally:
                 workspace.save(f"{call.step}, call {call.number}")
@@ -155,16 +175,22 @@ class _FeatureCaller(Caller):
             with job.transaction() as state:
                 state.record(job.id).iterations = counted - 1
             raise
+        finally:
+            self._memory.take_out()
         if call.step == "review":
             workspace.load()
 
     def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
         self._job.emit(kind, message, **facts)
 
+    def note_conversation(self, conversation: str) -> None:
+        self._memory.note_id(conversation)
+
     def _note_reply(self, record: FeatureRecord, step: Step, reply: Reply) -> None:
         """Record all that only the call's output says, before anything else can go wrong."""
         outcome, stopped = reply.outcome, self.cancel.requested
-        excused = outcome.fault or reply.never_ran
+        self._memory.note_reply(reply)
+        excused = outcome.fault or reply.never_ran or reply.forgot
         if excused or (stopped and not reply.worked):  # not the feature's doing
             record.iterations -= 1
         if excused:

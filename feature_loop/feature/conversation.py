@@ -22,10 +22,12 @@ _LARGEST = 256 << 20  # bytes
 _TAKE_OUT = """
 cd "{folder}" || exit 0
 for file in {transcript}; do
-    if [ -f "$file" ]; then printf '%s\\n' "$file"; cat "$file" || exit; break; fi
+    [ -f "$file" ] || continue
+    printf '%s\\n' "$file"
+    cat "$file" || exit
+    ({forget}) >/dev/null || true
+    break
 done
-{{ {forget}
-}} >/dev/null || true
 """
 _PUT_BACK = """
 umask 077
@@ -86,7 +88,7 @@ class Memory:
 
     def end(self, reply: Reply) -> None:
         """Drop a conversation that is of no use to a later call."""
-        never_began = not (self.resumes or reply.worked)
+        never_began = reply.outcome.error and not (self.resumes or reply.worked)
         if self._building and (reply.forgot or reply.outcome.context_full or never_began):
             self._drop()
 

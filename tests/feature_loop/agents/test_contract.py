@@ -97,9 +97,9 @@ def test_it_resumes_and_names_conversations_if_it_has_a_history(agent, name):
 
 @pytest.mark.parametrize("kind", NAMES)
 def test_only_a_plain_id_names_a_conversation(kind):
-    for given in ["abc-123", "../x", "--force", "*", "a b", "", 7, None]:
-        reader = fed(AGENTS[kind](()), [json.dumps(NAMES[kind](given))])
-        assert reader.conversation == (given if given == "abc-123" else None)
+    for named in ["abc-123", "../x", "--force", "*", "a b", "", 7, None]:
+        reader = fed(AGENTS[kind](()), [json.dumps(NAMES[kind](named))])
+        assert reader.conversation == (named if named == "abc-123" else None)
 
 
 @pytest.mark.parametrize("kind", NAMES)
