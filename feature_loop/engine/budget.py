@@ -17,7 +17,10 @@ _FIRST_DELAY = {"usage_limit": 60, "overload": 5}  # seconds, doubled each time,
 _CURES = {
     "authentication": "Renew the credentials",
     "billing": "Check the account",
-    "outdated": "Update the agent's program where it runs, which for a container is in its image",
+    "outdated": (
+        "Update the agent's program, on this machine or in your image (if ralph added it to the image, remove those "
+        "that `docker image ls ralph-sandbox` lists, and run `docker image prune`)"
+    ),
 }
 _LONGEST_DELAY = 1800
 _LATEST_RESET = 35 * 24 * _HOUR  # no plan's window is longer, so a later time is a mistake

@@ -113,8 +113,9 @@ def test_a_conversation_that_is_too_long_gives_way_to_a_fresh_one(shop, tmp_path
     too_long = HttpError(400, "invalid_request_error", "prompt is too long: 210000 tokens > 200000 maximum")
 
     def reply(conversation):
-        is_the_first = conversation.prompt == server.requests[0].prompt
-        return too_long if is_the_first and "implement" in model.first else model(conversation)
+        # Its tries at a summary are refused too.
+        is_fresh = "<document path=" in conversation.prompt and conversation.prompt != server.requests[0].prompt
+        return model(conversation) if is_fresh or not model.first else too_long
 
     with ModelServer(reply) as server:
         use_claude(shop, server, tmp_path / "agent-home")
