@@ -20,7 +20,7 @@ from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project, RunSettings
 from feature_loop.project.workspace import Workspace
 from feature_loop.sandboxes.base import Cancellation
-from feature_loop.status import PHASES, Phase
+from feature_loop.status import PHASES
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import State
 
@@ -128,13 +128,6 @@ class Job:
             else:
                 states.append("active" if number == phases_complete else "pending")
         return update_status(old, self.id, states, date.today())
-
-    def keep_status_true(self, phase: Phase) -> None:
-        """Commit a status.md that shows this phase under way, unless it does already."""
-        old = self.branch.read("status.md")
-        new = self.status_page(old, PHASES.index(phase))
-        if new != old:
-            self.branch.write({"status.md": new}, f"begin the {phase} phase")
 
     def restore_shared_files(self) -> None:
         """Undo the agent's changes to the index and the learnings, and say so."""

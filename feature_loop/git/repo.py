@@ -371,10 +371,10 @@ class Repo:
             return commit
         return self.commit(self._tree_id(commit), [ancestor], "A stand-in, for a merge")
 
-    def swap_ref(self, ref: str, old: str | None, new: str) -> bool:
+    def swap_ref(self, ref: str, old: str | None, new: str, reason: str = "ralph") -> bool:
         """Move a ref from `old` to `new`. False if someone else has moved it first."""
         try:
-            self.git("update-ref", "--create-reflog", "-m", "ralph", ref, new, old or "", env=self.identity)
+            self.git("update-ref", "--create-reflog", "-m", reason, ref, new, old or "", env=self.identity)
         except GitError:
             if self.resolve(ref) == old:
                 raise

@@ -11,12 +11,14 @@ from msgspec import Struct
 
 from feature_loop.git import worktrees
 from feature_loop.git.repo import Repo
+from feature_loop.landing import message
 from feature_loop.project.branch import Branch
+from feature_loop.project.history import History
 from feature_loop.project.project import Project
 from feature_loop.project.specs import WRAP_UP, is_new_work, is_rewritten, unfinished_rows
 from feature_loop.project.unpushed import backlog_tree
 from feature_loop.store.record import MergedPull
-from feature_loop.text import one_line
+from feature_loop.store.state import QueueEntry
 
 _TRAILER = re.compile(r"^Ralph-(Feature|Commit):[ \t]*(.*\S)", re.MULTILINE)
 
@@ -32,8 +34,19 @@ _last_look: WeakKeyDictionary[Repo, tuple[str, dict[str, Landing]]] = WeakKeyDic
 
 
 def landing_message(project: Project, feature: str, title: str, source: str) -> str:
-    """Write a merge commit's message, with the trailers that mark it as a landing."""
-    return f"Merge {feature}: {one_line(title, 100)}\n\nRalph-Feature: {feature}\nRalph-Commit: {source}"
+    """Say what changed and why, and end with the trailers that mark the commit as a landing of an agent's work."""
+    marks = f"Assisted-by: ralph ({project.config.agent.name})\nRalph-Feature: {feature}\nRalph-Commit: {source}"
+    paragraphs = (message.subject(project, feature, title), message.body(project, feature, source), marks)
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def landing_parents(project: Project, entry: QueueEntry, onto: str) -> list[str]:
+    """Choose a landing's parents. The branch is one only with `merge`, and if it has commits that are worth keeping."""
+    if project.config.merge.method == "squash":
+        return [onto]
+    subject = message.subject(project, entry.feature, entry.title)
+    own = History(project, entry.feature).to_merge(entry.commit, subject)
+    return [onto, own] if own else [onto]
 
 
 def landings(project: Project) -> dict[str, Landing]:
@@ -94,7 +107,8 @@ def unlanded(project: Project, feature: str, landing: Landing, commit: str) -> l
         return []
     own_pages = [f"{project.folder(feature)}/{name}" for name in (WRAP_UP, "status.md")]
     # From where the two parted: what someone added to a PR before merging it is not this commit's work.
-    return repo.changed(repo.merge_base(source or project.base_tip(), commit), commit, without=own_pages)
+    parted = Branch(project, feature).untidy_part(commit) or repo.merge_base(source or project.base_tip(), commit)
+    return repo.changed(parted, commit, without=own_pages)
 
 
 def retire_branch(project: Project, feature: str, landing: Landing, dry_run: bool = False) -> str | None:
@@ -117,8 +131,8 @@ def _search(repo: Repo, span: str) -> dict[str, Landing]:
     flags = ("--first-parent", "--encoding=none", "--grep=^Ralph-Feature:", "--format=%H%n%B")
     found = {}
     for entry in reversed(repo.paths("log", *flags, span, "--")):
-        commit, _, message = entry.partition("\n")
-        _, *paragraphs = re.split(r"\n\s*\n", message.strip())
+        commit, _, text = entry.partition("\n")
+        _, *paragraphs = re.split(r"\n\s*\n", text.strip())
         pairs = _TRAILER.findall(paragraphs[-1]) if paragraphs else []
         for key, name in pairs:
             if key == "Feature":

@@ -15,7 +15,7 @@ from feature_loop.forges import FORGES
 from feature_loop.forges.base import MergeOrder
 from feature_loop.git.worktrees import CheckoutInTheWay
 from feature_loop.landing.forge_worker import ForgeWorker
-from feature_loop.landing.landed import landing_message, landing_of, trailers
+from feature_loop.landing.landed import landing_message, landing_of, landing_parents, trailers
 from feature_loop.landing.queue import Candidate, Clash, Knowledge, Land, SendBack, Trial, decide, red_base_halt
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
@@ -147,9 +147,7 @@ class Lander:
         merged = repo.merge(onto, entry.commit, since=branch.fork_point(entry.commit))
         if merged.conflicts:
             return Clash(merged.conflicts)
-        # As a parent, the branch would bring back the commits that the base has dropped.
-        squash = project.config.merge.method == "squash" or branch.has_dropped_commits(entry.commit)
-        parents = [onto] if squash else [onto, entry.commit]
+        parents = landing_parents(project, entry, onto)
         commit = repo.commit(
             merged.tree, parents, landing_message(self._project, entry.feature, entry.title, entry.commit)
         )

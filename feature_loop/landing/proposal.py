@@ -100,10 +100,13 @@ def gate_report(project: Project, record: FeatureRecord, tip: str | None = None)
         return "Nothing was checked: ralph.yaml names no gates."
     report = _bullets(map(gate_line, record.work.gates)) or "They have not run yet."
     last = next((g.commit for g in reversed(record.work.gates) if g.place == "worktree"), None)
-    if not (tip and last and project.repo.is_ancestor(last, tip)):
+    if not (tip and last and project.repo.resolve(last)):
         return report
     changed = project.repo.code_changes(last, tip, project.config.features_dir)
-    return f"{report}\n\nThe code {'HAS CHANGED' if changed else 'has not changed'} since {last[:8]}."
+    report += f"\n\nThe code {'HAS CHANGED' if changed else 'has not changed'} since {last[:8]}."
+    if not project.repo.is_ancestor(last, tip):
+        report += f" The branch's history was rewritten after that commit, and ends at {tip[:8]}."
+    return report
 
 
 def gate_line(gate: GateResult) -> str:

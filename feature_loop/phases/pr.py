@@ -6,9 +6,11 @@ from feature_loop.feature import repair
 from feature_loop.feature.job import Job
 from feature_loop.forges.base import BaseRewritten, Proposal
 from feature_loop.git.submodules import unpublished_advice
+from feature_loop.landing.message import subject
 from feature_loop.landing.proposal import describe
+from feature_loop.project.history import History
 from feature_loop.project.unpushed import backlog_tree, spec_in
-from feature_loop.status import Phase
+from feature_loop.status import PHASES, Phase
 from feature_loop.store.lifecycle import pause
 
 
@@ -16,7 +18,7 @@ def run(job: Job) -> Phase | None:
     if code_key(job.project, job.branch.tip()) != job.work.verified_key:
         return "implement"
     if job.work.approved != job.branch.tip():  # any commit of ralph's would void the approval
-        job.keep_status_true("merge")  # now, because the proposed commit must not change while it waits
+        _finish_branch(job)
     commit = job.branch.tip()
     if advice := unpublished_advice(job.repo, job.branch.fork_point(), commit, job.branch.name):
         raise pause(advice)
@@ -37,6 +39,16 @@ def run(job: Job) -> Phase | None:
         with job.transaction() as state:
             state.record(job.id).pr_url = url
     return None
+
+
+def _finish_branch(job: Job) -> None:
+    """Bring status.md up to date and tidy the history, since the proposed commit must not change while it waits."""
+    old = job.branch.read("status.md")
+    new = job.status_page(old, PHASES.index("merge"))
+    if new != old:
+        job.branch.write({"status.md": new}, "update status.md")
+    pull = job.project.state.read_feature(job.id).pull
+    History(job.project, job.id, job.branch).tidy(subject(job.project, job.id, job.title), pull.heads if pull else ())
 
 
 def _issue(job: Job) -> int | None:

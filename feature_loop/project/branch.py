@@ -3,14 +3,19 @@
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from feature_loop.backlog.features import branch_name
 from feature_loop.errors import GitError, RalphError
 from feature_loop.git import worktrees
+from feature_loop.git.commits import Commit
 from feature_loop.git.repo import Merged
 from feature_loop.project.merging import merge
 from feature_loop.project.project import Project
 from feature_loop.project.unpushed import documents_off_base
+
+# Why a branch moved, in its reflog. Any other reason is a person's.
+_MOVED, _TOOK_IN = "ralph", "ralph: take in work"
 
 
 class Conflict(RalphError):
@@ -44,6 +49,9 @@ class Branch:
         self._stand_in_ref = f"refs/ralph/{self.name}/stand-in"  # for a rewritten upstream, in a merge that conflicts
         self._replaced_ref = f"refs/ralph/{self.name}/replaced"  # descends from every history that the branch has shed
         self._unpushed_ref = f"refs/ralph/{self.name}/unpushed"  # the user's folder, as last taken in
+        self.untidy_ref = f"refs/ralph/{self.name}/untidy"  # descends from every history that tidying has replaced
+        self.checkpoint_trailer = f"Ralph-Checkpoint: {feature}"  # on ralph's own commits, which tidying folds away
+        self.agent_trailer = f"Assisted-by: ralph ({feature})"  # on the commits that they were folded into
 
     def exists(self) -> bool:
         return self._repo.tip(self.name) is not None
@@ -147,16 +155,63 @@ class Branch:
         """Whether a file outside the features folder has changed. Notes or a picture in there show no work done."""
         return bool(self._repo.changed(since, self.tip(), without=[self._project.config.features_dir]))
 
+    def message(self, what: str) -> str:
+        """Word the message of a commit that ralph makes on the branch."""
+        return f"{self._feature}: {what}\n\n{self.checkpoint_trailer}"
+
     def write(self, documents: Mapping[str, str], message: str) -> None:
         """Commit files in the feature's folder."""
         texts = {f"{self._folder}/{name}": text for name, text in documents.items()}
-        self.take_in(self._repo.commit_texts(self.tip(), texts, f"{self._feature}: {message}"))
+        self.take_in(self._repo.commit_texts(self.tip(), texts, self.message(message)))
 
     def take_in(self, commit: str) -> None:
         """Add a commit, keeping whatever a person has committed meanwhile."""
         if not self.exists():  # deleted by hand, but this work has no other home
             self._repo.swap_ref(self._ref, None, commit)
-        self._move(lambda tip: self._join(tip, commit, "join the agent's work"))
+        self._move(lambda tip: self._join(tip, commit, "join the agent's work"), _TOOK_IN)
+
+    def rewrite(self, tidied: Callable[[str], str]) -> None:
+        """Move the branch to what `tidied` makes of its tip: the same tree with another history. The old is kept."""
+
+        def keeping_the_old(tip: str) -> str:
+            new = tidied(tip)
+            if new != tip:  # first, or a crash could leave a worktree on a history that nothing accounts for
+                self._update_refs(self._remembering(self.untidy_ref, tip))
+            return new
+
+        self._move(keeping_the_old)
+
+    def untidy_part(self, commit: str) -> str | None:
+        """The newest commit of this one's history that tidying has replaced, if there is any."""
+        untidy = self._repo.resolve(self.untidy_ref)
+        if not (untidy and self.exists()):
+            return None
+        try:
+            shared = self._repo.merge_base(untidy, commit)
+        except GitError:  # the work has been moved to a base with a new history
+            return None
+        return None if self._repo.is_ancestor(shared, self.tip()) else shared
+
+    def carried_over(self, commit: str) -> str:
+        """The commit, or if it builds on a history that tidying has replaced, its new work on top of the tip."""
+        since = self.untidy_part(commit)
+        if since is None:
+            return commit
+        repo, tip = self._repo, self.tip()
+        whole = merge(self._project, tip, commit, since=since)
+        if whole.conflicts:
+            raise Conflict(self.name, commit, whole.conflicts)
+        last = tip
+        if whole.tree != repo.resolve(f"{tip}^{{tree}}"):  # or it was carried over before a crash
+            for name in repo.git("rev-list", "--first-parent", "--reverse", f"{since}..{commit}", "--").split():
+                merged = merge(self._project, tip, name, since=since)
+                if not merged.conflicts:
+                    last = replace(Commit.read(repo, name), tree=merged.tree, parents=(last,)).write(repo)
+        return last
+
+    def moved_by_hand(self) -> list[str]:
+        """The commits that a person has moved the branch to, as far as its reflog tells."""
+        return [commit for commit, reason in self._moves() if reason not in (_MOVED, _TOOK_IN)]
 
     def catch_up(self) -> None:
         """Merge the upstream's tip, which becomes the fork point. What the upstream has dropped goes from here too."""
@@ -182,8 +237,9 @@ class Branch:
         if tree == repo.resolve(f"{parent}^{{tree}}"):
             return False
         message = "take in its documents"
-        commit = repo.commit(tree, [parent], f"{self._feature}: {message}")
-        self._move(lambda tip: self._join(tip, commit, message, user_wins=True))
+        commit = repo.commit(tree, [parent], self.message(message))
+        # From `parent`, which a tidied history no longer has.
+        self._move(lambda tip: self._join(tip, commit, message, user_wins=True, since=parent))
         self._update_refs(f"update {self._unpushed_ref} {commit}")
         return True
 
@@ -194,7 +250,7 @@ class Branch:
         if changed:
             originals = self._repo.files(fork, *changed)
             tree = self._repo.edit_tree(tip, {path: originals.get(path) for path in changed})
-            self.take_in(self._repo.commit(tree, [tip], f"{self._feature}: leave shared files to the wrap-up"))
+            self.take_in(self._repo.commit(tree, [tip], self.message("leave shared files to the wrap-up")))
         return changed
 
     def require_free(self) -> None:
@@ -214,16 +270,21 @@ class Branch:
             stand_in = repo.commit(f"{upstream}^{{tree}}", [fork, upstream], f"{self._project.base}, as rewritten")
             self._update_refs(f"update {self._fork_ref} {fork}", f"update {self._stand_in_ref} {stand_in}")
             raise Conflict(self.name, stand_in, conflict.paths) from None
-        earlier = repo.resolve(self._replaced_ref)
-        replaced = repo.commit(tree, [tip, earlier], "Earlier histories") if earlier and earlier != tip else tip
-        commands = [f"update {self._replaced_ref} {replaced}"]
+        commands = [self._remembering(self._replaced_ref, tip)]
         parent = upstream
         if unpushed := repo.resolve(self._unpushed_ref):  # later documents are merged from here
             documents = repo.edit_tree(upstream, repo.files(unpushed, self._folder))
-            parent = repo.commit(documents, [upstream], f"{self._feature}: take in its documents")
+            parent = repo.commit(documents, [upstream], self.message("take in its documents"))
             commands.append(f"update {self._unpushed_ref} {parent}")
         self._update_refs(*commands)
-        return repo.commit(tree, [parent], f"{self._feature}: its work so far, on the rewritten {self._project.base}")
+        return repo.commit(tree, [parent], self.message(f"its work so far, on the rewritten {self._project.base}"))
+
+    def _remembering(self, ref: str, tip: str) -> str:
+        """The command that makes a ref descend from this tip too."""
+        earlier = self._repo.resolve(ref)
+        if earlier and earlier != tip:
+            tip = self._repo.commit(f"{tip}^{{tree}}", [tip, earlier], "Earlier histories")
+        return f"update {ref} {tip}"
 
     def _has_merged_stand_in(self, commit: str) -> bool:
         return self._repo.is_ancestor(self._stand_in_ref, commit)
@@ -246,16 +307,30 @@ class Branch:
         self._update_refs(f"update {self._fork_ref} {commit}")
 
     def _has_own_commits(self, span: str) -> bool:
-        """Whether a range of commits holds one with which ralph began a phase of this feature."""
-        return bool(self._repo.git("rev-list", "-1", "-F", f"--grep={self._feature}: begin the ", span, "--"))
+        """Whether a range of commits holds one that ralph made for this feature, or took in from its agent."""
+        marks = (self.checkpoint_trailer, self.agent_trailer, f"{self._feature}: begin the ")  # the last is a release's
+        taken_in = {commit for commit, reason in self._moves() if reason == _TOOK_IN}
+        for entry in self._repo.paths("log", "--format=%H%n%B", span, "--"):
+            commit, *lines = entry.split("\n")
+            if commit in taken_in or any(line in marks or line.startswith(marks[-1]) for line in lines):
+                return True
+        return False
+
+    def _moves(self) -> list[tuple[str, str]]:
+        """Each commit that the branch has been at, with the reason in its reflog."""
+        if not self.exists():
+            return []
+        entries = self._repo.paths("log", "--walk-reflogs", "--format=%H %gs", self._ref, "--")
+        return [entry.partition(" ")[::2] for entry in entries]
 
     def _forgetting(self) -> list[str]:
-        return [f"delete {ref}" for ref in (self._stand_in_ref, self._replaced_ref, self._unpushed_ref)]
+        refs = (self._stand_in_ref, self._replaced_ref, self._unpushed_ref, self.untidy_ref)
+        return [f"delete {ref}" for ref in refs]
 
     def _update_refs(self, *commands: str) -> None:
         self._repo.git("update-ref", "--stdin", stdin="".join(f"{command}\n" for command in commands).encode())
 
-    def _move(self, target: Callable[[str], str]) -> None:
+    def _move(self, target: Callable[[str], str], reason: str = _MOVED) -> None:
         """Move the branch to what `target` makes of its tip, and try again if someone else moves it first."""
         while True:
             tip = self.tip()
@@ -263,17 +338,17 @@ class Branch:
             if new == tip:
                 return
             self.require_free()
-            if self._repo.swap_ref(self._ref, tip, new):
+            if self._repo.swap_ref(self._ref, tip, new, reason):
                 return
 
-    def _join(self, tip: str, commit: str, message: str, user_wins: bool = False) -> str:
+    def _join(self, tip: str, commit: str, message: str, user_wins: bool = False, since: str | None = None) -> str:
         """A commit that has both of these, which is a merge only if it must be."""
         if self._repo.is_ancestor(tip, commit):
             return commit
         if self._repo.is_ancestor(commit, tip):
             return tip
-        tree = self._settled(tip, commit, merge(self._project, tip, commit), user_wins)
-        return self._repo.commit(tree, [tip, commit], f"{self._feature}: {message}")
+        tree = self._settled(tip, commit, merge(self._project, tip, commit, since), user_wins)
+        return self._repo.commit(tree, [tip, commit], self.message(message))
 
     def _settled(self, tip: str, commit: str, merged: Merged, user_wins: bool) -> str:
         """The tree of a merge. With `user_wins`, a conflict in the feature's own folder goes to `commit`."""

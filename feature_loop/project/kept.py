@@ -4,6 +4,7 @@ The ref's tree holds the files that were held back. Its last parent is the agent
 its message is the list of them, as JSON. So features and loops share one record, and no state file is needed for it.
 """
 
+import dataclasses
 import json
 import shlex
 from collections.abc import Collection, Sequence
@@ -13,6 +14,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from feature_loop.git.commits import Commit
 from feature_loop.git.repo import SUBMODULE, Entry, Repo, is_text
 from feature_loop.project.branch import Branch
 from feature_loop.project.holdback import REASONS, REMOVED, Kind, Rules, Verdict, covers
@@ -145,7 +147,8 @@ class Kept:
             if innermost in places:
                 files[path] = entry
         tip = self._branch.tip()
-        return self._repo.commit(self._repo.edit_tree(tip, files), [tip], "Add the files that a person allowed")
+        message = self._branch.message("add the files that a person allowed")
+        return self._repo.commit(self._repo.edit_tree(tip, files), [tip], message)
 
     def allow(self, places: Collection[str]) -> None:
         """Put on the branch what a person has allowed. Credentials are still taken out of it."""
@@ -220,6 +223,8 @@ class _Rewrite:
         tip = repo.tip(branch.name)
         upstream = repo.resolve(branch.upstream) or tip or project.base_tip()
         self._known = [upstream, tip or upstream]
+        # What tidying has replaced was on the branch once, and so has been sifted.
+        self._sifted = [*self._known, *filter(None, [repo.resolve(branch.untidy_ref)])]
         self._rules = Rules(project, upstream, tip or upstream, allowed)
         self._rewritten: dict[str, str] = {}
         self._edits: dict[str, dict[str, Entry | None]] = {}  # by commit: how its tree differs once it is rewritten
@@ -227,7 +232,7 @@ class _Rewrite:
     def run(self, last: str) -> str:
         """Return the commit that stands for `last`."""
         listing = self._repo.git(
-            "rev-list", "--topo-order", "--reverse", "--parents", last, "--not", *self._known, "--"
+            "rev-list", "--topo-order", "--reverse", "--parents", last, "--not", *self._sifted, "--"
         )
         parents = {line.split()[0]: line.split()[1:] for line in listing.splitlines()}
         changes = _changes(self._repo, parents)
@@ -280,8 +285,8 @@ class _Rewrite:
     ) -> None:
         repo = self._repo
         kind, text = self._rules.redact(repo.text(commit))
-        header, _, message = text.partition("\n\n")
-        is_checkpoint = message.strip() == self._checkpoint_message
+        parts = Commit.parse(text)
+        is_checkpoint = parts.message.strip() == self._checkpoint_message
         edits = dict(self._edits.get(parents[0], {})) if parents else {}
         for path, old, new in changes:
             earlier = edits.pop(path, old)
@@ -311,10 +316,7 @@ class _Rewrite:
             self._rewritten[commit] = new_parents[0]
             return
         # The dates stay too, so a second pass gives the same ids. A signature would no longer be true.
-        lines = [f"tree {tree}", *(f"parent {parent}" for parent in new_parents)]
-        lines += [line for line in header.split("\n") if line.startswith(("author ", "committer ", "encoding "))]
-        contents = "\n".join([*lines, "", message]).encode(errors="surrogateescape")
-        self._rewritten[commit] = repo.git("hash-object", "-t", "commit", "-w", "--stdin", stdin=contents)
+        self._rewritten[commit] = dataclasses.replace(parts, tree=tree, parents=tuple(new_parents)).write(repo)
 
 
 def _changes(repo: Repo, parents: dict[str, list[str]]) -> dict[str, list[_Change]]:

@@ -73,7 +73,7 @@ class Workspace:
 
         The rest goes to a ref of its own, and so does an unfinished merge.
         """
-        message = f"{self._feature}: {message}"
+        message = self._branch.message(message)
         try:
             self._save(message)
         except (Conflict, CheckoutInTheWay, Trouble):
@@ -127,7 +127,7 @@ class Workspace:
         if held:
             names = some([str(item) for item in held], separator=" ")
             self._project.journal.emit("warning", self._feature, f"Held back, and kept at {self.kept.ref}: {names}")
-        self._branch.take_in(fit)
+        self._branch.take_in(self._branch.carried_over(fit))
         commands = f"update {self._exchanged_ref} {commit}\n"
         if self._repo.resolve(self._waiting_ref):  # deleting a ref is slow, even one that is not there
             commands += f"delete {self._waiting_ref}\n"

@@ -23,7 +23,7 @@ def leave_behind(shop, project, name):
     shop.git("reset", "-q", "--hard", cwd=path)
     project.logs(name).append("transcript.log", "words")
     if name != "unlanded":
-        shop.git("merge", "-q", "--no-ff", "-m", landing_message(name, "Title", tip), tip)
+        shop.git("merge", "-q", "--no-ff", "-m", landing_message(project, name, "Title", tip), tip)
     return tip
 
 

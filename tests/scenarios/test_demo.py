@@ -54,7 +54,7 @@ def test_it_lands_four_features_and_its_advice_works(temp, private_home):
     advice = output.partition("for a look around:\n")[2].partition("\n\n")[0]
     assert f"cd {shlex.quote(str(root))}" in advice
     seen = run("sh", "-ec", advice, cwd=private_home).stdout
-    assert "Merge FEAT-004-receipt" in seen
+    assert "FEAT-004-receipt: " in seen
     assert "Interview complete" in seen
     assert "divmod(cents, people)" in seen
 

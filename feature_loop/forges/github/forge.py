@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from feature_loop.backlog.features import branch_name
 from feature_loop.config import CONFIG_FILE, Config
 from feature_loop.errors import RalphError, UsageError
@@ -15,10 +17,11 @@ from feature_loop.forges.github.client import Client, LoggedOut, check_rights, c
 from feature_loop.forges.github.following import Merger, PullFollower, Tracker
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.proposing import Proposer
-from feature_loop.forges.github.pulls import Pull, PullReader
+from feature_loop.forges.github.pulls import Pull, PullReader, may_squash
 from feature_loop.forges.github.rules import PullWait
 from feature_loop.forges.github.wrapup_pr import Publisher
 from feature_loop.git.repo import Repo
+from feature_loop.project.history import History
 from feature_loop.project.project import Project, base_ref
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import Halt, MovedOn, pause
@@ -123,7 +126,16 @@ class GitHubForge:
             ruling = self._follower(tracker).follow(pull, self._red_on_base([pull]))
             if ruling != "ready" or base != merge.base:
                 return False
-            return Merger(self._project, self._client, self._origin, tracker).land(pull, merge)
+            return Merger(self._with_method_for(merge), self._client, self._origin, tracker).land(pull, merge)
+
+    def _with_method_for(self, merge: MergeOrder) -> Project:
+        """The project, set to squash a PR that has none but ralph's commits, if the repository allows that."""
+        project, config = self._project, self._project.config
+        if config.merge.method == "squash" or History(project, merge.entry.feature).own_commits(merge.entry.commit):
+            return project
+        if not may_squash(self._client, project.base):
+            return project
+        return project.updated(config=replace(config, merge=replace(config.merge, method="squash")))
 
     def _red_on_base(self, pulls: Iterable[Pull]) -> Collection[str]:
         """Name the failed checks of these PRs that fail on the base too."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+from urllib.parse import quote
 
 from feature_loop.forges.github.client import Client, Refused, every_node, paged
 from feature_loop.text import clip, one_line, printable
@@ -79,6 +80,17 @@ def pulls_from(client: Client, branch: str, base: str) -> list[Any]:
     """List the PRs from a branch, newest first, as the REST API gives them. Forks' branches are left out."""
     found = client.pages("pulls", head=f"{client.address.owner}:{branch}", base=base, state="all")
     return sorted(found, key=lambda pull: -pull["number"])
+
+
+def may_squash(client: Client, base: str) -> bool:
+    """Whether the repository's settings, and the rulesets of the base, allow a squash."""
+    if not client.about_repository("squashMergeAllowed")["squashMergeAllowed"]:
+        return False
+    try:
+        rules = client.rest("GET", f"rules/branches/{quote(base)}")
+    except Refused:  # a plan or a server that has no rulesets
+        return True
+    return all("squash" in (rule.get("parameters") or {}).get("allowed_merge_methods", ["squash"]) for rule in rules)
 
 
 class PullReader:

@@ -58,7 +58,7 @@ class Desk:
 
     def candidate(self, feature=A):
         repo, base, commit = self.project.repo, self.project.base_tip(), self.record(feature).work.proposed
-        message = landing_message(feature, "A title", commit)
+        message = landing_message(self.project, feature, "A title", commit)
         candidate = repo.commit(repo.merge(base, commit).tree, [base, commit], message)
         return MergeOrder(QueueEntry(feature, commit, "A title"), base, candidate, message)
 
