@@ -15,6 +15,12 @@ from feature_loop.errors import UsageError
 CONFIG_FILE = "ralph.yaml"
 _LARGEST_CONFIG = 256 << 10
 _LOOP_ALIASES = {"max_loops": "max_iterations", "severity_threshold": "review_threshold", "stream": "verbose"}
+_CHANGELOGS = (
+    *(name + suffix for name in ("CHANGELOG", "CHANGES", "HISTORY", "NEWS") for suffix in ("", ".md", ".rst", ".txt")),
+    *(name + suffix for name in ("changelog", "Changelog", "changes", "RELEASE_NOTES") for suffix in (".md", ".rst")),
+    "ChangeLog",
+    "History.md",
+)
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -51,6 +57,8 @@ class MergeConfig(Section, frozen=True):
     depth: Annotated[int, Meta(ge=1, le=32)] = 2
     poll_seconds: Positive = 60
     grace_seconds: Annotated[float, Meta(ge=0)] = 90
+    union: tuple[Text, ...] = _CHANGELOGS
+    regenerate: dict[Text, Text] = {}
 
 
 class AgentConfig(Section, frozen=True):

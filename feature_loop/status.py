@@ -33,7 +33,7 @@ Cause = Literal[
     "approval",  # `ralph approve` would let it land
     "forge_rule",  # it needs something that only the forge can give, such as a required review
     "checks",  # the forge is running its checks, or otherwise working on it
-    "behind",  # it is in the queue, behind one that waits for the forge
+    "behind",  # it is in the queue, behind one that waits for the forge, or whose turn it is to resolve a conflict
     "forge_down",  # its own process could not reach the forge
     "queue",
     "dependency",

@@ -17,6 +17,7 @@ from feature_loop.git.repo import Repo
 from feature_loop.git.worktrees import claim
 from feature_loop.landing.landed import landings
 from feature_loop.project.branch import Branch
+from feature_loop.project.change import approval_of
 from feature_loop.project.project import Project
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import STOPPED, Action, MovedOn
@@ -58,8 +59,9 @@ def approve(project: Project, row: Row, commit: str | None) -> str:
             f"{branch.name} has moved to {tip[:12]} since it was proposed. "
             f"To approve that commit: {row.approval_of(tip)}"
         )
+    approval = approval_of(project, row.id, tip)
     with _deciding(project, row, f"Merge of {tip[:8]} approved") as state:
-        lifecycle.approve(state, QueueEntry(row.id, tip, row.title), on_forge=FORGES[project.config.forge].remote)
+        lifecycle.approve(state, QueueEntry(row.id, tip, row.title), FORGES[project.config.forge].remote, approval)
     return f"Approved the merge of {row.id} ({one_line(row.title)}) at {tip[:12]} into {project.base}."
 
 

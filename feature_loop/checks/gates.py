@@ -43,6 +43,7 @@ class Failure:
     command: str
     how: str
     output: str
+    advice: str = ""  # for the agent
 
     @property
     def headline(self) -> str:
@@ -58,7 +59,8 @@ class Failure:
         return Shortfall(one_line(headline, 500), str(self))
 
     def __str__(self) -> str:
-        return f"{self.headline} Its output:\n\n{self.output or '(none)'}"
+        lead = f"{self.headline} {self.advice}".rstrip()
+        return f"{lead} Its output:\n\n{self.output or '(none)'}"
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,16 @@ class Gates:
                 if not self.cancel.sleep(1):
                     raise Stopped from loss
         return self._trial(commit)
+
+    def generate(self, commit: str, commands: list[str]) -> str | Failure:
+        """Run commands on a commit in a new checkout, and return a commit of the files that they leave."""
+        with _clean_checkout(self.project, self.feature, self.cancel) as checkout:
+            checkout.load(commit)
+            checkout.copy_in()
+            for command in commands:
+                if failure := self.run(checkout.sandbox, commit, "regenerate", command):
+                    return failure
+            return checkout.checkpoint("Regenerate") or commit
 
     def check_as_it_is(self, sandbox: Sandbox, quietly: bool = False) -> GateRun:
         """Run the gates on files that may be the user's own: nothing is loaded first, or undone afterwards."""

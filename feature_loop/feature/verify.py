@@ -1,6 +1,7 @@
 """Runs the checks on a feature's work, and acts on what they find: the gates, the test audit and the review."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from feature_loop.backlog.spec import acceptance_criteria
 from feature_loop.checks.auditing import Version, audit_change
@@ -11,11 +12,16 @@ from feature_loop.feature import repair
 from feature_loop.feature.calls import ask, ask_to_allow, fail, needs_person
 from feature_loop.feature.job import Job
 from feature_loop.landing.queue import TRIES, red_base_halt
+from feature_loop.project.change import change_key
 from feature_loop.store.lifecycle import pause
 from feature_loop.store.record import Question
 from feature_loop.text import count, one_line
 
 _KEPT_FINDINGS = 50
+_IN_A_CLEAN_CHECKOUT = (
+    "That was in a clean checkout of your commit. If you cannot reproduce it, look for something that the code needs "
+    "and git does not have, such as an ignored file."
+)
 
 
 def set_up(job: Job) -> None:
@@ -31,7 +37,8 @@ def gate_failure(job: Job) -> Failure | None:
     """Run the gates, and return a failure that is the feature's own: it repeats, and the base does not share it."""
     if not job.config.gates or code_key(job.project, job.branch.tip()) == job.work.gates_passed_key:
         return None
-    failure = job.gates.with_second_try(lambda: _check(job)).failure
+    check = _check_for_landing if _lands_as_it_is(job) else _check
+    failure = job.gates.with_second_try(lambda: check(job)).failure
     if failure is None:
         return None
     if job.project.settings.allow_red_base or _on_base(job, job.branch.fork_point()) is not None:
@@ -85,11 +92,12 @@ def review_objection(job: Job) -> str | None:
     if not result.serious:
         record.rounds = 0
         record.passed_commit, record.passed_criteria = job.branch.tip(), criteria
+        record.passed_change = change_key(job.project, job.id, job.branch.tip())
         job.save()
         job.emit("info", result.summary)
         return None
 
-    record.passed_commit = record.passed_criteria = None
+    record.passed_commit = record.passed_change = record.passed_criteria = None
     job.emit("failure", result.summary)
     if result.repeated:
         why = "The review's findings came twice running, so they look unfixable"
@@ -122,10 +130,37 @@ def _check(job: Job) -> GateRun:
     commit = job.workspace.load()
     job.save()
     verdict = job.gates.check(job.workspace.checkout, commit, "worktree")
-    green = None if verdict.failure else code_key(job.project, commit)
-    job.work.add_gate_results(verdict.results)
-    job.work.gates_passed_key, job.work.tests_run = green, verdict.tests_run
+    _note(job, code_key(job.project, commit), verdict)
     return verdict
+
+
+def _lands_as_it_is(job: Job) -> bool:
+    """Whether the queue is likely to be given this very code, so that one run in a clean checkout serves for both."""
+    if not (job.config.merge.auto or job.work.approved):
+        return False
+    if job.workspace.checkout.sandbox.keeps_running:  # a cluster may have no room for a second pod for each feature
+        return False
+    return code_key(job.project, job.branch.fork_point()) == code_key(job.project, job.branch.upstream_tip())
+
+
+def _check_for_landing(job: Job) -> GateRun:
+    """Run the gates as the queue would, and remember a pass for it."""
+    commit = job.branch.tip()
+    key = code_key(job.project, commit)
+    job.save()
+    verdict = job.gates.trial(commit)
+    _note(job, key, verdict)
+    if verdict.failure:
+        return replace(verdict, failure=replace(verdict.failure, advice=_IN_A_CLEAN_CHECKOUT))
+    with job.transaction() as state:
+        remember_pass(state, key, verdict)
+    return verdict
+
+
+def _note(job: Job, key: str, verdict: GateRun) -> None:
+    job.work.add_gate_results(verdict.results)
+    job.work.gates_passed_key = None if verdict.failure else key
+    job.work.tests_run = verdict.tests_run
 
 
 def _on_base(job: Job, commit: str) -> Mapping[str, int] | None:
@@ -143,10 +178,12 @@ def _on_base(job: Job, commit: str) -> Mapping[str, int] | None:
 
 
 def _review_stands(job: Job, key: str, criteria: list[str]) -> bool:
-    """Whether the last clean review was of this code and these criteria. A change of settings does not void it."""
+    """Whether the last clean review was of this change and these criteria. Other settings do not void it."""
     last = job.work.review
     if last.passed_criteria != criteria:
         return False
+    if last.passed_change:
+        return last.passed_change == change_key(job.project, job.id, job.branch.tip())
     if last.passed_commit and job.repo.resolve(last.passed_commit):
         return not job.branch.code_changes(last.passed_commit)
     return last.passed_code == key

@@ -42,8 +42,12 @@ class LocalForge:
         keep_proposal(self._project, proposal)
 
     def next_wait(self, feature: str, commit: str) -> Halt:
-        if self._project.config.merge.auto or self._project.state.read().record(feature).work.approved == commit:
+        approved = self._project.state.read_feature(feature).work.approved
+        if self._project.config.merge.auto or approved == commit:
             return Halt("queue", IN_QUEUE)
+        if approved:
+            news = f"`git diff {approved[:12]} {commit[:12]}` shows what is new, with what the base has gained"
+            return Halt("approval", f"Its change or its spec is not what you approved, so it waits again; {news}.")
         return Halt("approval", "It is built, and waits for your approval.")
 
     def poll(self, features: Collection[str]) -> None:

@@ -16,8 +16,21 @@ from feature_loop.forges.base import MergeOrder
 from feature_loop.git.worktrees import CheckoutInTheWay
 from feature_loop.landing.forge_worker import ForgeWorker
 from feature_loop.landing.landed import landing_message, landing_of, landing_parents, trailers
-from feature_loop.landing.queue import Candidate, Clash, Knowledge, Land, SendBack, Trial, decide, red_base_halt
+from feature_loop.landing.queue import (
+    Candidate,
+    Clash,
+    Knowledge,
+    Land,
+    SendBack,
+    Trial,
+    Turn,
+    awaiting_turn,
+    decide,
+    red_base_halt,
+    turn_of,
+)
 from feature_loop.project.branch import Branch
+from feature_loop.project.merging import merge as merge_upstream
 from feature_loop.project.project import Project
 from feature_loop.project.specs import spec_has_changed
 from feature_loop.project.surroundings import check_surroundings
@@ -26,6 +39,7 @@ from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import IN_QUEUE, Halt, MovedOn, pause, stop_the_run
 from feature_loop.store.process import Process
 from feature_loop.store.state import QueueEntry, State
+from feature_loop.text import some
 
 _RETRY_SECONDS = 2  # when the user's checkout is in the way
 _MOST_TRIES = 3  # at one merge, with the base standing still
@@ -53,6 +67,7 @@ class Lander:
         self._wanted: Collection[str] = ()
         self._landed: set[str] = set()
         self._built: dict[tuple[str, QueueEntry], Candidate | Clash] = {}
+        self._touched: dict[QueueEntry, list[str]] = {}
         self._failures: defaultdict[str, list[Failure]] = defaultdict(list)  # never stored: they may not recur
         self._held_until: dict[QueueEntry, float] = {}
         self._merged: dict[QueueEntry, str] = {}  # the commit that this run landed it as
@@ -103,10 +118,13 @@ class Lander:
                     lifecycle.landed(fresh, entry.feature)
                 return True
         entries = [entry for entry in state.queue if entry.feature in self._wanted]
-        wake_times = [state.record(entry.feature).wake_at for entry in entries]
+        records = [state.record(entry.feature) for entry in entries]
+        wake_times = [record.wake_at for record in records if record.cause == "red_base"]
         if any(moment and moment <= time.time() for moment in wake_times):  # time to try a red base again
             self._failures.clear()
         entries = [entry for entry in entries if self._held_until.get(entry, 0) < time.monotonic()]
+        waiting = self._awaiting_turn(state, base, entries)
+        entries = [entry for entry in entries if entry not in waiting]
         known = Knowledge(state.passes, {key: len(failures) for key, failures in self._failures.items()})
         decision = decide(base, entries, self._build, known, self._project.config.merge.depth)
         if isinstance(decision.action, Land):
@@ -115,12 +133,36 @@ class Lander:
             self._send_back(decision.action)
             return True
         self._keep_running(decision.trials)
+        for entry, turn in waiting.items():
+            reason = f"It waits for {turn.feature}, whose turn it is to change {some(sorted(turn.paths))}."
+            self._report_wait(entry, Halt("behind", reason, turn.until))
         for entry in entries:
             if entry in decision.behind_red_base:
                 self._report_wait(entry, red_base_halt(self._project.base))
             elif state.record(entry.feature).cause in ("red_base", "checks", "behind") and not _holds(state, entry):
                 self._report_wait(entry, Halt("queue", IN_QUEUE))
         return False
+
+    def _awaiting_turn(self, state: State, base: Candidate, entries: list[QueueEntry]) -> dict[QueueEntry, Turn]:
+        now, hold = time.time(), state.ledger.hold
+        turns = []
+        for feature, record in state.features.items():
+            at_limit = record.status == "pending" and hold is not None and hold.until > now
+            if feature in self._wanted and not at_limit and (turn := turn_of(feature, record, now)):
+                turns.append(turn)
+
+        def clashes(entry: QueueEntry) -> bool:
+            return isinstance(self._build(base.commit, entry), Clash)
+
+        # A PR that the forge is already working on goes through.
+        return awaiting_turn([entry for entry in entries if not _holds(state, entry)], turns, self._touches, clashes)
+
+    def _touches(self, entry: QueueEntry) -> list[str]:
+        if entry not in self._touched:
+            with suppress(GitError):  # building it meets the same error
+                fork = Branch(self._project, entry.feature).fork_point(entry.commit)
+                self._touched[entry] = self._project.repo.changed(fork, entry.commit)
+        return self._touched.get(entry, [])
 
     def _look_at_base(self) -> Candidate:
         """The base as it is now. If that has changed, what was built on it is dropped."""
@@ -144,7 +186,7 @@ class Lander:
         """Commit the entry's own change, from its fork point, on top of `onto`."""
         project, repo = self._project, self._project.repo
         branch = Branch(project, entry.feature)
-        merged = repo.merge(onto, entry.commit, since=branch.fork_point(entry.commit))
+        merged = merge_upstream(project, entry.commit, onto, since=branch.fork_point(entry.commit))
         if merged.conflicts:
             return Clash(merged.conflicts)
         parents = landing_parents(project, entry, onto)
@@ -281,8 +323,9 @@ class Lander:
         entry, base = action.entry, self._project.base
         if isinstance(action.cause, Clash):
             reason = f"It conflicts with {base} in {', '.join(action.cause.paths)}."
-            feedback = None
+            feedback, conflicts = None, action.cause.paths
         else:
+            conflicts = ()
             failure = self._failures.pop(action.cause.key)[-1]
             reason = f"Merged with {base}, it fails in a clean checkout. {failure.shortfall.headline}"
             feedback = (
@@ -290,9 +333,11 @@ class Lander:
                 f"though {base} alone passes. That merge is now in your checkout. If you cannot reproduce the failure, "
                 f"look for something that the code needs and git does not have, such as an ignored file.\n\n{failure}"
             )
+        own_key = code_key(self._project, entry.commit)
         with suppress(MovedOn), self._project.state.edit() as state:
             lifecycle.require_queued(state, entry)
-            halt = lifecycle.send_back(state, entry.feature, reason, feedback)
+            cured = own_key in state.passes  # it passes as it is, so the trouble is with what has landed since
+            halt = lifecycle.send_back(state, entry.feature, reason, feedback, conflicts, cured)
             self._journal.emit("failure", entry.feature, f"Kept off {base}. {reason}")
             if halt:
                 self._journal.emit("paused", entry.feature, halt.reason, cause=halt.cause)
@@ -311,8 +356,12 @@ class Lander:
             record = state.record(entry.feature)
             # The forge worker may have set a hold meanwhile, whose own reason then stands.
             on_hold = halt.cause != "red_base" and _holds(state, entry)
-            if not on_hold and (record.cause, record.reason) != (halt.cause, halt.reason):
+            if on_hold:
+                return
+            is_news = (record.cause, record.reason) != (halt.cause, halt.reason)
+            if is_news or (halt.cause == "behind" and record.wake_at != halt.wake_at):
                 lifecycle.wait(state, entry.feature, halt, keeps_place=True)
+            if is_news:
                 self._journal.emit("waiting", entry.feature, halt.reason, cause=halt.cause)
 
 

@@ -5,10 +5,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from feature_loop.store.lifecycle import Halt
+from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import QueueEntry
 
 RED_BASE_SECONDS = 600  # until a red base is tried again: the cause may have been a service that was down
 TRIES = 2  # a failure counts only when it repeats
+SLOT_SECONDS = 60  # for which a feature that was sent back to resolve may lack a slot, and keep a firm turn
+TURN_SECONDS = 3600  # for which it may wait for a slot, an approval or the forge, and keep its turn at all
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,16 @@ class Trial:
     key: str
     commit: str = field(compare=False)
     feature: str | None = field(compare=False)  # None for the base
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A feature's claim on the files whose conflicts it resolves, so that it need not resolve them twice."""
+
+    feature: str
+    paths: frozenset[str]
+    firm: bool = True  # it holds back all that touch the files; otherwise only those that have a conflict anyway
+    until: float | None = None  # epoch seconds
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,45 @@ class Knowledge:
     def red(self, key: str) -> bool:
         """Whether the key has failed often enough to count, and has never passed."""
         return key not in self.passed and self.failures.get(key, 0) >= TRIES
+
+
+def turn_of(feature: str, record: FeatureRecord, now: float) -> Turn | None:
+    """Return the feature's turn, if it has one and is on its way to the base."""
+    paths = frozenset(record.work.turn)
+    if not paths or not record.updated_at:
+        return None
+    if record.status == "running":
+        return Turn(feature, paths) if record.alive else None
+    if record.cause == "queue":
+        return Turn(feature, paths)
+    since = record.updated_at.timestamp()
+    if record.status == "pending" and now < since + SLOT_SECONDS:
+        return Turn(feature, paths, until=since + SLOT_SECONDS)
+    on_its_way = record.status == "pending" or record.cause in ("approval", "forge_rule", "checks", "behind")
+    if on_its_way and now < since + TURN_SECONDS:
+        return Turn(feature, paths, firm=False, until=since + TURN_SECONDS)
+    return None
+
+
+def awaiting_turn(
+    entries: Sequence[QueueEntry],
+    turns: Collection[Turn],
+    touches: Callable[[QueueEntry], Collection[str]],
+    clashes: Callable[[QueueEntry], bool],
+) -> dict[QueueEntry, Turn]:
+    """Find the entries that must wait for another feature's turn. `clashes` is about the base as it is."""
+    queued = {entry.feature: entry for entry in entries}
+    # One that is back, and conflicts again, waits like any other. So no two can wait for each other.
+    live = {turn.feature: turn for turn in turns if not (turn.feature in queued and clashes(queued[turn.feature]))}
+    waiting = {}
+    for entry in entries:
+        if entry.feature in live:
+            continue
+        for turn in live.values():
+            if turn.paths.intersection(touches(entry)) and (turn.firm or clashes(entry)):
+                waiting[entry] = turn
+                break
+    return waiting
 
 
 def red_base_halt(base: str) -> Halt:

@@ -5,6 +5,7 @@ from feature_loop.engine.signals import Signal
 from feature_loop.feature import repair, spec_changes
 from feature_loop.feature.job import Job
 from feature_loop.landing.landed import landing_of
+from feature_loop.project.change import approval_of
 from feature_loop.status import Phase
 from feature_loop.store.record import GateResult
 
@@ -20,6 +21,10 @@ def run(job: Job) -> Phase | None:
     unreviewed = job.config.review.enabled and work.review.passed_code != work.verified_key
     if work.needs_fix or work.request or commit != work.proposed or unreviewed or spec_changes.is_outdated(job):
         return "implement"
+    if work.approval and work.approved != commit and work.approval == approval_of(job.project, job.id, commit):
+        work.approved = commit
+        job.save()
+        job.emit("info", "Its own change is the one that you approved, so the approval stands")
     job.signal(Signal.MERGE_WAITING, "Ready to merge")
     raise job.forge.next_wait(job.id, commit)
 

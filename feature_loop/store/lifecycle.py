@@ -19,12 +19,13 @@ from typing import Literal, get_args
 from feature_loop.events import now
 from feature_loop.status import CAUSES, FAILED, Cause, Status
 from feature_loop.store.process import Process
-from feature_loop.store.record import FeatureRecord, Work
+from feature_loop.store.record import Approval, FeatureRecord, Work
 from feature_loop.store.state import QueueEntry, State
 
 Action = Literal["approve", "reject", "answer", "resume", "stop"]  # what a person can do to a feature
 
-MAX_REPAIRS = 3
+MAX_REPAIRS = 3  # in a row, that did not cure a failure
+MAX_RETURNS = 10  # from landing, however well each repair went
 STOPPED = "It was stopped. The work is kept."
 RUN_STOPPED = "The run was stopped by trouble that is not this feature's. The work is kept."
 IN_QUEUE = "It is approved, and in the merge queue."
@@ -232,11 +233,11 @@ def approve_analysis(state: State, feature: str, blob: str | None) -> None:
     _set(state, feature, "pending")
 
 
-def approve(state: State, entry: QueueEntry, on_forge: bool) -> None:
+def approve(state: State, entry: QueueEntry, on_forge: bool, approval: Approval | None = None) -> None:
     """Approve a commit. One that is not the proposed commit is checked first; a PR is the poller's to queue."""
     record = _permitted(state, entry.feature, "approve")
     _require(record.status == "waiting")
-    record.work.approved = entry.commit
+    record.work.approved, record.work.approval = entry.commit, approval
     if entry.commit != record.work.proposed:
         _set(state, entry.feature, "pending")
     elif on_forge and record.pull:
@@ -294,8 +295,10 @@ def enqueue(state: State, entry: QueueEntry) -> None:
 
 def wait(state: State, feature: str, halt: Halt, keeps_place: bool) -> None:
     """Change what the feature waits for. It stays in the queue, if it is there, only with `keeps_place`."""
-    _waiting_to_land(state, feature)
+    work = _waiting_to_land(state, feature).work
     _require(halt.status == "waiting")
+    if halt.cause == "behind":  # being woken from this wait is no sign that it is stuck
+        work.standstills = 0
     _park(state, feature, halt)
     if not keeps_place:
         state.dequeue(feature)
@@ -323,6 +326,7 @@ def landed(state: State, feature: str) -> None:
     state.dequeue(feature)
     if record.status not in ("running", "complete"):
         record.work.question = None
+        record.work.turn = []
         _set(state, feature, "pending")
 
 
@@ -338,16 +342,29 @@ def request_changes(state: State, feature: str, request: str) -> None:
     _set(state, feature, "pending")
 
 
-def send_back(state: State, feature: str, reason: str, feedback: str | None) -> Halt | None:
-    """Send the feature for repair or, after too many, pause it and return why. No feedback means a conflict."""
+def send_back(
+    state: State, feature: str, reason: str, feedback: str | None, conflicts: Collection[str] = (), cured: bool = False
+) -> Halt | None:
+    """Send the feature for repair or, after too many, pause it and return why.
+
+    No feedback means `conflicts`, which it is now its turn to resolve. `cured` says that its last repair had worked.
+    """
     work = _waiting_to_land(state, feature).work
     work.sent_back = True
-    work.repairs += 1
+    work.turn = list(conflicts)
+    work.returns += 1
+    if cured:
+        work.repairs = 0
+    if feedback is not None:
+        work.repairs += 1
     work.needs_fix, work.feedback = feedback is not None, feedback
-    if work.repairs <= MAX_REPAIRS:
+    if work.repairs > MAX_REPAIRS:
+        halt = pause(f"{reason} {MAX_REPAIRS} repairs have not cured it.")
+    elif work.returns > MAX_RETURNS:
+        halt = pause(f"{reason} It was repaired {MAX_RETURNS} times, and each time something else kept it out.")
+    else:
         _set(state, feature, "pending")
         return None
-    halt = pause(f"{reason} {MAX_REPAIRS} repairs have not cured it.")
     _park(state, feature, halt)
     return halt
 
@@ -387,7 +404,8 @@ def _waiting_to_land(state: State, feature: str) -> FeatureRecord:
 def _demand_change(work: Work, request: str) -> None:
     work.add_request(request)
     work.must_change = True
-    work.approved = work.question = None
+    work.approved = work.approval = work.question = None
+    work.turn = []
     work.clear_strikes()
     # These two phases make no call, so the request goes to the one before.
     if work.phase == "branch":

@@ -30,12 +30,23 @@ class Question(msgspec.Struct, frozen=True):
     findings: list[str] = []  # the keys of the audit findings, or the held-back paths, that an approval accepts
 
 
-class OpenMerge(msgspec.Struct, frozen=True):
-    """A merge of the upstream into the branch, whose conflicts the agent is resolving."""
+class OpenMerge(msgspec.Struct):
+    """A merge of the upstream into the branch, whose conflicts are being resolved."""
 
     ours: str
     theirs: str
-    paths: list[str]
+    paths: list[str]  # the agent's to resolve
+    generated: list[str] = []  # ralph's to make again
+    change: str | None = None  # the key of the feature's change before it, if a verdict hangs on that
+    warned: bool = False  # the agent has had its chance to restore what its resolution dropped
+    left_to_person: bool = False
+
+
+class Approval(msgspec.Struct, frozen=True):
+    """What a person approved: any commit with this change and this spec."""
+
+    change: str  # a key
+    spec: str  # a digest of its wording
 
 
 class SpecVersion(msgspec.Struct, frozen=True):
@@ -72,6 +83,7 @@ class ReviewRecord(msgspec.Struct):
     blocking: list[str] = []
     passed_code: str | None = None  # a key, to compare with the work's `verified_key`
     passed_commit: str | None = None
+    passed_change: str | None = None  # the key of the feature's own change
     passed_criteria: list[str] | None = None  # the acceptance criteria that it passed against
     findings: list[str] = []
     criteria: list[str] = []
@@ -169,12 +181,14 @@ class Work(msgspec.Struct, kw_only=True):
     feedback: str | None = None  # why the last attempt fell short
     needs_fix: bool = False  # it must be called with `feedback`, though the gates may pass
     sent_back: bool = False  # from landing, and the upstream is yet to be merged in
+    turn: list[str] = []  # the files whose conflicts it was sent back to resolve; others that touch them wait
     open_merge: OpenMerge | None = None
     base_news: str | None = None  # what the last merge of the upstream brought in
 
     # Trouble:
     breaker: Breaker = field(default_factory=Breaker)
-    repairs: int = 0  # times that it was sent back from landing
+    repairs: int = 0  # times in a row that it was sent back from landing for a failure
+    returns: int = 0  # times that it was sent back for any reason
     losses: int = 0  # of its sandbox, since a call's work was last saved
     stood_at: str | None = None  # its commit and its count of calls, when it was last handed on
     standstills: int = 0  # times in a row that it was handed on just so
@@ -182,7 +196,7 @@ class Work(msgspec.Struct, kw_only=True):
 
     # Evidence:
     gates: list[GateResult] = []
-    gates_passed_key: str | None = field(default=None, name="green")  # of the code that passed in the worktree
+    gates_passed_key: str | None = field(default=None, name="green")  # of the code that last passed the gates
     tests_run: dict[str, int] = {}  # by gate, on that code
     audit: AuditRecord = field(default_factory=AuditRecord)
     review: ReviewRecord = field(default_factory=ReviewRecord)
@@ -194,11 +208,24 @@ class Work(msgspec.Struct, kw_only=True):
     allowed_paths: list[str] = []  # held back, until a person let them land
     proposed: str | None = None  # a commit
     approved: str | None = None  # a commit
+    approval: Approval | None = None
 
     def clear_strikes(self) -> None:
         """Forget the trouble that counts toward a pause."""
-        self.failures = self.repairs = self.losses = self.standstills = self.review.rounds = 0
+        self.failures = self.repairs = self.returns = self.losses = self.standstills = self.review.rounds = 0
         self.breaker = Breaker()
+
+    @property
+    def has_verdicts(self) -> bool:
+        """Whether an approval or a clean review hangs on the key of its change."""
+        return bool(self.approval or self.review.passed_change)
+
+    def carry_verdicts(self, old: str, new: str) -> None:
+        """Pass the approval and the review of a change on to what a merge has made of it, with nobody's edits."""
+        if self.approval and self.approval.change == old:
+            self.approval = Approval(new, self.approval.spec)
+        if self.review.passed_change == old:
+            self.review.passed_change = new
 
     def add_request(self, text: str) -> None:
         """Add a person's words to those that the next call gets."""

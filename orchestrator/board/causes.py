@@ -66,7 +66,7 @@ MEANINGS: dict[Cause, Meaning] = {
     "provider_refused": Meaning(Mood.ASKING, "was refused by the provider", "Stopped", ("resume",), ends_with_run=True),
     "trouble": Meaning(Mood.ASKING, "was stopped by trouble outside it", "Stopped", ends_with_run=True),
     "checks": Meaning(Mood.WAITING, "waits for the forge's checks"),
-    "behind": Meaning(Mood.WAITING, "waits behind another pull request"),
+    "behind": Meaning(Mood.WAITING, "waits behind another feature"),
     "forge_down": Meaning(Mood.WAITING, "waits for the forge to answer"),
     "queue": Meaning(Mood.WAITING, "is in the merge queue"),
     "provider_limit": Meaning(Mood.WAITING, "waits for a limit"),

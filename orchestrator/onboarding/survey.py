@@ -12,10 +12,14 @@ from feature_loop.forges.github.client import find_address
 from feature_loop.git.repo import Repo, decode
 from feature_loop.paths import TEMPLATES
 from orchestrator.onboarding.registries import Registries, find_registries
-from orchestrator.onboarding.stacks import NOT_THE_PRODUCT, Part, find_parts, gates_of, setup_of
+from orchestrator.onboarding.stacks import NOT_THE_PRODUCT, Part, find_parts, gates_of, locks_of, setup_of
 from orchestrator.onboarding.stacks.base import Folder
 
 _INDEX = re.compile(r"(?:.*/)?[^/]*(?:feature|backlog)[^/]*/(?:_?index|readme|features|backlog)\.md", re.IGNORECASE)
+_CHANGELOG = re.compile(
+    r"(?i:change[-_]?log|changes|history|news|release[-_]?notes|releases)\.(md|markdown|rst|adoc|txt)"
+    r"|CHANGELOG|ChangeLog|CHANGES|HISTORY|NEWS"
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Survey:
     parts: list[Part]
     setup: list[str]
     gates: dict[str, str]
+    changelogs: list[str]  # names, in whatever folder
+    locks: dict[str, str]
     image: str | None
     dockerfile: str | None  # its text
     registries: Registries
@@ -42,6 +48,8 @@ def survey(repo: Repo, root: Folder) -> Survey:
         parts=parts,
         setup=setup_of(parts),
         gates=gates_of(parts),
+        changelogs=_changelogs(root),
+        locks=locks_of(parts),
         image=image,
         dockerfile=dockerfile,
         registries=find_registries(parts),
@@ -49,6 +57,11 @@ def survey(repo: Repo, root: Folder) -> Survey:
         base=_base(repo, forge),
         index=_index(root),
     )
+
+
+def _changelogs(root: Folder) -> list[str]:
+    names = {posixpath.basename(file) for file in root.files if not NOT_THE_PRODUCT.search(file)}
+    return sorted(filter(_CHANGELOG.fullmatch, names))
 
 
 def _toolchain(parts: list[Part]) -> tuple[str | None, str | None]:

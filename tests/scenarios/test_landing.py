@@ -99,7 +99,7 @@ def test_one_gate_cannot_mend_the_code_for_the_next(shop):
     shop.add(A)
     shop.script(A, implement="echo bad >app.txt; honest")
 
-    assert "Gate `test` failed in a worktree" in shop.run(code=1)
+    assert "Gate `test` failed in a clean checkout" in shop.run(code=1)
     assert shop.landed() == []
 
 
@@ -192,6 +192,7 @@ def test_a_commit_to_the_base_during_the_trial_is_kept_and_tested(shop):
     hold = f"touch {out}/began; until [ -e {out}/go ]; do sleep 0.05; done; git rev-parse HEAD >{out}/tested"
     shop.configure(gates={"test": in_trial(hold)})
     shop.add(A)
+    shop.ralph("orchestrator", "--no-wait", code=2)
     run = shop.start("orchestrator", "--auto-merge", "--no-wait")
     until((out / "began").exists)
 
@@ -242,6 +243,7 @@ def test_killed_between_the_merge_and_its_record_it_lands_once(shop):
 def test_a_flaky_gate_is_reported_and_costs_no_call(shop):
     shop.configure(gates={"test": in_trial(f"test -e {shop.out}/once || {{ touch {shop.out}/once; false; }}")})
     shop.add(A)
+    shop.ralph("orchestrator", "--no-wait", code=2)
 
     assert "looks flaky" in shop.run()
     assert shop.steps(A) == ["implement", "wrapup"]

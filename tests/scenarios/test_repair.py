@@ -56,7 +56,9 @@ def test_a_resolver_that_talks_aborts_or_leaves_markers_lands_nothing_until_it_h
 
 def test_an_unstaged_deletion_stays_off_the_branch_and_a_repair_needs_a_new_approval(shop):
     shop.configure(limits={"max_failures": 1})
-    shop.script(A, implement="echo four >>app.txt; honest", resolve=["echo half >notes.txt", "git rm -q app.txt"])
+    shop.script(
+        A, implement="echo four >>app.txt; honest", resolve=["echo half >notes.txt", "git rm -q app.txt", "true"]
+    )
     propose(shop, A)
     shop.ralph("approve", A)
     approved = shop.git("rev-parse", "feature/001-auth")
@@ -68,6 +70,8 @@ def test_an_unstaged_deletion_stays_off_the_branch_and_a_repair_needs_a_new_appr
     assert shop.git("show", "refs/ralph/feature/001-auth/merging:notes.txt") == "half"
 
     shop.ralph("resume", A)
+    assert "drops what this feature did to app.txt: + four" in shop.ralph("orchestrator", "--no-wait", code=3)
+    shop.ralph("approve", A)
     shop.ralph("orchestrator", "--no-wait", code=2)
     assert (shop.landed(), shop.stored(A)["waiting_for"]) == ([], "approval")
     assert shop.git("diff", "--name-only", "main", "feature/001-auth", ":!docs").split() == [f"{A}.txt", "notes.txt"]
@@ -89,7 +93,7 @@ def test_a_caller_of_a_renamed_function_is_repaired_with_the_evidence(shop):
 
 def test_three_repairs_pause_the_feature(shop):
     shop.configure(gates={"test": f'case "$PWD" in *-gates-*) test ! -e {A}.txt ;; esac'})
-    shop.add(A)
+    propose(shop, A)
 
     assert "3 repairs have not cured it" in shop.run(code=1)
     assert (shop.landed(), shop.steps(A)) == ([], ["implement", "fix", "fix", "fix"])
@@ -135,12 +139,13 @@ def test_approved_candidates_are_tested_at_once_and_once_only_and_squashed(shop)
 
 
 def test_two_processes_share_the_queue(shop):
-    both_queued = f"[ $(grep -c 'Ready to merge' {shop.root}/activity.md) -ge 2 ]"
+    both_queued = f"[ $(grep -c 'Ready to merge' {shop.root}/activity.md) -ge 4 ]"
     trial = f"{wait_for(both_queued)}test ! -e left || test ! -e right"
     shop.configure(gates={"test": f'case "$PWD" in *-gates-*) if ls FEAT-*; then {trial}; fi ;; esac'})
     for feature, file in ((A, "left"), (B, "right")):
         shop.add(feature)
         shop.script(feature, implement=f"touch {file}; honest", fix=f"rm {file}")
+    shop.ralph("orchestrator", "--no-wait", code=2)
 
     for run in [shop.start("feature", feature, "--auto-merge") for feature in (A, B)]:
         shop.finish(run)

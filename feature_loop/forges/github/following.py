@@ -24,6 +24,7 @@ from feature_loop.forges.github.rules import (
     judge,
 )
 from feature_loop.project.branch import Branch
+from feature_loop.project.merging import merge as merge_upstream
 from feature_loop.project.project import Project
 from feature_loop.project.specs import spec_has_changed
 from feature_loop.store import lifecycle
@@ -216,7 +217,7 @@ class PullFollower:
         other = repo.resolve(f"{tip}^2")
         if not (parent == head and other and repo.is_ancestor(other, self._project.base_tip())):
             return False
-        merged = repo.merge(head, other)
+        merged = merge_upstream(self._project, head, other)
         return not merged.conflicts and merged.tree == repo.resolve(f"{tip}^{{tree}}")
 
     def _excuse(self, excused: Excused) -> None:
@@ -229,7 +230,7 @@ class PullFollower:
         """Push a merge of the base, even one that has not moved: only a push makes every kind of check run again."""
         name = self._project.base
         base = self._project.base_tip()
-        merged = self._project.repo.merge(self._tracker.head, base)
+        merged = merge_upstream(self._project, self._tracker.head, base)
         if not merged.conflicts:
             self._tracker.push_update(
                 merged.tree, base, PullWait("checks", f"{name} is mended, so its checks run again.")
@@ -237,7 +238,7 @@ class PullFollower:
             return
         reason = f"It conflicts with {name} in {', '.join(merged.conflicts)}."
         with self._tracker.editing() as (state, _):
-            halt = lifecycle.send_back(state, self._feature, reason, None)
+            halt = lifecycle.send_back(state, self._feature, reason, None, merged.conflicts)
         self._tell_of_repair(f"Kept off {name}. {reason}", halt)
 
     def _pass_on_requests(self, requested: Requested) -> None:

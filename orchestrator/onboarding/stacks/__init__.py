@@ -85,6 +85,16 @@ def setup_of(parts: list[Part]) -> list[str]:
     return [part.from_root(command) for part in parts for command in part.recipe.setup]
 
 
+def locks_of(parts: list[Part]) -> dict[str, str]:
+    """Give the command for each lock file that git tracks."""
+    return {
+        part.folder.path(name): part.from_root(command)
+        for part in parts
+        for name, command in part.recipe.locks.items()
+        if part.folder.tracks(name)
+    }
+
+
 def gates_of(parts: list[Part]) -> dict[str, str]:
     """Join the parts' gates. With several parts, a gate's name begins with its folder, its language or both."""
     gated = [part for part in parts if part.recipe.gates]

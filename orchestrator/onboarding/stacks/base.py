@@ -21,6 +21,7 @@ class Recipe:
     gates: dict[str, str] = field(default_factory=dict)
     layers: list[str] = field(default_factory=list)  # Dockerfile lines for what the bundled image lacks
     image: str | None = None  # a published image that makes those needless, if the project has no other language
+    locks: dict[str, str] = field(default_factory=dict)  # each lock file's command, which upgrades nothing
     covers_below: bool = True  # whether projects in its subfolders are installed and tested with it
 
 

@@ -18,7 +18,8 @@ def go(folder: Folder) -> Recipe | None:
     image = f"golang:1.{minor}" if minor >= _FIRST_STRICT_GO else "golang:1"
     layer = f"COPY --from={image} /usr/local/go /usr/local/go\nENV PATH=/usr/local/go/bin:$PATH"
     setup = [] if folder.has("vendor/modules.txt") else ["go mod download"]
-    return Recipe("Go", "go", setup, {"vet": "go vet ./...", "test": "go test ./..."}, [layer], image)
+    gates = {"vet": "go vet ./...", "test": "go test ./..."}
+    return Recipe("Go", "go", setup, gates, [layer], image, locks={"go.sum": "go mod tidy"})
 
 
 def rust(folder: Folder) -> Recipe | None:
@@ -34,7 +35,8 @@ def rust(folder: Folder) -> Recipe | None:
         "ENV RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH"
     )
     test = "cargo test --workspace" if "workspace" in folder.data("Cargo.toml") else "cargo test"
-    return Recipe("Rust", "cargo", ["cargo fetch"], {"test": test}, [layer], image)
+    locks = {"Cargo.lock": "cargo update --workspace"}
+    return Recipe("Rust", "cargo", ["cargo fetch"], {"test": test}, [layer], image, locks=locks)
 
 
 def make(folder: Folder) -> Recipe | None:

@@ -19,6 +19,12 @@ _SCRIPTS = {
 }
 # npm's placeholder, others that only print, and those that never end.
 _NO_GATE = re.compile(r"^\s*(echo [^&;|]*(&&|;)?)?\s*(exit \d+|true)?\s*$|--watch(All)?(?![=\w-])")
+_RELOCK = {
+    "npm": "npm install --package-lock-only --ignore-scripts",
+    "pnpm": "pnpm install --lockfile-only --no-frozen-lockfile --ignore-scripts",
+    "yarn": "yarn install --ignore-scripts",
+    "bun": "bun install --lockfile-only",
+}
 _IN_EVERY_PACKAGE = {"npm": "npm test --workspaces --if-present", "pnpm": "pnpm --recursive run test"}
 
 
@@ -37,6 +43,8 @@ def detect(folder: Folder) -> Recipe | None:
     else:
         install = f"{manager} install --frozen-lockfile"
     recipe = Recipe("Node", manager, [install], _gates(folder, manager))
+    relock = "yarn install --mode update-lockfile" if modern_yarn else _RELOCK[manager]
+    recipe.locks = dict.fromkeys(_LOCKS[manager], relock)
     recipe.covers_below = "test" in recipe.gates or _is_workspace(folder)
     if manager == "pnpm":
         recipe.layers.append(f"RUN npm install --global pnpm@{version or _pnpm_for_lock(folder)}")

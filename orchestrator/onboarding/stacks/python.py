@@ -12,6 +12,11 @@ BUNDLED_MINOR = 11
 _TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
 _REQUIREMENTS = re.compile(r"(?:(dev|tests?|testing)[-_])?requirements(?:[-_./](dev|tests?|testing|base))?\.txt")
 _FOR_TESTS = ("test", "tests", "testing")
+_LOCKS = {
+    "uv": {"uv.lock": "uv lock"},
+    "poetry": {"poetry.lock": "poetry lock --no-update || poetry lock"},  # Poetry 2 has no such flag, and needs none
+    "pdm": {"pdm.lock": "pdm lock --update-reuse"},
+}
 
 
 def detect(folder: Folder) -> Recipe | None:
@@ -33,6 +38,7 @@ def detect(folder: Folder) -> Recipe | None:
         recipe = _pip(folder)
     else:  # a pyproject.toml with only a tool's settings
         return None
+    recipe.locks = _LOCKS.get(recipe.manager, {})
     minor = _minor(folder)
     if minor != BUNDLED_MINOR:
         recipe.layers.insert(0, f"COPY --from=python:3.{minor}-slim-bookworm /usr/local /usr/local\nRUN ldconfig")

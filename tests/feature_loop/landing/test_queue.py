@@ -1,13 +1,30 @@
 """The queue's rules, on a model in which a commit is the set of changes that it holds."""
 
 from collections import Counter
+from datetime import UTC, datetime
 from itertools import combinations
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feature_loop.landing.queue import Candidate, Clash, Knowledge, Land, SendBack, control_key, decide
-from feature_loop.store.state import QueueEntry
+from feature_loop.landing.queue import (
+    SLOT_SECONDS,
+    TURN_SECONDS,
+    Candidate,
+    Clash,
+    Knowledge,
+    Land,
+    SendBack,
+    Turn,
+    awaiting_turn,
+    control_key,
+    decide,
+    turn_of,
+)
+from feature_loop.status import CAUSES
+from feature_loop.store import lifecycle
+from feature_loop.store.record import FeatureRecord, Work
+from feature_loop.store.state import QueueEntry, State
 
 
 def candidate(changes):
@@ -102,3 +119,93 @@ def test_in_any_order_of_events_only_tested_trees_land_once_each_and_the_queue_d
 
     assert queue == decision.behind_red_base
     assert sorted(left + [entry.feature for entry in queue]) == features
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.data())
+def test_each_conflict_is_resolved_once_and_a_repair_that_stalls_holds_nobody_up(data):
+    """An entry conflicts if its one file has changed since it last took in the base."""
+    file_of = {name: data.draw(st.sampled_from("fg")) for name in "abcdef"}
+    stalling = data.draw(st.sets(st.sampled_from("abcdef"), max_size=2))
+    versions, seen, resolves = Counter(), Counter(), Counter()
+    queue, unqueued, repairing, turns, out = [], entries("abcdef"), [], {}, []
+
+    def clashes(entry):
+        return seen[entry.feature] != versions[file_of[entry.feature]]
+
+    def build(onto, entry):
+        file = file_of[entry.feature]
+        ahead = any(file_of[name] == file for name in onto)
+        return Clash((file,)) if ahead or clashes(entry) else candidate({*onto, entry.feature})
+
+    passed = set()
+    for _ in range(200):
+        waiting = awaiting_turn(queue, turns.values(), lambda entry: [file_of[entry.feature]], clashes)
+        assert all(file_of[entry.feature] == file_of[turn.feature] for entry, turn in waiting.items())
+        free = [entry for entry in queue if entry not in waiting]
+        decision = decide(candidate(""), free, build, Knowledge(passed, {}), depth=2)
+        if action := decision.action:
+            name = action.entry.feature
+            queue.remove(action.entry)
+            turns.pop(name, None)
+            if isinstance(action, Land):
+                versions[file_of[name]] += 1
+                out.append(name)
+            else:
+                turns[name] = Turn(name, frozenset(action.cause.paths), firm=data.draw(st.booleans()))
+                seen[name] = versions[file_of[name]]
+                resolves[name] += 1
+                repairing.append(action.entry)
+            continue
+        events = ["finish"] * bool(decision.trials) + ["join"] * bool(unqueued) + ["repair"] * bool(repairing)
+        if not events:
+            break
+        event = data.draw(st.sampled_from(events))
+        if event == "finish":
+            passed.add(data.draw(st.sampled_from(decision.trials)).key)
+        elif event == "join":
+            queue.append(unqueued.pop())
+        elif (entry := repairing.pop(0)).feature in stalling:
+            del turns[entry.feature]
+            out.append(entry.feature)
+        else:
+            queue.append(entry)
+
+    assert sorted(out) == list("abcdef")
+    assert set(resolves.values()) == {1}
+    assert len(resolves) == 6 - len(set(file_of.values()))
+
+
+def test_two_that_have_had_a_turn_and_conflict_again_do_not_wait_for_each_other():
+    turns = [Turn(name, frozenset(["file"])) for name in "ab"]
+
+    assert awaiting_turn(entries("ab"), turns, lambda _: ["file"], lambda _: True) == {}
+
+
+def test_a_turn_lapses_unless_the_feature_is_on_its_way():
+    def firmness(status, cause, seconds):
+        waiting_for = CAUSES[cause].waiting_for if cause else None
+        began = datetime.fromtimestamp(0, UTC)
+        record = FeatureRecord(status, waiting_for, cause=cause, updated_at=began, work=Work(turn=["file"]))
+        turn = turn_of("a", record, seconds)
+        return turn and turn.firm
+
+    assert [firmness("pending", None, seconds) for seconds in (0, SLOT_SECONDS, TURN_SECONDS)] == [True, False, None]
+    assert [firmness("waiting", "approval", seconds) for seconds in (0, TURN_SECONDS)] == [False, None]
+    assert firmness("running", None, 0) is None  # its process is dead
+    for cause in ("failure", "audit", "answer", "provider_limit", "red_base", "stop_requested"):
+        assert firmness(CAUSES[cause].status, cause, 0) is None
+
+
+def test_repairs_that_worked_do_not_count_and_yet_a_feature_that_never_gets_in_pauses():
+    def returns_until_paused(feedback, **how):
+        state = State()
+        for count in range(1, 50):
+            record = state.record("a")
+            record.status, record.work.proposed = "waiting", "commit"
+            if lifecycle.send_back(state, "a", "Kept out.", feedback, **how):
+                return count
+
+    assert returns_until_paused("It fails.") == lifecycle.MAX_REPAIRS + 1
+    assert returns_until_paused("It fails.", cured=True) == lifecycle.MAX_RETURNS + 1
+    assert returns_until_paused(None, conflicts=["file"]) == lifecycle.MAX_RETURNS + 1
