@@ -63,8 +63,7 @@ def test_a_commit_dropped_while_the_agent_resolves_a_conflict_with_it_stays_drop
     shop.add(A)
     users = f"env -i PATH=$PATH HOME=$HOME git -C {shop.root}"
     commit = f"echo no | tee {shop.root}/dropped.txt >{shop.root}/app.txt; {users} add .; {users} commit -qm Soon"
-    resolve = "echo mine >app.txt; git add app.txt"
-    calls = [f"{users} reset -q --hard HEAD~; {resolve}", resolve]
+    calls = [f"{users} reset -q --hard HEAD~; honest", "honest"]
     shop.script(A, implement=f"{commit}; echo mine >app.txt; honest", resolve=calls)
 
     shop.run()

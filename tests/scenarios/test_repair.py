@@ -95,7 +95,7 @@ def test_three_repairs_pause_the_feature(shop):
     shop.configure(gates={"test": f'case "$PWD" in *-gates-*) test ! -e {A}.txt ;; esac'})
     propose(shop, A)
 
-    assert "3 repairs have not cured it" in shop.run(code=1)
+    assert "3 failures in a row" in shop.run(code=1)
     assert (shop.landed(), shop.steps(A)) == ([], ["implement", "fix", "fix", "fix"])
 
 

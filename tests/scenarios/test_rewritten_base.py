@@ -55,6 +55,8 @@ def test_what_the_user_drops_and_then_restores_is_not_removed_by_the_feature(sho
     shop.git("reset", "-q", "--hard", "HEAD^")
     shop.ralph("approve", A)
     shop.script(A, resolve="git checkout -q --theirs app.txt; git add app.txt")
+    shop.ralph("orchestrator", "--no-wait", code=3)
+    shop.ralph("approve", A)  # that the resolution drops the feature's line
     shop.ralph("orchestrator", "--no-wait", code=2)
     shop.git("reset", "-q", "--hard", dropped)
 

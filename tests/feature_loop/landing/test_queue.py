@@ -205,6 +205,7 @@ def test_repairs_that_worked_do_not_count_and_yet_a_feature_that_never_gets_in_p
             record.status, record.work.proposed = "waiting", "commit"
             if lifecycle.send_back(state, "a", "Kept out.", feedback, **how):
                 return count
+        return None
 
     assert returns_until_paused("It fails.") == lifecycle.MAX_REPAIRS + 1
     assert returns_until_paused("It fails.", cured=True) == lifecycle.MAX_RETURNS + 1
