@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from feature_loop.backlog import tasks
 from feature_loop.backlog.analysis import parse_analysis
 from feature_loop.backlog.spec import acceptance_criteria, parse_spec
+from feature_loop.checks.gates import code_key
 from feature_loop.git.repo import without_documents
 from feature_loop.project.branch import Branch
 from feature_loop.project.kept import Kept, listed
@@ -99,7 +100,7 @@ def gate_report(project: Project, record: FeatureRecord, tip: str | None = None)
     if not project.config.gates:
         return "Nothing was checked: ralph.yaml names no gates."
     report = _bullets(map(gate_line, record.work.gates)) or "They have not run yet."
-    last = next((g.commit for g in reversed(record.work.gates) if g.place == "worktree"), None)
+    last = next((gate.commit for gate in reversed(record.work.gates) if _ran_on_branch(project, record, gate)), None)
     if not (tip and last and project.repo.resolve(last)):
         return report
     changed = project.repo.code_changes(last, tip, project.config.features_dir)
@@ -107,6 +108,13 @@ def gate_report(project: Project, record: FeatureRecord, tip: str | None = None)
     if not project.repo.is_ancestor(last, tip):
         report += f" The branch's history was rewritten after that commit, and ends at {tip[:8]}."
     return report
+
+
+def _ran_on_branch(project: Project, record: FeatureRecord, gate: GateResult) -> bool:
+    """Whether a gate ran on the feature's own code, and not on a candidate that the queue made of it."""
+    if gate.place == "worktree":
+        return True
+    return bool(project.repo.resolve(gate.commit)) and code_key(project, gate.commit) == record.work.gates_passed_key
 
 
 def gate_line(gate: GateResult) -> str:

@@ -31,6 +31,17 @@ def test_from_init_to_a_feature_that_would_start(checkout):
         assert is_blank(text.replace("FEAT-XXX", "FEAT-002"), text)
 
 
+def test_it_names_the_changelogs_and_the_lock_files(checkout):
+    node = {"web/package.json": "{}", "web/package-lock.json": "{}", "docs/history.rst": "", "src/history.py": ""}
+    checkout.commit({**node, "pyproject.toml": "[tool.uv]", "uv.lock": "", "CHANGES.md": "", "go.mod": ""})
+
+    merge = checkout.init({}).merge
+
+    assert (merge.union, merge.auto) == (("CHANGES.md", "history.rst"), False)
+    npm = "(cd web && npm install --package-lock-only --ignore-scripts)"
+    assert merge.regenerate == {"uv.lock": "uv lock", "web/package-lock.json": npm}
+
+
 def test_a_second_run_adds_only_what_is_missing(checkout):
     checkout.init({"go.mod": ""})
     checkout.commit({"ralph.yaml": "# mine\n", "docs/features/_template/spec.md": "Mine", SKILL: "Mine"})
