@@ -11,7 +11,19 @@ import pytest
 
 from benchmarks import table
 from benchmarks.contenders import install_ralphy
-from benchmarks.measures import calls, crowd, flood, footprint, landing, mistakes, overhead, pods, races, stopping
+from benchmarks.measures import (
+    calls,
+    changelog,
+    crowd,
+    flood,
+    footprint,
+    landing,
+    mistakes,
+    overhead,
+    pods,
+    races,
+    stopping,
+)
 from benchmarks.rig import shops
 from benchmarks.table import Bench, Row
 
@@ -31,7 +43,8 @@ MEASURES = {
     "even": Measure(races.even, with_ralphy=True),
     "memory": Measure(footprint.memory),
     "idle": Measure(footprint.idle),
-    "calls": Measure(calls.count),
+    "changelog": Measure(changelog.six),
+    "changelog-50": Measure(changelog.fifty),
     "crowd": Measure(crowd.at_once),
     "queue": Measure(landing.queue),
     "false-done": Measure(mistakes.false_done, with_ralphy=True),

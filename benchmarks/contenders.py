@@ -155,7 +155,7 @@ class Contender(abc.ABC):
         return sorted(calls, key=lambda call: call.began)
 
     def builds(self) -> list[Call]:
-        return [call for call in self.calls() if call.step == "implement"]
+        return [call for call in self.calls() if call.step in ("interview", "implement")]
 
     def output(self) -> str:
         return self._log.read_text(errors="replace")

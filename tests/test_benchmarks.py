@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 
-def test_the_harness_counts_four_calls_for_a_complete_spec():
-    command = [sys.executable, "-m", "benchmarks", "--quick", "calls"]
+def test_the_harness_counts_one_call_for_each_small_feature():
+    command = [sys.executable, "-m", "benchmarks", "--quick", "changelog"]
     done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
-    assert "| 4: analysis, plan, implement, wrapup |" in done.stdout
+    assert "| Agent calls | 2 |" in done.stdout

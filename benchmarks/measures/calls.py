@@ -1,4 +1,4 @@
-"""Measures how many agent calls a feature takes, and the gap between two of them."""
+"""Measures the gap between two agent calls."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -6,27 +6,16 @@ from statistics import median
 
 from benchmarks.contenders import Ralph, backlog
 from benchmarks.table import Bench, Row, milliseconds
-from tests.support.shop import DECIDED, Shop
+from tests.support.shop import Shop
 
 TASKS_A_CALL = 3
-UNTROUBLED_STEPS = ["analysis", "plan", "implement", "wrapup"]
+SMALL_SPEC = "# A feature\n\nDo a thing.\n"
+UNTROUBLED_STEPS = ["interview"]  # the step that its one call begins with
 
 
 def untroubled_feature(bench: Bench) -> Ralph:
-    """Sets up one feature with a complete spec, in which nothing will go wrong."""
-    return Ralph(bench.shop(), backlog([""]), spec=f"# A feature\n\nDo a thing.\n\n{DECIDED}")
-
-
-def count(bench: Bench) -> Iterator[Row]:
-    ralph = untroubled_feature(bench)
-    ralph.run()
-    steps = [call.step for call in ralph.calls()]
-    yield Row(
-        "Agent calls, for a complete spec with three tasks",
-        f"{len(steps)}: {', '.join(steps)}",
-        target="4; none for branch, PR or merge",
-        met=steps == UNTROUBLED_STEPS,
-    )
+    """Sets up one small feature, in which nothing will go wrong."""
+    return Ralph(bench.shop(), backlog([""]), spec=SMALL_SPEC)
 
 
 def gap(bench: Bench) -> Iterator[Row]:
@@ -42,7 +31,7 @@ def gap_row(bench: Bench, shop: Shop, title: str, limit: float | None = None) ->
     wanted = bench.size(16, 2)
     ralph = Ralph(shop, backlog([""]), tasks=wanted * TASKS_A_CALL)
     ralph.run()
-    ralph.check_steps(["implement"] * wanted + ["wrapup"])
+    ralph.check_steps(["implement"] * wanted)
     gaps = [second.began - first.ended for first, second in pairwise(ralph.builds())]
     figure = f"{milliseconds(median(gaps))} (longest {milliseconds(max(gaps))})"
     if limit is None:

@@ -1,4 +1,4 @@
-"""Measures what one untroubled feature costs, from a complete spec to its wrap-up: processor time, and writes."""
+"""Measures what one untroubled feature costs, from its interview to its wrap-up: processor time, and writes."""
 
 import contextlib
 import ctypes

@@ -14,7 +14,7 @@ RALPHY_TRIES = 3  # now and then it fails a task, and such a run's time means no
 def uneven(bench: Bench) -> Iterator[Row]:
     batch = bench.size((6, 1, 1, 1), (3, 2, 2, 2))
     times = bench.size(3, 2)
-    yield _race(bench, f"Uneven work: tasks of {batch} s, {times} times over", batch * times, limit=0.75)
+    yield _race(bench, f"Uneven work: tasks of {batch} s, {times} times over", batch * times, limit=0.65)
 
 
 def even(bench: Bench) -> Iterator[Row]:

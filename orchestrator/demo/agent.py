@@ -10,8 +10,10 @@ import sys
 import time
 import tomllib
 from pathlib import Path
+from typing import Any
 
 SCRIPTS = Path(__file__).parent / "data" / "script"
+ACTIVITY = Path("../tally/activity.md")  # from a worktree
 PAUSE_SECONDS = 0.15  # after each remark, so that a person can follow the dashboard
 PATIENCE_SECONDS = 60  # for another feature, which a person may have stopped
 NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
@@ -25,17 +27,24 @@ DOCUMENTS = {
 
 
 def main() -> None:
-    """Play the script's part for the feature and step that ralph names in the environment."""
+    """Play the script's parts for the feature and steps that ralph names in the environment."""
     sys.stdin.read()
     feature = os.environ["RALPH_FEATURE"]
-    step = os.environ["RALPH_STEP"]
-    folder = Path(os.environ["RALPH_FEATURE_DIR"])
-    script = SCRIPTS / feature
-    file = script / "script.toml"
-    part = tomllib.loads(file.read_text("utf-8")).get(step) if file.exists() else None
-    if part is None:
-        sys.exit(f"The demo's agent is scripted, and has no `{step}` for {feature}. Set a real agent in ralph.yaml.")
+    file = SCRIPTS / feature / "script.toml"
+    parts = tomllib.loads(file.read_text("utf-8")) if file.exists() else {}
+    warnings = "none"
+    for step in os.environ["RALPH_STEPS"].split():
+        if step not in parts:
+            sys.exit(
+                f"The demo's agent is scripted, and has no `{step}` for {feature}. Set a real agent in ralph.yaml."
+            )
+        _play(file.parent, step, parts[step])
+        warnings = parts[step].get("warning", warnings)
+    print(f"\nWarnings: {warnings}\n\n<phase>IMPLEMENT_COMPLETE</phase>")
 
+
+def _play(script: Path, step: str, part: dict[str, Any]) -> None:
+    folder = Path(os.environ["RALPH_FEATURE_DIR"])
     for remark in part["remarks"]:
         print(f"[scripted] {remark}", flush=True)
         time.sleep(PAUSE_SECONDS)
@@ -45,8 +54,7 @@ def main() -> None:
         _build(script / step, folder, part["commit"], run_tests=part.get("run_tests", True))
     else:
         _write_documents(script, step, folder)
-    signal = "IMPLEMENT" if "commit" in part else step.upper()
-    print(f"[scripted] {part['result']}\n\n<phase>{signal}_COMPLETE</phase>")
+    print(f"[scripted] {part['result']}", flush=True)
 
 
 def copy_tree(source: Path, target: Path) -> None:
@@ -57,11 +65,10 @@ def copy_tree(source: Path, target: Path) -> None:
             _copy(file, target / name)
 
 
-def _wait_for(revision: str) -> None:
-    """Wait until a git revision exists, so that the story keeps its order on a busy machine."""
-    command = ["git", "rev-parse", "--quiet", "--verify", revision]
+def _wait_for(news: str) -> None:
+    """Wait until the run's activity has these words, so that the story keeps its order on a busy machine."""
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while subprocess.run(command, capture_output=True).returncode != 0 and time.monotonic() < deadline:
+    while news not in ACTIVITY.read_text("utf-8") and time.monotonic() < deadline:
         time.sleep(0.1)
 
 

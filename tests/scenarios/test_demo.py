@@ -105,7 +105,7 @@ def test_the_users_git_settings_and_repository_play_no_part(temp, private_home, 
 def test_an_interrupted_demo_claims_nothing_and_can_be_carried_on(temp):
     with subprocess.Popen([RALPH, "demo"], cwd=temp, stdout=subprocess.PIPE, text=True) as process:
         try:
-            until(lambda: list(temp.glob("*/tally/.ralph/logs/*/*-analysis.prompt.md")))
+            until(lambda: list(temp.glob("*/tally/.ralph/logs/*/*-interview.prompt.md")))
         finally:
             process.terminate()
         output = process.communicate(timeout=PATIENCE_SECONDS)[0]
