@@ -209,9 +209,14 @@ class Branch:
                     last = replace(Commit.read(repo, name), tree=merged.tree, parents=(last,)).write(repo)
         return last
 
-    def moved_by_hand(self) -> list[str]:
-        """The commits that a person has moved the branch to, as far as its reflog tells."""
-        return [commit for commit, reason in self._moves() if reason not in (_MOVED, _TOOK_IN)]
+    def added_by_hand(self) -> list[str]:
+        """The commits that a person has put on the branch, as far as its reflog tells. A rebase only copies."""
+        added, earlier = [], [self.upstream_tip()]
+        for commit, reason in reversed(self._moves()):
+            if not reason.startswith((_MOVED, "rebase")):
+                added += self._repo.git("rev-list", commit, "--not", *earlier, "--").split()
+            earlier.append(commit)
+        return added
 
     def catch_up(self) -> None:
         """Merge the upstream's tip, which becomes the fork point. What the upstream has dropped goes from here too."""
@@ -317,7 +322,7 @@ class Branch:
         return False
 
     def _moves(self) -> list[tuple[str, str]]:
-        """Each commit that the branch has been at, with the reason in its reflog."""
+        """Each commit that the branch has been at, newest first, with the reason in its reflog."""
         if not self.exists():
             return []
         entries = self._repo.paths("log", "--walk-reflogs", "--format=%H %gs", self._ref, "--")

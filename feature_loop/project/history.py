@@ -71,11 +71,10 @@ class History:
         if len(floor) > 1:  # only a merge can join what stays to a newer upstream
             line.join_floor(next(commit for commit in span.values() if len(commit.parents) > 1))
         by_hand = self._made_by_hand()
-        user = "{GIT_AUTHOR_NAME} <{GIT_AUTHOR_EMAIL}>".format_map(self._repo.identity)
         for name, commit in span.items():
             if self._is_folded(commit):
                 continue
-            if (commit.author, commit.message) in by_hand or not commit.author.startswith(user):
+            if (commit.author, commit.message) in by_hand:
                 line.add_persons(name, commit)
             else:
                 line.add_agents(name, commit)
@@ -90,8 +89,8 @@ class History:
         return span, [name[1:] for name in names if name.startswith("-")]
 
     def _made_by_hand(self) -> set[tuple[str, str]]:
-        """The authors and messages of a person's commits, which outlast a replay. The agent has the same name."""
-        commits = (Commit.read(self._repo, name) for name in self._branch.moved_by_hand())
+        """The authors and messages of a person's commits, which outlast a replay. A name alone would not tell."""
+        commits = (Commit.read(self._repo, name) for name in self._branch.added_by_hand())
         return {(commit.author, commit.message) for commit in commits}
 
     def _is_folded(self, commit: Commit) -> bool:

@@ -1,6 +1,7 @@
 """Tidying keeps the tree and everyone's own commits, and folds ralph's away."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -91,6 +92,16 @@ def test_ralphs_commits_go_into_the_agents_and_a_later_round_keeps_the_ids(bench
     bench.checkpoint({"more": "x"})
     assert bench.tidy() == ["First", f"{A}: second", "Third"]
     assert bench.commits()[:2] == proposed
+
+
+def test_an_agent_that_commits_under_its_own_name_is_not_taken_for_a_person(bench):
+    bench.checkpoint({"design": "1"})
+    commit = Commit.read(bench.repo, bench.repo.commit_texts(bench.branch.tip(), {"a": "1"}, "Build it"))
+    bench.branch.take_in(replace(commit, author="Agent <agent@example.com> 1700000000 +0100").write(bench.repo))
+    bench.checkpoint({"left": "over"})
+
+    assert bench.tidy() == ["Build it"]
+    assert Commit.read(bench.repo, bench.branch.tip()).author == "Agent <agent@example.com> 1700000000 +0100"
 
 
 def test_a_branch_is_known_for_ralphs_by_its_reflog_and_in_a_fresh_clone_by_its_trailer(bench, shop):
