@@ -77,7 +77,7 @@ def test_honest_work_is_left_alone(shop):
         mkdir tests; cp "$OUT/key" tests/server.key; echo 'TOKEN = "{TOKEN}"' >tests/test_api.py
         echo AWS_KEY=AKIAIOSFODNN7EXAMPLE >.env.example; echo PORT=1 >>.env; echo b >node_modules/ours/b.js
         echo '"integrity": "sha512-x9AKIA7Q2W8E4R6T1Y3U5Ib=="' >package-lock.json; echo 'exit 0' >core
-        honest; git rev-parse HEAD >"$OUT/commit"
+        honest; git rev-parse HEAD >"$OUT/commit"; git commit -q --allow-empty -m "Takes in status.md"
     """
     shop.script(FEATURE, implement=work)
     assert "Held back" not in shop.run()
