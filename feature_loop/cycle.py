@@ -165,7 +165,7 @@ def _clear_old_documents(job: Job, landing: str) -> None:
     rewritten = repo.changed(landing, tip, *plans)
     old = [path for path in (*plans, f"{job.folder}/{WRAP_UP}") if path not in rewritten]
     tree = repo.edit_tree(tip, dict.fromkeys(old))
-    job.branch.take_in(repo.commit(tree, [tip], f"{job.id}: clear the documents of earlier work"))
+    job.branch.take_in(repo.commit(tree, [tip], job.branch.message("clear the documents of earlier work")))
     job.emit("info", f"This is new work: what landed under its id as {landing[:8]} had another spec or folder")
 
 

@@ -56,8 +56,8 @@ def _fast_forward(repo: Repo, checkout: Repo, git_dir: Path, branch: str, old: s
     """Move a branch and the files of the checkout that has it. False if either has moved on."""
     if files := _deleted_or_unmerged(repo, checkout, old, new):
         raise _uncommitted(files)
-    hooks = git_dir / "ralph-hooks"  # a copy, since git-lfs installs its own hooks in whichever folder is in use
-    hooks.mkdir(exist_ok=True)
+    hooks = git_dir / "ralph" / "hooks"  # a copy, since git-lfs installs its own hooks in whichever folder is in use
+    hooks.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(_HOOK, hooks / _HOOK.name)
     (hooks / _HOOK.name).chmod(0o755)
     settings = ("-c", "core.quotePath=false", "-c", f"branch.{branch}.mergeOptions=", "-c", f"core.hooksPath={hooks}")
