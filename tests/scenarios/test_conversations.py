@@ -111,3 +111,16 @@ def test_a_program_that_is_too_old_stops_the_run_and_blames_no_feature(shop):
 
     assert "too old for ralph: it refuses `--novel`. Update" in output
     assert [shop.stored(A)[key] for key in ("calls", "iterations", "failures")] == [1, 0, 0]
+
+
+def test_a_rejection_and_a_conflict_resume_it_too(shop):
+    shop.add(A)
+    shop.script(A, implement="echo mine >app.txt; honest", fix="echo more >more.txt")
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.ralph("reject", A, "-m", "Add more.")
+    shop.commit({"app.txt": "theirs\n"})
+
+    shop.run()
+
+    assert sorted(calls(shop)) == ["fix 1", "implement 1", "resolve 1"]
+    assert shop.landed() == [A]
