@@ -108,6 +108,11 @@ class ReviewConfig(Section, frozen=True):
     max_iterations: Count = 5
 
 
+class VerifyConfig(Section, frozen=True):
+    tests: Text  # runs the test files that replace `{files}`
+    minutes: Positive = 10
+
+
 class HooksConfig(Section, frozen=True):
     file: Text | None = None
 
@@ -167,6 +172,7 @@ class Config(Section, frozen=True):
     setup: Text | None = None
     copy: tuple[Text, ...] = ()
     gates: dict[Text, Text] = {}
+    verify: VerifyConfig | None = None
     protected: tuple[Text, ...] = ()
     forge: Literal["local", "github"] = "local"
     merge: MergeConfig = field(default_factory=MergeConfig)

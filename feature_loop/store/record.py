@@ -8,6 +8,7 @@ from msgspec import field
 
 from feature_loop.status import CAUSES, Cause, Phase, Status, WaitingFor, usual_cause
 from feature_loop.store.process import Process
+from feature_loop.store.proof import ProofRecord
 
 _KEPT_GATE_RESULTS = 30
 _FORGES_MOVE: tuple[Cause, ...] = ("approval", "forge_rule", "checks", "behind", "queue", "red_base")
@@ -199,6 +200,7 @@ class Work(msgspec.Struct, kw_only=True):
     gates_passed_key: str | None = field(default=None, name="green")  # of the code that last passed the gates
     tests_run: dict[str, int] = {}  # by gate, on that code
     audit: AuditRecord = field(default_factory=AuditRecord)
+    proof: ProofRecord = field(default_factory=ProofRecord)
     review: ReviewRecord = field(default_factory=ReviewRecord)
     verified_key: str | None = field(default=None, name="examined")  # of the code that passed every check
 
