@@ -77,6 +77,14 @@ class AuditRecord(msgspec.Struct):
     notes: int = 0
 
 
+class CriterionVerdict(msgspec.Struct, frozen=True):
+    """What a review made of one acceptance criterion."""
+
+    text: str
+    state: Literal["met", "unmet", "unchecked"]  # unchecked: the reviewer passed it over
+    evidence: str = ""  # what the reviewer ran, and saw
+
+
 class ReviewRecord(msgspec.Struct):
     """What the last review found, and what it judged."""
 
@@ -87,7 +95,8 @@ class ReviewRecord(msgspec.Struct):
     passed_change: str | None = None  # the key of the feature's own change
     passed_criteria: list[str] | None = None  # the acceptance criteria that it passed against
     findings: list[str] = []
-    criteria: list[str] = []
+    criteria: list[str] = []  # the verdicts, as lines for people
+    verdicts: list[CriterionVerdict] = []
 
 
 class Breaker(msgspec.Struct):
