@@ -10,6 +10,7 @@ from feature_loop.text import count
 MAX_LINE = 1000  # no summary is longer
 
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;?]*+[A-Za-z]|\(B)")
+_WORKSPACE = re.compile(r"^[\w@./-]++[ :]test(?::[\w-]++)*+: ")
 _RAN = re.compile(r"\b(\d++) (?:passed|failed|xpassed)\b")
 _NOT_RUN = re.compile(r"(?:skipped|expected failures)=(\d++)")
 
@@ -23,6 +24,7 @@ _OUTCOMES = re.compile(
 _NUMBER = re.compile(
     r"(\d++) passing \(\w++\)|(\d++) failing"  # Mocha
     r"|[#\u2139] (?:pass|fail) (\d++)"  # node:test
+    r"|(\d++) (?:pass|fail)"  # bun
 )
 _UNITTEST = re.compile(r"Ran (\d++) tests? in [\d.]++s")
 _UNITTEST_VERDICT = re.compile(r"(?:OK|FAILED|NO TESTS RAN)(?: \(.*\))?")
@@ -34,6 +36,12 @@ _NEXTEST = re.compile(r"Summary \[[^\]]*+\] (\d++)(?:/\d++)? tests? run:.*")
 _SUREFIRE = re.compile(r"(?:\[\w++\] )?Tests run: (\d++), Failures: \d++, Errors: \d++, Skipped: (\d++)(?:, Flakes.*)?")
 _GRADLE_TEST = re.compile(r"\S++ > .* (PASSED|FAILED|SKIPPED)")
 _GRADLE = re.compile(r"(\d++) tests? completed(?:, \d++ failed)?(?:, (\d++) skipped)?")
+
+
+def plain(line: str) -> str:
+    """Return a line as a terminal would show it, without colours or the label that pnpm or Turborepo puts first."""
+    shown = _COLOUR.sub("", line[:MAX_LINE]).rstrip().rpartition("\r")[2]
+    return _WORKSPACE.sub("", shown)
 
 
 class TestCounter:
@@ -49,10 +57,9 @@ class TestCounter:
 
     def feed(self, line: str) -> None:
         """Take one line of output."""
-        if len(line) <= MAX_LINE:
-            ran = self._read(_COLOUR.sub("", line).strip().rpartition("\r")[2].strip())
-            if ran is not None:
-                self.total = max(0, (self.total or 0) + ran)
+        ran = self._read(plain(line).strip())
+        if ran is not None:
+            self.total = max(0, (self.total or 0) + ran)
 
     def _read(self, line: str) -> int | None:
         """Return by how much this line changes the total, or None if it reports no tests."""
