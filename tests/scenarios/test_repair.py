@@ -96,7 +96,7 @@ def test_three_repairs_pause_the_feature(shop):
     propose(shop, A)
 
     assert "3 failures in a row" in shop.run(code=1)
-    assert (shop.landed(), shop.steps(A)) == ([], ["implement", "fix", "fix", "fix"])
+    assert (shop.landed(), shop.steps(A)) == ([], ["implement", "fix", "fix", "replan"])
 
 
 def test_features_wait_out_a_base_gone_red_in_the_queue_and_in_their_worktrees(shop):

@@ -36,8 +36,9 @@ def test_a_conflict_with_a_rewritten_base_brings_nothing_back(shop, how):
         shop.git("reset", "-q", "--hard", "HEAD^")
     else:
         amend(shop, "one\ntwo\nthree\nuser\n")
-    if how == "twice":
-        shop.script(A, resolve=[f"honest; git -C {shop.root} reset -q --hard HEAD^", "honest"])
+    resolve = "(git show :3:app.txt; echo feature) >both; mv both app.txt; git add app.txt"
+    reset = f"; git -C {shop.root} reset -q --hard HEAD^" if how == "twice" else ""
+    shop.script(A, resolve=[resolve + reset, resolve])
 
     output = shop.run()
 
