@@ -59,8 +59,8 @@ class Failure:
         return Shortfall(one_line(headline, 500), str(self))
 
     def __str__(self) -> str:
-        lead = f"{self.headline} {self.advice}".rstrip()
-        return f"{lead} Its output:\n\n{self.output or '(none)'}"
+        report = f"{self.headline} Its output:\n\n{self.output or '(none)'}"
+        return f"{report}\n\n{self.advice}" if self.advice else report
 
 
 @dataclass(frozen=True)

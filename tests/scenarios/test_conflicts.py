@@ -1,7 +1,5 @@
 """What conflicts cost: nothing for changelogs and lock files, and one call for a real one."""
 
-import os
-
 from tests.support.shop import until
 
 A, B, C, D = "FEAT-001-auth", "FEAT-002-cart", "FEAT-003-tax", "FEAT-004-mail"
@@ -30,7 +28,7 @@ def runs(shop):
 
 
 def test_changelog_entries_cost_no_call_and_at_most_two_runs_of_the_gates(shop):
-    features = [f"FEAT-{n:03}-part" for n in range(1, int(os.environ.get("RALPH_TEST_FEATURES", 4)) + 1)]
+    features = [f"FEAT-{n:03}-part" for n in range(1, 5)]
     shop.commit({"CHANGELOG.md": "# Log\n\n## 1.0\n\n- old\n"})
     shop.configure(gates=counting_gate(shop), max_parallel=6)
     heading = "grep -q Unreleased CHANGELOG.md || perl -pi -e 's/^## 1.0/## Unreleased\\n\\n\\n$&/' CHANGELOG.md"
