@@ -15,6 +15,7 @@ from filelock import Timeout
 from msgspec.structs import replace
 
 from feature_loop.checks.audit.counting import TestCounter
+from feature_loop.checks.runners import FORGET_GRADLE_REPORTS, counted, is_progress
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.errors import Stopped
 from feature_loop.git.repo import FOLDER
@@ -162,7 +163,8 @@ class Gates:
 
         def take(line: str) -> None:
             logs.append(GATES_LOG, f"{line}\n")
-            excerpt.add(logs.mask(line))
+            if not is_progress(line):
+                excerpt.add(logs.mask(line))
             if watch:
                 watch(line)
 
@@ -189,6 +191,9 @@ class Gates:
 
     def _run_gates(self, checkout: Checkout, commit: str, place: _Place) -> GateRun:
         results: list[GateResult] = []
+        if place == "worktree" and "gradle" in str(self.project.config.gates):
+            self.run(checkout.sandbox, commit, "old reports", FORGET_GRADLE_REPORTS)
+            checkout.restore(commit)
         for name, command in self.project.config.gates.items():
             if results:  # a gate that rewrites files must not mend them for the next one
                 checkout.restore(commit)
@@ -205,7 +210,7 @@ class Gates:
         self, sandbox: Sandbox, commit: str, name: str, command: str, place: _Place
     ) -> tuple[GateResult, Failure | None]:
         began, counter = time.monotonic(), TestCounter()
-        failure = self.run(sandbox, commit, name, command, counter.feed)
+        failure = self.run(sandbox, commit, name, counted(command), counter.feed)
         seconds = round(time.monotonic() - began, 1)
         return GateResult(name, failure is None, seconds, commit, place, counter.total), failure
 

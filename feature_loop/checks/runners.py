@@ -16,10 +16,27 @@ _TAKES = {
     r"\b(?:jest|vitest|mocha|bun test)\b|\b(?:node|tsx)\b.* --test\b": r"\.[cm]?[jt]sx?$",
 }
 _SCRIPT = r"\S.*?\.[cm]?[jt]sx?"
+_QUIET_GO_TEST = re.compile(r"((?:^|[;&|(])\s*(?:\w+=\S* +)*go test)(?!\S)(?![^;&|\n]* -(?:v|json|C)\b)", re.MULTILINE)
+_GO_PROGRESS = re.compile(r"\s*(?:=== (?:RUN|PAUSE|CONT|NAME) |--- PASS: )")
+
+# Gradle runs no test, and so reports none, while the reports of an earlier run are there.
+FORGET_GRADLE_REPORTS = "find . -type f -path '*/build/test-results/*.xml' -exec rm -f {} +"
+
+
+def counted(command: str) -> str:
+    """Add `-v` to each `go test` in a command, since without it Go does not say which tests ran."""
+    return _QUIET_GO_TEST.sub(r"\1 -v", command)
+
+
+def is_progress(line: str) -> bool:
+    """Whether a line is only there to be counted, and would crowd out a failure."""
+    return bool(_GO_PROGRESS.match(line))
 
 
 def test_command(template: str, files: Iterable[str]) -> str:
     """Fill `{files}` in the form that the runner takes. With no file that it can take, it runs all its tests."""
+    if FILES not in template:
+        return template
     paths = list(files)
     if kinds := [kind for runner, kind in _TAKES.items() if re.search(runner, template)]:
         paths = [path for path in paths if re.search("|".join(kinds), path)]
@@ -33,7 +50,7 @@ def test_command(template: str, files: Iterable[str]) -> str:
         words = [f"./{path}" for path in paths]
     else:
         words = [f"./{path}" if path.startswith(("-", "@", "+")) else path for path in paths]
-    return template.replace(FILES, shlex.join(dict.fromkeys(words)))
+    return counted(template).replace(FILES, shlex.join(dict.fromkeys(words)))
 
 
 test_command.__test__ = False  # type: ignore[attr-defined]  # pytest would collect it by its name
@@ -56,7 +73,10 @@ class Output:
     @property
     def total(self) -> int | None:
         """How many tests ran, or None if no runner has said."""
-        return self._counter.total
+        if self._counter.total is None:
+            return None
+        no_tests = sum(len(reader.broken) for reader in self._readers if reader.counts_broken_files)
+        return max(0, self._counter.total - no_tests)
 
     @property
     def failed(self) -> list[str]:
@@ -71,6 +91,8 @@ class Output:
 
 class _Reader:
     """Reads one runner's lines, and passes over all others."""
+
+    counts_broken_files = False  # as failed tests, in its summary
 
     def __init__(self) -> None:
         self.failed: list[str] = []
@@ -102,6 +124,8 @@ class _Pytest(_Reader):
 
 
 class _Unittest(_Reader):
+    counts_broken_files = True
+
     def read(self, line: str, indent: int) -> None:
         match = self.is_listing and re.match(r"(?:FAIL|ERROR|UNEXPECTED SUCCESS): (\S+) \(([^\s)]+)\)", line)
         self.is_listing = line == "=" * 70
@@ -155,6 +179,8 @@ class _Mocha(_Reader):
 
 
 class _NodeTap(_Reader):
+    counts_broken_files = True
+
     def __init__(self) -> None:
         super().__init__()
         self._suites: dict[int, str] = {}  # by indentation
@@ -167,6 +193,8 @@ class _NodeTap(_Reader):
             self.pending = " > ".join([*(name for at, name in self._suites.items() if at < indent), match[1]])
         elif self.pending and line in ("failureType: 'subtestsFailed'", "failureType: 'cancelledByParent'"):
             self.pending = ""
+        elif self.pending and (match := re.fullmatch(r"location: '(.*):\d+:\d+'", line)):
+            self.file = posixpath.basename(match[1])  # the rest depends on where the checkout is
         elif self.pending and line.startswith("exitCode: "):  # a whole file, whose process failed
             self.broken.append(posixpath.basename(self.pending))
             self.pending = ""
@@ -176,6 +204,8 @@ class _NodeTap(_Reader):
 
 
 class _NodeSpec(_Reader):
+    counts_broken_files = True
+
     def read(self, line: str, indent: int) -> None:
         if line == "✖ failing tests:":
             self.is_listing = True
@@ -189,6 +219,8 @@ class _NodeSpec(_Reader):
 
 
 class _Bun(_Reader):
+    counts_broken_files = True
+
     def read(self, line: str, indent: int) -> None:
         if match := re.fullmatch(rf"(?:::group::)?({_SCRIPT}):", line):
             self.file = match[1]
@@ -198,6 +230,12 @@ class _Bun(_Reader):
             self.broken.append(self.file)
         elif self.file and (match := re.fullmatch(r"(?:\(fail\)|✗) (.*?)(?: \[[\d.]+m?s\])?", line)):
             self.fail(match[1])
+
+
+class _TypeScript(_Reader):
+    def read(self, line: str, indent: int) -> None:
+        if match := re.match(rf"({_SCRIPT})(?:\(\d+,\d+\):|:\d+:\d+ -) error TS\d+: ", line):
+            self.broken.append(match[1])
 
 
 class _Go(_Reader):

@@ -26,16 +26,18 @@ _NUMBER = re.compile(
     r"|[#\u2139] (?:pass|fail) (\d++)"  # node:test
     r"|(\d++) (?:pass|fail)"  # bun
 )
+_PYTEST_PROGRESS = re.compile(r"([.FEsxXuy,-]++) ++\[ *+(\d++)%\]")  # all that `pytest -qq` says
 _UNITTEST = re.compile(r"Ran (\d++) tests? in [\d.]++s")
 _UNITTEST_VERDICT = re.compile(r"(?:OK|FAILED|NO TESTS RAN)(?: \(.*\))?")
 _GO = re.compile(r"--- (PASS|FAIL|SKIP): (\S++) \([\d.]++s\)")
+_GO_PACKAGE = re.compile(r"(?:ok  |FAIL|\?   )\t\S++[\t ].*")
 _CARGO = re.compile(r"test result: \w++\. .*")
-_NEXTEST_START = re.compile(r"Starting \d++ tests? across .*")
 _NEXTEST = re.compile(r"Summary \[[^\]]*+\] (\d++)(?:/\d++)? tests? run:.*")
 # The lines for single classes go on with "Time elapsed", and so do not match.
 _SUREFIRE = re.compile(r"(?:\[\w++\] )?Tests run: (\d++), Failures: \d++, Errors: \d++, Skipped: (\d++)(?:, Flakes.*)?")
 _GRADLE_TEST = re.compile(r"\S++ > .* (PASSED|FAILED|SKIPPED)")
 _GRADLE = re.compile(r"(\d++) tests? completed(?:, \d++ failed)?(?:, (\d++) skipped)?")
+_ANOTHER_RUN = re.compile(r"Starting \d++ tests? across .*|> Task .*(?<! FAILED)|=++ test session starts =++")
 
 
 def plain(line: str) -> str:
@@ -45,26 +47,39 @@ def plain(line: str) -> str:
 
 
 class TestCounter:
-    """Counts the tests in a gate's output. `total` is how many ran, or None if no runner has said."""
+    """Counts the tests in a gate's output."""
 
     __test__ = False  # pytest would collect it by its name
 
     def __init__(self) -> None:
-        self.total: int | None = None
+        self._total: int | None = None
         self._unittest = 0  # held until the verdict line, which says how many of them were skipped
         self._provisional: Counter[str] = Counter()  # counted already, and included in a summary that may follow
+        self._pytest_ended = False
         self._go_leaves: set[str] = set()
+        self._go_is_verbose = False  # without -v, it names only the tests that fail
+        self._go_had_tests: set[bool] = set()  # of each package
+
+    @property
+    def total(self) -> int | None:
+        """How many ran, or None if no runner has said."""
+        return 0 if self._total is None and self._go_had_tests == {False} else self._total
 
     def feed(self, line: str) -> None:
         """Take one line of output."""
         ran = self._read(plain(line).strip())
         if ran is not None:
-            self.total = max(0, (self.total or 0) + ran)
+            self._total = max(0, (self._total or 0) + ran)
 
     def _read(self, line: str) -> int | None:
         """Return by how much this line changes the total, or None if it reports no tests."""
         if _OUTCOMES.fullmatch(line) and re.search("passed|failed|skipped|deselected|error|todo|no tests|total", line):
-            return _sum(_RAN, line)
+            return _sum(_RAN, line) - self._provisional.pop("pytest", 0)
+        if match := _PYTEST_PROGRESS.fullmatch(line):
+            if self._pytest_ended:
+                self._provisional.pop("pytest", 0)
+            self._pytest_ended = match[2] == "100"
+            return self._for_now("pytest", sum(map(match[1].count, ".FX")))
         if match := _NUMBER.fullmatch(line):
             return int(match[match.lastindex or 0])
         if match := _UNITTEST.fullmatch(line):
@@ -73,7 +88,11 @@ class TestCounter:
         if self._unittest and _UNITTEST_VERDICT.fullmatch(line):
             ran, self._unittest = self._unittest, 0
             return -min(ran, _sum(_NOT_RUN, line))
-        if match := _GO.fullmatch(line):
+        if line.startswith("=== RUN "):
+            self._go_is_verbose = True
+        if _GO_PACKAGE.fullmatch(line):
+            self._go_had_tests.add("[no test" not in line)
+        if self._go_is_verbose and (match := _GO.fullmatch(line)):
             return self._go(match[2], ran=match[1] != "SKIP")
         if match := _SUREFIRE.fullmatch(line):
             return int(match[1]) - int(match[2])
@@ -85,7 +104,7 @@ class TestCounter:
             return self._for_now("gradle", 0 if match[1] == "SKIPPED" else 1)
         if match := _GRADLE.fullmatch(line):
             return int(match[1]) - int(match[2] or 0) - self._provisional.pop("gradle", 0)
-        if _NEXTEST_START.fullmatch(line) or (line.startswith("> Task ") and not line.endswith(" FAILED")):
+        if _ANOTHER_RUN.fullmatch(line):
             self._provisional.clear()
         return None
 

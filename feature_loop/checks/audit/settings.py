@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 from feature_loop.checks.audit.findings import ChangedFile, Finding, finding
 from feature_loop.checks.audit.languages import language_of
-from feature_loop.checks.audit.source import JAVASCRIPT, JVM, Source
+from feature_loop.checks.audit.source import JVM, Source
 
 Settings = dict[str, Any]
 
@@ -176,7 +176,7 @@ def _gradle(text: str) -> Settings:
 
 
 def _vite(text: str) -> Settings:
-    source = Source(text, JAVASCRIPT)
+    source = Source(text, "typescript")
     found: list[str] = []
     at = 0
     while at < len(source):
@@ -189,7 +189,7 @@ def _vite(text: str) -> Settings:
 
 
 def _script(text: str) -> Settings:
-    source = Source(text, JAVASCRIPT)
+    source = Source(text, "typescript")
     return {WHOLE: source.code(0, len(source))}
 
 

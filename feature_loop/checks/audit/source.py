@@ -1,50 +1,75 @@
-"""Source code as tokens: enough to tell code from comments and strings, and to pair brackets.
+"""Source code as tokens, with brackets paired.
 
-A real parser would refuse a file written for a newer version of its language. This takes any text, in linear time.
+tree-sitter says where the comments and strings are. The rest is cut into words and signs, so that a file written for a
+newer version of its language can still be read. Findings' keys are made of these tokens, so their spelling must not
+change.
 """
 
 import re
 from collections.abc import Iterator
 
+from feature_loop.checks.syntax.trees import COMMENTS, decode, encode, parse
+
 Tokens = tuple[str, ...]
+_Span = tuple[int, int, bool]  # of a comment or, if true, a string
+
+JVM = "jvm"  # Kotlin, Groovy and Gradle's files, which have no official grammar
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_WORD = re.compile(r"[\w$]++|=>|(?!\\\r?\n)\S")  # a backslash that continues a line is none
+_STRINGS = {"string", "template_string", "template_literal_type", "regex"}
+_STRINGS |= {f"{kind}_literal" for kind in ("string", "raw_string", "interpreted_string", "char", "character", "rune")}
+# A string without its prefix or flags, which are words. Rust's raw strings keep theirs.
+_QUOTED = re.compile(rb"""b?r#*".*|["'`].*|/.*/""", re.DOTALL)
+_PYTHON_QUOTED = re.compile(rb"""["'].*""", re.DOTALL)
+_RUST_ESCAPE = re.compile(rb"b?'\\[xu]")  # is spelled sign by sign
+# The closing quote is optional, so that an open string is not scanned again and again.
+_JVM = re.compile(
+    r"""//[^\n]*+|/\*(?:(?!\*/).)*+(?:\*/)?"""
+    r"""|(?P<string>(?P<long>"{3}|'{3})(?:\\.|(?!(?P=long))[^\\])*+(?P=long)?"""
+    r"""|(?P<quote>["'`])(?:\\.|(?!(?P=quote))[^\\\n])*+(?P=quote)?)""",
+    re.DOTALL,
+)
 
 
-def _quoted(quote: str) -> str:
-    """Return a pattern for a string with escapes.
-
-    The closing quote is optional, so that an open string is not scanned again and again.
-    """
-    stop = r"\n" if quote in ("'", '"') else ""
-    return rf"{quote}(?:\\.|(?!{quote})[^\\{stop}])*+(?:{quote})?"
-
-
-def _lexer(comment: str, *strings: str) -> re.Pattern[str]:
-    return re.compile(rf"(?P<comment>{comment})|(?P<string>{'|'.join(strings)})|[\w$]++|=>|\S", re.DOTALL)
-
-
-_SLASHES = r"//[^\n]*+|/\*(?:(?!\*/).)*+(?:\*/)?"
-_DOUBLE, _SINGLE, _TRIPLES = _quoted('"'), _quoted("'"), (_quoted('"""'), _quoted("'''"))
-_OPERAND_DUE = r"(?:(?<=[(,=:\[!&|?])|(?<=[,=:&|?] )|(?<==> )|(?<=return )|(?<=  ))"  # elsewhere a slash divides
-_REGEX = _OPERAND_DUE + r"/(?!>)(?:\\.|\[(?:\\.|[^\]\\\n])*+\]?|[^/\\\n])*+/?"
-
-PYTHON = _lexer(r"#[^\n]*+|\\\r?\n", *_TRIPLES, _DOUBLE, _SINGLE)
-JAVASCRIPT = _lexer(_SLASHES, _DOUBLE, rf"(?<!\w){_SINGLE}", _quoted("`"), _REGEX)  # <p>Don't</p> opens no string
-GO = _lexer(_SLASHES, _DOUBLE, _SINGLE, r"`[^`]*+`?")
-RUST = _lexer(_SLASHES, r'b?r(?P<fence>#*+)"(?:(?!"(?P=fence)).)*+(?:"(?P=fence))?', r'"(?:\\.|[^"\\])*+"?', r"'\\?.'")
-JVM = _lexer(_SLASHES, *_TRIPLES, _DOUBLE, _SINGLE, r"`[^`\n]*+`?")
+def _comments_and_strings(grammar: str, text: str) -> Iterator[_Span]:
+    if grammar == JVM:
+        yield from ((*match.span(), bool(match["string"])) for match in _JVM.finditer(text))
+        return
+    data, byte, at = encode(text), 0, 0
+    quoted = _PYTHON_QUOTED if grammar == "python" else _QUOTED
+    pending = [parse(grammar, text)]
+    while pending:
+        node = pending.pop()
+        start, end = node.byte_range
+        is_string = node.type in _STRINGS and not (grammar == "rust" and _RUST_ESCAPE.match(data, start))
+        if is_string and (match := quoted.search(data, start, end)):
+            start, end = match.span()
+        elif node.type not in COMMENTS:
+            pending += reversed(node.named_children)
+            continue
+        # The tree counts bytes, and the text characters.
+        first = at + len(decode(data[byte:start]))
+        byte, at = end, first + len(decode(data[start:end]))
+        yield first, at, is_string
 
 
 class Source:
     """A file's tokens, without comments, by position. A position out of range gives ""."""
 
-    def __init__(self, text: str, lexer: re.Pattern[str]) -> None:
-        found = [match for match in lexer.finditer(text) if not match["comment"]]
+    def __init__(self, text: str, grammar: str) -> None:
         self.text = text
-        self.offsets = [match.start() for match in found]
-        # Formatters change the quotes.
-        self.tokens = ['"' + match[0].strip("\"'`") + '"' if match["string"] else match[0] for match in found]
+        self.offsets: list[int] = []
+        self.tokens: list[str] = []
+        done = 0
+        for start, end, is_string in [*_comments_and_strings(grammar, text), (len(text), len(text), False)]:
+            for word in _WORD.finditer(text, done, start):
+                self.offsets.append(word.start())
+                self.tokens.append(word[0])
+            if is_string:  # formatters change the quotes
+                self.offsets.append(start)
+                self.tokens.append('"' + text[start:end].strip("\"'`") + '"')
+            done = end
         self._ends: dict[int, int] = {}
         opened: list[int] = []
         for at, token in enumerate(self.tokens):

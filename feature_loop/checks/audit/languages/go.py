@@ -3,7 +3,7 @@
 import re
 
 from feature_loop.checks.audit.languages.base import Case, Suite, skip_calls, statements
-from feature_loop.checks.audit.source import GO, Source
+from feature_loop.checks.audit.source import Source
 
 _TEST = re.compile(r"(?:Test|Fuzz|Example)(?![a-z])\w*")
 _SKIP = re.compile(r"(?:t|tb|f|s|suite|\))\.Skip(?:f|Now)?")
@@ -19,7 +19,7 @@ def read(path: str, text: str) -> Suite:
     """Find the tests of a Go file, and a TestMain that could keep them from counting."""
     if _NOT_SEARCHED.search(path):
         return Suite()
-    source = Source(text, GO)
+    source = Source(text, "go")
     preamble = text[: source.offsets[0]] if source.offsets else ""
     marks = frozenset(_BUILD_TAG.findall(preamble) + _PLATFORM.findall(path))
     suite, keyword = Suite(code=tuple(source.tokens)), None

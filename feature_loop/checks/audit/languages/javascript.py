@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from feature_loop.checks.audit.languages.base import MAX_DEPTH, Case, Marks, Suite, mark, skip_calls, statements
-from feature_loop.checks.audit.source import JAVASCRIPT, Source, Tokens, is_string
+from feature_loop.checks.audit.source import Source, Tokens, is_string
+from feature_loop.checks.syntax.trees import grammar_of
 
 _CALL = re.compile(r"(?P<prefix>[xf]?)(?:(?P<test>it|test|specify)|describe|suite|context)")
 _SKIPS = {"skip", "todo", "skipIf", "runIf", "failing", "fails", "fixme"}
@@ -15,7 +16,7 @@ _SET_UP = ("before", "beforeAll", "beforeEach")
 
 def read(path: str, text: str) -> Suite:
     """Find the tests of a JavaScript or TypeScript file, and each use of `.only`."""
-    file = _File(path, Source(text, JAVASCRIPT))
+    file = _File(path, Source(text, grammar_of(path) or "tsx"))
     cases = list(file.cases(0, len(file.source), (), frozenset()))
     return Suite(cases, tuple(file.source.tokens), file.focused)
 

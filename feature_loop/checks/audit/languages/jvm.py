@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from feature_loop.checks.audit.languages.base import MAX_DEPTH, Case, Marks, Suite, mark, skip_calls, statements
 from feature_loop.checks.audit.source import JVM, Source, Tokens
+from feature_loop.checks.syntax.trees import grammar_of
 
 _TESTS = {"Test", "ParameterizedTest", "RepeatedTest", "TestFactory", "TestTemplate", "Property", "Theory"}
 _MARK = re.compile(r"(?:Disabled|Enabled|Ignore)\w*")
@@ -20,7 +21,7 @@ UNUSUAL_NAME = "a class name that Surefire does not look for"
 
 def read(path: str, text: str) -> Suite:
     """Find the annotated tests of a Java, Kotlin or Groovy file."""
-    source = Source(text, JVM)
+    source = Source(text, grammar_of(path) or JVM)
     marks = frozenset(() if _SUREFIRE_NAME.search(path) else [UNUSUAL_NAME])
     return Suite(list(_cases(path, source, 0, len(source), (), marks)), tuple(source.tokens))
 

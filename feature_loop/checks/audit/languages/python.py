@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 
 from feature_loop.checks.audit.languages.base import MAX_DEPTH, MAX_MARK, Case, Marks, Suite, mark, skip_calls
-from feature_loop.checks.audit.source import PYTHON, Source, Tokens, is_string
+from feature_loop.checks.audit.source import Source, Tokens, is_string
 
 _COLLECTED = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test|tests?)\.py$")
 _NOT_SEARCHED = re.compile(r"(?:^|/)(?:\.[^/]*+|build|dist|venv|node_modules)/")
@@ -21,7 +21,7 @@ _HOOK = re.compile(
 
 def read(path: str, text: str) -> Suite:
     """Find the tests that pytest would collect from a file, and the hooks that decide which run."""
-    module = _Module(path, Source(text.removeprefix("\ufeff"), PYTHON))
+    module = _Module(path, Source(text.removeprefix("\ufeff"), "python"))
     collected = _COLLECTED.search(path) and not _NOT_SEARCHED.search(path)
     cases = list(module.cases(module.top, (), frozenset())) if collected else []
     return Suite(cases, tuple(module.source.tokens), module.hooks())

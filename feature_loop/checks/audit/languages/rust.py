@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from feature_loop.checks.audit.languages.base import MAX_DEPTH, Case, Marks, Suite, mark, statements
-from feature_loop.checks.audit.source import RUST, Source, Tokens
+from feature_loop.checks.audit.source import Source, Tokens
 
 _TEST = re.compile(r"#\[(?:\w++::)*+(?:\w*test|test_case|quickcheck)\b")
 _MARK = re.compile(r"#!?\[(?:ignore|should_panic|cfg\((?!test\))|cfg_attr\(.*ignore)")
@@ -13,7 +13,7 @@ _CRATE_ROOT = re.compile(r"(?:^|/)(?:lib|main|(?:tests|bin)/[^/]+)\.rs$")
 
 def read(path: str, text: str) -> Suite:
     """Find the tests of a Rust file, in its inline modules and macro blocks too."""
-    source = Source(text, RUST)
+    source = Source(text, "rust")
     return Suite(list(_cases(path, source, 0, len(source), (), frozenset())), tuple(source.tokens))
 
 
@@ -26,7 +26,7 @@ def module_name(path: str) -> str | None:
 
 def declared(text: str) -> dict[str, Marks]:
     """Return the modules that a file brings in with `mod name;`, each with its conditions."""
-    source = Source(text, RUST)
+    source = Source(text, "rust")
     return {
         source[at + 1]: _marks(attributes)
         for attributes, at, stop in _items(source, 0, len(source))
