@@ -10,7 +10,12 @@ import pytest
 
 from tests.support.shop import Shop
 
-pytest_plugins = ["tests.support.inbox", "tests.support.engine", "tests.support.cluster_fixture"]
+pytest_plugins = [
+    "tests.support.inbox",
+    "tests.support.engine",
+    "tests.support.cluster_fixture",
+    "tests.support.toolchains",
+]
 
 KEPT_VARIABLES = ("CI", "TMPDIR", "PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER")
 REAL_ENVIRONMENT = dict(os.environ)

@@ -111,10 +111,10 @@ def _functions_in(grammar: str, root: Node, depth: int) -> list[_Found]:
         node = pending.pop()
         if node.type in _DECLARED or (node.type in _LITERALS and _stands_alone(node, is_nested=depth > 0)):
             inner = _functions_in(grammar, node, depth + 1)
-            name = node.child_by_field_name("name")
-            code = [*decorators(node), *(child for child in node.children if child != name)]
-            own = shape(grammar, code, without={function.node for function in inner})
-            found.append(_Found(_qualified(node), node, shape(grammar, code) if inner else own, own, inner))
+            code, name = [*decorators(node), node], node.children_by_field_name("name")
+            whole = shape(grammar, code, without=name)
+            own = shape(grammar, code, without={*name, *(function.node for function in inner)}) if inner else whole
+            found.append(_Found(_qualified(node), node, whole, own, inner))
         else:
             pending += reversed(node.named_children)
     return found

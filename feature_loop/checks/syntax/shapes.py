@@ -19,6 +19,9 @@ _QUOTES = {'"', "'", "string_end"}
 _STATEMENT_LISTS = {"module", "block", "statement_list", "source_file", "class_body"}
 # These only wrap their children, and come and go with formatting or annotations.
 _WRAPPERS = {
+    "module",
+    "program",
+    "source_file",
     "parenthesized_expression",
     "formal_parameters",
     "required_parameter",
@@ -75,10 +78,10 @@ def shape(grammar: str, nodes: Sequence[Node], without: Collection[Node] = ()) -
             continue
         elif inner := _cast_value(node):
             pending.append(inner)
-        elif node.type in _ATOMS or not node.child_count:
-            spelled += _word(node)
         elif node.type in _WRAPPERS:
             pending += reversed(_children(grammar, node))
+        elif node.type in _ATOMS or not node.child_count:
+            spelled += _word(node)
         else:
             spelled.append(f"<{_SYNONYMS.get(node.type, node.type)}")
             pending += ["/>", *reversed(_children(grammar, node))]
@@ -109,7 +112,7 @@ def _word(node: Node) -> list[str]:
         return [text.lower().strip("u\"'")]
     if node.type == "jsx_text":
         return text.split()
-    return [] if node.type in ("module", "program", "source_file") else [f"={text}"]
+    return [f"={text}"]
 
 
 def _children(grammar: str, node: Node) -> list[Node]:
