@@ -68,9 +68,13 @@ def test_a_skipped_test_waits_for_a_person_who_may_reject_or_approve(tested):
 
 def test_fewer_tests_by_a_junit_report_need_a_person(shop):
     cases = "sed 's,.*,<testcase name=\"&\"/>,' app.txt"
-    shop.configure(gates={"test": f"(echo '<testsuite>'; {cases}; echo '</testsuite>') >junit.xml"})
+    # Like Gradle, it does nothing while its last report is there, as it is once the agent has run it.
+    report = "build/test-results/a.xml"
+    write = f"mkdir -p build/test-results; (echo '<testsuite>'; {cases}; echo '</testsuite>') >{report}"
+    shop.commit({"gradlew": f"[ -e {report} ] && exit; {write}", ".gitignore": "build/\n"})
+    shop.configure(gates={"test": "sh gradlew"})
     shop.add(A)
-    shop.script(A, implement=BREAK)
+    shop.script(A, implement=f"{BREAK}; sh gradlew")
 
-    assert "ran 3 tests before this change, and ran 1" in shop.run(code=3)
+    assert "ran 3 tests before this change, and ran 1" in shop.ralph("orchestrator", "--no-wait", code=3)
     assert (shop.landed(), shop.stored(A)["waiting_for"]) == ([], "audit")
