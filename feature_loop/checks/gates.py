@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Literal, TypeVar
 
 from filelock import Timeout
 from msgspec.structs import replace
@@ -29,6 +29,7 @@ from feature_loop.store.state import State
 from feature_loop.text import clip, one_line, printable
 
 _Place = Literal["worktree", "clean checkout"]
+T = TypeVar("T")
 
 GATES_LOG = "gates.log"
 _REMEMBERED_PASSES = 200
@@ -83,14 +84,16 @@ class Gates:
     project: Project
     feature: str | None  # whose logs and events these are; None for the base
     cancel: Cancellation
+    log: str = GATES_LOG
 
-    def set_up(self, checkout: Checkout, commit: str) -> Failure | None:
+    def set_up(self, checkout: Checkout, commit: str, quietly: bool = False) -> Failure | None:
         """Load the commit, and run `setup` unless this checkout has had it."""
         checkout.load(commit)
         setup = self.project.config.setup
         if not setup or checkout.set_up_for == _digest(setup):
             return None
-        self.project.journal.emit("info", self.feature, "Running setup")
+        if not quietly:
+            self.project.journal.emit("info", self.feature, "Running setup")
         with by_products_dropped(checkout, commit):
             if (failure := self.run(checkout.sandbox, commit, None, setup)) is None:
                 checkout.keep_built(_digest(setup))
@@ -118,18 +121,22 @@ class Gates:
         """Check a commit in a new checkout, which no agent has had."""
         if not (self.project.config.gates or self.project.config.setup):
             return GateRun([], None)
+        return self.despite_losses(lambda: self._trial(commit))
+
+    def despite_losses(self, attempt: Callable[[], T]) -> T:
+        """Do work that makes its own checkout, and start it again if the sandbox is lost."""
         for _ in range(MAX_LOSSES - 1):
             try:
-                return self._trial(commit)
+                return attempt()
             except SandboxLost as loss:
                 self.project.journal.emit("warning", self.feature, f"{loss} Its gates have not passed; they run again.")
                 if not self.cancel.sleep(1):
                     raise Stopped from loss
-        return self._trial(commit)
+        return attempt()
 
     def generate(self, commit: str, commands: list[str]) -> str | Failure:
         """Run commands on a commit in a new checkout, and return a commit of the files that they leave."""
-        with _clean_checkout(self.project, self.feature, self.cancel) as checkout:
+        with clean_checkout(self.project, self.feature, self.cancel) as checkout:
             checkout.load(commit)
             checkout.copy_in()
             for command in commands:
@@ -158,33 +165,46 @@ class Gates:
         watch: Callable[[str], None] | None = None,
     ) -> Failure | None:
         """Run one command, log its output, and pass each line to `watch`."""
+        minutes = self.project.config.limits.timeout_minutes
+        code, output = self.execute(sandbox, commit, gate or "setup", command, minutes * 60, watch)
+        if code == 0:
+            return None
+        how = f"ran past its limit of {minutes:g} minutes" if code is None else f"exited with {code}"
+        return Failure(gate, command, how, output)
+
+    def execute(
+        self,
+        sandbox: Sandbox,
+        commit: str,
+        label: str,
+        command: str,
+        seconds: float,
+        watch: Callable[[str], None] | None,
+    ) -> tuple[int | None, str]:
+        """Return a command's exit code, or None if its time ran out, and an excerpt of its output."""
         logs, excerpt = self.project.logs(self.feature or "_base"), Excerpt()
-        logs.append(GATES_LOG, f"\n=== {gate or 'setup'} at {commit[:12] or 'present'}: {command} ===\n")
+        logs.append(self.log, f"\n=== {label} at {commit[:12] or 'present'}: {command} ===\n")
 
         def take(line: str) -> None:
-            logs.append(GATES_LOG, f"{line}\n")
+            logs.append(self.log, f"{line}\n")
             if not is_progress(line):
                 excerpt.add(logs.mask(line))
             if watch:
                 watch(line)
 
         lines = Lines(take)
-        minutes = self.project.config.limits.timeout_minutes
         credentials = self.project.agent.credentials(os.environ)
         env = {name: value for name, value in self.project.passed_variables.items() if name not in credentials}
         # With -e, a gate of several lines fails if any of them does.
         shell = Command(["sh", "-ec", f"exec 2>&1\n{command}"], env=env)
-        ended = sandbox.run(shell, Deadline(minutes * 60, cancel=self.cancel), lambda _, data: lines.feed(data))
+        ended = sandbox.run(shell, Deadline(seconds, cancel=self.cancel), lambda _, data: lines.feed(data))
         lines.flush()
         if ended.ending == "cancelled":
             raise Stopped
-        if ended.code == 0:
-            return None
-        how = f"ran past its limit of {minutes:g} minutes" if ended.code is None else f"exited with {ended.code}"
-        return Failure(gate, command, how, clip(printable(str(excerpt)), 12_000))
+        return ended.code, clip(printable(str(excerpt)), 12_000)
 
     def _trial(self, commit: str) -> GateRun:
-        with _clean_checkout(self.project, self.feature, self.cancel) as checkout:
+        with clean_checkout(self.project, self.feature, self.cancel) as checkout:
             checkout.load(commit)
             checkout.copy_in()
             return self.check(checkout, commit, "clean checkout")
@@ -264,7 +284,7 @@ def by_products_dropped(checkout: Checkout, commit: str) -> Iterator[None]:
 
 
 @contextmanager
-def _clean_checkout(project: Project, feature: str | None, cancel: Cancellation) -> Iterator[Checkout]:
+def clean_checkout(project: Project, feature: str | None, cancel: Cancellation) -> Iterator[Checkout]:
     """Make a new checkout. Its numbered place is reused, so the next trial clears away what a killed one left."""
     for number in itertools.count(1):
         try:

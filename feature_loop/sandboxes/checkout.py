@@ -125,6 +125,15 @@ class Checkout:
         """Undo changes to the loaded commit's own files. New files stay."""
         self._call("restore", commit)
 
+    def drop_compiled(self, paths: Sequence[str]) -> None:
+        """Remove what was compiled from these files, where the compiler would not notice that they have changed."""
+        if sources := [path for path in paths if re.fullmatch(r".*\.(?:py|[cm]?tsx?)", path)]:
+            self._call("drop_compiled", stdin=os.fsencode("".join(f"{path}\n" for path in sources)))
+
+    def ignored_files(self, name: str) -> list[str]:
+        """List the ignored files whose name matches a glob, apart from those of npm's packages."""
+        return self._call("ignored_files", name).splitlines()
+
     def reported_tests(self) -> int | None:
         """Count the tests in the JUnit reports written since `begin_scratch`. None if there is no report."""
         found = re.findall(r"([0-9]{1,9}) (\w+)", self._call("reports"))

@@ -258,6 +258,32 @@ restore() {
     each_submodule restore HEAD
 }
 
+# Remove what was compiled from the files listed on stdin. Python tells versions apart only by their size and their
+# second, and tsc leaves behind the output of a file that has gone.
+drop_compiled() {
+    since=$GIT_DIR/ralph-setup
+    [ -f "$since" ] || since=$GIT_DIR/ralph-exclude
+    while IFS= read -r file; do
+        file=./$file
+        name=${file##*/}
+        case $name in
+        *.py) discard "${file%/*}/__pycache__/${name%.py}".*.pyc ;;
+        *) [ -e "$file" ] || { ignored_files "${name%.*}.*js" && ignored_files '*.tsbuildinfo'; } | discard_newer "$since" ;;
+        esac
+    done
+}
+
+# Remove those of the files listed on stdin that are newer than the file $1.
+discard_newer() {
+    while IFS= read -r made; do
+        find "./$made" -newer "$1" -exec rm -f {} +
+    done
+}
+
+ignored_files() {
+    git -c core.quotePath=false ls-files --others --ignored --exclude-standard -- ":(glob)**/$1" ':(exclude)*node_modules/*'
+}
+
 # Write stdin to the file $1, unless a link would take it out of the checkout.
 place() {
     folder=$(dirname "./$1")

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Collection
 
 from feature_loop.checks.gates import Gates, code_key, remember_pass
+from feature_loop.checks.proof import check_command, command_is_known_good
 from feature_loop.config import CONFIG_FILE
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
@@ -113,11 +114,15 @@ def _report_filters(project: Project, report: Callable[[str], None]) -> None:
 def base_is_known_green(project: Project) -> bool:
     """Whether the base needs no trial: it has passed as it is, or there is nothing to run."""
     nothing_to_run = not (project.config.gates or project.config.setup)
-    return nothing_to_run or code_key(project, project.base_tip()) in project.state.read().passes
+    has_passed = nothing_to_run or code_key(project, project.base_tip()) in project.state.read().passes
+    return has_passed and command_is_known_good(project, project.base_tip())
 
 
 def check_base(project: Project, cancel: Cancellation) -> None:
-    """Run setup and the gates on the base, and raise if they fail: every feature would, at the user's expense."""
+    """Run setup and the gates on the base, and raise if they fail: every feature would, at the user's expense.
+
+    Then try `verify.tests`, which would prove nothing if it ran no test or could not fail.
+    """
     tip = project.base_tip()
     key = code_key(project, tip)
     verdict = Gates(project, None, cancel).trial(tip)
@@ -133,3 +138,4 @@ def check_base(project: Project, cancel: Cancellation) -> None:
         )
     with project.state.edit() as state:
         remember_pass(state, key, verdict)
+    check_command(project, cancel, tip)

@@ -1,0 +1,135 @@
+"""Each changed function matters: empty it, and some test must fail."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from pathlib import PurePosixPath
+from typing import Literal
+
+from feature_loop.checks.proof.bench import TestRun
+from feature_loop.checks.proof.change import question
+from feature_loop.checks.proof.inquiry import OUT_OF_REACH, Inquiry
+from feature_loop.checks.syntax import Function, changed_functions, role_of
+from feature_loop.text import some
+
+_Verdict = Literal["noticed", "unnoticed", "broken"]
+
+
+@dataclass(frozen=True)
+class _Target:
+    path: str
+    function: Function
+
+    def __str__(self) -> str:
+        return f"`{self.function.name}` in {self.path}"
+
+
+class Functions:
+    """Empties the changed functions one at a time. Whatever is still open at the end was not checked."""
+
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry = inquiry
+        self._change = inquiry.change
+        self._bench = inquiry.bench
+        self._open = self._targets()
+        self._loaded: set[str] = set()  # the files that the tests are known to load
+
+    def _targets(self) -> list[_Target]:
+        change = self._change
+        code = [path for path in change.behaving if role_of(path) == "code"]
+        elsewhere = [(path, change.old_text(path)) for path in code]
+        targets, uncovered = [], []
+        for path in code:
+            if path not in change.after:
+                continue
+            text = change.new_text(path)
+            functions = changed_functions(path, change.old_text(path) or None, text, elsewhere)
+            if functions is None:
+                uncovered.append(path)
+            targets += [_Target(path, function) for function in functions or ()]
+        if uncovered:
+            why = "ralph can empty them only in Python, JavaScript, TypeScript, Go and Rust"
+            self._inquiry.skip(f"The functions in {some(uncovered)}", why)
+        return targets
+
+    def try_nearby_tests(self) -> None:
+        """Settle what a few test files can: the changed ones or, if there are none, those named after the code."""
+        bench, new = self._bench, self._change.new
+        for target in list(self._open):
+            stem = PurePosixPath(target.path).stem.strip("_")
+            files = self._inquiry.passing_tests or [path for path in self._test_files if stem in path]
+            if not files or not (baseline := bench.tests(new, files)).passed:
+                continue
+            if self._try(target, files, baseline) == "noticed":
+                self._settle(target, "noticed")
+
+    def try_all_tests(self) -> None:
+        for target in list(self._open):
+            baseline = self._whole_suite
+            if baseline.outcome == "no_test":
+                self._settle(target, "unnoticed")
+            elif baseline.passed or (baseline.failed and not baseline.broken):
+                self._settle(target, self._try(target, [], baseline))
+            else:
+                self._give_up("`verify.tests` does not pass on the new code")
+
+    def finish(self) -> None:
+        self._give_up("it did not fit in `verify.minutes`")
+
+    @cached_property
+    def _test_files(self) -> list[str]:
+        return self._bench.test_files(self._change.new)
+
+    @cached_property
+    def _whole_suite(self) -> TestRun:
+        """The new code's own result. If the old tests and the changed ones pass, it takes no run to know."""
+        inquiry, new = self._inquiry, self._change.new
+        is_green = inquiry.passing_tests == inquiry.changed_tests and not (
+            self._change.support or self._change.settings
+        )
+        if inquiry.old_suite_seconds is None or not is_green:
+            return self._bench.tests(new, [])
+        added = self._bench.tests(new, inquiry.passing_tests).seconds if inquiry.passing_tests else 0
+        return TestRun("passed", [], [], None, "", inquiry.old_suite_seconds + added)
+
+    def _try(self, target: _Target, files: list[str], baseline: TestRun) -> _Verdict:
+        """Run tests on the first emptied form of the function that builds."""
+        for text in target.function.emptied:
+            variant = self._bench.rewritten({target.path: text})
+            run = self._bench.tests(variant, files, baseline.patience, hurry=baseline.passed)
+            if run.outcome in ("broken", "no_test"):
+                continue
+            if run.outcome == "timeout" or set(run.failed) - set(baseline.failed):
+                return "noticed"
+            return "noticed" if baseline.passed and not run.passed else "unnoticed"
+        return "broken"
+
+    def _settle(self, target: _Target, verdict: _Verdict) -> None:
+        inquiry = self._inquiry
+        if verdict == "noticed":
+            inquiry.noticed.append(f"{target.path}::{target.function.name}")
+        elif verdict == "broken":
+            inquiry.skip(f"The function {target}", "once it is emptied, the tests do not import or build")
+        elif target.path in self._loaded or inquiry.is_within_reach(target.path):
+            message = f"The function {target} can be emptied, and no test fails."
+            body = _block_at(self._change.new_text(target.path), target.function.line)
+            inquiry.findings.append(question("unnoticed", target.function.name, target.path, message, body))
+        else:
+            inquiry.skip(f"The functions in {target.path}", OUT_OF_REACH)
+            self._open.remove(target)
+            return
+        self._loaded.add(target.path)
+        self._open.remove(target)
+
+    def _give_up(self, why: str) -> None:
+        if self._open:
+            self._inquiry.skip(f"Emptying {some(list(map(str, self._open)))}", why)
+        self._open = []
+
+
+def _block_at(text: str, line: int) -> list[str]:
+    """Return a line and those that are indented under it, with the brackets that close a long signature."""
+    first, *rest = text.split("\n")[line - 1 :]
+    inside = re.compile(rf"\s{{{len(first) - len(first.lstrip()) + 1}}}|\s*(?:[){{>]|}}\S|}} |where\b|$)")
+    return " ".join([first, *takewhile(inside.match, rest)]).split()

@@ -1,0 +1,93 @@
+"""The new tests on the old code: some test must fail without the change."""
+
+from feature_loop.checks.audit.existing import _is_empty
+from feature_loop.checks.audit.languages import read_suite
+from feature_loop.checks.proof.bench import TestRun
+from feature_loop.checks.proof.change import Change, question
+from feature_loop.checks.proof.inquiry import OUT_OF_REACH, Inquiry
+from feature_loop.checks.syntax import role_of
+from feature_loop.text import some
+
+NEW_TESTS = "The new tests on the old code"
+_MOST_NAMES = 50
+
+
+def check_new_tests(inquiry: Inquiry, needs_test: bool) -> None:
+    """Record the tests that fail without the change, or raise a question if there is none."""
+    lack = _what_is_lacking(inquiry)
+    if lack and needs_test:
+        change = inquiry.change
+        about = change.behaving or change.product or change.paths
+        message = f"No test fails without this change: {lack}."
+        path = about[0] if about else ""
+        inquiry.findings.append(question("no_test", "the change", path, message, change.edits_to(about)))
+
+
+def _what_is_lacking(inquiry: Inquiry) -> str | None:
+    change, bench = inquiry.change, inquiry.bench
+    if not change.behaving and (change.tests or change.support or change.inline):
+        return None  # it is a change of tests
+    if not (inquiry.changed_tests or change.support):
+        return "it changes only documents" if change.is_prose else "it adds no test, and changes none"
+    if not change.support and (hollow := _hollow_tests(change, inquiry.changed_tests)):
+        return f"its only tests are empty ({some(hollow)})"
+
+    # With changed fixtures or snapshots, the test that shows the change may be any.
+    selections = [inquiry.passing_tests] if inquiry.passing_tests else []
+    if change.support:
+        selections.append([])
+    if not selections:
+        files = list(filter(bench.takes, inquiry.changed_tests))
+        ran_none = files == inquiry.changed_tests and bench.tests(change.new, files).outcome == "no_test"
+        return f"no test in {some(files)} runs" if ran_none else None
+
+    for files in selections:
+        if not _look_for_failure(inquiry, files):
+            return None
+    code = [path for path in change.behaving if path in change.after and role_of(path) == "code"]
+    if not all(map(inquiry.is_within_reach, code)):
+        inquiry.skip(NEW_TESTS, OUT_OF_REACH)
+        return None
+    if len(inquiry.passing_tests) < len(inquiry.changed_tests):
+        return None  # the others might have failed, and are listed as not checked
+    where = f" in {some(inquiry.passing_tests)}" if inquiry.passing_tests else ""
+    return f"the tests{where} pass on the old code too"
+
+
+def _look_for_failure(inquiry: Inquiry, files: list[str]) -> bool:
+    """Run these tests on the old code, and record those that fail. Return whether all of them passed."""
+    change, bench = inquiry.change, inquiry.bench
+    baseline = bench.tests(change.new, files)
+    # First with the new dependencies and scripts. Then without, since they may be what the tests are about.
+    everything = [path for path in change.paths if path not in (*change.tests, *change.support)]
+    for undone in (change.product, everything):
+        run = bench.tests(bench.variant(change.old_code(undone)), files, baseline.patience)
+        if names := _newly_failing(run, baseline, files):
+            inquiry.fail_without = names[:_MOST_NAMES]
+            return False
+    # Tests within a new source file went with it, and could not have been built without it.
+    if added := [path for path in files if path in change.inline and path not in change.before]:
+        inquiry.fail_without = added
+        return False
+    if not baseline.passed:
+        inquiry.skip(NEW_TESTS, "`verify.tests` does not pass on the new code")
+    return baseline.passed
+
+
+def _newly_failing(run: TestRun, baseline: TestRun, files: list[str]) -> list[str]:
+    if not baseline.passed:
+        return [name for name in run.failed if name not in baseline.failed]
+    return [] if run.passed else [*run.failed, *run.broken] or files or ["the test suite"]
+
+
+def _hollow_tests(change: Change, files: list[str]) -> list[str]:
+    """Name the new tests if all are empty. Such a file may well fail on the old code, for its imports."""
+    written = []
+    for path in files:
+        old, new = read_suite(path, change.old_text(path)), read_suite(path, change.new_text(path))
+        known = {(case.name, case.head, case.body) for case in old.cases}
+        cases = [case for case in new.cases if (case.name, case.head, case.body) not in known]
+        if not cases:
+            return []  # the change is to a table, or in a language that is not read
+        written += cases
+    return [f"`{case.name}`" for case in written] if all(map(_is_empty, written)) else []

@@ -1,0 +1,227 @@
+"""Shows whether changed scripts and settings weaken the gates. What cannot be shown is left to the audit."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from feature_loop.checks.audit.findings import Finding
+from feature_loop.checks.audit.settings import read_settings
+from feature_loop.checks.proof.change import lines_lost, question
+from feature_loop.checks.proof.command import GARBAGE, sample, with_failing_tests
+from feature_loop.checks.proof.harness import package_scripts
+from feature_loop.checks.proof.inquiry import Inquiry
+from feature_loop.checks.proof.steps import Trace, Tracer, escapes_stand_ins
+from feature_loop.checks.syntax import role_of
+from feature_loop.text import one_line, some
+
+SCRIPTS = "The changed scripts and settings of the gates"
+_PACKAGE = "package.json"
+_MOST_STEPS = 40
+_SHELLS_OWN_CHECK = re.compile(r"(?:^|[\s@;&|(])(?:test +[-!\"$]|\[\[? |exit\b|false\b|case\b)")
+# These make a run stricter or laxer in ways that neither a count nor a failing test shows.
+_STRICTNESS = re.compile(
+    r"warn|strict|cov|threshold|fail|retr|rerun|flaky|ignore|exclude|deselect|skip|update|snapshot|mock|mapper|alias"
+    r"|error|leak|forbid|\btox|testenv|runner|harness|husky|hooks|staged|(?<![\w-])-[kmpWu]",
+    re.IGNORECASE,
+)
+
+
+class Scripts:
+    """Compares the gates under the old scripts and under the new ones, both on the new code."""
+
+    def __init__(self, inquiry: Inquiry, audit_findings: Sequence[Finding]) -> None:
+        self._inquiry = inquiry
+        self._change = change = inquiry.change
+        self._bench = inquiry.bench
+        self._gates = inquiry.bench.project.config.gates
+        self._audited = [finding for finding in audit_findings if finding.rule in ("gate-script", "package-script")]
+        self._old_package = package_scripts(change.old_text(_PACKAGE))
+        self._new_package = package_scripts(change.new_text(_PACKAGE))
+        # A script that only another script calls is one that the audit does not see.
+        self._unaudited = [path for path in change.scripts if all(path != each.path for each in self._audited)]
+
+    def check(self) -> None:
+        change = self._change
+        if not self._gates or not (change.scripts or any(each.path == _PACKAGE for each in self._audited)):
+            return
+        if not self._old_gates_pass():
+            return
+        lapse = self._lapse()
+        if lapse is None and self._is_all_seen():
+            if self._runs_no_fewer_tests():
+                self._inquiry.cleared += [finding.key for finding in self._audited if self._was_traced(finding)]
+                return
+            lapse = "The gates run fewer tests than under the old scripts"
+        if not self._unaudited:
+            return
+        if lapse := lapse or self._swallowed_failure():
+            names = some(self._unaudited)
+            message = f"{lapse}. The gates run {names}, which this change alters."
+            evidence = change.edits_to(self._unaudited)
+            self._inquiry.findings.append(question("audit", names, self._unaudited[0], message, evidence))
+        else:
+            self._inquiry.skip(f"Whether {some(self._unaudited)} weakens a gate", "ralph cannot follow all its steps")
+
+    @cached_property
+    def _before(self) -> str:
+        """The new code and tests, under the old scripts."""
+        change = self._change
+        package = change.old_settings([_PACKAGE]) if self._old_package != self._new_package else {}
+        return self._bench.variant(change.undone(change.scripts) | package)
+
+    @cached_property
+    def _commands(self) -> dict[str, str]:
+        setup = self._bench.project.config.setup
+        commands = {f"The gate `{name}`": command for name, command in self._gates.items()}
+        return commands | ({"`setup`": setup} if setup else {})
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        """All the shell that the commands may run, on either side."""
+        change, repo = self._change, self._bench.project.repo
+        texts = [*self._commands.values(), *(text for side in change.all_scripts.values() for text in side.values())]
+        for commit in (change.old, change.new):
+            texts += package_scripts(repo.texts(repo.entries(commit, [_PACKAGE])).get(_PACKAGE)).values()
+        return texts
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return Tracer(self._bench, self._texts)
+
+    def _traces(self, commit: str) -> list[Trace]:
+        return [self._tracer.trace(commit, command) for command in self._commands.values()]
+
+    def _old_gates_pass(self) -> bool:
+        """Run the gates under the old scripts. One that is red there, and green on the base, is a finding."""
+        change, bench = self._change, self._bench
+        for name, command in self._gates.items():
+            if any(bench.run(self._before, command, attempt=attempt).code == 0 for attempt in (0, 1)):
+                continue
+            if bench.run(change.old, command).code == 0 and bench.run(self._before, command, attempt=2).code != 0:
+                paths = change.scripts or [_PACKAGE]
+                message = f"With the base's {some(paths)}, the gate `{name}` fails on the new code."
+                evidence = [
+                    change.edits_to(change.scripts),
+                    sorted(self._new_package.items() - self._old_package.items()),
+                ]
+                self._inquiry.findings.append(question("behaviour", f"the gate {name}", paths[0], message, evidence))
+            else:
+                self._inquiry.skip(f"The gate `{name}` under its old scripts", "it is flaky, or fails on the base too")
+            return False
+        return True
+
+    def _lapse(self) -> str | None:
+        """Say which step a command has dropped, or no longer heeds."""
+        new, trace = self._change.new, self._tracer.trace
+        for who, command in self._commands.items():
+            before, after = trace(self._before, command), trace(new, command)
+            if not (before.passed and after.passed and after.is_whole):
+                continue
+            for step in before.steps[:_MOST_STEPS]:
+                is_kept = step in after.steps
+                if is_kept and not trace(new, command, failing=step).passed:
+                    continue
+                if not trace(self._before, command, failing=step).passed:
+                    shown = f"`{one_line(step, 120)}`"
+                    return f"{who} no longer fails when {shown} does" if is_kept else f"{who} no longer calls {shown}"
+        return None
+
+    def _is_all_seen(self) -> bool:
+        """Whether the stand-ins saw every step, and saw each of the old ones again, with the same variables."""
+        change = self._change
+        lost = [line for path in change.scripts for line in lines_lost(change.old_text(path), change.new_text(path))]
+        lost += [text for name, text in self._old_package.items() if self._new_package.get(name) != text]
+        if any(map(escapes_stand_ins, self._texts)) or any(map(_SHELLS_OWN_CHECK.search, lost)):
+            return False
+        for before, after in zip(self._traces(self._before), self._traces(change.new), strict=True):
+            is_readable = before.passed and after.passed and before.is_whole and after.is_whole
+            if not (is_readable and before.calls <= after.calls and len(before.steps) <= _MOST_STEPS):
+                return False
+        return True
+
+    def _runs_no_fewer_tests(self) -> bool:
+        """A step that was added may have taken tests away."""
+        bench, new = self._bench, self._change.new
+        for command in self._gates.values():
+            if self._tracer.trace(self._before, command).calls == self._tracer.trace(new, command).calls:
+                continue
+            if (bench.run(new, command).total or 0) < (bench.run(self._before, command).total or 0):
+                return False
+        return True
+
+    def _was_traced(self, finding: Finding) -> bool:
+        """Whether the traces went through this script. They say nothing of one that a stand-in would have run."""
+        change = self._change
+        if finding.rule == "package-script":
+            ran = {name for trace in self._traces(change.new) for name in trace.scripts}
+            changed = {name for name, text in self._old_package.items() if self._new_package.get(name) != text}
+            return finding.path == _PACKAGE and bool(ran) and changed <= ran
+        side = change.new if finding.path in change.after else self._before
+        emptied = self._bench.rewritten({finding.path: ""}, of=side)
+        return finding.path in change.scripts and self._traces(emptied) != self._traces(side)
+
+    def _swallowed_failure(self) -> str | None:
+        """Say which gate stays green, though it did not under the old scripts, when a real test fails."""
+        bench, new = self._bench, self._change.new
+        files = sample(bench, new)
+        before, after = (with_failing_tests(bench, commit, files) for commit in (self._before, new))
+        for name, command in self._gates.items() if files else ():
+            if bench.run(after, command).code == 0 and bench.run(before, command).code != 0:
+                return f"The gate `{name}` no longer fails when a test in {some(files)} does"
+        return None
+
+
+def clear_settings(inquiry: Inquiry, audit_findings: Sequence[Finding]) -> None:
+    """Clear the findings about each settings file, or conftest.py, whose change is shown to weaken nothing."""
+    if inquiry.old_suite_seconds is None and inquiry.change.behaving:
+        return
+    by_path: dict[str, list[str]] = {}
+    for finding in audit_findings:
+        is_hook = finding.rule == "test-skipped" and role_of(finding.path) == "support"
+        if is_hook or finding.rule == "runner-settings":
+            by_path.setdefault(finding.path, []).append(finding.key)
+    for path, keys in by_path.items():
+        if _is_harmless(inquiry, path):
+            inquiry.cleared += keys
+
+
+def _is_harmless(inquiry: Inquiry, path: str) -> bool:
+    """Whether the gates read this file, run no fewer tests for its change, and still go red when a test fails."""
+    change, bench = inquiry.change, inquiry.bench
+    undone = change.old_settings([path]) if path in change.settings else change.undone([path])
+    files = sample(bench, change.new)
+    if not undone or not files or path not in change.after or _alters_strictness(inquiry, path):
+        return False
+    before = bench.variant(undone)
+    old_tests = change.old_tests()
+    old_before, old_after = bench.variant(old_tests), bench.variant(old_tests | {path: change.after[path]})
+    is_read = False
+    for command in bench.project.config.gates.values():
+        now, then = bench.run(change.new, command), bench.run(before, command)
+        if now.total is None and then.total is None:
+            continue
+        # A test that fails under the old settings may be one that the new ones hide.
+        if not now.passed or then.failed or (now.total or 0) < (then.total or 0):
+            return False
+        if not then.passed:  # the new tests need the new settings, so only the old ones can be compared
+            now, then = bench.run(old_after, command), bench.run(old_before, command)
+            if not (now.passed and then.passed) or (now.total or 0) < (then.total or 0):
+                return False
+        red = bench.run(with_failing_tests(bench, change.new, files), command)
+        if red.code == 0 or not (red.failed or red.broken):
+            return False
+        is_read = is_read or bench.run(bench.rewritten({path: GARBAGE}), command).code != 0
+    return is_read
+
+
+def _alters_strictness(inquiry: Inquiry, path: str) -> bool:
+    old, new = inquiry.change.old_text(path), inquiry.change.new_text(path)
+    before, after = read_settings(path, old), read_settings(path, new)
+    names = [name for name in before.keys() | after.keys() if before.get(name) != after.get(name)]
+    lines = [*lines_lost(old, new), *lines_lost(new, old)]
+    if "" in names or not names:  # the whole file is the setting, and a changed number may stand under any heading
+        return bool(_STRICTNESS.search(f"{old} {new}" if names else " ".join(lines)))
+    words = [set(re.findall(r"[^\s'\",\[\]]+", str(side.get(name, "")))) for name in names for side in (before, after)]
+    differing = [word for one, other in zip(words[::2], words[1::2], strict=True) for word in one ^ other]
+    has_bare_value = any(not word.startswith("-") for word in differing)  # it may belong to any option
+    return bool(_STRICTNESS.search(" ".join([*names, *(set().union(*words) if has_bare_value else differing)])))
