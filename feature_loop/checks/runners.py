@@ -13,7 +13,7 @@ FILES = "{files}"
 _TAKES = {
     r"\bgo test\b|\bgotestsum\b": r"\.go$",
     r"\bpytest\b|\bunittest\b": r"\.py$",
-    r"\b(?:jest|vitest|mocha|bun test)\b|\b(?:node|tsx)\b.* --test\b": r"\.[cm]?[jt]sx?$",
+    r"\b(?:jest|vitest|mocha|p?npm|yarn|bun)\b|\b(?:node|tsx)\b.* --test\b": r"\.[cm]?[jt]sx?$",
 }
 _SCRIPT = r"\S.*?\.[cm]?[jt]sx?"
 _QUIET_GO_TEST = re.compile(r"((?:^|[;&|(])\s*(?:\w+=\S* +)*go test)(?!\S)(?![^;&|\n]* -(?:v|json|C)\b)", re.MULTILINE)

@@ -1,5 +1,6 @@
 """`ralph doctor`: makes a run's own checks, rehearses its start, and leaves the repository as it was."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import commit_command, take_snapshot, uncommitted_paths
 from orchestrator.onboarding.formatters import formatter_warnings
 from orchestrator.onboarding.rehearsal import rehearse
+from orchestrator.onboarding.stacks import find_parts, root_folder
+from orchestrator.onboarding.stacks.proving import verify_tests
 from orchestrator.run import preflight
 from orchestrator.run.registration import refuse_blind_budget, refuse_second_orchestrator
 from orchestrator.start.load_project import find_base
@@ -77,6 +80,11 @@ class Examination:
             yield "ok", "Valid"
         else:
             yield "warn", "There is none, so the defaults apply. Write one: ralph init"
+        for key in preflight.lacking_keys(self._project):
+            purpose, lines = preflight.LATER_KEYS[key]
+            if key == "verify" and (found := verify_tests(find_parts(root_folder(self._project.repo)))):
+                lines = lines.replace("COMMAND", json.dumps(found))
+            yield "warn", f"It has no `{key}`, which {purpose}. Add: {lines}"
 
     def _base(self) -> Observations:
         self._project = self._project.updated(base=find_base(self._project.repo, self._project.config))

@@ -119,6 +119,7 @@ def _findings(found: Survey, sandbox: SandboxKind) -> Iterator[str]:
     rows = {
         "setup": found.setup,
         "gates": list(found.gates.values()),
+        "verify": [found.tests or ""],
         "image": [found.image or (DOCKERFILE if found.dockerfile else "the bundled one")],
         "hosts": [", ".join(found.registries.hosts)],
         "env": [", ".join(found.registries.variables)],
@@ -139,6 +140,8 @@ def _notes(repo: Repo, found: Survey) -> Iterator[str]:
     """Yield what the survey leaves for the user to do."""
     if not any("test" in part.recipe.gates for part in found.parts):
         yield f"No tests were found. Add a command that runs them under `gates` in {CONFIG_FILE}."
+    elif not found.tests:
+        yield f"The test runner is not known. To have each feature proved, set `verify.tests` in {CONFIG_FILE}."
     if found.base and found.base != repo.current_branch():
         yield f"The backlog is read from {found.base}, which is not checked out. Switch to it, or change `base`."
     if found.forge == "github" and not repo.git("for-each-ref", "--count=1", "refs/remotes/origin"):

@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from feature_loop.backlog.index import parse_index
-from feature_loop.config import Config
+from feature_loop.config import Config, VerifyConfig
 from feature_loop.errors import UsageError
 from feature_loop.forges.github.client import find_address
 from feature_loop.git.repo import Repo, decode
 from feature_loop.paths import TEMPLATES
 from orchestrator.onboarding.registries import Registries, find_registries
-from orchestrator.onboarding.stacks import NOT_THE_PRODUCT, Part, find_parts, gates_of, locks_of, setup_of
+from orchestrator.onboarding.stacks import NOT_THE_PRODUCT, Part, find_parts, gates_of, locks_of, root_folder, setup_of
 from orchestrator.onboarding.stacks.base import Folder
+from orchestrator.onboarding.stacks.proving import verify_tests
 
 _INDEX = re.compile(r"(?:.*/)?[^/]*(?:feature|backlog)[^/]*/(?:_?index|readme|features|backlog)\.md", re.IGNORECASE)
 _CHANGELOG = re.compile(
@@ -29,6 +30,7 @@ class Survey:
     parts: list[Part]
     setup: list[str]
     gates: dict[str, str]
+    tests: str | None  # for `verify`
     changelogs: list[str]  # names, in whatever folder
     locks: dict[str, str]
     image: str | None
@@ -48,6 +50,7 @@ def survey(repo: Repo, root: Folder) -> Survey:
         parts=parts,
         setup=setup_of(parts),
         gates=gates_of(parts),
+        tests=verify_tests(parts),
         changelogs=_changelogs(root),
         locks=locks_of(parts),
         image=image,
@@ -56,6 +59,17 @@ def survey(repo: Repo, root: Folder) -> Survey:
         forge=forge,
         base=_base(repo, forge),
         index=_index(root),
+    )
+
+
+def detected_config(repo: Repo) -> Config:
+    """Return the `setup`, `gates` and `verify` that `ralph init` would write. It reads files, and runs only git."""
+    parts = find_parts(root_folder(repo))
+    tests = verify_tests(parts)
+    return Config(
+        setup="\n".join(setup_of(parts)) or None,
+        gates=gates_of(parts),
+        verify=VerifyConfig(tests) if tests else None,
     )
 
 

@@ -5,6 +5,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Collection
 
+from feature_loop.bounded_yaml import load_yaml
 from feature_loop.checks.gates import Gates, code_key, remember_pass
 from feature_loop.checks.proof import check_command, command_is_known_good
 from feature_loop.config import CONFIG_FILE
@@ -17,6 +18,12 @@ from feature_loop.project.surroundings import check_branch_names, check_room, ch
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.sandboxes.checkout import required_filters
 from feature_loop.sandboxes.network import parse_host
+
+# What `ralph init` writes, and an older ralph.yaml lacks: each key, what it does, and the lines to add.
+LATER_KEYS = {
+    "verify": ("proves each feature by running tests", "verify: {tests: COMMAND}"),
+    "review.enabled": ("has a reviewer try each acceptance criterion", "review: {enabled: true}"),
+}
 
 
 def prerequisites(features: Collection[str], with_worktrees: bool = True) -> dict[str, Callable[[Project], None]]:
@@ -40,6 +47,23 @@ def check_prerequisites(project: Project, features: Collection[str] = (), with_w
     """Raise UsageError for whatever would stop a run later."""
     for check in prerequisites(features, with_worktrees).values():
         check(project)
+
+
+def lacking_keys(project: Project) -> list[str]:
+    """Return those of `LATER_KEYS` that a valid ralph.yaml does not mention. One left empty or false was chosen."""
+    path = project.root / CONFIG_FILE
+    if not path.exists():
+        return []
+    document = load_yaml(path.read_bytes().replace("\N{NO-BREAK SPACE}".encode(), b" "))
+    sections = document if isinstance(document, dict) else {}
+    nested = {f"{name}.{key}" for name, section in sections.items() if isinstance(section, dict) for key in section}
+    return [key for key in LATER_KEYS if key not in sections and key not in nested]
+
+
+def lacking_keys_notice(project: Project) -> str | None:
+    """Return the one line in which a run mentions them."""
+    keys = " or ".join(f"`{key}`" for key in lacking_keys(project))
+    return f"{CONFIG_FILE} has no {keys}, so less is checked. For what to add: ralph doctor --quick" if keys else None
 
 
 def check_path(project: Project) -> None:

@@ -16,7 +16,7 @@ from orchestrator.board.rows import look, rows_for
 from orchestrator.board.scheduler import Plan, Policy
 from orchestrator.board.scheduler import plan as make_plan
 from orchestrator.board.snapshot import take_snapshot, uncommitted_paths, with_uncommitted
-from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
+from orchestrator.run.preflight import check_prerequisites, lacking_keys_notice, prepare_sandbox
 from orchestrator.run.registration import refuse_second_orchestrator
 from orchestrator.run.run import Run, RunOptions
 from orchestrator.views.display import Display
@@ -46,6 +46,8 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     for name in plan.taken:
         if notice := snapshot.features[name].notice:
             view.event(Event(type="warning", feature=name, message=one_line(notice, 1000)))
+    if notice := lacking_keys_notice(project):
+        view.event(Event(type="info", message=notice))
     project = project.updated(allow_red_base=options.allow_red_base)
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     if not channels:

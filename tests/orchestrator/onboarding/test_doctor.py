@@ -18,15 +18,27 @@ def named(level, said):
 
 
 def test_a_sound_project_passes_and_warnings_do_not_fail_it(checkout):
-    checkout.commit({**BACKLOG, "ralph.yaml": HOST + "gates: {test: 'cd . && A=1 true'}"})
+    chosen = "verify:\nreview: {enabled: false}\n"
+    checkout.commit({**BACKLOG, "ralph.yaml": HOST + chosen + "gates: {test: 'cd . && A=1 true'}"})
     assert "\nReady. " in checkout.ralph("doctor")
 
-    config = HOST + "gates: {style: mdformat --check .}"
+    config = HOST + chosen + "gates: {style: mdformat --check .}"
     checkout.write({"ralph.yaml": config, "docs/features/FEAT-001-a/spec.md": "More", "feature-loop-state.json": "{"})
     before = checkout.contents()
 
     assert named("warn", checkout.ralph("doctor")) == ["uncommitted", "gates", "tools", "state"]
     assert checkout.contents() == before
+
+
+def test_the_keys_that_an_older_file_lacks_are_named_with_lines_that_can_be_pasted(checkout):
+    checkout.commit({**BACKLOG, "ralph.yaml": HOST, "go.mod": ""})
+    assert checkout.ralph("orchestrator", "--no-wait", code=1).count("has no `verify` or `review.enabled`") == 1
+
+    lines = re.findall(r"^warn +ralph.yaml .* Add: (.*)", checkout.ralph("doctor", "--quick"), re.M)
+    config = checkout.init({"ralph.yaml": HOST + "\n".join(lines)})
+
+    assert (config.verify.tests, config.review.enabled) == ("go test -v {files}", True)
+    assert "ralph.yaml" not in named("warn", checkout.ralph("doctor", "--quick"))
 
 
 def test_every_failure_is_reported_on_a_line_of_its_own(checkout):
@@ -38,7 +50,7 @@ def test_every_failure_is_reported_on_a_line_of_its_own(checkout):
 
     failed = ["backlog", "backlog", "gates", "credentials", "engine", "hosts", "worktrees", "notify", "state"]
     assert (named("FAIL", said), named("skip", said)) == (failed, ["image", "runs", "rehearsal"])
-    assert all(re.match("ok|FAIL|skip", line) for line in said.splitlines()[:-2])
+    assert all(re.match("ok|warn|FAIL|skip", line) for line in said.splitlines()[:-2])
     assert "SECRET" not in said
     assert "npm install" in checkout.ralph("doctor", "--sandbox", "host", code=64)
 
