@@ -331,6 +331,11 @@ class Repo:
             fields = self.git("check-attr", "--cached", "-z", "--stdin", "filter", stdin=names, env=env).split("\0")
         return dict(zip(fields[:-1:3], fields[2::3], strict=True))
 
+    def export(self, commit: str, folder: Path) -> None:
+        """Write a commit's files into a folder that is no checkout. LFS files stay pointers."""
+        with self._temporary_index(commit) as env:
+            self.git("checkout-index", "--all", f"--prefix={folder}/", env=env | {"GIT_LFS_SKIP_SMUDGE": "1"})
+
     @contextmanager
     def _temporary_index(self, tree: str) -> Iterator[dict[str, str]]:
         """Read a tree into an index of its own, and give the variables that make git use that."""

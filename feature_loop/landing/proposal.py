@@ -7,6 +7,7 @@ from feature_loop.backlog.analysis import parse_analysis
 from feature_loop.backlog.spec import acceptance_criteria, parse_spec
 from feature_loop.checks.gates import code_key
 from feature_loop.git.repo import without_documents
+from feature_loop.landing.glance import VERIFY_IS_OFF, ProofRow, as_markdown, proof_row, proof_rows
 from feature_loop.project.branch import Branch
 from feature_loop.project.kept import Kept, listed
 from feature_loop.project.project import Project
@@ -14,6 +15,7 @@ from feature_loop.store.record import FeatureRecord, GateResult
 from feature_loop.text import count, dollars, one_line
 
 # The headings of the sections that a view may pick out.
+PROOF = "Proof"
 SUMMARY = "Summary"
 DECISIONS = "Decisions"
 CHANGED_CRITERIA = "Acceptance criteria that the branch removed or reworded"
@@ -23,8 +25,41 @@ def describe(project: Project, feature: str, title: str, record: FeatureRecord) 
     """Describe the change in Markdown. All but the agent's own account is measured."""
     branch = Branch(project, feature)
     heading = f"# {feature}: {one_line(title)}\n\n`{branch.name}` at {branch.tip()[:12]}, into `{project.base}`"
-    sections = evidence(project, feature, record)
+    table = as_markdown(at_a_glance(project, record, branch.read("spec.md") or "", branch.tip()))
+    sections = {PROOF: table, **evidence(project, feature, record)}
     return "\n\n".join([heading, *(f"## {name}\n\n{body}" for name, body in sections.items())]) + "\n"
+
+
+def at_a_glance(project: Project, record: FeatureRecord, spec: str, tip: str | None = None) -> list[ProofRow]:
+    """Sum up what has been shown about a feature. With `tip`, say so if that is not the code that was tested."""
+    work, config = record.work, project.config
+    not_checked = []
+    if not config.gates:
+        not_checked.append("Whether it works at all: ralph.yaml names no gates.")
+    if not work.proof.result:
+        not_checked.append("What its tests prove: no proof is on record." if config.verify else VERIFY_IS_OFF)
+    verdicts = work.review.verdicts
+    criteria = len(acceptance_criteria(spec))
+    subject = f"The acceptance criteria ({criteria})" if criteria else "Whether it does what the spec asks"
+    if _review_is_stale(record):
+        verdicts = []
+        not_checked.append(f"{subject}: the code has changed since its last review.")
+    elif not (work.review.passed_code or work.review.blocking or verdicts):
+        why = "the reviewer has not seen it yet" if config.review.enabled else "no reviewer. `--review-loop` adds one"
+        not_checked.append(f"{subject}: {why}.")
+    elif not verdicts:
+        not_checked.append(
+            f"Each acceptance criterion: {'no verdict is on record' if criteria else 'the spec has none'}."
+        )
+    rows = proof_rows(work.proof, verdicts, not_checked)
+    last = _last_tested(project, record) if tip else None
+    if tip and last and project.repo.code_changes(last, tip, config.features_dir):
+        rows.insert(0, proof_row("bad", "Outdated", f"The code has changed since it was tested, at {last[:8]}."))
+    return rows
+
+
+def _review_is_stale(record: FeatureRecord) -> bool:
+    return record.work.review.passed_code not in (None, record.work.verified_key)
 
 
 def evidence(project: Project, feature: str, record: FeatureRecord) -> dict[str, str]:
@@ -100,14 +135,20 @@ def gate_report(project: Project, record: FeatureRecord, tip: str | None = None)
     if not project.config.gates:
         return "Nothing was checked: ralph.yaml names no gates."
     report = _bullets(map(gate_line, record.work.gates)) or "They have not run yet."
-    last = next((gate.commit for gate in reversed(record.work.gates) if _ran_on_branch(project, record, gate)), None)
-    if not (tip and last and project.repo.resolve(last)):
+    last = _last_tested(project, record) if tip else None
+    if not (tip and last):
         return report
     changed = project.repo.code_changes(last, tip, project.config.features_dir)
     report += f"\n\nThe code {'HAS CHANGED' if changed else 'has not changed'} since {last[:8]}."
     if not project.repo.is_ancestor(last, tip):
         report += f" The branch's history was rewritten after that commit, and ends at {tip[:8]}."
     return report
+
+
+def _last_tested(project: Project, record: FeatureRecord) -> str | None:
+    """The branch's commit on which the gates last ran, if git still has it."""
+    last = next((gate.commit for gate in reversed(record.work.gates) if _ran_on_branch(project, record, gate)), None)
+    return last if last and project.repo.resolve(last) else None
 
 
 def _ran_on_branch(project: Project, record: FeatureRecord, gate: GateResult) -> bool:
@@ -129,10 +170,11 @@ def review_report(record: FeatureRecord) -> str:
     review = record.work.review
     if not review.passed_code and not review.blocking:
         return "None was made; `--review-loop` asks for one."
-    if review.passed_code and review.passed_code != record.work.verified_key:
+    if _review_is_stale(record):
         return "The code has changed since its last review; `--review-loop` asks for another."
+    criteria = [] if review.verdicts else review.criteria  # the table has the verdicts; an earlier ralph kept lines
     verdict = "Clean at the threshold." if review.passed_code else "Not clean."
-    return f"{verdict}\n\n{_bullets([*review.criteria, *review.findings])}".strip()
+    return f"{verdict}\n\n{_bullets([*criteria, *review.findings])}".strip()
 
 
 def cost_report(record: FeatureRecord) -> str:

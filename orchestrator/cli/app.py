@@ -8,6 +8,7 @@ import typer
 
 from feature_loop.errors import ExitCode, UsageError
 from orchestrator.cli import (
+    check,
     clean,
     decide,
     demo,
@@ -34,7 +35,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "color": False if os.environ.get("NO_COLOR") else None},
 )
 for command in (
-    *(init.init, doctor.doctor),
+    *(init.init, doctor.doctor, check.check),
     *(orchestrator.orchestrator, feature.feature, status.status, stop.stop),
     *(decide.approve, decide.reject, decide.answer, decide.resume),
     *(loop.auto, loop.reflect),

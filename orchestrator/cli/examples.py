@@ -3,6 +3,7 @@
 EXAMPLES = {
     "ralph": {
         "demo": "see it work, with no key",
+        "check": "judge the branch that you are on, with no key",
         "init": "set it up in your repository",
         "doctor": "check the prerequisites",
         'new "TITLE"': "add a feature",
@@ -11,6 +12,12 @@ EXAMPLES = {
     },
     "init": {"init": "", "init --sandbox host": "without containers", "init --skill": "with /ralph for Claude Code"},
     "doctor": {"doctor": "", "doctor --sandbox host": "for a run without containers"},
+    "check": {
+        "check": "the branch that you are on",
+        "check fix-login --base develop": "",
+        "check --sandbox host": "without containers",
+        "check --no-test-needed": "a refactoring, say",
+    },
     "new": {
         'new "Export orders as CSV"': "",
         "new --from requirements.md": "have the agent split it",

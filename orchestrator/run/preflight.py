@@ -105,24 +105,33 @@ def check_hosts(project: Project) -> None:
 
 
 def check_worktrees(project: Project) -> None:
-    """Refuse `copy` files that are missing or tracked, and a place where no worktree can be made."""
-    config = project.config
-    for name in config.copy:
-        if not (project.root / name).exists():
+    """Refuse bad `copy` files, and a place where no worktree can be made."""
+    check_copies(project)
+    check_worktrees_place(project)
+
+
+def check_copies(project: Project) -> None:
+    """Refuse `copy` files that are missing or tracked."""
+    for name in project.config.copy:
+        if not (project.repo.root / name).exists():
             raise UsageError(f"`copy` in {CONFIG_FILE} names {name}, which does not exist. Create it, or take it out.")
         if project.repo.files(project.repo.resolve(project.base_ref) or "HEAD", name):
             raise UsageError(f"`copy` in {CONFIG_FILE} is for ignored files, and git tracks {name}. Take it out.")
-    check_worktrees_place(project)
 
 
 def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
     """Return the project with its sandbox back end made ready. It never falls back to another."""
+    report_gaps(project, report)
+    prepared = project.backend.prepare(project.agent, worktrees_place(project), report)
+    return project.updated(prepared=prepared)
+
+
+def report_gaps(project: Project, report: Callable[[str], None]) -> None:
+    """Warn of the files that a sandbox will lack, or have in another form."""
     if advice := submodules.missing_advice(project.repo, project.repo.resolve(project.base_ref) or "HEAD"):
         report(advice)
     if project.backend.contained:
         _report_filters(project, report)
-    prepared = project.backend.prepare(project.agent, worktrees_place(project), report)
-    return project.updated(prepared=prepared)
 
 
 def _report_filters(project: Project, report: Callable[[str], None]) -> None:

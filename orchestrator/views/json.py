@@ -1,9 +1,12 @@
 """JSON for scripts. These keys are public: add to them, and never change one."""
 
+from msgspec.structs import asdict
+
 from feature_loop.errors import ExitCode
 from feature_loop.events import Event
 from feature_loop.status import FAILED
-from feature_loop.store.record import Work
+from feature_loop.store.proof import ProofRecord, Reply
+from feature_loop.store.record import CriterionVerdict, Work
 from feature_loop.store.state import State
 from feature_loop.store.state_file import encode_json
 from orchestrator.board.rows import Row, total_cost
@@ -13,6 +16,7 @@ _RECORD_KEYS = (
     *("pr_url", "phase", "iterations", "failures", "cost_usd", "branch", "worktree", "pid"),
     *("started_at", "updated_at"),
 )
+_PROOF_KEYS = ("old_tests", "fail_without", "noticed", "cleared", "not_checked", "seconds")
 
 
 class JsonView(View):
@@ -52,6 +56,13 @@ def _features(rows: list[Row]) -> dict[str, object]:
 
 def _feature(row: Row) -> dict[str, object]:
     standing = {key: getattr(row.standing, key) for key in ("status", "waiting_for", "reason")}
-    return standing | {
-        key: getattr(row.record.work if key in Work.__struct_fields__ else row.record, key) for key in _RECORD_KEYS
-    }
+    work = row.record.work
+    stored = {key: getattr(work if key in Work.__struct_fields__ else row.record, key) for key in _RECORD_KEYS}
+    return standing | stored | proof_document(work.proof, work.review.verdicts)
+
+
+def proof_document(proof: ProofRecord, verdicts: list[CriterionVerdict]) -> dict[str, object]:
+    """Return the keys that a feature and `ralph check` share: what was shown, and each finding with its reply."""
+    findings = [asdict(finding) | asdict(proof.replies.get(finding.key, Reply())) for finding in proof.questions]
+    shown = {key: getattr(proof.result, key) for key in _PROOF_KEYS} if proof.result else None
+    return {"proof": shown, "findings": findings, "criteria": verdicts}

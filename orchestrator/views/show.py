@@ -1,5 +1,7 @@
 """`ralph show`: what a person needs in order to decide on a feature."""
 
+import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,8 +9,17 @@ from rich.console import Console
 from rich.text import Text
 
 from feature_loop.forges.base import kept_proposal
+from feature_loop.landing.glance import ProofRow, Tone, as_lines
 from feature_loop.landing.landed import landings
-from feature_loop.landing.proposal import code_diff, cost_report, describe, gate_line, held_back_report
+from feature_loop.landing.proposal import (
+    PROOF,
+    at_a_glance,
+    code_diff,
+    cost_report,
+    describe,
+    gate_line,
+    held_back_report,
+)
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.text import one_line, printable
@@ -17,6 +28,10 @@ from orchestrator.views.plain import explain
 
 _DIFF_STYLES = {"diff ": "bold", "+": "green", "-": "red", "@@": "cyan"}
 _HEADINGS = {"#": "bold"}
+_TONES: dict[Tone, str] = {"good": "green", "you": "yellow", "bad": "red", "idle": "dim"}
+_PROOF_STYLES = {"#": "bold", "? ": _TONES["you"], "x ": _TONES["bad"]}
+_PROOF_SECTION = re.compile(rf"^## {PROOF}\n\n(?:\|.*\n)+\n?", re.MULTILINE)
+_WIDEST = 120  # columns
 
 
 @dataclass(frozen=True)
@@ -53,12 +68,15 @@ def read_change(project: Project, row: Row) -> Change:
         held = held_back_report(project, row.id)
         if held not in proposal:  # the wrap-up's call may have left more
             since += f"\n\n## Held back\n\n{held}"
-        evidence = Passage(f"{proposal}\n## Landed\n\n{outcome}\n{since}\n", _HEADINGS)
-        return Change(landing.commit, [evidence, _diff(project, row.id, f"{landing.commit}^", landing.commit)])
+        spec = project.repo.read(project.base_tip(), f"{project.folder(row.id)}/spec.md") or ""
+        rows = at_a_glance(project, record, spec) if record.started_at else []
+        evidence = _described(f"{proposal}\n## Landed\n\n{outcome}\n{since}\n", rows)
+        return Change(landing.commit, [*evidence, _diff(project, row.id, f"{landing.commit}^", landing.commit)])
     if not branch.exists():
         return Change(None, [])
     tip = branch.tip()  # first, so that a branch which moves meanwhile cannot be approved unseen
-    passages = [Passage(describe(project, row.id, row.title, record), _HEADINGS)]
+    rows = at_a_glance(project, record, branch.read("spec.md") or "", tip)
+    passages = _described(describe(project, row.id, row.title, record), rows)
     passages.append(_diff(project, row.id, branch.fork_point(), tip))
     if record.waiting_for == "analysis":
         passages.append(Passage(branch.read("analysis.md") or "", _HEADINGS))
@@ -83,6 +101,27 @@ def show_change(project: Project, row: Row) -> None:
             print(f"{label:{width}}  {one_line(command, 1000)}")
     else:
         print(explain(row))
+
+
+def print_proof(rows: list[ProofRow]) -> None:
+    """Print the table of what was shown."""
+    console = Console()
+    for tone, margin, text in as_lines(rows, text_width()):
+        console.print(Text.assemble((margin, _TONES[tone]), text), soft_wrap=True)
+
+
+def text_width() -> int:
+    return min(shutil.get_terminal_size().columns, _WIDEST)
+
+
+def _described(proposal: str, rows: list[ProofRow]) -> list[Passage]:
+    """Split a proposal, with its Markdown table drawn again for a terminal."""
+    table = _PROOF_SECTION.search(proposal)
+    if not (table and rows):
+        return [Passage(proposal, _HEADINGS)]
+    lines = [margin + text for _, margin, text in as_lines(rows, text_width())]
+    opening = "\n".join([f"{proposal[: table.start()]}## {PROOF}", "", *lines, ""])
+    return [Passage(opening, _PROOF_STYLES), Passage(proposal[table.end() :], _HEADINGS)]
 
 
 def _diff(project: Project, feature: str, old: str, new: str) -> Passage:

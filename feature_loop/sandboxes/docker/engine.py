@@ -22,7 +22,7 @@ SANDBOX = "ralph.sandbox"
 OWNER = "ralph.owner"  # the process that answers for it; anything without this label outlives the run
 _API_SECONDS = 120
 _CONFLICT = 409
-_OR_ON_THE_HOST = "To run the agent on this machine instead, uncontained, pass `--sandbox host`."
+_OR_ON_THE_HOST = "To run on this machine instead, uncontained, pass `--sandbox host`."
 
 
 class EngineError(RalphError):

@@ -6,9 +6,11 @@ from feature_loop.checks.gates import code_key
 from feature_loop.events import Event
 from feature_loop.forges.base import kept_proposal
 from feature_loop.git.repo import LARGEST_DOCUMENT
+from feature_loop.landing.glance import ProofRow
 from feature_loop.landing.landed import landings
-from feature_loop.landing.proposal import gate_line, gate_report, left_out, review_report, task_report
+from feature_loop.landing.proposal import at_a_glance, gate_line, gate_report, left_out, review_report, task_report
 from feature_loop.project.project import Project
+from feature_loop.store.proof import ProofRecord
 from feature_loop.store.record import AuditRecord, FeatureRecord
 from feature_loop.store.state import State
 from feature_loop.text import clip, count
@@ -26,6 +28,7 @@ class LandedFeature:
     commit: str
     time: int | None  # epoch seconds; None if the commit has not been fetched
     marks: list[Mark]
+    proof: list[ProofRow]
     evidence: dict[str, str]  # Markdown, by heading
     proposal: str
     failure: str | None  # it was merged untested, and the base then failed the gates
@@ -42,12 +45,13 @@ def landed_features(project: Project, rows: list[Row], state: State, events: lis
     dated = repo.git("rev-list", "--no-walk", "--timestamp", "--ignore-missing", "--stdin", stdin=commits)
     times = {commit: int(time) for time, commit in map(str.split, dated.splitlines())}
     files = repo.files(base, project.config.features_dir)
-    paths = {row.id: f"{project.folder(row.id)}/tasks.md" for row in rows}
-    texts = repo.texts({p: files[p] for p in paths.values() if p in files and files[p].size <= LARGEST_DOCUMENT})
+    paths = [f"{project.folder(row.id)}/{name}" for row in rows for name in ("tasks.md", "spec.md")]
+    texts = repo.texts({p: files[p] for p in paths if p in files and files[p].size <= LARGEST_DOCUMENT})
     failures = {event.commit: event.message for event in events if event.type == "failure" and event.passed is False}
     landed = []
     for row in rows:
-        commit, task_list = found[row.id].commit, texts.get(paths[row.id], "")
+        commit, folder = found[row.id].commit, project.folder(row.id)
+        task_list, spec = texts.get(f"{folder}/tasks.md", ""), texts.get(f"{folder}/spec.md", "")
         failure = failures.get(commit) or _recorded_failure(row.record, commit)  # either file may be gone
         mended = bool(failure) and commit in times and _has_passed_since(project, state, events, commit)
         proposal = clip(kept_proposal(project, row.id) or "", _LONGEST_PROPOSAL)
@@ -57,7 +61,8 @@ def landed_features(project: Project, rows: list[Row], state: State, events: lis
         if row.standing.status != "complete":
             marks.append(("idle", "not wrapped up yet"))
         evidence = _evidence(project, row.record, task_list)
-        landed.append(LandedFeature(row, commit, times.get(commit), marks, evidence, proposal, failure, mended))
+        proof = at_a_glance(project, row.record, spec) if row.record.started_at else []
+        landed.append(LandedFeature(row, commit, times.get(commit), marks, proof, evidence, proposal, failure, mended))
     return sorted(landed, key=lambda item: item.time or float("inf"))[::-1]
 
 
@@ -70,6 +75,8 @@ def marks_for(record: FeatureRecord, task_list: str) -> list[Mark]:
         marks = [("good", "gates passed") if last.passed else ("bad", "gates failed")]
     if audit := _audit_mark(record.work.audit):
         marks.append(audit)
+    if proof := _proof_mark(record.work.proof):
+        marks.append(proof)
     if record.work.review.passed_code and record.work.review.passed_code == record.work.verified_key:
         marks.append(("good", "review clean"))
     elif record.work.review.passed_code or record.work.review.blocking:
@@ -77,6 +84,17 @@ def marks_for(record: FeatureRecord, task_list: str) -> list[Mark]:
     if skipped := left_out(task_list, record):
         marks.append(("you", f"{count(len(skipped), 'task')} left out"))
     return marks
+
+
+def _proof_mark(proof: ProofRecord) -> Mark | None:
+    accepted = {key for key, reply in proof.replies.items() if reply.accepted_by}
+    if standing := [question for question in proof.questions if question.key not in accepted]:
+        return "you", count(len(standing), "open finding")
+    if proof.result is None:
+        return None
+    if proof.result.not_checked:
+        return "you", "proof incomplete"
+    return "good", f"proof: {count(len(proof.questions), 'finding')} accepted" if proof.questions else "proof clean"
 
 
 def _audit_mark(audit: AuditRecord) -> Mark | None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from feature_loop.backlog.features import Feature
 from feature_loop.errors import RalphError
-from feature_loop.landing.proposal import CHANGED_CRITERIA, DECISIONS, SUMMARY, code_diff, evidence
+from feature_loop.landing.glance import ProofRow
+from feature_loop.landing.proposal import CHANGED_CRITERIA, DECISIONS, SUMMARY, at_a_glance, code_diff, evidence
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.status import FAILED
@@ -38,6 +39,7 @@ class Need:
     landing_command: str | None = None
     holds_up: list[str] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
+    proof: list[ProofRow] = field(default_factory=list)
     evidence: dict[str, str] = field(default_factory=dict)  # Markdown, by heading
     documents: dict[str, str] = field(default_factory=dict)  # plain text, by heading
     diff: Diff | None = None
@@ -105,6 +107,7 @@ def _add_evidence(project: Project, need: Need) -> None:
         need.documents["The whole analysis"] = clip(branch.read("analysis.md") or "", _LONGEST_TEXT)
     else:
         need.evidence = {name: clip(body, _LONGEST_TEXT) for name, body in sections.items()}
+        need.proof = at_a_glance(project, row.record, branch.read("spec.md") or "", tip)
         need.marks = marks_for(row.record, branch.read("tasks.md") or "")
         need.diff = shortened(code_diff(project, row.id, branch.fork_point(), tip), command("show", row.id))
     if row.standing.waiting_for == "approval" and tip != row.record.work.proposed:

@@ -106,6 +106,7 @@ def render(**context: object) -> str:
         "dollars": dollars,
         "duration": _duration,
         "one_line": one_line,
+        "phrase": lambda text: Markup(_MARKDOWN.renderInline(printable(text))),
         "prose": lambda text: Markup(_MARKDOWN.render(printable(text))),
         "quoted": shlex.quote,
         "tone": lambda row: _CLASSES[row.mood],

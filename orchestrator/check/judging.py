@@ -1,0 +1,149 @@
+"""Runs the gates, the test audit and the proof on a change, and sums up what they found."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from feature_loop.checks.audit.counting import fewer_tests
+from feature_loop.checks.audit.findings import Finding
+from feature_loop.checks.auditing import apply_rules
+from feature_loop.checks.gates import Failure, GateRun, Gates, code_key
+from feature_loop.checks.proof import check_command, prove
+from feature_loop.checks.proof.cache import Memo
+from feature_loop.config import CONFIG_FILE, override
+from feature_loop.errors import ExitCode, Stopped, UsageError
+from feature_loop.git.repo import Repo
+from feature_loop.landing.glance import VERIFY_IS_OFF
+from feature_loop.sandboxes.backend import Reporter
+from feature_loop.sandboxes.base import Cancellation
+from feature_loop.store.proof import ProofFinding, ProofRecord
+from feature_loop.store.record import CriterionVerdict, GateResult
+from orchestrator.check.setting import CheckProject, Settings, find_settings, own_place, prepared_project
+from orchestrator.check.subject import Subject, find_subject
+from orchestrator.run.signals import stopped_by_signals
+
+OWNER = "_check"  # of the logs and the sandboxes; with none, the code would be trusted as the base's is
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the user asked for."""
+
+    ref: str
+    base: str | None
+    config_file: Path | None
+    overrides: dict[str, object]  # by their keys in ralph.yaml
+    needs_test: bool
+    review: bool
+
+
+@dataclass
+class Judgement:
+    """All that a check found."""
+
+    subject: Subject
+    settings: Settings
+    sandbox: str
+    logs: Path
+    gates: list[GateResult] = field(default_factory=list)
+    failure: Failure | None = None
+    base_failure: Failure | None = None  # at the fork point
+    proof: ProofRecord = field(default_factory=ProofRecord)
+    audit_notes: list[str] = field(default_factory=list)
+    verdicts: list[CriterionVerdict] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+    seconds: float = 0
+
+    @property
+    def open_findings(self) -> list[ProofFinding]:
+        return self.proof.questions
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.failure:
+            return ExitCode.FAILED
+        return ExitCode.NEEDS_PERSON if self.open_findings else ExitCode.OK
+
+
+def check(repo: Repo, order: Order, report: Reporter) -> Judgement:
+    """Judge a change. Raises UsageError for bad input, and KeyboardInterrupt once it has tidied up after a signal."""
+    began = time.monotonic()
+    subject = find_subject(repo, order.ref, order.base)
+    with own_place(repo, subject) as place:
+        settings = find_settings(repo, place, subject, order.config_file)
+        config = override(settings.config, order.overrides)
+        report(f"Checking {subject.name} against {subject.base} (sandbox: {config.sandbox.kind})")
+        project = prepared_project(repo, place, subject, config, order.review, report)
+        judgement = Judgement(subject, settings, config.sandbox.kind, project.log_folder)
+        cancel = Cancellation()
+        try:
+            with stopped_by_signals(cancel, lambda: None):
+                _judge(project, order, judgement, cancel)
+        except Stopped:
+            raise KeyboardInterrupt from None
+        if cancel.requested:
+            raise KeyboardInterrupt
+    judgement.seconds = round(time.monotonic() - began, 1)
+    return judgement
+
+
+def _judge(project: CheckProject, order: Order, judgement: Judgement, cancel: Cancellation) -> None:
+    subject, config = judgement.subject, project.config
+    # The base goes first, since only its run fills the download cache of a container.
+    on_base = _gates_on_base(project, subject.fork, cancel)
+    gates = Gates(project, OWNER, cancel)
+    run = gates.with_second_try(lambda: gates.trial(subject.commit))
+    judgement.gates, judgement.failure, judgement.base_failure = run.results, run.failure, on_base.failure
+    if not config.gates:
+        judgement.not_checked.append(f"Whether it works at all: {CONFIG_FILE} names no gates.")
+
+    audit = apply_rules(project.repo, config, subject.fork, subject.commit)
+    judgement.audit_notes = list(audit.notes)
+    audited = list(audit.findings)
+    if not (run.failure or on_base.failure):
+        audited += fewer_tests(on_base.tests_run, run.tests_run)
+
+    if run.failure:
+        judgement.not_checked.append("What the tests prove: the gates must pass first.")
+    elif not config.verify:
+        judgement.not_checked.append(VERIFY_IS_OFF)
+    else:
+        project.journal.emit("info", OWNER, "Running the proof")
+        _check_test_command(project, judgement, cancel)
+        judgement.proof.result = prove(project, OWNER, cancel, subject.fork, subject.commit, audited, order.needs_test)
+        if not order.needs_test:
+            judgement.not_checked.append("Whether the change has a test: `--no-test-needed` was given.")
+    proof = judgement.proof.result
+    standing = [finding for finding in audited if not proof or finding.key not in proof.cleared]
+    judgement.proof.questions = [*(proof.findings if proof else ()), *map(_as_question, standing)]
+    judgement.not_checked.append("Whether it does what its commits say: no reviewer. `--review` adds one.")
+
+
+def _gates_on_base(project: CheckProject, fork: str, cancel: Cancellation) -> GateRun:
+    """Run the gates where the change began. A pass is remembered."""
+    memo = Memo(project, "gates", code_key(project, fork))
+    results = memo.read(list[GateResult])
+    if results is not None:
+        return GateRun(results, None)
+    gates = Gates(project, None, cancel)
+    run = gates.with_second_try(lambda: gates.trial(fork))
+    if not run.failure:
+        memo.write(run.results)
+    return run
+
+
+def _check_test_command(project: CheckProject, judgement: Judgement, cancel: Cancellation) -> None:
+    """Refuse a `verify.tests` that proves nothing. On a red base it cannot be tried."""
+    subject = judgement.subject
+    if judgement.base_failure:
+        return
+    try:
+        check_command(project, cancel, subject.fork)
+    except UsageError as error:
+        if judgement.settings.source != "detected":
+            raise
+        raise UsageError(f"With no {CONFIG_FILE}, ralph had to guess; `ralph init` writes one. {error}") from error
+
+
+def _as_question(finding: Finding) -> ProofFinding:
+    return ProofFinding("audit", finding.path or finding.rule, finding.path, finding.message, finding.key)

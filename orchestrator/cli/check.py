@@ -1,0 +1,48 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from feature_loop.errors import UsageError
+from feature_loop.text import one_line
+
+
+def check(
+    ref: Annotated[str, Argument(metavar="[REF]", help="A branch or a commit.")] = "HEAD",
+    base: Annotated[
+        str | None, Option("--base", metavar="REF", help="What to compare it with. Default: the base branch.")
+    ] = None,
+    no_test_needed: Annotated[
+        bool, Option("--no-test-needed", help="Do not ask for a test that fails without the change.")
+    ] = False,
+    sandbox: Annotated[
+        str | None, Option("--sandbox", metavar="KIND", help="Where its code runs: docker, host or kubernetes.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option("--config", metavar="FILE", help="Settings to use in place of the base's ralph.yaml.")
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    output_format: Annotated[str | None, Option("--format", metavar="FORMAT", help="text, markdown or json.")] = None,
+) -> int:
+    """Judge any branch: do the gates pass, and would its tests notice a fault? Needs no key, and changes nothing.
+
+    Exits with 0 if it is clean, 1 if a gate is red, 3 on findings, and 64 on bad input.
+    """
+    from feature_loop.git.repo import Repo
+    from orchestrator.check import judging, showing
+
+    formats = {"text": showing.show_text, "markdown": showing.show_markdown, "json": showing.show_json}
+    chosen = output_format or ("json" if json else "text")
+    if chosen not in formats:
+        raise UsageError(f"--format takes text, markdown or json, not `{chosen}`.")
+    if json and chosen != "json":
+        raise UsageError(f"Choose one of --json and --format {chosen}.")
+    order = judging.Order(ref, base, config, {"sandbox.kind": sandbox}, not no_test_needed, False)
+    judgement = judging.check(Repo.discover(Path.cwd()), order, _report)
+    formats[chosen](judgement)
+    return judgement.exit_code
+
+
+def _report(message: str) -> None:
+    print(f"… {one_line(message, 600)}", file=sys.stderr, flush=True)
