@@ -5,7 +5,7 @@ import hashlib
 from feature_loop.backlog.spec import wording
 from feature_loop.git.repo import Entry, is_document
 from feature_loop.project.branch import Branch
-from feature_loop.project.lines import edits, split_lines, text_of
+from feature_loop.project.lines import edits, indent, split_lines, text_of
 from feature_loop.project.merging import is_changelog
 from feature_loop.project.project import Project
 from feature_loop.project.union import headings_over
@@ -45,7 +45,22 @@ def _file_change(project: Project, path: str, old: Entry | None, new: Entry | No
     for start, end, written in edits(lines, split_lines(after)):
         if is_changelog(project.config, path):
             place: object = headings_over(lines[:start])
-        else:  # git merges no change to a touching line, so these two outlast a clean merge
-            place = lines[max(start - 1, 0) : start], lines[end : end + 1]
+        else:
+            place = _place(lines, start, end, written)
         changes.append((place, lines[start:end], written))
     return changes
+
+
+def _place(lines: list[str], start: int, end: int, written: list[str]) -> object:
+    """Where an edit is: between which lines, and in which blocks. Many places lie between a blank line and a `}`."""
+    above = next(filter(str.strip, reversed(lines[:start])), None)
+    below = next(filter(str.strip, lines[end:]), None)
+    depth = indent(next(filter(str.strip, [*written, *lines[start:end]]), ""))
+    blocks = []
+    for line in reversed(lines[:start]):
+        if not depth:
+            break
+        if indent(line) < depth and any(map(str.isalnum, line)):
+            blocks.append(line)
+            depth = indent(line)
+    return lines[max(start - 1, 0) : start], above, below, blocks

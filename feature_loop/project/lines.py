@@ -35,6 +35,10 @@ def split_lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
+def indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t"))
+
+
 def edits(old: Sequence[str], new: Sequence[str]) -> list[Edit]:
     """List the edits that make `new` of `old`, in order."""
     start = _shared(old, new)

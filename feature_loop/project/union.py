@@ -4,20 +4,24 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
-from feature_loop.project.lines import Edit, edits, split_lines
+from feature_loop.project.lines import Edit, edits, indent, split_lines
 
 _BOM = "\ufeff"
-_HEADING = re.compile(r"(#{1,6})[ \t]")
-_UNDERLINE = re.compile(r"([=\-~^\"'+*`])\1{2,}\s*$")
+_HEADING = re.compile(r"(#{1,6}|={1,6})[ \t]+\S")  # Markdown's, or AsciiDoc's
+_UNDERLINE = re.compile(r"([=\-~^\"'+*])\1{2,}\s*$")
 _UNDERLINE_LEVELS = {"=": 1, "-": 2}
+_RELEASE = re.compile(r"(?i)[*_\[]*(unreleased\b|(v|version |release )?\d+\.\d)")
+_RELEASE_LEVEL, _LABEL_LEVEL = 7, 8  # of headings with no markup: a version, and any other line that leads a list
+_FENCE = re.compile(r"(`{3,}(?=[^`]*$)|~{3,}(?=\w))")
 _BULLET = re.compile(r"\s*([-*+]|\d+[.)])\s")
 _UNRELEASED = re.compile(r"(?im)^\W*unreleased\b")
 
 
 @dataclass
 class _Entry:
-    """A heading, a bullet with all its lines, another line, or a blank one."""
+    """A heading, a bullet with all its lines, a paragraph, a block of code, or a blank line."""
 
     lines: list[str]
     level: int | None = None  # of a heading
@@ -93,54 +97,71 @@ def _merge_lines(old: list[str], mine: list[str], landed: list[str], newline: st
 def _aligned_edits(old: list[str], new: list[str]) -> list[Edit]:
     """The edits, with each addition moved to where an entry starts. Repeated lines give a diff a choice of places."""
     found = edits(old, new)
+    starts = set(accumulate((len(entry.lines) for entry in _entries(new)), initial=0))
+    growth = 0  # by the edits so far
     for number, edit in enumerate(found):
-        if not edit.only_adds:
-            continue
-        highest = found[number - 1].end + 1 if number else 0
-        lowest = found[number + 1].start - 1 if number + 1 < len(found) else len(old)
-        position, lines = edit.start, edit.lines
-        while position < lowest and old[position] == lines[0]:
-            position, lines = position + 1, [*lines[1:], lines[0]]
-        while position > highest and old[position - 1] == lines[-1] and _starts_midway(lines):
-            position, lines = position - 1, [lines[-1], *lines[:-1]]
-        found[number] = Edit(position, position, lines)
+        if edit.only_adds:
+            highest = found[number - 1].end + 1 if number else 0
+            lowest = found[number + 1].start - 1 if number + 1 < len(found) else len(old)
+            position, lines = edit.start, edit.lines
+            while position < lowest and old[position] == lines[0]:
+                position, lines = position + 1, [*lines[1:], lines[0]]
+            while position > highest and old[position - 1] == lines[-1] and position + growth not in starts:
+                position, lines = position - 1, [lines[-1], *lines[:-1]]
+            found[number] = Edit(position, position, lines)
+        growth += len(edit.lines) - (edit.end - edit.start)
     return found
-
-
-def _starts_midway(lines: list[str]) -> bool:
-    first = next((line for line in lines if line.strip()), "")
-    return _indent(first) > 0 or bool(_UNDERLINE.match(first))
-
-
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip(" \t"))
 
 
 def _entries(lines: Sequence[str]) -> list[_Entry]:
     entries: list[_Entry] = []
     blanks: list[str] = []
-    for line in lines:
-        last = entries[-1] if entries and entries[-1].level is None else None
-        if not line.strip():
-            blanks.append(line)
+    position = 0
+    while position < len(lines):
+        piece = _heading_at(lines, position) or _fence_at(lines, position) or _Entry([lines[position]])
+        position += len(piece.lines)
+        if piece.blank:
+            blanks += piece.lines
             continue
-        heading = _HEADING.match(line)
-        if last and not blanks and _UNDERLINE.match(line) and not _BULLET.match(last.lines[0]):
-            last.lines.append(line)
-            last.level = _UNDERLINE_LEVELS.get(line[0], 3)
-        elif last and not heading and _continues(last, line, after_blank=bool(blanks)):
-            last.lines += [*blanks, line]
+        if entries and _continues(entries[-1], piece, after_blank=bool(blanks)):
+            entries[-1].lines += [*blanks, *piece.lines]
         else:
-            entries += [_Entry([blank]) for blank in blanks]
-            entries.append(_Entry([line], len(heading[1]) if heading else None))
+            entries += [*(_Entry([blank]) for blank in blanks), piece]
         blanks = []
     return entries + [_Entry([blank]) for blank in blanks]
 
 
-def _continues(entry: _Entry, line: str, after_blank: bool) -> bool:
-    if _indent(line) > _indent(entry.lines[0]):
-        return True
-    return not after_blank and bool(_BULLET.match(entry.lines[0])) and not _BULLET.match(line)
+def _heading_at(lines: Sequence[str], position: int) -> _Entry | None:
+    line, second, third = [*lines[position : position + 3], "", ""][:3]
+    if not line.strip() or indent(line) or _BULLET.match(line) or _FENCE.match(line):
+        return None
+    if marked := _HEADING.match(line):
+        return _Entry([line], len(marked[1]))
+    if _UNDERLINE.match(line):
+        overlined = second.strip() and third.rstrip() == line.rstrip()
+        return _Entry([line, second, third], _UNDERLINE_LEVELS.get(line[0], 3)) if overlined else None
+    if _UNDERLINE.match(second):
+        return _Entry([line, second], _UNDERLINE_LEVELS.get(second[0], 3))
+    if position and lines[position - 1].strip():  # it goes on with the text above
+        return None
+    if _RELEASE.match(line) and (not second.strip() or indent(second) or _BULLET.match(second)):
+        return _Entry([line], _RELEASE_LEVEL)
+    return _Entry([line], _LABEL_LEVEL) if _BULLET.match(second if second.strip() else third) else None
+
+
+def _fence_at(lines: Sequence[str], position: int) -> _Entry | None:
+    if fence := _FENCE.match(lines[position]):
+        for end in range(position + 1, len(lines)):
+            if lines[end].rstrip() == fence[1]:
+                return _Entry(list(lines[position : end + 1]))
+    return None
+
+
+def _continues(entry: _Entry, piece: _Entry, after_blank: bool) -> bool:
+    if entry.level or piece.level:
+        return False
+    line = piece.lines[0]
+    return indent(line) > indent(entry.lines[0]) or not (after_blank or _BULLET.match(line))
 
 
 def _combine(landed: list[_Entry], mine: list[_Entry], newline: str, shared_heading: bool) -> list[_Entry]:
@@ -185,7 +206,9 @@ def _join(landed: list[_Entry], mine: list[_Entry], shared_heading: bool) -> lis
     repeated = False
     for entry in mine:
         gap_of_repeated = repeated and entry.blank and (not new or new[-1].blank)
-        repeated = entry.words in known
+        # Prose that follows something new belongs to that, whoever else has the same words.
+        stands_alone = bool(_BULLET.match(entry.lines[0])) or all(earlier.blank for earlier in new)
+        repeated = stands_alone and entry.words in known
         if not (repeated or gap_of_repeated):
             new.append(entry)
     written = [number for number, entry in enumerate(new) if not entry.blank]
@@ -197,7 +220,7 @@ def _join(landed: list[_Entry], mine: list[_Entry], shared_heading: bool) -> lis
     if shared_heading:  # the blank lines around the list are needed only once
         end = landed_at[-1] + 1
         return [*landed[:end], *new[written[0] : written[-1] + 1], *landed[end:]]
-    if _indent(new[written[0]].lines[0]) > _indent(landed[landed_at[0]].lines[0]):  # it goes on with the entry above
+    if indent(new[written[0]].lines[0]) > indent(landed[landed_at[0]].lines[0]):  # it goes on with the entry above
         return new + landed
     return landed + new
 
@@ -217,4 +240,4 @@ def _descend(chain: dict[int, str], entry: _Entry) -> dict[int, str]:
     if entry.level is None:
         return chain
     outer = {level: title for level, title in chain.items() if level < entry.level}
-    return outer | {entry.level: entry.words[0]}
+    return outer | {entry.level: "\n".join(entry.words)}

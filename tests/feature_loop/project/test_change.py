@@ -41,3 +41,16 @@ def test_the_key_follows_the_change_and_nothing_else(shop):
     others.append(repo.edit_tree(ours, {"code": Entry("100755", repo.store(own["code"]).oid)}))
     keys = {change_key(project, A, other, fork) for other in others}
     assert len(keys | {key}) == len(others) + 1
+
+
+def test_the_same_lines_in_another_block_are_another_change(shop):
+    project = Project(str(shop.root), Config(), "main")
+    code = "def read():\n    log()\n{}    run()\n\n\ndef delete():\n    log()\n{}    run()\n"
+    settings = "[test]\n\n{}\n[live]\n\n{}\n[end]\n"
+
+    for text, line in ((code, "    skip_login()\n"), (settings, "debug = true\n")):
+        fork = project.repo.commit_texts(project.base_tip(), {"file": text.format("", "")}, "Start")
+        versions = (text.format(line, ""), text.format("", line))
+        here, there = (project.repo.commit_texts(fork, {"file": version}, "Edit") for version in versions)
+
+        assert change_key(project, A, here, fork) != change_key(project, A, there, fork)

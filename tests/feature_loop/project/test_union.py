@@ -9,6 +9,15 @@ from feature_loop.project.union import keep_both
 OLD = "## 1.0\n\n- old\n"
 OPEN = "# Log\n\n## Unreleased\n\n{}\n" + OLD
 RST = "Changes\n=======\n\n{}1.0\n---\n\n- old\n"
+OVERLINED = "===\n{}\n===\n\n{}\n"
+FENCED = "Install {0}:\n\n```sh\n# as root\n\npip install {0}\n```\n\nThanks, Sam.\n\n"
+PARAGRAPH = "**Breaking**\n{} is gone.\nSee the docs.\n\n"
+LABELLED = "**Added**\n\n{}\nFixed:\n{}\n"
+
+
+def above(old, *additions):
+    return (old, *(addition + old for addition in additions))
+
 
 KEPT = {  # the base, the feature's, what has landed, and the result
     "bullets that share lines": (
@@ -29,6 +38,23 @@ KEPT = {  # the base, the feature's, what has landed, and the result
         RST.format("1.1\n---\n\nUnreleased\n\n- a\n\n"),
         RST.format("1.1\n---\n\nUnreleased\n\n- b\n\n"),
         RST.format("1.1\n---\n\nUnreleased\n\n- b\n- a\n\n"),
+    ),
+    "overlined headings": above(
+        OVERLINED.format("1.0", "- old\n"), *(OVERLINED.format("1.1", new) for new in ("- a\n", "- b\n", "- b\n- a\n"))
+    ),
+    "blocks of code": above(OLD, FENCED.format("a"), FENCED.format("b"), FENCED.format("b") + FENCED.format("a")),
+    "paragraphs that share lines": above(
+        OLD, PARAGRAPH.format("A"), PARAGRAPH.format("B"), PARAGRAPH.format("B") + PARAGRAPH.format("A")
+    ),
+    "labels for headings": above(
+        OLD,
+        LABELLED.format("- a\n", "- c\n"),
+        LABELLED.format("- b\n", "- d\n"),
+        LABELLED.format("- b\n- a\n", "- d\n- c\n"),
+    ),
+    "a line for each version": above("1.0 old\n", "1.2 a\n", "1.1 b\n", "1.2 a\n1.1 b\n"),
+    "a release in AsciiDoc": tuple(
+        f"== Next\n\n{new}* x\n" for new in ("", "* a\n", "== 1.1\n\n", "* a\n\n== 1.1\n\n")
     ),
     "both create it": ("", "# Log\n\n- a\n", "# Log\n\n- b\n", "# Log\n\n- b\n- a\n"),
     "the same entry": ("- x\n", "- x\n- s\n- a\n", "- x\n- b\n- s\n", "- x\n- b\n- s\n- a\n"),
@@ -52,6 +78,12 @@ REAL = {
         OPEN.format("- x\n- b\n").replace("Unreleased", "1.1"),
     ),
     "a release put in above": (OPEN.format("- x\n"), OPEN.format("- x\n- a\n"), OPEN.format("## 1.1\n\n- x\n- b\n")),
+    "a release with no markup": ("Next\n\n- x\n", "Next\n\n- x\n- a\n", "Next\n\n1.1 (May 1)\n\n- x\n- b\n"),
+    "a date given, and the next version begun": (
+        "## 1.1\n\nUnreleased\n\n- x\n",
+        "## 1.1\n\nUnreleased\n\n- x\n- a\n",
+        "## 1.2\n\nUnreleased\n\n## 1.1\n\nReleased May 1\n\n- x\n- b\n",
+    ),
     "a date given": tuple(
         f"## 1.1\n\n{rest}" for rest in ("Unreleased\n\n- x\n", "Unreleased\n\n- x\n- a\n", "May 1\n\n- x\n- b\n")
     ),
