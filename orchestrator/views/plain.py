@@ -5,9 +5,11 @@ import sys
 from feature_loop.engine.signals import stated_warnings
 from feature_loop.errors import ExitCode
 from feature_loop.events import ICONS, Event
-from feature_loop.text import clip, count, dollars, one_line, printable
+from feature_loop.text import clip, command, count, dollars, one_line, printable
 from orchestrator.board.rows import Row, total_cost
 from orchestrator.views.base import View
+
+_WARNINGS_SHOWN = 3  # for each feature
 
 
 class QuietView(View):
@@ -96,7 +98,10 @@ def _builders_warnings(row: Row) -> list[str]:
     warnings = stated_warnings(work.summary)
     if warnings is None:
         warnings = [work.summary]
-    return [f"  {one_line(row.id)}  {one_line(clip(warning, 500), 600)}" for warning in warnings]
+    lines = [f"    - {one_line(clip(warning, 400), 500)}" for warning in warnings[:_WARNINGS_SHOWN]]
+    if len(warnings) > _WARNINGS_SHOWN:
+        lines.append(f"    And {len(warnings) - _WARNINGS_SHOWN} more: {one_line(command('show', row.id))}")
+    return [f"  {one_line(row.id)}", *lines] if lines else []
 
 
 def explain(row: Row) -> str:

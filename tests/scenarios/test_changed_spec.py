@@ -81,7 +81,7 @@ def test_an_edit_around_the_wrap_up_or_a_row_set_back_alone_is_not_new_work(shop
     shop.run()
     edit_spec(shop, "\nA later note.\n")
     shop.run()
-    shop.commit({INDEX: pending, SPEC: shop.git("show", f"main^{{/^Merge}}:{SPEC}") + "\n"})
+    shop.commit({INDEX: pending, SPEC: shop.git("show", f"main^{{/Ralph-Feature}}:{SPEC}") + "\n"})
     shop.run()
 
     assert (shop.landed(), shop.steps(A)) == ([A], ["implement", "wrapup"])

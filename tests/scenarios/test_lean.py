@@ -54,7 +54,7 @@ def test_a_small_feature_takes_one_call_and_a_large_one_goes_on_in_batches(shop)
     for fact in (f"Lesson of {A}", "1 agent call", "3 of 3 tasks done", "The builder: Untested on Windows."):
         assert fact in wrap_up
     assert f"Lesson of {A}" in (shop.root / "docs/features/_learnings.md").read_text()
-    assert f"From the builders, unchecked:\n  {A}  Untested on Windows.\n\n" in output
+    assert f"From the builders, unchecked:\n  {A}\n    - Untested on Windows.\n\n" in output
     assert offers(shop, B) == [EVERY_STEP, "implement", "implement wrapup"]
     assert sorted(shop.landed()) == [A, B]
 
@@ -67,7 +67,7 @@ def test_a_false_claim_in_the_one_call_is_a_failure_like_any_other(shop):
 
     assert offers(shop) == [EVERY_STEP, "fix wrapup"]
     assert "The agent said that it was done, and it is not." in output
-    assert f"  {A}  It may be slow.\n" in output  # it marked no warning, and did not say that it has none
+    assert f"  {A}\n    - It may be slow.\n" in output  # it marked no warning, and did not say that it has none
 
 
 def test_a_question_stops_the_feature_in_the_phase_that_it_came_up_in(shop):
