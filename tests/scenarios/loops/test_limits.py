@@ -67,9 +67,9 @@ def test_neither_the_prompt_nor_the_state_grows(bench, monkeypatch):
     asked, sizes = [], []
     bench.configure(gates={})
 
-    def agent(project, sandbox, call, cancel):
+    def agent(caller, sandbox, call):
         asked.append(len(call.prompt))
-        sizes.append((project.root / ".ralph/loops" / call.owner / "loop_state.json").stat().st_size)
+        sizes.append((caller.project.root / ".ralph/loops" / call.owner / "loop_state.json").stat().st_size)
         return Reply(Outcome(f"Built part {call.number}.", cost_usd=0.01), worked=True)
 
     place = SimpleNamespace(sandbox=None, open=lambda _: None, close=lambda finished: None, scratch=nullcontext)
@@ -78,7 +78,7 @@ def test_neither_the_prompt_nor_the_state_grows(bench, monkeypatch):
     environment = prompts._environment(bench.root)
     monkeypatch.setattr(prompts, "_environment", lambda _: environment)
     monkeypatch.setattr(loop, "UserCheckout", lambda *_: place)
-    monkeypatch.setattr("feature_loop.engine.call.call_agent", agent)
+    monkeypatch.setattr("feature_loop.engine.call._call_agent", agent)
     monkeypatch.setattr("os.fsync", lambda _: None)
     result = bench.iterate("--max-iterations", "501", "--calls-per-hour", "1000", code=1)
     assert asked[500] <= 2 * asked[10] and sizes[500] <= 2 * sizes[10]
