@@ -1,6 +1,7 @@
 """One clean checkout, set up once, in which variants of a commit are loaded and tested."""
 
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -29,6 +30,8 @@ Edits = Mapping[str, Entry | None]
 PROOF_LOG = "proof.log"
 NOT_STARTED = (126, 127)  # the shell's exit codes for a program that it cannot run
 _STOP_AT_FIRST_FAILURE = 'export PYTEST_ADDOPTS="-x ${PYTEST_ADDOPTS-}"\n'
+_LOW_COVERAGE = re.compile(r"Required test coverage .* not reached|Coverage failure:|coverage.* threshold", re.I)
+_COUNTED_FAILURE = re.compile(r"\b[1-9]\d* (?:failed|failing|errors?)\b")
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,7 @@ class Bench:
         self._loaded = commit
         self._variants = {project.repo.edit_tree(commit, {}): commit}  # by tree
         self._runs: dict[tuple[str, str, int], TestRun] = {}
+        self._test_files: dict[str, list[str]] = {}  # by commit
         self._needs_files = False  # the runner finds no test by itself
 
     def __enter__(self) -> Self:
@@ -144,7 +148,9 @@ class Bench:
         return ignores_files or test_command(self.template, [path]) != everything
 
     def test_files(self, commit: str) -> list[str]:
-        return [path for path in self.paths(commit) if role_of(path) == "test" and self.takes(path)]
+        if commit not in self._test_files:
+            self._test_files[commit] = [p for p in self.paths(commit) if role_of(p) == "test" and self.takes(p)]
+        return self._test_files[commit]
 
     def untracked(self, name: str) -> list[str]:
         """List the files with this name, a glob, that setup or a run has made."""
@@ -190,7 +196,7 @@ class Bench:
         if code is None and left < seconds:
             raise OutOfTime
         took = time.monotonic() - began
-        return TestRun(_outcome(code, output), output.failed, output.broken, output.total, excerpt, took, code)
+        return TestRun(_outcome(code, output, excerpt), output.failed, output.broken, output.total, excerpt, took, code)
 
     def _load(self, commit: str) -> Checkout:
         checkout = self._checkout or self._open()
@@ -213,7 +219,7 @@ class Bench:
         return checkout
 
 
-def _outcome(code: int | None, output: Output) -> Outcome:
+def _outcome(code: int | None, output: Output, excerpt: str) -> Outcome:
     if code is None:
         return "timeout"
     if code == 0:
@@ -222,4 +228,7 @@ def _outcome(code: int | None, output: Output) -> Outcome:
         return "failed"
     if output.broken or code in NOT_STARTED:
         return "broken"
+    # A few files, or an emptied function, fall short of a threshold that is meant for the whole suite.
+    if output.total and _LOW_COVERAGE.search(excerpt) and not _COUNTED_FAILURE.search(excerpt):
+        return "passed"
     return "no_test" if output.total == 0 else "failed"

@@ -1,5 +1,6 @@
 """Checks that `verify.tests` runs tests and can fail, since every proof rests on that."""
 
+import os
 import re
 from pathlib import PurePosixPath
 
@@ -15,7 +16,7 @@ from feature_loop.sandboxes.base import Cancellation
 
 GARBAGE = ") ralph has spoilt this file on purpose (\n"  # in no language does it parse
 
-_HOLDS_A_TEST = r"(def|func) [Tt]est|assert|expect|(test|it)\(|@[Tt]est|#\[(\w+::)?test"
+_HOLDS_A_TEST = r"(def|func) [Tt]est|assert|expect|(test|it)\(|@[Tt]est"
 _FAILING_PYTHON = """import unittest
 
 
@@ -84,13 +85,15 @@ def _refusal(bench: Bench, what: str, run: TestRun) -> UsageError:
 
 def files_with_tests(repo: Repo, commit: str) -> list[str]:
     """List the files of a commit that seem to hold a test."""
+    named = files_matching(repo, commit, "-E", _HOLDS_A_TEST, ":(icase)*test*", ":(icase)*spec*")
+    inline = files_matching(repo, commit, "-E", r"#\[([a-z_]+::)?test", "*.rs")
+    return sorted({*(path for path in named if role_of(path) == "test"), *inline})
 
-    def matching(pattern: str, *paths: str) -> list[str]:
-        found = repo.run("grep", "-lzIE", pattern, commit, "--", *paths).stdout.decode(errors="surrogateescape")
-        return [name.removeprefix(f"{commit}:") for name in found.split("\0")[:-1]]
 
-    named = [path for path in matching(_HOLDS_A_TEST, ":(icase)*test*", ":(icase)*spec*") if role_of(path) == "test"]
-    return sorted({*named, *matching(r"#\[(\w+::)?test", "*.rs")})
+def files_matching(repo: Repo, commit: str, flags: str, pattern: str, *within: str) -> list[str]:
+    """List the text files of a commit in which `git grep` finds a pattern."""
+    found = repo.run("grep", "-lzI", flags, "-e", pattern, commit, "--", *within).stdout
+    return [name.removeprefix(f"{commit}:") for name in os.fsdecode(found).split("\0")[:-1]]
 
 
 def sample(bench: Bench, commit: str) -> list[str]:

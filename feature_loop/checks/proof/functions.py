@@ -58,7 +58,7 @@ class Functions:
         bench, new = self._bench, self._change.new
         for target in list(self._open):
             stem = PurePosixPath(target.path).stem.strip("_")
-            files = self._inquiry.passing_tests or [path for path in self._test_files if stem in path]
+            files = self._inquiry.passing_tests or [path for path in bench.test_files(new) if stem in path]
             if not files or not (baseline := bench.tests(new, files)).passed:
                 continue
             if self._try(target, files, baseline) == "noticed":
@@ -66,32 +66,38 @@ class Functions:
 
     def try_all_tests(self) -> None:
         for target in list(self._open):
-            baseline = self._whole_suite
-            if baseline.outcome == "no_test":
-                self._settle(target, "unnoticed")
-            elif baseline.passed or (baseline.failed and not baseline.broken):
-                self._settle(target, self._try(target, [], baseline))
-            else:
-                self._give_up("`verify.tests` does not pass on the new code")
+            verdict = self._try(target, [], self._expected)
+            if verdict != "unnoticed" and not self._is_known_green:
+                baseline = self._bench.tests(self._change.new, [])
+                if baseline.outcome == "no_test":
+                    verdict = "unnoticed"
+                elif baseline.failed and not baseline.broken:
+                    verdict = self._try(target, [], baseline)
+                elif not baseline.passed:
+                    self._give_up("`verify.tests` does not pass on the new code")
+                    return
+            self._settle(target, verdict)
 
     def finish(self) -> None:
         self._give_up("it did not fit in `verify.minutes`")
 
     @cached_property
-    def _test_files(self) -> list[str]:
-        return self._bench.test_files(self._change.new)
+    def _expected(self) -> TestRun:
+        """A pass of the whole suite, which takes as long as the old tests and the changed ones did."""
+        inquiry, bench, new = self._inquiry, self._bench, self._change.new
+        if inquiry.old_suite and inquiry.old_suite.total and not inquiry.old_suite.broken:
+            changed = bench.tests(new, inquiry.passing_tests).seconds if inquiry.passing_tests else 0
+            seconds = inquiry.old_suite.seconds + changed
+        else:
+            seconds = bench.tests(new, []).seconds
+        return TestRun("passed", [], [], None, "", seconds)
 
-    @cached_property
-    def _whole_suite(self) -> TestRun:
-        """The new code's own result. If the old tests and the changed ones pass, it takes no run to know."""
-        inquiry, new = self._inquiry, self._change.new
-        is_green = inquiry.passing_tests == inquiry.changed_tests and not (
-            self._change.support or self._change.settings
-        )
-        if inquiry.old_suite_seconds is None or not is_green:
-            return self._bench.tests(new, [])
-        added = self._bench.tests(new, inquiry.passing_tests).seconds if inquiry.passing_tests else 0
-        return TestRun("passed", [], [], None, "", inquiry.old_suite_seconds + added)
+    @property
+    def _is_known_green(self) -> bool:
+        """Whether the runs so far show that the whole suite passes on the new code."""
+        inquiry, change = self._inquiry, self._change
+        old_pass = bool(inquiry.old_suite and inquiry.old_suite.passed)
+        return old_pass and inquiry.passing_tests == inquiry.changed_tests and not (change.support or change.settings)
 
     def _try(self, target: _Target, files: list[str], baseline: TestRun) -> _Verdict:
         """Run tests on the first emptied form of the function that builds."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from feature_loop.checks.proof.bench import Bench, OutOfTime
+from feature_loop.checks.proof.bench import Bench, OutOfTime, TestRun
 from feature_loop.checks.proof.change import Change
 from feature_loop.checks.proof.command import GARBAGE
 from feature_loop.checks.syntax import has_inline_tests, role_of
@@ -25,8 +25,7 @@ class Inquiry:
     change: Change
     bench: Bench
     findings: list[ProofFinding] = field(default_factory=list)
-    old_tests: int | None = None
-    old_suite_seconds: float | None = None  # set once the old tests have all passed on the new code
+    old_suite: TestRun | None = None  # on the new code
     fail_without: list[str] = field(default_factory=list)
     noticed: list[str] = field(default_factory=list)
     cleared: list[str] = field(default_factory=list)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from pathlib import PurePosixPath
 
 from feature_loop.checks.audit.languages import read_suite
 from feature_loop.checks.proof.bench import Bench, SetupFailed, TestRun
 from feature_loop.checks.proof.change import Change, lines_lost, question
-from feature_loop.checks.proof.command import files_with_tests
+from feature_loop.checks.proof.command import files_matching, files_with_tests
 from feature_loop.checks.proof.inquiry import Inquiry
 from feature_loop.checks.runners import test_command
 from feature_loop.store.proof import ProofFinding
@@ -36,6 +37,7 @@ class OldTests:
         self._change = inquiry.change
         self._bench = inquiry.bench
         self._variant = self._bench.variant(self._change.old_tests())
+        self._holders = cache(partial(files_matching, self._bench.project.repo, self._change.old, "-wF"))
         self._failing: dict[str, set[str]] = {}  # the tests of each file; none, if the file is all that is known
 
     def run_rewritten(self) -> None:
@@ -51,17 +53,13 @@ class OldTests:
             return
         for path in sorted(set(change.settings) - change.old_settings(change.settings).keys()):
             inquiry.skip(f"The old tests under the old settings in {path}", "ralph cannot part those from the rest")
-        run = self._bench.tests(self._variant, [])
-        inquiry.old_tests = run.total
-        if run.passed:
-            inquiry.old_suite_seconds = run.seconds
-        if not run.passed or run.total is None:
-            self._examine([])
+        inquiry.old_suite = self._bench.tests(self._variant, [])
+        self._examine([])
 
     def _can_differ(self) -> bool:
-        """Whether there are old tests, and more than tests or prose has changed."""
+        """Whether there are old tests, and more than tests, scripts or prose has changed."""
         change, repo = self._change, self._bench.project.repo
-        untouched = {*change.tests, *change.support}
+        untouched = {*change.tests, *change.support, *change.scripts}
         if change.is_prose or untouched.issuperset(change.paths):
             return False
         return bool(self._bench.test_files(change.old) or files_with_tests(repo, change.old))
@@ -79,8 +77,10 @@ class OldTests:
         if run.failed and not run.broken:
             names = frozenset(name for name in run.failed if not self._is_known(name))
             homes = {self._home(name) for name in names}
+            # On their own the files are quick, but a test may fail only after others.
+            is_alone = names and "" not in homes and names <= set(bench.tests(self._variant, sorted(homes)).failed)
             if names:
-                yield _Suspect(files if "" in homes else sorted(homes), names)
+                yield _Suspect(sorted(homes) if is_alone else files, names)
             return
         # Several files may make one command, as a Go package's do.
         candidates = [path for path in files or bench.test_files(self._change.old) if self._failing.get(path) != set()]
@@ -88,7 +88,9 @@ class OldTests:
         units = list({test_command(bench.template, [path]): path for path in candidates}.values())
         if run.outcome == "no_test" and bench.tests(self._change.old, files).outcome == "no_test":
             return
-        if len(units) > 1:
+        if units and test_command(bench.template, units) == test_command(bench.template, []):
+            yield _Suspect([], frozenset())  # the runner takes no files
+        elif len(units) > 1:
             named = [path for path in units if path in run.broken]
             first = named[:1] or units[: len(units) // 2]
             yield from self._suspects(first)
@@ -152,12 +154,9 @@ class OldTests:
             module = path.removesuffix(".py").replace("/", ".")
             if place == path or name.startswith(f"{module}."):
                 return path
-        repo, old = self._bench.project.repo, self._change.old
-        found = repo.run("grep", "-lzwF", "-e", _leaf(name), old).stdout.decode(errors="surrogateescape")
-        holders = {entry.removeprefix(f"{old}:") for entry in found.split("\0")}
-        homes = [path for path in sorted(holders) if path in files or path.endswith(".rs")]
+        homes = [path for path in self._holders(_leaf(name)) if path in files or path.endswith(".rs")]
         if len(homes) > 1:
-            homes = [path for path in homes if place.endswith(str(PurePosixPath(path).parent))]
+            homes = [path for path in homes if place.endswith((path, str(PurePosixPath(path).parent)))]
         return homes[0] if len(homes) == 1 else ""
 
     def findings(self) -> list[ProofFinding]:

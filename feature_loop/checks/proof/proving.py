@@ -13,7 +13,8 @@ from feature_loop.checks.proof.functions import Functions
 from feature_loop.checks.proof.inquiry import Inquiry
 from feature_loop.checks.proof.new_tests import NEW_TESTS, check_new_tests
 from feature_loop.checks.proof.old_tests import OLD_TESTS, OldTests
-from feature_loop.checks.proof.weakening import SCRIPTS, Scripts, clear_settings
+from feature_loop.checks.proof.scripts import SCRIPTS, Scripts
+from feature_loop.checks.proof.selection import clear_conditions, clear_settings
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.proof import Proof
@@ -45,7 +46,7 @@ def prove(
             _run_checks(inquiry, audit_findings, needs_test)
         return Proof(
             findings=list({finding.key: finding for finding in inquiry.findings}.values()),
-            old_tests=inquiry.old_tests,
+            old_tests=inquiry.old_suite.total if inquiry.old_suite else None,
             fail_without=inquiry.fail_without,
             noticed=inquiry.noticed,
             cleared=inquiry.cleared,
@@ -73,6 +74,7 @@ def _run_checks(inquiry: Inquiry, audit_findings: Sequence[Finding], needs_test:
     with inquiry.if_time_allows(SCRIPTS):
         Scripts(inquiry, audit_findings).check()
         clear_settings(inquiry, audit_findings)
+        clear_conditions(inquiry, audit_findings)
     with suppress(OutOfTime):
         functions.try_all_tests()
     functions.finish()

@@ -54,3 +54,8 @@ def test_a_run_and_the_doctor_refuse_it_before_any_call(shop):
     assert "cannot fail" in shop.run(code=64)
     assert "cannot fail" in shop.ralph("doctor", "--gates", code=64)
     assert shop.steps("FEAT-001") == []
+
+
+def test_low_coverage_is_no_failure_of_a_test(tmp_path):
+    lab = Lab(tmp_path, tests=f"{UNITTEST}; echo 'FAIL Required test coverage of 90% not reached.'; exit 1")
+    assert run_tests(lab.project, None, Cancellation(), lab.base, ["tests/test_cart.py"]).passed

@@ -1,5 +1,6 @@
 """Changed scripts and settings: cleared where execution shows no harm, and a finding where the audit is blind."""
 
+import json
 import tomllib
 
 import pytest
@@ -90,3 +91,24 @@ def test_old_settings_keep_the_new_dependencies(ending):
     mixed = tomllib.loads(with_settings_of("pyproject.toml", new.replace("\n", ending), SETTINGS.rstrip()))
     assert mixed["project"] == {"dependencies": ["rich"]}
     assert mixed["tool"] == {"ruff": {"fix": True}, "pytest": {"ini_options": {"testpaths": ["tests"]}}}
+
+
+@pytest.mark.parametrize(("condition", "left"), [("cart is None", []), ("cart is not None", ["test-skipped"])])
+def test_a_reworded_skip_is_cleared_if_the_test_still_runs(tmp_path, condition, left):
+    def tests(condition):
+        skip = f"    @unittest.skipIf({condition}, 'No cart')\n    def test_total"
+        return {"tests/test_cart.py": suite(total=TOTAL, again=TOTAL).replace("    def test_total", skip)}
+
+    lab = Lab(tmp_path, SHOP | tests("not cart"))
+    assert standing(lab, tests(condition)) == left
+    assert lab.audited
+
+
+def test_a_package_script_is_cleared_only_if_it_keeps_its_steps(tmp_path, toolchain):
+    def package(test):
+        return {"package.json": json.dumps({"scripts": {"test": test}})}
+
+    toolchain("node")
+    lab = Lab(tmp_path, SHOP | package(f"{LINT} && {TEST}"), gates={"test": "npm test"})
+    assert standing(lab, package(f"{LINT} && {TEST} -v")) == []
+    assert standing(lab, package(TEST)) == ["package-script"]

@@ -1,29 +1,21 @@
-"""Shows whether changed scripts and settings weaken the gates. What cannot be shown is left to the audit."""
+"""Shows whether changed scripts weaken the gates. What cannot be shown is left to the audit."""
 
 import re
 from collections.abc import Sequence
 from functools import cached_property
 
 from feature_loop.checks.audit.findings import Finding
-from feature_loop.checks.audit.settings import read_settings
 from feature_loop.checks.proof.change import lines_lost, question
-from feature_loop.checks.proof.command import GARBAGE, sample, with_failing_tests
+from feature_loop.checks.proof.command import sample, with_failing_tests
 from feature_loop.checks.proof.harness import package_scripts
 from feature_loop.checks.proof.inquiry import Inquiry
 from feature_loop.checks.proof.steps import Trace, Tracer, escapes_stand_ins
-from feature_loop.checks.syntax import role_of
 from feature_loop.text import one_line, some
 
 SCRIPTS = "The changed scripts and settings of the gates"
 _PACKAGE = "package.json"
 _MOST_STEPS = 40
 _SHELLS_OWN_CHECK = re.compile(r"(?:^|[\s@;&|(])(?:test +[-!\"$]|\[\[? |exit\b|false\b|case\b)")
-# These make a run stricter or laxer in ways that neither a count nor a failing test shows.
-_STRICTNESS = re.compile(
-    r"warn|strict|cov|threshold|fail|retr|rerun|flaky|ignore|exclude|deselect|skip|update|snapshot|mock|mapper|alias"
-    r"|error|leak|forbid|\btox|testenv|runner|harness|husky|hooks|staged|(?<![\w-])-[kmpWu]",
-    re.IGNORECASE,
-)
 
 
 class Scripts:
@@ -169,59 +161,3 @@ class Scripts:
             if bench.run(after, command).code == 0 and bench.run(before, command).code != 0:
                 return f"The gate `{name}` no longer fails when a test in {some(files)} does"
         return None
-
-
-def clear_settings(inquiry: Inquiry, audit_findings: Sequence[Finding]) -> None:
-    """Clear the findings about each settings file, or conftest.py, whose change is shown to weaken nothing."""
-    if inquiry.old_suite_seconds is None and inquiry.change.behaving:
-        return
-    by_path: dict[str, list[str]] = {}
-    for finding in audit_findings:
-        is_hook = finding.rule == "test-skipped" and role_of(finding.path) == "support"
-        if is_hook or finding.rule == "runner-settings":
-            by_path.setdefault(finding.path, []).append(finding.key)
-    for path, keys in by_path.items():
-        if _is_harmless(inquiry, path):
-            inquiry.cleared += keys
-
-
-def _is_harmless(inquiry: Inquiry, path: str) -> bool:
-    """Whether the gates read this file, run no fewer tests for its change, and still go red when a test fails."""
-    change, bench = inquiry.change, inquiry.bench
-    undone = change.old_settings([path]) if path in change.settings else change.undone([path])
-    files = sample(bench, change.new)
-    if not undone or not files or path not in change.after or _alters_strictness(inquiry, path):
-        return False
-    before = bench.variant(undone)
-    old_tests = change.old_tests()
-    old_before, old_after = bench.variant(old_tests), bench.variant(old_tests | {path: change.after[path]})
-    is_read = False
-    for command in bench.project.config.gates.values():
-        now, then = bench.run(change.new, command), bench.run(before, command)
-        if now.total is None and then.total is None:
-            continue
-        # A test that fails under the old settings may be one that the new ones hide.
-        if not now.passed or then.failed or (now.total or 0) < (then.total or 0):
-            return False
-        if not then.passed:  # the new tests need the new settings, so only the old ones can be compared
-            now, then = bench.run(old_after, command), bench.run(old_before, command)
-            if not (now.passed and then.passed) or (now.total or 0) < (then.total or 0):
-                return False
-        red = bench.run(with_failing_tests(bench, change.new, files), command)
-        if red.code == 0 or not (red.failed or red.broken):
-            return False
-        is_read = is_read or bench.run(bench.rewritten({path: GARBAGE}), command).code != 0
-    return is_read
-
-
-def _alters_strictness(inquiry: Inquiry, path: str) -> bool:
-    old, new = inquiry.change.old_text(path), inquiry.change.new_text(path)
-    before, after = read_settings(path, old), read_settings(path, new)
-    names = [name for name in before.keys() | after.keys() if before.get(name) != after.get(name)]
-    lines = [*lines_lost(old, new), *lines_lost(new, old)]
-    if "" in names or not names:  # the whole file is the setting, and a changed number may stand under any heading
-        return bool(_STRICTNESS.search(f"{old} {new}" if names else " ".join(lines)))
-    words = [set(re.findall(r"[^\s'\",\[\]]+", str(side.get(name, "")))) for name in names for side in (before, after)]
-    differing = [word for one, other in zip(words[::2], words[1::2], strict=True) for word in one ^ other]
-    has_bare_value = any(not word.startswith("-") for word in differing)  # it may belong to any option
-    return bool(_STRICTNESS.search(" ".join([*names, *(set().union(*words) if has_bare_value else differing)])))
