@@ -78,7 +78,7 @@ def _judge(job: Job, step: Step, attempt: Attempt) -> Shortfall | None:
     judge(job, attempt, fault, progress=built and advanced)
     if not fault and open_tasks:
         job.signal(Signal.IMPLEMENT_PROGRESS, f"{job.work.tasks_done} of {job.work.tasks_total} tasks done")
-    elif not fault and step != "implement" and job.config.gates:
+    elif not (fault or job.work.failures) and step != "implement" and job.config.gates:
         job.emit("info", f"The gates pass after the {step}")
     return fault
 

@@ -43,6 +43,7 @@ def run(job: Job) -> Phase | None:
 
 def _finish_branch(job: Job) -> None:
     """Bring status.md up to date and tidy the history, since the proposed commit must not change while it waits."""
+    job.save()
     old = job.branch.read("status.md")
     new = job.status_page(old, PHASES.index("merge"))
     if new != old:

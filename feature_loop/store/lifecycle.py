@@ -403,7 +403,9 @@ def _waiting_to_land(state: State, feature: str) -> FeatureRecord:
 
 def _demand_change(work: Work, request: str) -> None:
     work.add_request(request)
-    work.must_change = True
+    # A better resolution meets a rejection of the last one, and of nothing else.
+    about_resolution = work.open_merge and work.question and work.question.kind == "audit"
+    work.must_change = work.must_change or not about_resolution
     work.approved = work.approval = work.question = None
     work.turn = []
     work.clear_strikes()

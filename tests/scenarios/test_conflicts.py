@@ -117,3 +117,17 @@ def test_a_resolution_that_takes_one_side_goes_back_once_and_then_to_a_person_an
     shop.script(B, resolve="echo cart tax >app.txt; git add app.txt")
     shop.run()
     assert shop.git("show", "main:app.txt") == "cart tax"
+
+
+def test_a_rejected_resolution_is_met_by_a_better_one(shop):
+    together(shop, {A: "echo auth >app.txt", B: "echo cart >app.txt"})
+    one_side = "git checkout --ours app.txt; git add app.txt"
+    shop.script(B, resolve=[one_side, "echo It must go.", "echo auth cart >app.txt"])
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.ralph("approve", A, B)
+    shop.run(code=3)
+
+    shop.ralph("reject", B, "-m", "Keep both")
+    shop.run()
+
+    assert (shop.git("show", "main:app.txt"), shop.steps(B).count("fix")) == ("auth cart", 0)
