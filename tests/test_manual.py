@@ -105,7 +105,7 @@ class TestEachPage:
     def test_its_settings_are_valid(self, page):
         examples = [yaml.safe_load(token.content) for token in tokens_on(page) if token.info == "yaml"]
         for example in examples:
-            if "confidence" not in example:  # the front matter of analysis.md
+            if not {"confidence", "jobs"} & set(example):  # the front matter of analysis.md; a workflow
                 msgspec.convert(example, Config)
 
     def test_its_links_lead_somewhere(self, page):

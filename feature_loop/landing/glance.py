@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from feature_loop.store.proof import FindingKind, Proof, ProofFinding, ProofRecord, Reply
+from feature_loop.store.proof import Proof, ProofFinding, ProofRecord, Reply
 from feature_loop.store.record import CriterionVerdict
 from feature_loop.text import count, one_line, some
 
@@ -14,11 +14,12 @@ Tone = Literal["good", "you", "bad", "idle"]  # shown; for a person to weigh; fa
 
 NOT_CHECKED = "Not checked"
 VERIFY_IS_OFF = "Whether the tests would notice a fault: `verify` is off. Set `verify.tests` in ralph.yaml."
-_FINDINGS: dict[FindingKind, str] = {
+_FINDINGS: dict[str, str] = {  # by kind, in the order of the table
     "behaviour": "Changed",
     "no_test": "No test",
     "unnoticed": "Unnoticed",
     "audit": "Audit",
+    "review": "Review",
     "dispute": "Disputed",
 }
 _MOST_NAMES = 3
@@ -51,7 +52,7 @@ def proof_rows(
     rows = [_criterion(verdict) for verdict in verdicts]
     left_out = list(not_checked)
     if proof.result:
-        rows += _shown(proof.result)
+        rows += _shown(proof.result, proof.questions)
         left_out = [*proof.result.not_checked, *left_out]
     kinds = list(_FINDINGS)
     for finding in sorted(proof.questions, key=lambda finding: kinds.index(finding.kind)):
@@ -67,9 +68,9 @@ def _criterion(verdict: CriterionVerdict) -> ProofRow:
     return proof_row("good", "Met", verdict.text, verdict.evidence or "The reviewer gave no evidence.")
 
 
-def _shown(proof: Proof) -> Iterator[ProofRow]:
-    if proof.old_tests and not any(finding.kind == "behaviour" for finding in proof.findings):
-        yield proof_row("good", "Old tests", f"The new code breaks none of the base's ({proof.old_tests} ran).")
+def _shown(proof: Proof, findings: Sequence[ProofFinding]) -> Iterator[ProofRow]:
+    if proof.old_tests and not any(finding.kind == "behaviour" for finding in findings):
+        yield proof_row("good", "Old tests", f"{proof.old_tests} of the base's ran on the new code, with no finding.")
     if proof.fail_without:
         yield proof_row("good", "New tests", f"Failing without the change: {_names(proof.fail_without)}.")
     if proof.noticed:
