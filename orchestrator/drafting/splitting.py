@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -24,6 +25,7 @@ from feature_loop.store.lifecycle import Halt
 from feature_loop.store.state import Ledger
 from feature_loop.text import dollars, one_line, printable, read_text
 from orchestrator.drafting.adding import ID_SLOT, Draft, read_index
+from orchestrator.drafting.own_words import with_own_words
 from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
 from orchestrator.run.signals import stopped_by_signals
 
@@ -36,6 +38,7 @@ class _Feature(msgspec.Struct):
     title: Text
     spec: Text
     depends_on: list[int] = []  # positions, from 1
+    quotes: list[str] = []  # phrases of the document, which point to its paragraphs on this feature
 
 
 class _Split(msgspec.Struct):
@@ -117,7 +120,7 @@ def _ask(splitter: _Splitter, document: str) -> list[Draft]:
         if reply.halt:
             raise RalphError(f"{reply.halt.reason} Nothing was added.")
         try:
-            drafts = last_block(outcome.final_message, "features", _drafts)
+            drafts = last_block(outcome.final_message, "features", partial(_drafts, document))
         except Malformed as error:
             problem = f"{outcome.error or ''} {error}".strip()
         else:
@@ -127,8 +130,8 @@ def _ask(splitter: _Splitter, document: str) -> list[Draft]:
     raise RalphError(" ".join(filter(None, sentences)))
 
 
-def _drafts(document: object) -> list[Draft]:
-    features = msgspec.convert(document, _Split, strict=False).features
+def _drafts(document: str, reply: object) -> list[Draft]:
+    features = msgspec.convert(reply, _Split, strict=False).features
     if len(features) > MOST_FEATURES:
         raise msgspec.ValidationError(f"there are more than {MOST_FEATURES} features")
     drafts = []
@@ -136,5 +139,6 @@ def _drafts(document: object) -> list[Draft]:
         if not all(1 <= needed <= position for needed in feature.depends_on):  # which also rules out a cycle
             raise msgspec.ValidationError(f"feature {position + 1} depends on one that does not come before it")
         title, needs = one_line(feature.title, 120), sorted({needed - 1 for needed in feature.depends_on})
-        drafts.append(Draft(title, {"spec.md": f"# {ID_SLOT}: {title}\n\n{printable(feature.spec).strip()}\n"}, needs))
+        spec = f"# {ID_SLOT}: {title}\n\n{printable(feature.spec).strip()}\n"
+        drafts.append(Draft(title, with_own_words(spec, document, feature.quotes), needs))
     return drafts

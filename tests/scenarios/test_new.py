@@ -68,6 +68,8 @@ def test_the_agent_splits_a_document_and_a_bad_split_is_asked_for_again(shop):
         ("FEAT-001-sign-in", "Sign in", "pending", ()),
         ("FEAT-002-sign-out", "Sign out", "pending", ("FEAT-001-sign-in",)),
     ]
+    for feature in ("FEAT-001-sign-in", "FEAT-002-sign-out"):
+        assert (shop.root / FEATURES / feature / "spec.md").read_text().endswith("\n> People sign in\n> and out.\n")
     prompt = (shop.out / "prompt").read_text()
     assert "People sign in\nand out." in prompt
     assert "feature 2 depends on one that does not come before it" in prompt
