@@ -7,10 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from feature_loop.backlog.spec import acceptance_criteria
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import Stopped
-from feature_loop.feature import repair
+from feature_loop.feature import repair, request
 from feature_loop.feature.calls import needs_person
 from feature_loop.feature.job import Job
 from feature_loop.forges.base import ForeignProposal, Unreachable
@@ -150,7 +149,7 @@ def _recall_from_forge(job: Job) -> None:
 
 def _begin_work(job: Job) -> None:
     """Start a branch. What was found out about one that is gone says nothing about it; a person's request stands."""
-    job.work = job.record.work = Work(request=job.work.request, must_change=job.work.must_change)
+    job.work = job.record.work = Work(request=job.work.request, must_change=job.work.must_change, said=job.work.said)
     job.save()
     job.work.spec_seen = current_spec(job.project, job.id)
     job.branch.create()
@@ -173,7 +172,7 @@ def _complete_old_review(job: Job) -> None:
     """Fill in what a clean review judged, where an earlier ralph did not store it."""
     work, review = job.work, job.work.review
     if review.passed_code and review.passed_criteria is None:
-        review.passed_criteria = acceptance_criteria(job.document("spec.md"))
+        review.passed_criteria = request.criteria(job)
         review.passed_commit = work.proposed if review.passed_code == work.verified_key else None
         job.save()  # before the spec can change
 

@@ -28,7 +28,7 @@ FAILED: tuple[Status, ...] = ("paused", "max_iterations")
 Cause = Literal[
     "answer",  # the agent has asked something
     "analysis",  # its analysis gives cause to pause
-    "audit",  # the test audit has findings that the agent would not undo
+    "audit",  # the audit, the proof or the review has findings that only a person can accept
     "held_back",  # the agent insists on files that were kept off its branch, or the gates need them
     "approval",  # `ralph approve` would let it land
     "forge_rule",  # it needs something that only the forge can give, such as a required review

@@ -34,7 +34,7 @@ _PATIENCE_SECONDS = 40
 
 
 def approve(project: Project, row: Row, commit: str | None) -> str:
-    """Approve what the feature waits on: audit findings, held-back files, its analysis, or its merge."""
+    """Approve what the feature waits on: findings, held-back files, its analysis, or its merge."""
     record, branch = row.record, Branch(project, row.id)
     _require_allowed(row, "approve", "has nothing to approve")
     tip = branch.tip()
@@ -42,9 +42,9 @@ def approve(project: Project, row: Row, commit: str | None) -> str:
         raise UsageError(f"{branch.name} is at {tip[:12]}, not {commit}. See what is there: {command('show', row.id)}")
     concern = record.work.question.text if record.work.question else ""
     if record.cause == "audit":
-        with _deciding(project, row, "Audit findings accepted") as state:
+        with _deciding(project, row, "Findings accepted") as state:
             lifecycle.accept_findings(state, row.id)
-        return f"Accepted these findings of the test audit for {row.id}:\n{concern}"
+        return f"Accepted these findings for {row.id}:\n{concern}"
     if record.cause == "held_back":
         with _deciding(project, row, "Held-back files allowed") as state:
             lifecycle.allow_held_back(state, row.id)

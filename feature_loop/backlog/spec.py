@@ -30,6 +30,20 @@ _UNDECIDED = re.compile(
 )
 _STATUS_LINE = re.compile(r"(?im)^\W*(?:status|estado|(?:last[ _])?updated)[*_ ]*[:|].*$")
 _LINE_MARKS = re.compile(r"(?m)^[ \t]*(?:#+ |(?:[-*+]|\d+[.)]) +(?:\[[ xX]\] )?|[-|:= \t]+$)")
+_NO_TESTS_KEY = re.compile(r"""(?im)^tests? *: *["']?(?:none|no|false|skip|not needed)["']?\s*(?:#.*)?$""")
+# A whole sentence, about the whole feature: "The parser needs no tests" says nothing of the rest.
+_NO_TESTS = re.compile(
+    r"(?:.*(?:[,:] | - | \u2014 | so | and ))?"
+    r"(?:(?:(?:it|this|(?:this|the)(?: \w+)? (?:feature|change|refactor\w*|work|task|fix|rename)) )?"
+    r"(?:(?:needs|requires) no|(?:does not|doesn.t) (?:need|require)(?: any| a)?)(?: new)? tests?"
+    r"|no(?: new)? tests?(?: are| is)? (?:needed|required|necessary)"
+    r"|(?:new )?tests are(?: not|n.t) (?:needed|required|necessary)"
+    r"|tests: none)"
+    r"(?: here| for (?:it|this|this feature|this change))?"
+    r"(?:(?:,? (?:since|because|as) |: | - | \u2014 | \().*)?",
+    re.IGNORECASE,
+)
+_CONDITION = re.compile(r"\b(?:if|unless|when|whether|but|except)\b|\?", re.IGNORECASE)
 _EMPHASIS = re.compile(r"(?<![\w*])\*\*(?=\S)([^*\n]+)\*\*")
 
 
@@ -80,6 +94,20 @@ def acceptance_criteria(text: str) -> list[str]:
             without_checkbox = re.sub(r"^\[.{0,2}\]\s", "", item.text)
             criteria.append(plain(without_checkbox))
     return [criterion for criterion in criteria if not is_placeholder(criterion)]
+
+
+def needs_no_tests(text: str) -> bool:
+    """Whether a spec says that its change needs no test: in its front matter, or in a sentence that is not quoted."""
+    if _NO_TESTS_KEY.search(front_matter_source(text)):
+        return True
+    document = markdown.parse(text)
+    passages = [*(paragraph.text for paragraph in document.paragraphs), *(item.text for item in document.items)]
+    for passage in passages:
+        words = " ".join(plain(without_struck(passage)).split())
+        for sentence in re.split(r"[.!;](?: |$)", words):
+            if _NO_TESTS.fullmatch(sentence) and not _CONDITION.search(sentence):
+                return True
+    return False
 
 
 def wording(text: str) -> str:

@@ -10,6 +10,8 @@ from feature_loop.config import Config
 from feature_loop.git.repo import Repo
 from feature_loop.store.record import AuditRecord
 
+# No run of the tests, and no reviewer, can excuse what these rules find.
+ALWAYS_FOR_A_PERSON = ("protected-path", "conflict-markers", "too-large")
 _KEPT_LINES = 100
 
 
@@ -58,24 +60,30 @@ def audit_change(
     is_excused: Callable[[Finding], bool] = lambda _: False,
 ) -> Objection | None:
     """Apply the rules, compare the test counts, and write the result into `record`."""
-    result = apply_rules(repo, config, old.tree, new.tree)
-    report, unaccepted = [], []
-    for finding in (*result.findings, *fewer_tests(old.tests_run, new.tests_run)):
-        if is_excused(finding):
-            continue
-        if finding.key in record.accepted:
-            report.append(f"Accepted by a person: {finding.message}")
-        else:
-            report.append(f"Finding: {finding.message}")
-            unaccepted.append(finding)
-    report += [f"Note: {note}" for note in result.notes]
-
+    result = find_all(repo, config, old, new)
     was_warned = record.warned
+    counted = tuple(finding for finding in result.findings if not is_excused(finding))
+    unaccepted = write_report(record, Audit(counted, result.notes), {})
+    return Objection(unaccepted, is_final=was_warned) if unaccepted else None
+
+
+def find_all(repo: Repo, config: Config, old: Version, new: Version) -> Audit:
+    """Apply the rules, and compare the test counts."""
+    result = apply_rules(repo, config, old.tree, new.tree)
+    return Audit((*result.findings, *fewer_tests(old.tests_run, new.tests_run)), result.notes)
+
+
+def write_report(record: AuditRecord, result: Audit, excuses: Mapping[str, str]) -> list[Finding]:
+    """Write an audit into `record`, and return the findings that stand. `excuses` says, by key, why one does not."""
+    excuses = {**excuses, **dict.fromkeys(record.accepted, "Accepted by a person")}
+    unaccepted = [finding for finding in result.findings if finding.key not in excuses]
+    report = [f"{excuses.get(finding.key, 'Finding')}: {finding.message}" for finding in result.findings]
+    report += [f"Note: {note}" for note in result.notes]
     record.report = report[:_KEPT_LINES] or ["No findings."]
     record.unaccepted = len(unaccepted)
     record.notes = len(result.notes)
     record.warned = bool(unaccepted)
-    return Objection(unaccepted, is_final=was_warned) if unaccepted else None
+    return unaccepted
 
 
 def apply_rules(repo: Repo, config: Config, old: str, new: str) -> Audit:

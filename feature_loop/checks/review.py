@@ -20,6 +20,13 @@ from feature_loop.text import clip, count
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # worst first
 
 
+class HandedTest(msgspec.Struct, frozen=True):
+    """A new test file that fails because of the fault, and will pass once that is mended."""
+
+    path: str
+    content: str
+
+
 class Detail(msgspec.Struct, frozen=True):
     severity: Severity
     message: str
@@ -27,12 +34,16 @@ class Detail(msgspec.Struct, frozen=True):
     file: str | None = None
     line: int | None = None
     suggestion: str | None = None
+    test: HandedTest | None = None
+    note: str | None = None  # ralph's, on that test
 
     def __str__(self) -> str:
         text = f"({self.severity})"
         if self.file:
             text += f" {self.file}:{self.line}" if self.line else f" {self.file}"
         text += f": {self.message}"
+        if self.note:
+            text += f" ({self.note})"
         return f"{text} Suggested: {self.suggestion}" if self.suggestion else text
 
 
@@ -40,17 +51,33 @@ class Criterion(msgspec.Struct, frozen=True):
     number: int
     met: bool
     evidence: str | None = None
+    test: HandedTest | None = None
+
+
+class Ruling(msgspec.Struct, frozen=True):
+    """Whether the spec bears out one of the author's answers."""
+
+    number: int
+    accepted: bool
+    reason: str | None = None
 
 
 class ReviewReport(msgspec.Struct, frozen=True):
     details: list[Detail]
     criteria: list[Criterion] = []
+    rulings: list[Ruling] = []
 
     def findings(self, criteria: list[str]) -> list[Detail]:
         """List the findings, worst first. An unmet acceptance criterion is critical, whatever the reviewer said."""
         names = dict(enumerate(criteria, 1))
         unmet = [
-            Detail("critical", f"Not met: {names.get(c.number, c.number)}", "acceptance", suggestion=c.evidence or None)
+            Detail(
+                "critical",
+                f"Not met: {names.get(c.number, c.number)}",
+                "acceptance",
+                suggestion=c.evidence or None,
+                test=c.test,
+            )
             for c in self.criteria
             if not c.met
         ]
@@ -71,6 +98,7 @@ def review_request() -> Request:
     schema = msgspec.json.schema(ReviewReport)
     definitions = schema["$defs"]
     report = definitions.pop(ReviewReport.__name__)  # the providers want an object at the top, not a reference
+    del definitions[Detail.__name__]["properties"]["note"]
     return Request(schema={**report, "$defs": definitions}, independent=True)
 
 
@@ -124,13 +152,23 @@ def _as_report(document: dict[str, Any]) -> ReviewReport:
 
 def _tidied(document: dict[str, Any]) -> dict[str, Any]:
     """Accept what models write, such as `High` and the line `10-14`. Neither is worth another call."""
-    details = document.get("details")
-    for detail in details if isinstance(details, list) else ():
-        if isinstance(detail, dict):
-            detail["severity"] = str(detail.get("severity")).lower()
-            number = re.search("[0-9]{1,9}", str(detail.get("line")))
-            detail["line"] = number[0] if number else None
+    details = _objects(document.get("details"))
+    for detail in details:
+        detail["severity"] = str(detail.get("severity")).lower()
+        number = re.search("[0-9]{1,9}", str(detail.get("line")))
+        detail["line"] = number[0] if number else None
+        detail["note"] = None
+    for entry in (*details, *_objects(document.get("criteria"))):
+        match entry.get("test"):
+            case {"path": str(path), "content": str(content)} if content.strip():
+                entry["test"] = {"path": path.strip().removeprefix("./"), "content": content.rstrip("\n") + "\n"}
+            case _:  # such as the name of a test that it ran
+                entry["test"] = None
     return document
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def blocking(findings: list[Detail], threshold: Severity) -> list[Detail]:
@@ -138,9 +176,13 @@ def blocking(findings: list[Detail], threshold: Severity) -> list[Detail]:
     return [detail for detail in findings if SEVERITIES.index(detail.severity) <= SEVERITIES.index(threshold)]
 
 
+def identity(finding: Detail) -> str:
+    """Name a finding so that a repeat can be told. Lines move, so they are left out."""
+    return f"{finding.file}: {' '.join(finding.message.casefold().split())}"
+
+
 def _identities(findings: list[Detail]) -> list[str]:
-    """Name findings so that a repeat can be told. Lines move, so they are left out."""
-    return sorted({f"{detail.file}: {' '.join(detail.message.casefold().split())}" for detail in findings})
+    return sorted(set(map(identity, findings)))
 
 
 def for_the_author(findings: list[Detail]) -> str:
@@ -152,15 +194,17 @@ def for_the_author(findings: list[Detail]) -> str:
     )
 
 
-def write_result(folder: Path, review_id: str, findings: list[Detail], threshold: Severity) -> None:
-    """Write review_result.json."""
+def write_result(
+    folder: Path, review_id: str, findings: list[Detail], threshold: Severity, passed: bool | None = None
+) -> None:
+    """Write review_result.json. Unless `passed` says otherwise, the findings' severities decide."""
     result = {
         "review_id": review_id,
         "timestamp": now(),
         "issues": {severity: sum(detail.severity == severity for detail in findings) for severity in SEVERITIES},
         "details": findings,
         "pass_threshold": threshold,
-        "passed": not blocking(findings, threshold),
+        "passed": not blocking(findings, threshold) if passed is None else passed,
     }
     with open_with_folder(folder / "review_result.json", "wb") as file:
         file.write(msgspec.json.format(msgspec.json.encode(result)))

@@ -9,6 +9,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from feature_loop.agents.base import Outcome
+from feature_loop.checks.questions import without_block
 from feature_loop.checks.review import review_request
 from feature_loop.config import Step
 from feature_loop.engine.budget import Account, FeatureAccount
@@ -113,10 +114,10 @@ def fail(job: Job, shortfall: Shortfall, progress: bool = False, claimed: bool =
         raise pause(f"{count(job.work.failures, 'failure')} in a row. The last: {headline}{_remaining_work(job)}")
 
 
-def needs_person(job: Job, question: Question) -> Halt:
+def needs_person(job: Job, question: Question, lead: str | None = None) -> Halt:
     """Record a question, and return the halt for it. It stays until a person deals with it, so no rerun slips past."""
     job.work.question = question
-    return Halt(question.kind, f"{_LEADS[question.kind]}: {one_line(question.text)}")
+    return Halt(question.kind, f"{lead or _LEADS[question.kind]}: {one_line(question.text)}")
 
 
 def ask_to_allow(job: Job, items: list[Held]) -> Halt:
@@ -196,7 +197,7 @@ class _FeatureCaller(Caller):
         if excused:
             return
         may_build = any(offered in LADDER for offered in self._steps)
-        if may_build and (summary := without_signals(outcome.final_message).strip()):
+        if may_build and (summary := without_block(without_signals(outcome.final_message)).strip()):
             record.work.summary = clip(summary, 3000)
         if step == "wrapup":
             record.work.asked_to_wrap_up = not stopped

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from feature_loop.backlog import tasks
 from feature_loop.backlog.analysis import STEP_NAMES, STEPS
-from feature_loop.backlog.spec import acceptance_criteria, parse_spec
+from feature_loop.backlog.spec import parse_spec, wording
+from feature_loop.checks.questions import for_the_reviewer
 from feature_loop.config import Step
 from feature_loop.engine.prompts import render
 from feature_loop.engine.retries import LADDER
 from feature_loop.engine.signals import stated_warnings
+from feature_loop.feature import request
 from feature_loop.feature.evidence import plan_is_outdated
 from feature_loop.feature.job import Job
 from feature_loop.landing.landed import landing_of
@@ -52,16 +54,35 @@ def write_prompt(job: Job, steps: Sequence[Step], resumed: bool) -> str:
         "request": work.request,
         "base_news": work.base_news,
         "merge": work.open_merge,
-        "criteria": acceptance_criteria(documents["spec"]),
+        "criteria": request.criteria(job),
         "threshold": config.review.threshold,
         "plan_outdated": plan_is_outdated(job),
         "account": work.summary,
         "warnings": stated_warnings(work.summary or ""),
         "findings": work.review.findings,
+        "lesser_findings": work.review.lesser if step in LADDER else [],
+        "verify": config.verify,
+        "needs_test": request.needs_test(job),
+        "asking": bool(work.proof.asking),
+        "reviewers_tests": [test.path for test in work.review.tests if not test.set_aside],
+        **_for_the_reviewer(job, documents["spec"]),
         "commits": _landed_commits(job) if step == "wrapup" else "",
     }
     # The prompts for building have room for the wrap-up, which is all that can follow them.
     return render(job.project.root, step if len(steps) == 1 or step in LADDER else "lean", context)
+
+
+def _for_the_reviewer(job: Job, branchs_spec: str) -> dict[str, object]:
+    work, original = job.work, request.users_spec(job)
+    answers = for_the_reviewer(work.proof)
+    return {
+        "original_spec": clip(original.lstrip("\ufeff"), _INLINE_CHARACTERS),
+        "spec_elaborated": wording(original) != wording(branchs_spec),
+        "said": [clip(words, 8000) for words in work.said],
+        "answers": [{"question": question.message, "answer": reply.answer} for question, reply in answers],
+        "disputed": [f"{test.path}: {test.finding}" for test in work.review.tests if test.set_aside],
+        "not_checked": work.proof.result.not_checked if work.proof.result else [],
+    }
 
 
 def _landed_commits(job: Job) -> str:

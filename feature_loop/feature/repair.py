@@ -55,7 +55,7 @@ def catch_up(job: Job) -> None:
     job.work.base_news = news or job.work.base_news
     job.work.open_merge = merge
     if merge:  # an earlier complaint is of code that is about to change, and all is checked again afterwards
-        job.work.needs_fix, job.work.feedback = False, None
+        job.work.needs_fix, job.work.feedback, job.work.proof.asking = False, None, []
     if news or merge or change:
         job.save()
     if merge:

@@ -3,7 +3,7 @@
 import difflib
 
 from feature_loop.backlog.spec import acceptance_criteria
-from feature_loop.feature import repair
+from feature_loop.feature import repair, request
 from feature_loop.feature.job import Job
 from feature_loop.git.repo import Entry
 from feature_loop.project.specs import current_spec, seen_spec, spec_has_changed
@@ -40,7 +40,7 @@ def leave_to_review(job: Job) -> SpecVersion | None:
     if not (job.config.review.enabled and is_outdated(job)):
         return None
     old, new = seen_spec(job.project, job.id, job.work), _take_in(job)
-    criteria = acceptance_criteria(job.document("spec.md"))
+    criteria = request.criteria(job)
     known = (acceptance_criteria(_text(job, old)), job.work.review.passed_criteria)
     return None if criteria in known else new
 

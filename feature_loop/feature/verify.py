@@ -1,23 +1,17 @@
-"""Runs the checks on a feature's work, and acts on what they find: the gates, the test audit and the review."""
+"""Runs the checks on a feature's work, and acts on what they find: the gates and the test audit."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from feature_loop.backlog.spec import acceptance_criteria
 from feature_loop.checks.auditing import Version, audit_change
 from feature_loop.checks.gates import Failure, GateRun, Gates, code_key, remember_pass
-from feature_loop.checks.review import ReviewReport, count_round, for_the_author, get_review, write_result
-from feature_loop.engine.shortfall import Shortfall
 from feature_loop.feature import repair
-from feature_loop.feature.calls import ask, ask_to_allow, fail, needs_person
+from feature_loop.feature.calls import ask_to_allow, needs_person
 from feature_loop.feature.job import Job
 from feature_loop.landing.queue import TRIES, red_base_halt
-from feature_loop.project.change import change_key
 from feature_loop.store.lifecycle import pause
 from feature_loop.store.record import Question
-from feature_loop.text import count, one_line
 
-_KEPT_FINDINGS = 50
 _IN_A_CLEAN_CHECKOUT = (
     "That was in a clean checkout of your commit. If you cannot reproduce it, look for something that the code needs "
     "and git does not have, such as an ignored file."
@@ -61,8 +55,7 @@ def held_back_objection(job: Job) -> str | None:
 
 def audit_objection(job: Job) -> str | None:
     """Audit the branch, and return what the agent must undo. If it has had its chance, a person is asked."""
-    old = Version(job.branch.fork_point(), _tests_at_fork(job))
-    new = Version(job.branch.tip(), job.work.tests_run)
+    old, new = versions(job)
     objection = audit_change(job.repo, job.config, old, new, job.work.audit)
     if objection is None:
         return None
@@ -72,41 +65,9 @@ def audit_objection(job: Job) -> str | None:
     return objection.for_the_author(f"`git diff {old.tree[:12]} -- FILE` shows it", "spec")
 
 
-def review_objection(job: Job) -> str | None:
-    """Get a review, and return what the agent must mend. Pauses the feature when mending is getting nowhere."""
-    settings, key = job.config.review, code_key(job.project, job.branch.tip())
-    if not settings.enabled:
-        return None
-    criteria = acceptance_criteria(job.document("spec.md"))
-    if _review_stands(job, key, criteria):
-        job.work.review.passed_code = key
-        return None
-
-    review = _get_review(job)
-    findings = review.findings(criteria)
-    write_result(job.project.logs(job.id).folder, f"{job.id}-{job.record.calls}", findings, settings.threshold)
-    record = job.work.review
-    result = count_round(record, findings, settings.threshold, key)
-    record.findings = [one_line(str(detail), 600) for detail in findings[:_KEPT_FINDINGS]]
-    record.criteria = _criteria_report(review, criteria)
-    if not result.serious:
-        record.rounds = 0
-        record.passed_commit, record.passed_criteria = job.branch.tip(), criteria
-        record.passed_change = change_key(job.project, job.id, job.branch.tip())
-        job.save()
-        job.emit("info", result.summary)
-        return None
-
-    record.passed_commit = record.passed_change = record.passed_criteria = None
-    job.emit("failure", result.summary)
-    if result.repeated:
-        why = "The review's findings came twice running, so they look unfixable"
-    elif record.rounds >= settings.max_iterations:
-        why = f"The review is not clean after {count(record.rounds, 'round')}"
-    else:
-        return for_the_author(result.serious)
-    listed = one_line("\n".join(f"- {detail}" for detail in result.serious), 600)
-    raise pause(f"{why}: {listed} To go on without it, resume and pass --no-review-loop.")
+def versions(job: Job) -> tuple[Version, Version]:
+    """The two ends of the feature's change, for the audit."""
+    return Version(job.branch.fork_point(), _tests_at_fork(job)), Version(job.branch.tip(), job.work.tests_run)
 
 
 def _ask_if_held_files_are_needed(job: Job) -> None:
@@ -175,37 +136,3 @@ def _on_base(job: Job, commit: str) -> Mapping[str, int] | None:
                 remember_pass(state, key, verdict)
             return verdict.tests_run
     return None
-
-
-def _review_stands(job: Job, key: str, criteria: list[str]) -> bool:
-    """Whether the last clean review was of this change and these criteria. Other settings do not void it."""
-    last = job.work.review
-    if last.passed_criteria != criteria:
-        return False
-    if last.passed_change:
-        return last.passed_change == change_key(job.project, job.id, job.branch.tip())
-    if last.passed_commit and job.repo.resolve(last.passed_commit):
-        return not job.branch.code_changes(last.passed_commit)
-    return last.passed_code == key
-
-
-def _get_review(job: Job) -> ReviewReport:
-    set_up(job)
-    review = get_review(lambda: ask(job, "review"), lambda problem: fail(job, Shortfall.of(problem)))
-    job.work.failures = 0
-    job.work.feedback = None
-    return review
-
-
-def _criteria_report(review: ReviewReport, criteria: list[str]) -> list[str]:
-    """Write a line for each acceptance criterion, with the reviewer's word on it."""
-    judged = {criterion.number: criterion for criterion in review.criteria}
-    lines = []
-    for number, text in enumerate(criteria, 1):
-        criterion = judged.get(number)
-        if criterion is None:
-            lines.append(f"Not checked: {text}")
-        else:
-            evidence = f" ({criterion.evidence})" if criterion.evidence else ""
-            lines.append(f"{'Met' if criterion.met else 'NOT MET'}: {text}{evidence}")
-    return [one_line(line) for line in lines]

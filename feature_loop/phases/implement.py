@@ -1,4 +1,4 @@
-"""Phase 5: a few tasks a call, until none is open, something was built, and the gates, audit and review pass."""
+"""Phase 5: a few tasks a call, until none is open, something was built, and every check passes."""
 
 from feature_loop.backlog import tasks
 from feature_loop.checks.gates import code_key
@@ -7,7 +7,7 @@ from feature_loop.engine.call import Attempt
 from feature_loop.engine.retries import rung
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal
-from feature_loop.feature import evidence, spec_changes, steps, verify
+from feature_loop.feature import evidence, findings, kept_tests, reviewing, spec_changes, steps, verify
 from feature_loop.feature.calls import judge
 from feature_loop.feature.job import Job
 from feature_loop.landing.proposal import left_out
@@ -24,7 +24,9 @@ def run(job: Job) -> Phase | None:
     while True:
         if not _build(job):
             return "plan"
-        objection = verify.held_back_objection(job) or verify.audit_objection(job) or verify.review_objection(job)
+        if not for_review and spec_changes.is_outdated(job):  # no proof or review is spent on an old spec
+            return "implement"
+        objection = verify.held_back_objection(job) or findings.objection(job)
         if not objection:
             break
         job.work.needs_fix, job.work.feedback = True, objection
@@ -68,6 +70,7 @@ def _unjudged(job: Job) -> Attempt | None:
 
 def _judge(job: Job, step: Step, attempt: Attempt) -> Shortfall | None:
     """Judge a call that was to build, and return what is wrong with the work as it left it."""
+    findings.take_answers(job, attempt)
     earlier, open_tasks = job.tasks(attempt.before), job.open_tasks()
     was_open = tasks.remaining(earlier) if earlier else job.tasks()  # or the call made the plan too
     built = job.branch.has_built(attempt.before)
@@ -112,6 +115,9 @@ def _fault(job: Job) -> Shortfall | None:
         )
     if not job.has_code():
         return _nothing_built(job)
+    reviewing.merge_base_first(job)  # before the gates, so that they run once
+    if failing := kept_tests.failure(job):
+        return failing
     failure = verify.gate_failure(job)
     return failure.shortfall if failure else None
 

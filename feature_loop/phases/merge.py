@@ -19,7 +19,9 @@ def run(job: Job) -> Phase | None:
         job.work.sent_back = False
     work, commit = job.work, job.branch.tip()
     unreviewed = job.config.review.enabled and work.review.passed_code != work.verified_key
-    if work.needs_fix or work.request or commit != work.proposed or unreviewed or spec_changes.is_outdated(job):
+    unproved = job.config.verify and not work.proof.result
+    owed = work.needs_fix or work.request
+    if owed or commit != work.proposed or unreviewed or unproved or spec_changes.is_outdated(job):
         return "implement"
     if work.approval and work.approved != commit and work.approval == approval_of(job.project, job.id, commit):
         work.approved = commit

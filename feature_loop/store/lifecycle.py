@@ -199,12 +199,14 @@ def require_as_seen(state: State, feature: str, seen: FeatureRecord) -> None:
 
 
 def accept_findings(state: State, feature: str) -> None:
-    """Accept what the test audit found."""
+    """Accept the findings that the feature asks about. A disputed test is dropped."""
     record = _permitted(state, feature, "approve")
     work = record.work
     if record.cause != "audit" or not work.question:
         raise MovedOn
     work.audit.accepted += work.question.findings
+    for key in work.proof.replies.keys() & work.question.findings:
+        work.proof.replies[key].accepted_by = "person"
     work.question = None
     _set(state, feature, "pending")
 
@@ -258,9 +260,7 @@ def reject(state: State, feature: str, request: str) -> None:
 
 def answer(state: State, feature: str, request: str) -> None:
     """Close the open question, and pass the answer to the agent."""
-    work = _permitted(state, feature, "answer").work
-    work.add_request(request)
-    work.question = None
+    _permitted(state, feature, "answer").work.hear(request)
     _set(state, feature, "pending")
 
 
@@ -402,11 +402,11 @@ def _waiting_to_land(state: State, feature: str) -> FeatureRecord:
 
 
 def _demand_change(work: Work, request: str) -> None:
-    work.add_request(request)
     # A better resolution meets a rejection of the last one, and of nothing else.
     about_resolution = work.open_merge and work.question and work.question.kind == "audit"
+    work.hear(request)
     work.must_change = work.must_change or not about_resolution
-    work.approved = work.approval = work.question = None
+    work.approved = work.approval = None
     work.turn = []
     work.clear_strikes()
     # These two phases make no call, so the request goes to the one before.

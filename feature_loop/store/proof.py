@@ -10,6 +10,7 @@ FindingKind = Literal[
     "unnoticed",  # a changed function can be emptied, and no test fails
     "audit",  # the test audit objects, and execution could not clear it
     "dispute",  # the builder holds a reviewer's test to be contrary to the spec
+    "review",  # the reviewer has a serious finding but no failing test, or has passed a criterion over
 ]
 
 
@@ -41,11 +42,16 @@ class Reply(msgspec.Struct):
     answer: str | None = None  # the builder's
     accepted_by: Literal["reviewer", "person"] | None = None
     ruling: str | None = None  # the reviewer's reason, for or against
+    for_person: bool = False  # nobody else can accept it any more
 
 
 class ProofRecord(msgspec.Struct):
     """A feature's last proof, and the questions that it raised."""
 
     result: Proof | None = None  # None while `verify` is off
-    questions: list[ProofFinding] = []  # the result's findings, with the audit's and the disputes
+    questions: list[ProofFinding] = []  # the result's findings, with the audit's, the review's and the disputes
     replies: dict[str, Reply] = {}  # by key
+    change: str | None = None  # the key of the change that the result is of
+    terms: str = ""  # the settings that it was reached under
+    asking: list[str] = []  # the keys that the builder's next call answers, in the order of their numbers
+    rounds: int = 0  # calls in a row that put questions to it

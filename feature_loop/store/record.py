@@ -11,6 +11,7 @@ from feature_loop.store.process import Process
 from feature_loop.store.proof import ProofRecord
 
 _KEPT_GATE_RESULTS = 30
+_KEPT_WORDS = 30
 _FORGES_MOVE: tuple[Cause, ...] = ("approval", "forge_rule", "checks", "behind", "queue", "red_base")
 
 
@@ -28,7 +29,7 @@ class Question(msgspec.Struct, frozen=True):
 
     kind: Literal["answer", "analysis", "audit", "held_back"]
     text: str
-    findings: list[str] = []  # the keys of the audit findings, or the held-back paths, that an approval accepts
+    findings: list[str] = []  # the keys of the findings, or the held-back paths, that an approval accepts
 
 
 class OpenMerge(msgspec.Struct):
@@ -85,6 +86,22 @@ class CriterionVerdict(msgspec.Struct, frozen=True):
     evidence: str = ""  # what the reviewer ran, and saw
 
 
+class KeptTest(msgspec.Struct):
+    """A reviewer's test that ralph saw fail, and that stays with the feature."""
+
+    path: str
+    content: str
+    finding: str
+    failed_on: str  # a commit
+    dispute: str | None = None  # why the builder holds it to be contrary to the spec
+    set_aside: bool = False  # it is off the branch: a person is to decide on the dispute, or has dropped it
+
+    @property
+    def key(self) -> str:
+        """The key of a dispute over it."""
+        return f"dispute:{self.path}"
+
+
 class ReviewRecord(msgspec.Struct):
     """What the last review found, and what it judged."""
 
@@ -94,7 +111,11 @@ class ReviewRecord(msgspec.Struct):
     passed_commit: str | None = None
     passed_change: str | None = None  # the key of the feature's own change
     passed_criteria: list[str] | None = None  # the acceptance criteria that it passed against
+    passed_spec: str | None = None  # a digest of the wording of the user's spec
     findings: list[str] = []
+    lesser: list[str] = []  # those of the findings that block nothing
+    tests: list[KeptTest] = []
+    tests_passed_key: str | None = None  # of the code on which they last passed
     criteria: list[str] = []  # the verdicts, as lines for people
     verdicts: list[CriterionVerdict] = []
 
@@ -215,6 +236,7 @@ class Work(msgspec.Struct, kw_only=True):
 
     # People:
     question: Question | None = None
+    said: list[str] = []  # their answers and change requests, for the reviewer
     approved_analysis: str | None = None  # a blob of analysis.md
     allowed_paths: list[str] = []  # held back, until a person let them land
     proposed: str | None = None  # a commit
@@ -228,15 +250,26 @@ class Work(msgspec.Struct, kw_only=True):
 
     @property
     def has_verdicts(self) -> bool:
-        """Whether an approval or a clean review hangs on the key of its change."""
-        return bool(self.approval or self.review.passed_change)
+        """Whether an approval, a review or a proof hangs on the key of its change."""
+        return bool(self.approval or self.review.passed_change or self.proof.change)
 
     def carry_verdicts(self, old: str, new: str) -> None:
-        """Pass the approval and the review of a change on to what a merge has made of it, with nobody's edits."""
+        """Pass the verdicts on a change on to what a merge has made of it, with nobody's edits."""
         if self.approval and self.approval.change == old:
             self.approval = Approval(new, self.approval.spec)
         if self.review.passed_change == old:
             self.review.passed_change = new
+        if self.proof.change == old:
+            self.proof.change = new
+
+    def hear(self, words: str) -> None:
+        """Take a person's answer or change request, which closes the question. A disputed test is in force again."""
+        self.add_request(words)
+        self.said = [*self.said, words][-_KEPT_WORDS:]
+        for test in self.review.tests:
+            if self.question and test.key in self.question.findings:
+                test.dispute, test.set_aside, self.review.tests_passed_key = None, False, None
+        self.question = None
 
     def add_request(self, text: str) -> None:
         """Add a person's words to those that the next call gets."""

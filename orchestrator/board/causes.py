@@ -43,13 +43,7 @@ _MEND: tuple[Verb, ...] = ("logs", "resume")
 MEANINGS: dict[Cause, Meaning] = {
     "answer": Meaning(Mood.ASKING, "has a question", "Question", ("answer",)),
     "analysis": Meaning(Mood.ASKING, "needs its analysis reviewed", "Analysis", _REVIEW, "accept the analysis"),
-    "audit": Meaning(
-        Mood.ASKING,
-        "needs a test-audit finding reviewed",
-        "Audit finding",
-        _REVIEW,
-        "accept the findings",
-    ),
+    "audit": Meaning(Mood.ASKING, "needs a finding reviewed", "Finding", _REVIEW, "accept the findings"),
     "held_back": Meaning(Mood.ASKING, "wants files that were held back", "Files to allow", _REVIEW, "allow them"),
     "approval": Meaning(Mood.ASKING, "is ready for approval", "Approval", _REVIEW),
     "forge_rule": Meaning(Mood.ASKING, "is ready for approval", "Approval"),

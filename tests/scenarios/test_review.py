@@ -39,8 +39,8 @@ def test_it_fixes_until_clean_at_the_threshold_and_shows_the_evidence(shop):
     nit = ("medium", "A name is unclear.")
     reviews = [
         meddle + "echo Looks fine.",
-        verdict(("high", "It leaks."), nit, met=(True, False)),
-        meddle + verdict(nit),
+        verdict(("high", "It leaks."), nit, met=(True, True, False)),
+        meddle + verdict(nit, met=(True, True, True)),
     ]
     skip = "printf '%s\\n' '- [x] T1 Task 1' '- [⏭️] T2 Task 2' >$DIR/tasks.md"
     shop.script(
@@ -54,12 +54,12 @@ def test_it_fixes_until_clean_at_the_threshold_and_shows_the_evidence(shop):
 
     assert shop.steps(A) == ["implement", "review", "review", "fix", "review"]
     _, first, again, fix, last = shop.prompts(A)
-    assert "2. A session ends after an hour." in first
+    assert "1. It is fast.\n2. A wrong password is refused.\n3. A session ends after an hour." in first
     assert "What went wrong" in again
     assert "What went wrong" not in last
     assert "(critical): Not met: A session ends after an hour." in fix
     assert "(high) app.txt:1: It leaks." in fix
-    assert "A name is unclear." not in fix
+    assert "A name is unclear." in fix.partition("lesser findings")[2]
     assert shop.git("diff", "--name-only", "main", "feature/001-auth", ":!docs").split() == [f"{A}.txt", "fix.txt"]
     written = result(shop)
     assert list(written) == ["review_id", "timestamp", "issues", "details", "pass_threshold", "passed"]
@@ -76,7 +76,7 @@ def test_it_fixes_until_clean_at_the_threshold_and_shows_the_evidence(shop):
         "The code has not changed since",
         "removed or reworded\n\n- It is fast.\n\n",
         "## Test audit",
-        "Met: A session ends after an hour.",
+        "+ Met          A session ends after an hour.",
         "(medium) app.txt:1: A name is unclear.",
         "fix.txt",
         "+mended",

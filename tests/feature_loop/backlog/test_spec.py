@@ -5,7 +5,7 @@ import pytest
 
 from feature_loop.backlog.features import read_requirements
 from feature_loop.backlog.ids import ID
-from feature_loop.backlog.spec import Spec, TechnicalDecision, parse_spec, record_answer
+from feature_loop.backlog.spec import Spec, TechnicalDecision, needs_no_tests, parse_spec, record_answer
 from feature_loop.errors import UsageError
 
 TODAY = datetime.date(2026, 3, 1)
@@ -96,3 +96,40 @@ def test_answers_gather_in_one_section(saved: Callable[[str], str]) -> None:
     assert record_answer(saved(first + "\n## End\n"), "B?", "No\n## Requires", TODAY) == saved(
         first + second + "\n## End\n"
     )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "---\ntests: none\n---\n# A\n",
+        "\ufeff---\r\nTests: 'No' # docs\r\n---\r\n# A",
+        "Reword the manual. No tests are needed.",
+        "This change needs\nno tests, since it is only prose.",
+        "- **Needs no tests**",
+        "It is a rename, so it doesn't need any new tests.",
+        "This is only documentation and needs no tests.",
+        "Tests are not required for this feature.",
+    ],
+)
+def test_a_spec_can_waive_tests(text: str) -> None:
+    assert needs_no_tests(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "---\ntests: unit\n---\n# A\n",
+        "The parser needs no tests.",
+        "No tests are needed for the parser.",
+        "If it is only prose, no tests are needed.",
+        "It needs no tests, but the command does.",
+        "It is false that no tests are needed.",
+        "No tests are required to change.",
+        "~~No tests are needed.~~",
+        "<!-- No tests are needed. -->",
+        "> No tests are needed.",
+        "```\ntests: none\n```",
+    ],
+)
+def test_other_talk_of_tests_waives_none(text: str) -> None:
+    assert not needs_no_tests(text)

@@ -53,7 +53,7 @@ def test_each_wait_and_limit_is_told_once(shop, inbox, monkeypatch):
     until(lambda: inbox.messages and inbox.messages[-1][0] == "the run has ended")
     assert [title for title, _ in inbox.messages] == [
         f"{A} needs its analysis reviewed",
-        f"{A} needs a test-audit finding reviewed",
+        f"{A} needs a finding reviewed",
         f"{A} is ready for approval",
         f"{A} waits for the base to pass",
         f"{A} is ready for approval",
