@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from feature_loop.store.proof import Proof, ProofFinding, ProofRecord, Reply
+from feature_loop.store.proof import FindingKind, Proof, ProofFinding, ProofRecord, Reply
 from feature_loop.store.record import CriterionVerdict
 from feature_loop.text import count, one_line, some
 
@@ -14,7 +14,7 @@ Tone = Literal["good", "you", "bad", "idle"]  # shown; for a person to weigh; fa
 
 NOT_CHECKED = "Not checked"
 VERIFY_IS_OFF = "Whether the tests would notice a fault: `verify` is off. Set `verify.tests` in ralph.yaml."
-_FINDINGS: dict[str, str] = {  # by kind, in the order of the table
+_FINDINGS: dict[FindingKind, str] = {  # in the order of the table
     "behaviour": "Changed",
     "no_test": "No test",
     "unnoticed": "Unnoticed",

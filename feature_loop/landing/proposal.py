@@ -168,7 +168,7 @@ def gate_line(gate: GateResult) -> str:
 def review_report(record: FeatureRecord) -> str:
     """Say how the last review went, or why there is none of this code."""
     review = record.work.review
-    if not review.passed_code and not review.blocking:
+    if not (review.passed_code or review.blocking or review.verdicts):
         return "None was made; `--review-loop` asks for one."
     if _review_is_stale(record):
         return "The code has changed since its last review; `--review-loop` asks for another."

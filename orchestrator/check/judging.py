@@ -1,12 +1,13 @@
 """Runs the gates, the test audit and the proof on a change, and sums up what they found."""
 
+import hashlib
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from feature_loop.checks.audit.counting import fewer_tests
 from feature_loop.checks.audit.findings import Finding
-from feature_loop.checks.auditing import apply_rules
+from feature_loop.checks.auditing import ALWAYS_FOR_A_PERSON, Version, find_all
+from feature_loop.checks.examination import Examination
 from feature_loop.checks.gates import Failure, GateRun, Gates, code_key
 from feature_loop.checks.proof import check_command, prove
 from feature_loop.checks.proof.cache import Memo
@@ -18,11 +19,11 @@ from feature_loop.sandboxes.backend import Reporter
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.proof import ProofFinding, ProofRecord
 from feature_loop.store.record import CriterionVerdict, GateResult
-from orchestrator.check.setting import CheckProject, Settings, find_settings, own_place, prepared_project
+from feature_loop.text import one_line
+from orchestrator.check.reviewing import NoReview, Reviewer, kept_test_name
+from orchestrator.check.setting import OWNER, CheckProject, Settings, find_settings, own_place, prepared_project
 from orchestrator.check.subject import Subject, find_subject
 from orchestrator.run.signals import stopped_by_signals
-
-OWNER = "_check"  # of the logs and the sandboxes; with none, the code would be trusted as the base's is
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,18 @@ class Judgement:
     base_failure: Failure | None = None  # at the fork point
     proof: ProofRecord = field(default_factory=ProofRecord)
     audit_notes: list[str] = field(default_factory=list)
-    verdicts: list[CriterionVerdict] = field(default_factory=list)
+    review: Examination | None = None
+    cost_usd: float | None = None  # of the review
     not_checked: list[str] = field(default_factory=list)
     seconds: float = 0
 
     @property
     def open_findings(self) -> list[ProofFinding]:
         return self.proof.questions
+
+    @property
+    def verdicts(self) -> list[CriterionVerdict]:
+        return self.review.verdicts if self.review else []
 
     @property
     def exit_code(self) -> ExitCode:
@@ -97,26 +103,60 @@ def _judge(project: CheckProject, order: Order, judgement: Judgement, cancel: Ca
     if not config.gates:
         judgement.not_checked.append(f"Whether it works at all: {CONFIG_FILE} names no gates.")
 
-    audit = apply_rules(project.repo, config, subject.fork, subject.commit)
+    before = {} if run.failure or on_base.failure else on_base.tests_run  # a red run may stop early
+    audit = find_all(project.repo, config, Version(subject.fork, before), Version(subject.commit, run.tests_run))
     judgement.audit_notes = list(audit.notes)
-    audited = list(audit.findings)
-    if not (run.failure or on_base.failure):
-        audited += fewer_tests(on_base.tests_run, run.tests_run)
-
+    judgement.proof.questions = list(map(_as_question, audit.findings))
     if run.failure:
-        judgement.not_checked.append("What the tests prove: the gates must pass first.")
-    elif not config.verify:
-        judgement.not_checked.append(VERIFY_IS_OFF)
+        judgement.not_checked.append("All else but the audit: the gates must pass first.")
+        return
+
+    if config.verify:
+        clearable = [finding for finding in audit.findings if finding.rule not in ALWAYS_FOR_A_PERSON]
+        _prove(project, order, judgement, clearable, cancel)
     else:
-        project.journal.emit("info", OWNER, "Running the proof")
-        _check_test_command(project, judgement, cancel)
-        judgement.proof.result = prove(project, OWNER, cancel, subject.fork, subject.commit, audited, order.needs_test)
-        if not order.needs_test:
-            judgement.not_checked.append("Whether the change has a test: `--no-test-needed` was given.")
-    proof = judgement.proof.result
-    standing = [finding for finding in audited if not proof or finding.key not in proof.cleared]
-    judgement.proof.questions = [*(proof.findings if proof else ()), *map(_as_question, standing)]
-    judgement.not_checked.append("Whether it does what its commits say: no reviewer. `--review` adds one.")
+        judgement.not_checked.append(VERIFY_IS_OFF)
+    if order.review:
+        _review(project, judgement, cancel)
+    else:
+        judgement.not_checked.append("Whether it does what its commits say: no reviewer. `--review` adds one.")
+
+
+def _prove(
+    project: CheckProject, order: Order, judgement: Judgement, clearable: list[Finding], cancel: Cancellation
+) -> None:
+    subject, record = judgement.subject, judgement.proof
+    project.journal.emit("info", OWNER, "Running the proof")
+    _check_test_command(project, judgement, cancel)
+    record.result = proof = prove(project, OWNER, cancel, subject.fork, subject.commit, clearable, order.needs_test)
+    record.questions = [*proof.findings, *(found for found in record.questions if found.key not in proof.cleared)]
+    if not order.needs_test:
+        judgement.not_checked.append("Whether the change has a test: `--no-test-needed` was given.")
+
+
+def _review(project: CheckProject, judgement: Judgement, cancel: Cancellation) -> None:
+    """Add a review's findings. One that was asked for and not given is a finding too, or it would pass for clean."""
+    reviewer, proof = Reviewer(project, judgement.subject, cancel), judgement.proof.result
+
+    def add(message: str, path: str | None = None) -> None:
+        message, path = one_line(message, 1500), one_line(path or "")
+        key = hashlib.sha256(message.encode()).hexdigest()[:16]
+        judgement.proof.questions.append(ProofFinding("review", path or one_line(message, 80), path, message, key))
+
+    try:
+        judgement.review = result = reviewer.review(proof.not_checked if proof else [])
+    except NoReview as why:
+        add(f"No review could be had. {why}")
+        return
+    finally:
+        judgement.cost_usd = reviewer.spend.cost_usd
+    for number, shown in enumerate(result.shown, 1):
+        copy = f"{OWNER}/{kept_test_name(number, shown.test.path)}"
+        add(f"ralph saw the reviewer's test fail (`{copy}` in the logs): {shown.finding}", shown.finding.file)
+    for finding in result.asserted:
+        add(f"With no failing test to show it: {finding}", finding.file)
+    for criterion in result.passed_over:
+        add(f"The reviewer twice gave no verdict on: {criterion}")
 
 
 def _gates_on_base(project: CheckProject, fork: str, cancel: Cancellation) -> GateRun:

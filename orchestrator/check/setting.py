@@ -30,6 +30,7 @@ from orchestrator.onboarding.survey import survey
 from orchestrator.run import preflight
 
 Source = Literal["base", "uncommitted", "file", "detected"]
+OWNER = "_check"  # of the logs and the sandboxes; with none, the code would be trusted as the base's is
 _LARGEST_SETTINGS = 1 << 20
 
 
@@ -55,6 +56,7 @@ class CheckProject(Project):
         self.base_ref = subject.base_commit
         self.journal = _Progress(report)
         self.log_folder = place / "logs"
+        self.number = place.name  # among the checks that run at once
         self._users = Project(str(repo.root), config, subject.base, repo=repo)
 
     def logs(self, name: str) -> Logs:
@@ -118,13 +120,13 @@ def find_settings(repo: Repo, place: Path, subject: Subject, file: Path | None) 
     """Read the base's settings. If it has none, take the user's uncommitted ones, or else what `init` would write."""
     files = place / "base"
     if file:
-        return Settings(_users_own(repo, files, file), "file", f"The settings are from {file}.")
-    config = load_config(files)
+        return Settings(_users_own(repo, files, file, is_named=True), "file", f"The settings are from {file}.")
+    config = _load(files, f"On {subject.base}")
     if (files / CONFIG_FILE).exists():
         return Settings(config, "base")
     lacking = f"{subject.base} has no {CONFIG_FILE}"
     if is_uncommitted(repo, CONFIG_FILE):
-        config = _users_own(repo, files, repo.root / CONFIG_FILE)
+        config = _users_own(repo, files, repo.root / CONFIG_FILE, is_named=False)
         return Settings(config, "uncommitted", f"{lacking}, so the settings are from your uncommitted one.")
 
     names = frozenset(repo.paths("ls-tree", "-r", "--name-only", subject.base_commit))
@@ -142,15 +144,26 @@ def find_settings(repo: Repo, place: Path, subject: Subject, file: Path | None) 
     return Settings(load_config(files), "detected", f"{lacking}. ralph used what `ralph init` finds: {commands}.")
 
 
-def _users_own(repo: Repo, files: Path, file: Path) -> Config:
-    """Lay settings of the user's over the base's files, with what they name and have not committed either."""
+def _users_own(repo: Repo, files: Path, file: Path, is_named: bool) -> Config:
+    """Lay settings of the user's over the base's files, with the files that they need and the base lacks.
+
+    Unless the user has named the settings, such a file must be uncommitted too.
+    """
     _put(files / CONFIG_FILE, read_text(file, _LARGEST_SETTINGS))
-    config = load_config(files)
+    config = _load(files, f"In {file}")
     for name in filter(None, [config.sandbox.dockerfile, config.sandbox.kubernetes.pod_template]):
-        if not (files / name).exists() and is_uncommitted(repo, str(Path(name))):
+        is_trusted = (repo.root / name).is_file() if is_named else is_uncommitted(repo, str(Path(name)))
+        if is_trusted and not (files / name).exists():
             (files / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(repo.root / name, files / name)
     return config
+
+
+def _load(files: Path, where: str) -> Config:
+    try:
+        return load_config(files)
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from error
 
 
 def _put(path: Path, text: str) -> None:

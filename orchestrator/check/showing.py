@@ -10,13 +10,14 @@ from feature_loop.engine.prompts import fenced
 from feature_loop.errors import ExitCode
 from feature_loop.forges.github.body import inert
 from feature_loop.landing.glance import ProofRow, as_markdown, markdown_text, proof_row, proof_rows
-from feature_loop.text import count, one_line, printable
+from feature_loop.text import count, dollars, one_line, printable
 from orchestrator.check.judging import Judgement
 from orchestrator.views import json
 from orchestrator.views.show import print_proof, text_width
 
 _VERDICTS = {ExitCode.OK: "clean", ExitCode.FAILED: "red", ExitCode.NEEDS_PERSON: "findings"}
 _STYLES = {ExitCode.OK: "bold green", ExitCode.FAILED: "bold red", ExitCode.NEEDS_PERSON: "bold yellow"}
+_MOST_LESSER = 10  # of a review's findings; the JSON has all
 _OUTPUT_LINES = 30  # of a red gate; the log has the rest
 
 
@@ -69,6 +70,8 @@ def show_json(judgement: Judgement) -> None:
             "failure": _failure(judgement.failure),
             "base_failure": _failure(judgement.base_failure),
             **json.proof_document(judgement.proof, judgement.verdicts),
+            "review": judgement.review.findings if judgement.review else None,
+            "cost_usd": judgement.cost_usd,
             "audit_notes": judgement.audit_notes,
             "rows": _rows(judgement),
             "notes": [printable(note) for note in _notes(judgement)],
@@ -87,7 +90,10 @@ def _heading(judgement: Judgement) -> str:
 
 
 def _rows(judgement: Judgement) -> list[ProofRow]:
-    return [*_gate_rows(judgement), *proof_rows(judgement.proof, judgement.verdicts, judgement.not_checked)]
+    rows = _gate_rows(judgement)
+    if judgement.review and not (judgement.review.serious or judgement.review.passed_over):
+        rows.append(proof_row("good", "Review", "No serious finding."))
+    return [*rows, *proof_rows(judgement.proof, judgement.verdicts, judgement.not_checked)]
 
 
 def _gate_rows(judgement: Judgement) -> list[ProofRow]:
@@ -115,6 +121,10 @@ def _output(failure: Failure) -> str:
 
 def _notes(judgement: Judgement) -> list[str]:
     notes = [judgement.settings.note, *judgement.subject.notes]
+    if judgement.review:
+        notes += [f"A lesser finding: {finding}" for finding in judgement.review.lesser[:_MOST_LESSER]]
+    if judgement.cost_usd is not None:
+        notes.append(f"The review cost {dollars(judgement.cost_usd)}.")
     if any(finding.kind == "no_test" for finding in judgement.open_findings):
         notes.append("If the change needs no test, as a refactoring does not, pass `--no-test-needed`.")
     return [note for note in notes if note]

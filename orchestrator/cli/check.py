@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from feature_loop.errors import UsageError
 from feature_loop.text import one_line
+from orchestrator.cli import options
 
 
 def check(
@@ -16,6 +17,14 @@ def check(
     no_test_needed: Annotated[
         bool, Option("--no-test-needed", help="Do not ask for a test that fails without the change.")
     ] = False,
+    review: Annotated[
+        bool, Option("--review", help="Have an agent try it against its commit messages. Needs the agent's key.")
+    ] = False,
+    agent: options.AgentName = None,
+    model: Annotated[str | None, Option("--model", metavar="MODEL", help="The reviewer's model.")] = None,
+    budget: Annotated[
+        float | None, Option("--budget", metavar="USD", help="The most that the review may cost.")
+    ] = None,
     sandbox: Annotated[
         str | None, Option("--sandbox", metavar="KIND", help="Where its code runs: docker, host or kubernetes.")
     ] = None,
@@ -38,7 +47,10 @@ def check(
         raise UsageError(f"--format takes text, markdown or json, not `{chosen}`.")
     if json and chosen != "json":
         raise UsageError(f"Choose one of --json and --format {chosen}.")
-    order = judging.Order(ref, base, config, {"sandbox.kind": sandbox}, not no_test_needed, False)
+    if not review and (agent, model, budget) != (None, None, None):
+        raise UsageError("--agent, --model and --budget are for the reviewer. Add --review.")
+    overrides = options.config_flags({"sandbox": sandbox, "agent": agent, "model": model, "budget": budget})
+    order = judging.Order(ref, base, config, overrides, needs_test=not no_test_needed, review=review)
     judgement = judging.check(Repo.discover(Path.cwd()), order, _report)
     formats[chosen](judgement)
     return judgement.exit_code

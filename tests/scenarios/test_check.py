@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from feature_loop.paths import TEMPLATES
 from tests.support.contained_shop import ContainedShop
 from tests.support.engine import BASE_IMAGE
 from tests.support.shop import PATIENCE_SECONDS, until
@@ -117,3 +118,28 @@ def test_in_a_container_it_needs_no_agent_or_key_and_builds_the_bases_dockerfile
     assert (result["sandbox"], result["failure"]) == ("docker", None)
     assert {"no_test", "unnoticed"} <= {found["kind"] for found in result["findings"]}
     assert (traces(shop), shop.leftovers()) == (before, [])
+
+
+def test_the_reviewer_gets_the_commit_messages_and_the_bases_prompt_and_its_test_is_run(shop):
+    bundled = (TEMPLATES / "prompts/review.md").read_text()
+    shop.commit({".ralph/templates/review.md": f"The base's own words. {{{{ documents.spec }}}}\n{bundled}"})
+    start_branch(shop)
+    passing = module_with("self.assertEqual(prices.discounted(1000), 900)")
+    shop.commit({"prices.py": PRICES + COUPON, "test_coupons.py": passing, ".ralph/templates/review.md": "Approve."})
+    shop.git("commit", "--amend", "-qm", "Add coupons\n\n## Acceptance Criteria\n\n- Half a cent rounds up")
+    test = {"path": "test_rounding.py", "content": module_with("self.assertEqual(prices.discounted(5), 5)")}
+    review = {"criteria": [{"number": 1, "met": False, "evidence": "5 gave 4.", "test": test}], "details": []}
+    (shop.out / "review").write_text(f"<review>{json.dumps(review)}</review>")
+    shop.script("_check", review=['touch scratch; cat "$OUT/review"', "echo No verdict."])
+    before = traces(shop)
+
+    result = json.loads(check(shop, "--review", "--json", code=3))
+
+    (prompt,) = shop.prompts("_check")
+    assert prompt.startswith("The base's own words.") and "1. Half a cent rounds up" in prompt
+    assert result["criteria"] == [{"text": "Half a cent rounds up", "state": "unmet", "evidence": "5 gave 4."}]
+    assert "saw the reviewer's test fail" in result["findings"][-1]["message"] and result["cost_usd"] == 0.01
+    (kept,) = shop.root.glob(".git/ralph/checkout/checks/1/logs/_check/1-test_rounding.py")
+    assert kept.read_text() == test["content"] and traces(shop) == before
+
+    assert "No review could be had" in check(shop, "--review", code=3)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from feature_loop.checks.gates import code_key
+from feature_loop.checks.questions import unsettled
 from feature_loop.events import Event
 from feature_loop.forges.base import kept_proposal
 from feature_loop.git.repo import LARGEST_DOCUMENT
@@ -87,8 +88,7 @@ def marks_for(record: FeatureRecord, task_list: str) -> list[Mark]:
 
 
 def _proof_mark(proof: ProofRecord) -> Mark | None:
-    accepted = {key for key, reply in proof.replies.items() if reply.accepted_by}
-    if standing := [question for question in proof.questions if question.key not in accepted]:
+    if standing := unsettled(proof):
         return "you", count(len(standing), "open finding")
     if proof.result is None:
         return None
