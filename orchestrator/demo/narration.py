@@ -9,8 +9,9 @@ from pathlib import Path
 INTRO = """\
 ralph demo: four features of a small bill splitter, three at a time.
 The agent is scripted: no model, key or network. ralph, git and the tests are
-real. Watch FEAT-002-split, where the agent says "done" with a test failing,
-and FEAT-003-tip, which passes alone and would break main.
+real. Watch FEAT-002-split, where the agent says "done" with a test failing;
+FEAT-003-tip, which passes alone and would break main; and FEAT-004-receipt,
+whose test passes and proves nothing.
 """
 
 _SEEN = """
@@ -21,6 +22,9 @@ FEAT-004-receipt needs it, and so started only then.
 FEAT-003-tip called a function that FEAT-001-amounts removed meanwhile. Each
 passed alone, and git saw no conflict. ralph tested them together before moving
 main, and had the agent repair the tip. main was never red.
+
+FEAT-004-receipt had a hollow test. ralph emptied the function, saw that no test
+failed, and sent that back. The real test showed that the total was missing.
 """
 
 
@@ -32,7 +36,7 @@ The repository is kept, for a look around:
   cd {shlex.quote(str(root))}
   git log --oneline --first-parent
   cat activity.md
-  {ralph} show FEAT-002
+  {ralph} show FEAT-004
   {ralph} report --open
 
 To start in your own repository, run this there:

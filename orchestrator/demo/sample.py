@@ -55,9 +55,11 @@ def create() -> Project:
 def _write_files(root: Path) -> None:
     agent.copy_tree(_START, root)
     # These two name this interpreter, as there may be no other.
-    (root / "test.sh").write_bytes(os.fsencode(f"exec {shlex.quote(sys.executable)} -B -m unittest\n"))
+    (root / "test.sh").write_bytes(os.fsencode(f'exec {shlex.quote(sys.executable)} -B -S -m unittest "$@"\n'))
     config = {
         "gates": {"test": "sh test.sh"},
+        "verify": {"tests": "sh test.sh {files}"},
+        "review": {"enabled": False},  # a scripted reviewer would show nothing
         "merge": {"auto": True},
         "sandbox": {"kind": "host"},
         "agent": {"name": "command", "command": [sys.executable, "-I", agent.__file__]},

@@ -56,10 +56,10 @@ def test_it_lands_four_features_and_its_advice_works(temp, private_home):
     seen = run("sh", "-ec", advice, cwd=private_home).stdout
     assert "FEAT-004-receipt: " in seen
     assert "Interview complete" in seen
-    assert "divmod(cents, people)" in seen
+    assert '("Total", cents)' in seen and "A test fails when each is emptied: `receipt`." in seen
 
 
-def test_the_false_done_and_the_clash_are_caught_and_the_dependent_waits(temp):
+def test_the_false_done_the_clash_and_the_hollow_test_are_caught_and_the_dependent_waits(temp):
     done = run(RALPH, "demo", "--json", cwd=temp)
     *events, result = map(json.loads, done.stdout.splitlines())
     story = [(event["feature"], event["message"]) for event in events]
@@ -76,6 +76,10 @@ def test_the_false_done_and_the_clash_are_caught_and_the_dependent_waits(temp):
     assert moment("FEAT-002-split", "Landed") < moment("FEAT-004-receipt", "Call 1")
     (fix,) = sample(temp).glob(".ralph/logs/FEAT-002-split/*-fix.prompt.md")
     assert "9999 != 10000" in fix.read_text()
+    (question,) = sample(temp).glob(".ralph/logs/FEAT-004-receipt/*-fix.prompt.md")
+    assert "`receipt` in tally/receipt.py can be emptied, and no test fails" in question.read_text()
+    receipt = result["features"]["FEAT-004-receipt"]
+    assert (receipt["proof"]["noticed"], receipt["findings"]) == (["tally/receipt.py::receipt"], [])
     assert (result["success"], sorted(result["completed"])) == (True, FEATURES)
     assert str(sample(temp)) in done.stderr
 
