@@ -68,6 +68,8 @@ def _try_command(project: Project, cancel: Cancellation, base: str) -> None:
             raise _refusal(bench, "runs no test", run)
         if not run.passed:
             return  # the base is red, which is for the gates to say
+        if not files and run.total:
+            return  # its tests have names that ralph does not know, so there is no file to make fail
         spoilt = bench.tests(with_failing_tests(bench, base, chosen or files), chosen, seconds)
         if spoilt.code == 0:
             raise _refusal(bench, "cannot fail: it passed on a test that ralph wrote to fail", spoilt)
