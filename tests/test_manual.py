@@ -118,3 +118,11 @@ def test_the_readme_links_to_every_page():
     linked = {file for file, _ in links_on(ROOT / "README.md")}
 
     assert {page.resolve() for page in PAGES[1:]} - linked == set()
+
+
+def test_the_guide_quotes_the_sample_log_as_it_is():
+    log = (ROOT / "activity.md").read_text().replace("** ", "  ").replace("**", "")
+    guide = (ROOT / "docs" / "how-a-feature-lands.md").read_text()
+    quoted = re.findall(r"^[🤖🧪🔹🔀❌].*", guide, re.MULTILINE)
+
+    assert quoted and [line for line in quoted if line not in log] == []
