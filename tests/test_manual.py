@@ -4,6 +4,7 @@ import re
 import shlex
 from itertools import pairwise
 from pathlib import Path
+from types import UnionType
 
 import msgspec
 import pytest
@@ -22,8 +23,9 @@ LOOPS = ("loop", "auto", "reflect")
 
 def dotted_keys(struct, prefix=""):
     for field in msgspec.structs.fields(struct):
-        if isinstance(field.type, type) and issubclass(field.type, msgspec.Struct):
-            yield from dotted_keys(field.type, f"{prefix}{field.name}.")
+        kind = field.type.__args__[0] if isinstance(field.type, UnionType) else field.type  # an optional section
+        if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+            yield from dotted_keys(kind, f"{prefix}{field.name}.")
         else:
             yield prefix + field.name
 
