@@ -10,7 +10,7 @@ from feature_loop.engine.call import Attempt
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import without_signals
 from feature_loop.feature.job import Job
-from feature_loop.git.repo import is_text
+from feature_loop.git.repo import Entry, is_text
 from feature_loop.store.proof import ProofFinding, Reply
 from feature_loop.store.record import KeptTest
 from feature_loop.text import clip, one_line, some
@@ -41,6 +41,9 @@ def put_on_branch(job: Job) -> list[str]:
     tests = _in_force(job)
     on_branch = _on_branch(job, tests)
     missing = {test.path: test.content for test in tests if on_branch.get(test.path) != test.content}
+    # Another feature has landed a file of that name. It is not ralph's to overwrite, and the audit guards it.
+    for path in _at_fork(job, list(missing)):
+        del missing[path]
     if missing:
         message = job.branch.message("add the reviewer's tests")
         job.branch.take_in(job.repo.commit_texts(job.branch.tip(), missing, message))
@@ -110,6 +113,10 @@ def _on_branch(job: Job, tests: Sequence[KeptTest]) -> dict[str, str]:
     return job.repo.texts(job.repo.entries(job.branch.tip(), [test.path for test in tests])) if tests else {}
 
 
+def _at_fork(job: Job, paths: list[str]) -> dict[str, Entry]:
+    return job.repo.entries(job.branch.fork_point(), paths) if paths else {}
+
+
 def _run(job: Job, commit: str, texts: Mapping[str, str]) -> TestRun:
     with_tests = job.repo.commit_texts(commit, texts, "With a reviewer's tests")
     return run_tests(job.project, job.id, job.cancel, with_tests, list(texts))
@@ -139,8 +146,8 @@ def _set_aside(job: Job, disputed: Sequence[KeptTest]) -> None:
     """Take disputed tests off the branch, so that the other checks can go on and a person is asked only once."""
     if not disputed:
         return
-    tip = job.branch.tip()
-    tree = job.repo.edit_tree(tip, dict.fromkeys(test.path for test in disputed))
+    tip, paths = job.branch.tip(), [test.path for test in disputed]
+    tree = job.repo.edit_tree(tip, dict.fromkeys(paths) | _at_fork(job, paths))
     job.branch.take_in(job.repo.commit(tree, [tip], job.branch.message("set aside the disputed tests")))
     for test in disputed:
         test.set_aside = True

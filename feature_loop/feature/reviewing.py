@@ -170,4 +170,6 @@ def _getting_nowhere(job: Job, counted: Round, repeated: bool) -> Halt:
     else:
         why = f"The review is not clean after {count(job.work.review.rounds, 'round')}"
     listed = one_line("\n".join(f"- {detail}" for detail in counted.serious), 600)
+    if job.config.verify:
+        return pause(f"{why}: {listed} Its tests are on the branch. Resume, for the agent to mend or dispute them.")
     return pause(f"{why}: {listed} To go on without it, resume and pass --no-review-loop.")

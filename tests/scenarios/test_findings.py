@@ -1,6 +1,7 @@
 """A finding is a question, and a reviewer brings evidence: with a real test runner."""
 
 import json
+import re
 import shlex
 import sys
 
@@ -81,6 +82,7 @@ def test_an_honest_feature_takes_two_calls_and_is_reviewed_on_the_newest_base_by
     assert "In my own words." in reviewed.partition("</original_spec>")[0]
     assert "In the agent's words." in reviewed
     assert "2. It is never negative." in reviewed
+    assert not re.findall(r"\n\n\n|.\n## |\{%", re.sub(r"(?s)<(document|original_spec).*?</\1>", "quoted", reviewed))
     assert sorted(path.name for path in (shop.root / "tests").glob("test_*")) == ["test_price.py", "test_triple.py"]
     page = (shop.root / FOLDER / "context/wrap_up.md").read_text()
     assert "(medium): Passes. (The reviewer's test for this passes.)" in page
