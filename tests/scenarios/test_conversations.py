@@ -53,7 +53,7 @@ def test_a_fix_resumes_and_a_batch_a_replan_and_a_review_do_not(shop):
 
     assert calls(shop) == ["implement 1", "implement 2", "fix 2", "replan 3", "fix 3"]
     prompts = list(zip(shop.steps(A), shop.prompts(A), strict=True))
-    assert [step for step, prompt in prompts if DOCUMENT not in prompt and step != "wrapup"] == ["fix", "fix"]
+    assert [step for step, prompt in prompts if "Do a thing." not in prompt and step != "wrapup"] == ["fix", "fix"]
     assert (shop.out / "seen").read_text() == ""
     review, fix = (json.loads((shop.out / f"{A}.{step}.json").read_text())["argv"] for step in ("review", "fix"))
     assert {"--effort=high", "--fallback-model=spare", "--no-session-persistence"} <= set(review)

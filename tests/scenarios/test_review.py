@@ -130,3 +130,17 @@ def test_a_new_acceptance_criterion_gets_a_new_review_and_other_edits_do_not(sho
     shop.run()
     assert shop.steps(A)[3:] == ["review", "wrapup"]
     assert "1. It is fast." in shop.prompts(A)[3]
+
+
+def test_without_verify_a_criterion_that_is_passed_over_stops_it_unless_the_report_has_none_at_all(shop):
+    old = "FEAT-002-old"
+    shop.configure(review={"enabled": True})
+    for feature in (A, old):
+        shop.add(feature)
+        shop.commit({f"docs/features/{feature}/spec.md": SPEC})
+    shop.script(A, review=verdict(met=(True,)))
+
+    assert "A session ends after an hour." in shop.run(code=3)
+
+    assert (shop.landed(), shop.steps(old)) == ([old], ["implement", "review", "wrapup"])
+    assert shop.steps(A) == ["implement", "review", "review"]
