@@ -169,6 +169,7 @@ class Config(Section, frozen=True):
     activity: Text = "activity.md"
     max_parallel: Count = 3
     cycle: Literal["lean", "stepwise"] = "lean"
+    stack: bool = False
     setup: Text | None = None
     copy: tuple[Text, ...] = ()
     gates: dict[Text, Text] = {}

@@ -72,7 +72,7 @@ class Actions:
         if row.record.cause == "held_back":
             return f"Allow the held-back files of {subject} to land?"
         if row.record.cause == "audit":
-            return f"Accept the test audit's findings for {subject}?"
+            return f"Accept the findings for {subject}?"
         return f"Approve the merge of {subject} into {one_line(self._project.base)}?"
 
     async def _reject(self, row: Row) -> None:
