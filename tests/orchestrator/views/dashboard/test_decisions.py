@@ -74,7 +74,7 @@ def test_review_approve_reject_and_answer(shop):
             record.work.question = Question("audit", "test_pay was deleted", ["key"])
         await user.sees("The audit has findings.")
         await user.press("a")
-        await user.sees("## For you test_pay was deleted", f"Accept the test audit's findings for {C}")
+        await user.sees("## For you test_pay was deleted", f"Accept the findings for {C}")
         await user.press("y")
         await user.sees("Accepted these findings")
         assert shop.stored(C)["audit"]["accepted"] == ["key"]
