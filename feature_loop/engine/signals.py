@@ -49,8 +49,8 @@ _INVITATION_LINE = re.compile(_INVITATION, re.IGNORECASE)
 # "- x", "1. x", "A) x", "(b) x", "**Option A:** x", or an indented line that continues one.
 _OPTION = re.compile(r"\s+\S|[-*+•]\s|[*_]*(?:\(?(?:\d+|[a-z])[.)][*_]*\s|option \w+\b)", re.IGNORECASE)
 
-# "Warnings:", "**Warning:** x" or "## Warnings"
-_WARNINGS = re.compile(r"^[ #*_-]*warnings?[*_]*(?::[*_]*|\s*$)", re.IGNORECASE | re.MULTILINE)
+# "Warnings:", "**Warning:** x" or "## Warnings", at the start of a line or a sentence
+_WARNINGS = re.compile(r"(?:^[ #*_-]{0,9}|(?<=\. )[*_]{0,2})warnings?[*_]*(?::[*_]*| *$)", re.IGNORECASE | re.MULTILINE)
 _NO_WARNINGS = re.compile(r"\W*(none|nothing|n/a)?\W*", re.IGNORECASE)
 
 # With HTML on, a tag would swallow a fence that follows it.

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feature_loop.engine.signals import Signal, closing_question, read_signals, without_signals
+from feature_loop.engine.signals import Signal, closing_question, read_signals, stated_warnings, without_signals
 
 quick = settings(derandomize=True, deadline=None, max_examples=100)
 
@@ -150,3 +150,20 @@ def test_nothing_inside_a_fence_counts(text):
 def test_a_question_is_always_the_end_of_the_message(message):
     question = closing_question(message)
     assert question is None or without_signals(message).split()[-len(question.split()) :] == question.split()
+
+
+@pytest.mark.parametrize(
+    ("message", "warnings"),
+    [
+        ("Built, with no warnings: the linter is quiet.", None),
+        ("Built. Warnings: none", []),
+        ("Built.\n\n**Warnings:** None.\n\n<phase>IMPLEMENT_COMPLETE</phase>", []),
+        (
+            "## Warnings\n\n1. It is\n   slow.\n2. None of it ran on Windows.",
+            ["It is slow.", "None of it ran on Windows."],
+        ),
+        ("Warning: slow.\r\nWarning: large.", ["slow.", "large."]),
+    ],
+)
+def test_the_warnings_of_a_message(message, warnings):
+    assert stated_warnings(message) == warnings
