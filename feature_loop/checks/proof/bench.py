@@ -30,6 +30,7 @@ Edits = Mapping[str, Entry | None]
 PROOF_LOG = "proof.log"
 NOT_STARTED = (126, 127)  # the shell's exit codes for a program that it cannot run
 _STOP_AT_FIRST_FAILURE = 'export PYTEST_ADDOPTS="-x ${PYTEST_ADDOPTS-}"\n'
+_RUN_TO_THE_END = 'export PYTEST_ADDOPTS="--maxfail=0 ${PYTEST_ADDOPTS-}"\n'  # whatever the project's settings say
 _LOW_COVERAGE = re.compile(r"Required test coverage .* not reached|Coverage failure:|coverage.* threshold", re.I)
 _COUNTED_FAILURE = re.compile(r"\b[1-9]\d* (?:failed|failing|errors?)\b")
 
@@ -163,7 +164,7 @@ class Bench:
 
         def run(files: Sequence[str]) -> TestRun:
             command = test_command(self.template, files)
-            return self.run(commit, _STOP_AT_FIRST_FAILURE + command if hurry else command, seconds, attempt)
+            return self.run(commit, (_STOP_AT_FIRST_FAILURE if hurry else _RUN_TO_THE_END) + command, seconds, attempt)
 
         if files:
             return run(files)

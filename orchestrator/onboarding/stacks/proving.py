@@ -7,7 +7,7 @@ from orchestrator.onboarding.stacks import Part
 from orchestrator.onboarding.stacks.base import Folder, table
 
 # A project's own settings may stop at the first failure, or leave failures out of the summary.
-_PYTEST_FLAGS = "-rfE --maxfail=0 --continue-on-collection-errors"
+_PYTEST_FLAGS = "-rfE --continue-on-collection-errors"
 _PYTEST_SETTINGS = ("pyproject.toml", "pytest.ini", "pytest.toml", "setup.cfg", "tox.ini")
 _SCRIPT_RUNNER = re.compile(r"(?<![\w-])(jest|vitest|mocha|bun test|(?:node|tsx)\b[^&;|]* --test)(?![\w.-])")
 # After any other word, such as a pattern or a second command, more files would not be the only ones to run.

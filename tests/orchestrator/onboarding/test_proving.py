@@ -9,7 +9,7 @@ from orchestrator.onboarding.stacks.proving import verify_tests
 from orchestrator.onboarding.survey import detected_config
 
 UV = {"pyproject.toml": '[tool.uv]\ndev-dependencies = ["pytest"]\n', "test_a.py": ""}
-PYTEST = "uv run python -m pytest -rfE --maxfail=0 --continue-on-collection-errors"
+PYTEST = "uv run python -m pytest -rfE --continue-on-collection-errors"
 NPM = "CI=true npm run test"
 
 
