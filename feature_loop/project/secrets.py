@@ -44,6 +44,7 @@ _KEY_BLOCK = re.compile(rf"{_KEY_HEADER}(?:(?!-----).){{64,16000}}-----END [A-Z0
 _KEY_BODY = re.compile(r"[A-Za-z0-9+/]{60}")
 _LONG_WORD = re.compile(r"[\w+/-]{20}")
 _TOKEN_SIGN = re.compile(r"[A-Z][0-9]|[0-9][A-Z]|[a-z][0-9]+[a-z]|AKIA")  # spares plain code the patterns
+_COMMIT_FIELD = re.compile(r"(?:tree|parent|Ralph-Commit:) [0-9a-f]+")  # in every commit, and not worth the patterns
 _DUMMY = re.compile(r"example|dummy|fake|sample|placeholder|your|xxxx|0000|123456|abcdef", re.IGNORECASE)
 # detect-secrets has no pattern for these.
 _NEWER_TOKENS = (re.compile(r"sk-ant-[a-z]+[0-9]{2}-[\w-]{40,}"), re.compile(r"github_pat_\w{70,}"))
@@ -96,6 +97,8 @@ def recognised(text: str) -> set[str]:
     found = {block for block in _KEY_BLOCK.findall(text) if _KEY_BODY.search(block)}
     for line in text.split("\n"):
         if len(line) > _LONGEST_LINE or not (_LONG_WORD.search(line) and _TOKEN_SIGN.search(line)):
+            continue
+        if _COMMIT_FIELD.fullmatch(line):
             continue
         for pattern in _token_patterns():
             for match in pattern.finditer(line):
