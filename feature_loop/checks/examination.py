@@ -110,7 +110,9 @@ class Examiner:
             what = _SHOWS_NOTHING.get(run.outcome, "did not end")
             if run.outcome == "failed":
                 result.shown.append(Shown(finding, test, run.output))
-            elif run.outcome == "timeout" or (finding.category == "acceptance" and not run.passed):
+            elif run.outcome == "no_test" or run.code is None:  # it was never tried, or hangs, and refutes nothing
+                result.asserted.append(_noted(finding, what))
+            elif finding.category == "acceptance" and not run.passed:
                 result.asserted.append(_noted(finding, what))  # a bad test does not make a criterion met
             else:
                 result.lesser.append(self._lessened(finding, what))

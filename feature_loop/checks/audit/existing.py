@@ -142,7 +142,7 @@ def _judge(old: Case, new: Case | None, searched: Collection[str]) -> Finding | 
 
     if new is None:
         return found("test-deleted", "was deleted, or is no longer where the runner would find it", old.body)
-    if _is_empty(new) and not _is_empty(old):
+    if is_empty(new) and not is_empty(old):
         return found("test-deleted", "was emptied", "emptied")
     if _within(old.path, searched) and not _within(new.path, searched):
         return found("test-deleted", f"was moved to {new.path}, where the runner does not look", new.path)
@@ -212,7 +212,8 @@ def _tables(suite: Suite) -> set[str]:
     return _values(tuple(Counter(suite.code) - inside))
 
 
-def _is_empty(case: Case) -> bool:
+def is_empty(case: Case) -> bool:
+    """Whether a test does nothing, or asserts only that true is true."""
     return all(map(_NOTHING.fullmatch, case.body))
 
 

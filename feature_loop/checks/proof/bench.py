@@ -32,6 +32,12 @@ NOT_STARTED = (126, 127)  # the shell's exit codes for a program that it cannot 
 _STOP_AT_FIRST_FAILURE = 'export PYTEST_ADDOPTS="-x ${PYTEST_ADDOPTS-}"\n'
 _RUN_TO_THE_END = 'export PYTEST_ADDOPTS="--maxfail=0 ${PYTEST_ADDOPTS-}"\n'  # whatever the project's settings say
 _LOW_COVERAGE = re.compile(r"Required test coverage .* not reached|Coverage failure:|coverage.* threshold", re.I)
+# How Python and Node say that a file did not load, whatever script has started them.
+_NOT_LOADED = re.compile(
+    r"in <module>\n(?: {4}.*\n)*  File .*, in <module>$"
+    r"|^(?:Syntax|Import|ModuleNotFound)Error: |^Error.*: Cannot find module ",
+    re.MULTILINE,
+)
 _COUNTED_FAILURE = re.compile(r"\b[1-9]\d* (?:failed|failing|errors?)\b")
 
 
@@ -145,8 +151,10 @@ class Bench:
         if "cargo" in self.template.split():
             return path.endswith(".rs")
         everything = test_command(self.template, [])
-        ignores_files = test_command(self.template, ["a.py", "a.go", "a.js"]) == everything
-        return ignores_files or test_command(self.template, [path]) != everything
+        if test_command(self.template, ["a.py", "a.go", "a.js"]) == everything:
+            return True  # it ignores the files
+        is_the_runner = path in (word.removeprefix("./") for word in self.template.split())  # as tests/run_tests.sh
+        return not is_the_runner and test_command(self.template, [path]) != everything
 
     def test_files(self, commit: str) -> list[str]:
         if commit not in self._test_files:
@@ -227,7 +235,7 @@ def _outcome(code: int | None, output: Output, excerpt: str) -> Outcome:
         return "no_test" if output.total == 0 else "passed"
     if output.failed:
         return "failed"
-    if output.broken or code in NOT_STARTED:
+    if output.broken or code in NOT_STARTED or (output.total is None and _NOT_LOADED.search(excerpt)):
         return "broken"
     # A few files, or an emptied function, fall short of a threshold that is meant for the whole suite.
     if output.total and _LOW_COVERAGE.search(excerpt) and not _COUNTED_FAILURE.search(excerpt):

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from feature_loop.checks.audit.findings import printable
+from feature_loop.checks.audit.languages import read_suite
+from feature_loop.checks.audit.languages.base import Case
 from feature_loop.checks.audit.rules import MAX_FILE_BYTES
 from feature_loop.checks.audit.settings import read_settings, reader_for
 from feature_loop.checks.proof.harness import runner_scripts, with_settings_of
@@ -53,6 +55,14 @@ class Change:
     def support(self) -> list[str]:
         return [path for path in self.paths if role_of(path) == "support"]
 
+    def written_tests(self, path: str) -> list[Case]:
+        """The tests that the change adds to a file, or alters."""
+        old, new = read_suite(path, self.old_text(path)), read_suite(path, self.new_text(path))
+        if new.code and not new.cases:  # a plain script, which is one test
+            return [Case(path, (), path, (), new.code, frozenset())]
+        known = {(case.name, case.head, case.body) for case in old.cases}
+        return [case for case in new.cases if (case.name, case.head, case.body) not in known]
+
     @cached_property
     def inline(self) -> list[str]:
         """The source files whose own tests changed, as Rust's may."""
@@ -75,6 +85,12 @@ class Change:
     @cached_property
     def scripts(self) -> list[str]:
         return [path for path in self.paths if any(path in side for side in self.all_scripts.values())]
+
+    @cached_property
+    def own_runner(self) -> list[str]:
+        """The base's scripts behind `verify.tests`. They may hold the tests, or find them under any name."""
+        verify = self._project.config.verify
+        return list(runner_scripts(self._repo, self.old, [verify.tests] if verify else []))
 
     @cached_property
     def settings(self) -> list[str]:

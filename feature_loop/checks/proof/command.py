@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from feature_loop.checks.gates import Gates
 from feature_loop.checks.proof.bench import NOT_STARTED, Bench, TestRun, settings_of
 from feature_loop.checks.proof.cache import Memo
+from feature_loop.checks.proof.harness import runner_scripts
 from feature_loop.checks.syntax import role_of
 from feature_loop.config import CONFIG_FILE
 from feature_loop.errors import UsageError
@@ -39,7 +40,9 @@ _FAILING_JAVASCRIPT = 'throw new Error("ralph: this must fail");\n'
 
 def command_is_known_good(project: Project, base: str) -> bool:
     """Whether `check_command` has nothing to run: `verify` is off, or has passed, or there is no test yet."""
-    return not project.config.verify or bool(_memo(project).read(bool)) or not files_with_tests(project.repo, base)
+    if not project.config.verify or _memo(project, base).read(bool):
+        return True
+    return not files_with_tests(project.repo, base)
 
 
 def check_command(project: Project, cancel: Cancellation, base: str) -> None:
@@ -48,9 +51,10 @@ def check_command(project: Project, cancel: Cancellation, base: str) -> None:
         Gates(project, None, cancel).despite_losses(lambda: _try_command(project, cancel, base))
 
 
-def _memo(project: Project) -> Memo:
-    config = project.config
-    return Memo(project, "command", config.verify and config.verify.tests, config.setup, config.sandbox)
+def _memo(project: Project, base: str) -> Memo:
+    config, command = project.config, settings_of(project).tests
+    scripts = sorted(runner_scripts(project.repo, base, [command]).items())
+    return Memo(project, "command", command, scripts, config.setup, config.sandbox)
 
 
 def _try_command(project: Project, cancel: Cancellation, base: str) -> None:
@@ -62,18 +66,35 @@ def _try_command(project: Project, cancel: Cancellation, base: str) -> None:
             run = bench.tests(base, chosen, seconds)
             if run.code in NOT_STARTED:
                 raise _refusal(bench, "does not start", run)
-            if run.passed or run.failed:
+            if run.passed or run.failed or run.outcome == "timeout":
                 break
-        if run.outcome == "no_test" or (run.outcome == "failed" and not (run.failed or run.total)):
+        if run.outcome == "no_test":
             raise _refusal(bench, "runs no test", run)
+        if run.outcome != "timeout" and not (run.passed or run.failed or run.broken or run.total):
+            raise _refusal(bench, "runs no test, or fails without naming one", run)
         if not run.passed:
             return  # the base is red, which is for the gates to say
-        if not files and run.total:
+        if not files:
             return  # its tests have names that ralph does not know, so there is no file to make fail
-        spoilt = bench.tests(with_failing_tests(bench, base, chosen or files), chosen, seconds)
-        if spoilt.code == 0:
+        spoilt = _run_spoilt(bench, chosen, chosen or files, seconds)
+        # It may have passed over that file, as one for another runner.
+        others = ([path] for path in files if chosen and [path] != chosen and bench.tests(base, [path], seconds).passed)
+        if spoilt.code == 0 and all(_run_spoilt(bench, other, other, seconds).code == 0 for other in others):
             raise _refusal(bench, "cannot fail: it passed on a test that ralph wrote to fail", spoilt)
-    _memo(project).write(True)
+    _memo(project, base).write(True)
+
+
+def _run_spoilt(bench: Bench, chosen: list[str], failing: list[str], seconds: float) -> TestRun:
+    """Run the chosen files with a failing test. A sound file follows, since a script's loop may heed only its last."""
+    base = bench.commit
+    if chosen and bench.tests(base, chosen, seconds).total is None:
+        alike = [path for path in bench.test_files(base) if path not in chosen and _kind(path) == _kind(chosen[0])]
+        chosen = [*chosen, *alike[:1]]
+    return bench.tests(with_failing_tests(bench, base, failing), chosen, seconds)
+
+
+def _kind(path: str) -> tuple[str, str]:
+    return str(PurePosixPath(path).parent), PurePosixPath(path).suffix
 
 
 def _refusal(bench: Bench, what: str, run: TestRun) -> UsageError:
@@ -88,6 +109,7 @@ def _refusal(bench: Bench, what: str, run: TestRun) -> UsageError:
 def files_with_tests(repo: Repo, commit: str) -> list[str]:
     """List the files of a commit that seem to hold a test."""
     named = files_matching(repo, commit, "-E", _HOLDS_A_TEST, ":(icase)*test*", ":(icase)*spec*")
+    named += files_matching(repo, commit, "-E", "^[[:space:]]*[^#[:space:]]", "*.sh")  # there, any command is a test
     inline = files_matching(repo, commit, "-E", r"#\[([a-z_]+::)?test", "*.rs")
     return sorted({*(path for path in named if role_of(path) == "test"), *inline})
 
@@ -104,7 +126,7 @@ def sample(bench: Bench, commit: str) -> list[str]:
     entries = repo.entries(commit, filter(bench.takes, files_with_tests(repo, commit)))
     kinds: dict[tuple[str, str], list[str]] = {}
     for path in entries:
-        kinds.setdefault((str(PurePosixPath(path).parent), PurePosixPath(path).suffix), []).append(path)
+        kinds.setdefault(_kind(path), []).append(path)
     commonest = sorted(kinds.values(), key=len, reverse=True)[:3]
     return [min(paths, key=lambda path: entries[path].size) for paths in commonest]
 

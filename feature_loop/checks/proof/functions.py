@@ -14,6 +14,12 @@ from feature_loop.checks.syntax import Function, changed_functions, role_of
 from feature_loop.text import some
 
 _Verdict = Literal["noticed", "unnoticed", "broken"]
+# Generous, since a test may assert through a helper.
+_ASSERTS = re.compile(
+    r"assert|expect|should|check|verif|ensure|require|must|raise|throw|reject|fail|fatal|panic|unwrap|equal|match"
+    r"|snapshot|compare|^errorf?$|^(?:is|ok|eq)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,9 @@ class Functions:
         self._inquiry = inquiry
         self._change = inquiry.change
         self._bench = inquiry.bench
-        self._open = self._targets()
+        targets = self._targets()
+        self._open = [target for target in targets if target.function.emptied]
+        self._stubs = [target for target in targets if not target.function.emptied]
         self._loaded: set[str] = set()  # the files that the tests are known to load
 
     def _targets(self) -> list[_Target]:
@@ -44,7 +52,7 @@ class Functions:
             if path not in change.after:
                 continue
             text = change.new_text(path)
-            functions = changed_functions(path, change.old_text(path) or None, text, elsewhere)
+            functions = changed_functions(path, change.old_text(path) or None, text, elsewhere, with_stubs=True)
             if functions is None:
                 uncovered.append(path)
             targets += [_Target(path, function) for function in functions or ()]
@@ -52,6 +60,21 @@ class Functions:
             why = "ralph can empty them only in Python, JavaScript, TypeScript, Go and Rust"
             self._inquiry.skip(f"The functions in {some(uncovered)}", why)
         return targets
+
+    def question_stubs(self) -> None:
+        """Ask about each stub that only tests with no assertion call, or that is all that the change has to show.
+
+        Emptying cannot show these, and their tests do fail on the old code, for want of the name.
+        """
+        cases = [case for path in self._inquiry.changed_tests for case in self._change.written_tests(path)]
+        for stub in self._stubs:
+            name = stub.function.name.rpartition(".")[2]
+            callers = [case for case in cases if name in case.body]
+            words = {word for case in callers for word in (*case.head, *case.body) if word.isidentifier()}
+            if any(map(_ASSERTS.search, words - {name, *(case.name for case in callers)})):
+                continue
+            if callers or (cases and not self._open):
+                self._ask_about(stub, "is a stub, and no new test that names it has an assertion")
 
     def try_nearby_tests(self) -> None:
         """Settle what a few test files can: the changed ones or, if there are none, those named after the code."""
@@ -118,15 +141,18 @@ class Functions:
         elif verdict == "broken":
             inquiry.skip(f"The function {target}", "once it is emptied, the tests do not import or build")
         elif target.path in self._loaded or inquiry.is_within_reach(target.path):
-            message = f"The function {target} can be emptied, and no test fails."
-            body = _block_at(self._change.new_text(target.path), target.function.line)
-            inquiry.findings.append(question("unnoticed", target.function.name, target.path, message, body))
+            self._ask_about(target, "can be emptied, and no test fails")
         else:
             inquiry.skip(f"The functions in {target.path}", OUT_OF_REACH)
             self._open.remove(target)
             return
         self._loaded.add(target.path)
         self._open.remove(target)
+
+    def _ask_about(self, target: _Target, what: str) -> None:
+        message = f"The function {target} {what}."
+        body = _block_at(self._change.new_text(target.path), target.function.line)
+        self._inquiry.findings.append(question("unnoticed", target.function.name, target.path, message, body))
 
     def _give_up(self, why: str) -> None:
         if self._open:

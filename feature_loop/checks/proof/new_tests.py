@@ -1,7 +1,6 @@
 """The new tests on the old code: some test must fail without the change."""
 
-from feature_loop.checks.audit.existing import _is_empty
-from feature_loop.checks.audit.languages import read_suite
+from feature_loop.checks.audit.existing import is_empty
 from feature_loop.checks.proof.bench import TestRun
 from feature_loop.checks.proof.change import Change, question
 from feature_loop.checks.proof.inquiry import OUT_OF_REACH, Inquiry
@@ -25,16 +24,19 @@ def check_new_tests(inquiry: Inquiry, needs_test: bool) -> None:
 
 def _what_is_lacking(inquiry: Inquiry) -> str | None:
     change, bench = inquiry.change, inquiry.bench
-    if not change.behaving and (change.tests or change.support or change.inline):
-        return None  # it is a change of tests
-    if not (inquiry.changed_tests or change.support):
-        return "it changes only documents" if change.is_prose else "it adds no test, and changes none"
-    if not change.support and (hollow := _hollow_tests(change, inquiry.changed_tests)):
+    support = [path for path in change.support if not _is_blank_package(change, path)]
+    if not (bench.test_files(change.new) or change.inline):  # so the tests may be in the script that runs them
+        support += [path for path in change.own_runner if path in change.paths]
+    if not support and (hollow := _hollow_tests(change, inquiry.changed_tests)):
         return f"its only tests are empty ({some(hollow)})"
+    if not change.behaving and (change.tests or support or change.inline):
+        return None  # it is a change of tests
+    if not (inquiry.changed_tests or support):
+        return "it changes only documents" if change.is_prose else "it adds no test, and changes none"
 
     # With changed fixtures or snapshots, the test that shows the change may be any.
     selections = [inquiry.passing_tests] if inquiry.passing_tests else []
-    if change.support:
+    if support:
         selections.append([])
     if not selections:
         files = list(filter(bench.takes, inquiry.changed_tests))
@@ -52,6 +54,10 @@ def _what_is_lacking(inquiry: Inquiry) -> str | None:
         return None  # the others might have failed, and are listed as not checked
     where = f" in {some(inquiry.passing_tests)}" if inquiry.passing_tests else ""
     return f"the tests{where} pass on the old code too"
+
+
+def _is_blank_package(change: Change, path: str) -> bool:
+    return path.endswith("/__init__.py") and not (change.old_text(path) + change.new_text(path)).strip()
 
 
 def _look_for_failure(inquiry: Inquiry, files: list[str]) -> bool:
@@ -84,10 +90,8 @@ def _hollow_tests(change: Change, files: list[str]) -> list[str]:
     """Name the new tests if all are empty. Such a file may well fail on the old code, for its imports."""
     written = []
     for path in files:
-        old, new = read_suite(path, change.old_text(path)), read_suite(path, change.new_text(path))
-        known = {(case.name, case.head, case.body) for case in old.cases}
-        cases = [case for case in new.cases if (case.name, case.head, case.body) not in known]
+        cases = change.written_tests(path)
         if not cases:
             return []  # the change is to a table, or in a language that is not read
         written += cases
-    return [f"`{case.name}`" for case in written] if all(map(_is_empty, written)) else []
+    return [f"`{case.name}`" for case in written] if all(map(is_empty, written)) else []

@@ -62,7 +62,7 @@ class OldTests:
         untouched = {*change.tests, *change.support, *change.scripts}
         if change.is_prose or untouched.issuperset(change.paths):
             return False
-        return bool(self._bench.test_files(change.old) or files_with_tests(repo, change.old))
+        return bool(self._bench.test_files(change.old) or files_with_tests(repo, change.old) or change.own_runner)
 
     def _examine(self, files: Sequence[str]) -> None:
         for suspect in islice(self._suspects(files), 2 * MOST_FINDINGS):

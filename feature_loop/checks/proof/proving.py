@@ -66,6 +66,7 @@ def _run_checks(inquiry: Inquiry, audit_findings: Sequence[Finding], needs_test:
         old_tests.run_rewritten()
     with inquiry.if_time_allows(NEW_TESTS):
         check_new_tests(inquiry, needs_test)
+    functions.question_stubs()
     with suppress(OutOfTime):
         functions.try_nearby_tests()
     with inquiry.if_time_allows(OLD_TESTS):

@@ -41,6 +41,17 @@ def emptied(grammar: str, text: str, function: Node) -> list[str]:
     return _script(text, function, body, is_typed=grammar != "javascript")
 
 
+def is_stub(grammar: str, text: str, function: Node) -> bool:
+    """Whether a function is meant to be called, and does no more than an emptied one would."""
+    is_declaration = re.search("abstract|overload", " ".join(map(text_of, decorators(function))))
+    if is_declaration or function.child_by_field_name("body") is None:
+        return False
+    if re.fullmatch(r"constructor|__\w+__", field(function, "name")):  # often rightly empty, and never called by name
+        return False
+    is_no_product = is_for_tests if grammar == "rust" else _never_runs
+    return not any(map(is_no_product, [function, *ancestors(function)])) and not emptied(grammar, text, function)
+
+
 def decorators(function: Node) -> list[Node]:
     owner = function.parent if function.parent and function.parent.type == "decorated_definition" else function
     return [part for part in owner.children if part.type == "decorator"]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from feature_loop.checks.syntax.emptying import decorators, emptied
+from feature_loop.checks.syntax.emptying import decorators, emptied, is_stub
 from feature_loop.checks.syntax.roles import role_of
 from feature_loop.checks.syntax.shapes import Shape, shape
 from feature_loop.checks.syntax.trees import ancestors, field, grammar_of, parse, parts, text_of
@@ -51,7 +51,7 @@ class Function:
 
     name: str  # with its classes and modules, as in Cart.total
     line: int
-    emptied: list[str]  # the whole file with the function emptied; try the next if one does not build
+    emptied: list[str]  # the whole file with the function emptied; try the next if one does not build. A stub has none
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class _Found:
 
 
 def changed_functions(
-    path: str, old_text: str | None, new_text: str, elsewhere: Iterable[tuple[str, str]] = ()
+    path: str, old_text: str | None, new_text: str, elsewhere: Iterable[tuple[str, str]] = (), with_stubs: bool = False
 ) -> list[Function] | None:
     """Return the functions that execute something else than before, or None for a language that is not covered.
 
@@ -93,7 +93,9 @@ def changed_functions(
                 continue
             if (found.name, found.own) in outlines:  # so the change is in the functions within it
                 yield from changed(found.inner)
-            elif variants := emptied(grammar, new_text, found.node):
+                continue
+            variants = emptied(grammar, new_text, found.node)
+            if variants or (with_stubs and is_stub(grammar, new_text, found.node)):
                 yield Function(found.name, found.node.start_point.row + 1, variants)
 
     return list(changed(new))

@@ -1,7 +1,10 @@
 """`verify.tests`: running it on given files, and refusing one that proves nothing."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from feature_loop.checks.examination import Examiner
 from feature_loop.checks.proof import check_command, run_tests
 from feature_loop.errors import UsageError
 from feature_loop.sandboxes.base import Cancellation
@@ -38,6 +41,16 @@ def test_a_command_that_proves_nothing_is_refused(tmp_path, command, cause):
         check_command(lab.project, Cancellation(), lab.base)
 
 
+def test_a_script_is_tried_again_when_it_changes_and_must_heed_every_file(tmp_path):
+    loop = 'for file; do case "$file" in *.sh) sh "$file"{};; esac; done\n'
+    for_another_runner = {f"web/{name}.test.js": "test()\n" for name in "abc"}
+    files = {"run.sh": loop.format(" || exit 1"), "tests/test_a.sh": "true\n", "tests/test_b.sh": "true\n"}
+    lab = Lab(tmp_path, files | for_another_runner, "sh run.sh {files}")
+    check_command(lab.project, Cancellation(), lab.base)
+    with pytest.raises(UsageError, match="cannot fail"):
+        check_command(lab.project, Cancellation(), lab.commit({"run.sh": loop.format("")}))
+
+
 def test_a_project_without_tests_is_let_through_and_a_pass_is_remembered(tmp_path):
     lab = Lab(tmp_path, {"cart.py": CART, "tests/test_cart.py": "# To come.\n"})
     check_command(lab.project, Cancellation(), lab.base)
@@ -52,8 +65,17 @@ def test_a_run_and_the_doctor_refuse_it_before_any_call(shop):
     shop.configure(verify={"tests": f"{UNITTEST} 2>/dev/null || true"})
     shop.add("FEAT-001")
     assert "cannot fail" in shop.run(code=64)
-    assert "cannot fail" in shop.ralph("doctor", "--gates", code=64)
+    assert "cannot fail" in shop.ralph("doctor", code=64)
     assert shop.steps("FEAT-001") == []
+
+
+def test_a_reviewers_test_that_does_not_run_refutes_nothing(tmp_path):
+    lab = Lab(tmp_path)
+    test = {"path": "tests/tax.test.js", "content": "throw 1\n"}
+    review = {"details": [{"severity": "high", "message": "There is no tax.", "test": test}]}
+    reply = SimpleNamespace(outcome=SimpleNamespace(structured=review), changed=[])
+    result = Examiner(lab.project, None, Cancellation(), lab.base, lab.base, []).examine(lambda _: reply, pytest.fail)
+    assert [finding.note for finding in result.asserted] == ["The reviewer's test for this runs no test."]
 
 
 def test_low_coverage_is_no_failure_of_a_test(tmp_path):

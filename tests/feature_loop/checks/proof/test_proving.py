@@ -85,6 +85,23 @@ def test_with_an_unknown_runner_and_language_the_file_is_named(tmp_path):
     assert "greet.sh" in proof.not_checked[0]
 
 
+def test_tests_that_live_in_the_projects_own_script_count_as_tests(tmp_path):
+    files = {"greet.sh": "echo hello\n", "check.sh": "sh greet.sh | grep hello\n"}
+    proof = Lab(tmp_path, files, "sh check.sh").prove({name: files[name].replace("hello", "bye") for name in files})
+    assert found(proof) == [("behaviour", "the old tests")]
+    assert proof.fail_without
+
+
+def test_a_script_is_not_handed_itself_and_its_failed_import_is_not_noticing(tmp_path):
+    script = 'for file; do PYTHONPATH=. python3 -S "$file" || exit 1; done\n'
+    files = {"cart.py": CART, "tests/run_tests.sh": script, "tests/test_cart.py": f"import cart\n{TOTAL}\n"}
+    code = CART + TAX + "\n\ndef rate():\n    return 10\n\n\nHALF = 100 // rate()\n"
+    lab = Lab(tmp_path, files, "sh tests/run_tests.sh {files}")
+    proof = lab.prove({"cart.py": code, "tests/test_tax.py": f"import cart\n{TAXED}\n"})
+    assert (proof.findings, proof.noticed) == ([], ["cart.py::tax"])
+    assert ["`rate`" in line for line in proof.not_checked] == [True]
+
+
 def test_many_failures_are_few_findings(tmp_path):
     files = {f"tests/test_{n:02}.py": suite(total=TOTAL) for n in range(12)}
     lab = Lab(tmp_path, SHOP | files | {"tests/test_00.py": suite(**dict.fromkeys("abcde", TOTAL))})
@@ -106,6 +123,8 @@ def test_a_change_needs_a_test_unless_it_is_one_or_is_excused(tmp_path):
     assert lab.prove({"CHANGES.md": "- Tax\n"}, needs_test=False).findings == []
     assert lab.prove({"tests/test_more.py": suite(none="assert cart.total([]) == 0")}).findings == []
     assert lab.runs() == 0
+    for padding in ({"tests/test_more.py": suite(tax="assert True")}, {"tests/more/__init__.py": ""}):
+        assert found(lab.prove({"CHANGES.md": "- Tax\n"} | padding)) == [("no_test", "the change")]
     untested = {"cart.py": CART + "RATE = 1\n"}
     assert found(lab.prove(untested)) == [("no_test", "the change")]
     assert found(lab.prove(untested | {"tests/test_more.py": suite(again=TOTAL)})) == [("no_test", "the change")]
@@ -114,7 +133,11 @@ def test_a_change_needs_a_test_unless_it_is_one_or_is_excused(tmp_path):
 def test_a_hollow_test_is_caught_though_its_import_fails_on_the_old_code(tmp_path):
     lab = Lab(tmp_path)
     stub = {"tax.py": "def tax(amount):\n    pass\n", "tests/test_tax.py": "import tax\n" + suite(tax="pass")}
-    assert found(lab.prove(stub)) == [("no_test", "the change")]
+    assert found(lab.prove(stub)) == [("no_test", "the change"), ("unnoticed", "tax")]
+    assert found(lab.prove(stub | {"tests/test_tax.py": "import tax\n" + suite(tax="tax.tax(50)")})) == [
+        ("unnoticed", "tax")
+    ]
+    assert found(lab.prove(stub | {"tests/test_tax.py": "import tax\n" + suite(tax="assert not tax.tax(0)")})) == []
     proof = lab.prove({"tax.py": TAX, "tests/test_tax.py": "import tax\n" + suite(tax="tax.tax(50)")})
     assert found(proof) == [("unnoticed", "tax")]
     assert proof.fail_without

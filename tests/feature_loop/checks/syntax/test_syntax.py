@@ -101,6 +101,21 @@ def test_dull_functions_are_left_out(path, text):
     assert names(path, None, text) == []
 
 
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("a.py", "def a(): raise NotImplementedError\n@overload\ndef b(): ...\nclass C(Protocol):\n  def c(s): ..."),
+        ("a.ts", "function b(): void; const a = () => {}; class C extends D { constructor() { super() } }"),
+        ("a.go", "package a\nfunc a() error { return nil }"),
+        ("a.rs", "trait B { fn b(); }\nfn a() -> u8 { todo!() }\n#[test]\nfn c() {}"),
+    ],
+)
+def test_a_stub_is_told_from_a_declaration(path, text):
+    assert [(found.name, found.emptied) for found in changed_functions(path, None, text, with_stubs=True)] == [
+        ("a", [])
+    ]
+
+
 PYTHON = '''\ufeff"""Caf\u00e9."""
 import asyncio, contextlib
 seen = []
