@@ -21,6 +21,7 @@ WaitingFor = Literal[
     "checkout",
     "red_base",
     "held_back",
+    "redo",
 ]
 FAILED: tuple[Status, ...] = ("paused", "max_iterations")
 
@@ -37,6 +38,7 @@ Cause = Literal[
     "forge_down",  # its own process could not reach the forge
     "queue",
     "dependency",
+    "undone",  # it has been taken off the base, and nobody has asked for it again
     "provider_limit",
     "hourly_limit",
     "budget_reserved",  # calls in progress hold the rest of the budget
@@ -74,6 +76,7 @@ CAUSES: dict[Cause, Shown] = {
     "forge_down": Shown("waiting", "checks"),
     "queue": Shown("waiting", "queue"),
     "dependency": Shown("waiting", "dependency"),
+    "undone": Shown("waiting", "redo"),
     "provider_limit": Shown("waiting", "usage_limit"),
     "hourly_limit": Shown("waiting", "usage_limit"),
     "budget_reserved": Shown("waiting", "usage_limit"),

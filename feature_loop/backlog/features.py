@@ -127,6 +127,11 @@ def branch_name(feature_id: str) -> str:
     return "feature/" + re.sub(r"(?i)^FEAT-(?=\d)", "", feature_id)
 
 
+def redo_ref(feature_id: str) -> str:
+    """Name the ref that holds the last revert after which a person asked for the feature again."""
+    return f"refs/ralph/{branch_name(feature_id)}/redone"
+
+
 def read_requirements(text: str) -> list[str]:
     """Return the names of the features that a spec says it requires."""
     names = []

@@ -101,6 +101,19 @@ def mark_complete(text: str, row_id: str, today: date, statuses: Statuses | None
     return "".join(lines)
 
 
+def mark_pending(text: str, row_ids: Collection[str], statuses: Statuses | None = None) -> str:
+    """Make those of these rows pending that are complete, in the file's own words, and clear their last phase."""
+    index = _Index(text, statuses)
+    lines = split_lines(text)
+    for row, cells, columns in index.rows:
+        if row.id in row_ids and row.status == "complete":
+            values = {columns.status: index.pending_status()}
+            if columns.phase is not None and _is_last_phase(cells.cell(columns.phase)):
+                values[columns.phase] = "-"
+            lines[cells.line - 1] = replace_cells(lines[cells.line - 1], values)
+    return "".join(lines)
+
+
 def add_row(text: str, feature: str, title: str, needs: Sequence[str], today: date, statuses: Statuses) -> str:
     """Add a pending row to the last table that has unfinished features."""
     index = _Index(text, statuses)

@@ -49,6 +49,12 @@ def add_learnings(text: str | None, feature_id: str, learnings: Sequence[str]) -
     return _capped(append_block(text or _PREAMBLE, entries))
 
 
+def drop_learnings(text: str, feature_id: str) -> str:
+    """Remove the entries that ralph added for one feature."""
+    mark = f" <!-- ralph: {feature_id} -->"
+    return "".join(line for line in split_lines(text) if not (_is_entry(line) and line.rstrip().endswith(mark)))
+
+
 def _capped(text: str) -> str:
     lines = split_lines(text)
     entries = [position for position, line in enumerate(lines) if _is_entry(line)]

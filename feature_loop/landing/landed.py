@@ -1,6 +1,7 @@
 """Which features are on the base, and what of theirs may then be removed.
 
-Only a trailer or a merged PR shows a landing: ancestry and content both mislead.
+Only a trailer or a merged PR shows a landing: ancestry and content both mislead. One that has been reverted does not
+count, and its feature is held until `ralph redo`.
 """
 
 import re
@@ -9,9 +10,12 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
+from feature_loop.backlog.features import redo_ref
 from feature_loop.git import worktrees
+from feature_loop.git.commits import Commit
 from feature_loop.git.repo import Repo
 from feature_loop.landing import message
+from feature_loop.landing.reverts import landing_in_wrap_up, revert_of, reverts
 from feature_loop.project.branch import Branch
 from feature_loop.project.history import History
 from feature_loop.project.project import Project
@@ -28,6 +32,14 @@ class Landing(Struct, frozen=True):
 
     commit: str  # on the base
     source: str | None  # the feature branch's commit that it brought
+
+
+class Undoing(Struct, frozen=True):
+    """A feature's newest landing, and the commit that took it off the base."""
+
+    landing: str
+    revert: str
+    held: bool  # nobody has asked for a redo in this repository
 
 
 _last_look: WeakKeyDictionary[Repo, tuple[str, dict[str, Landing]]] = WeakKeyDictionary()
@@ -62,7 +74,9 @@ def landings_in(
     found = {}
     for name in {**merged, **trailers(project.repo, project.base_tip())}:
         landing = _newest(project, name, merged.get(name))
-        if landing and not (name in unfinished and is_rewritten(project, tree, name, landing.commit)):
+        if landing is None or revert_of(project, name, landing.commit):
+            continue
+        if not (name in unfinished and is_rewritten(project, tree, name, landing.commit)):
             found[name] = landing
     return found
 
@@ -70,7 +84,45 @@ def landings_in(
 def landing_of(project: Project, feature: str) -> Landing | None:
     """Find one feature's landing, if it has landed. One of earlier work under the same id does not count."""
     landing = _newest(project, feature, project.state.read_feature(feature).merged)
-    return None if landing and is_new_work(project, feature, landing.commit) else landing
+    if landing is None or revert_of(project, feature, landing.commit):
+        return None
+    return None if is_new_work(project, feature, landing.commit) else landing
+
+
+def undoings(project: Project, merged: Mapping[str, MergedPull]) -> dict[str, Undoing]:
+    """Find every feature that has been taken off the base, and has not landed again."""
+    names = {*merged, *trailers(project.repo, project.base_tip()), *reverts(project).landings}
+    found = {name: _undoing(project, name, merged.get(name)) for name in sorted(names)}
+    return {name: undoing for name, undoing in found.items() if undoing}
+
+
+def undoing_of(project: Project, feature: str) -> Undoing | None:
+    """Find what took one feature off the base, if anything did."""
+    return _undoing(project, feature, project.state.read_feature(feature).merged)
+
+
+def is_redone(repo: Repo, feature: str, revert: str) -> bool:
+    """Whether a person has asked for the feature again since this revert, which a rebase may have copied."""
+    answered = repo.resolve(redo_ref(feature))
+    if answered is None:
+        return False
+    one, other = Commit.read(repo, answered), Commit.read(repo, revert)
+    return (one.author, one.message) == (other.author, other.message)
+
+
+def _undoing(project: Project, feature: str, pull: MergedPull | None) -> Undoing | None:
+    repo = project.repo
+    named = reverts(project).landings.get(feature)
+    if named and not (pull and repo.is_ancestor(named, pull.commit)):
+        pull = MergedPull(named, named)
+    landing = _newest(project, feature, pull)
+    revert = revert_of(project, feature, landing.commit) if landing else None
+    if landing is None or revert is None:
+        return None
+    wrapped_up = landing_in_wrap_up(project, feature, project.base_tip())
+    if wrapped_up and repo.is_ancestor(revert, wrapped_up):  # it has landed again, by someone's hand on the forge
+        return None
+    return Undoing(landing.commit, revert, held=not is_redone(repo, feature, revert))
 
 
 def _newest(project: Project, feature: str, pull: MergedPull | None) -> Landing | None:

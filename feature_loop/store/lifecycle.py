@@ -71,8 +71,8 @@ def start(state: State, feature: str, process: Process, landed: bool) -> None:
     _require(record.status not in (*FAILED, "stopped") and not record.being_landed)
     if record.status == "complete":
         _require(not landed)
-        record = FeatureRecord(cost_usd=record.cost_usd, charged_usd=record.charged_usd, calls=record.calls)
-        state.features[feature] = record
+    if not landed and (record.status == "complete" or record.cause == "undone"):
+        record = _start_over(state, feature)
     _set(state, feature, "running")
     record.pid, record.process = process.pid, process
     record.started_at = record.started_at or now()
@@ -176,8 +176,8 @@ def hasten(state: State, cause: Cause, moment: float) -> None:
 
 
 def allowed(record: FeatureRecord) -> frozenset[Action]:
-    """What a person may do to a feature, as far as its record can tell."""
-    if record.being_landed or record.status == "complete":
+    """What a person may do to a feature, as far as its record can tell. Undo and redo are for git to allow."""
+    if record.being_landed or record.status == "complete" or record.cause == "undone":
         return frozenset()
     awaits_approval = record.waiting_for == "approval"
     rules: dict[Action, bool] = {
@@ -281,6 +281,32 @@ def stop(state: State, feature: str) -> None:
     record = _permitted(state, feature, "stop")
     _require(not record.alive)
     _park(state, feature, Halt("stop_requested", STOPPED))
+
+
+def undo(state: State, feature: str, reason: str) -> None:
+    """Note that the feature is off the base again. It is git that holds it, whatever becomes of this record."""
+    _require(not state.record(feature).alive)
+    _park(state, feature, Halt("undone", reason))
+
+
+def set_aside(state: State, feature: str) -> None:
+    """Keep the feature from starting and from landing, while its work is put away for a redo."""
+    record = state.record(feature)
+    _require(not record.alive and not record.being_landed)
+    record.work.approved = record.work.approval = None
+    _park(state, feature, Halt("stop_requested", STOPPED))
+
+
+def redo(state: State, feature: str, request: str | None) -> None:
+    """Forget the feature's work, its approval and its counters. Its spend stays."""
+    earlier = state.record(feature)
+    _require(not earlier.alive and not earlier.being_landed)
+    record = _start_over(state, feature)
+    record.started_at = earlier.started_at
+    record.merged = earlier.merged  # by which its revert is known
+    if request:
+        record.work.hear(request)
+    _set(state, feature, "pending")
 
 
 # The merge queue and the forge. All but `landed` start from a feature that waits to land.
@@ -399,6 +425,14 @@ def _waiting_to_land(state: State, feature: str) -> FeatureRecord:
     record = state.record(feature)
     _require(record.status == "waiting" and record.work.proposed is not None)
     return record
+
+
+def _start_over(state: State, feature: str) -> FeatureRecord:
+    """Replace the record with one that has only its spend."""
+    kept = ("cost_usd", "charged_usd", "calls", "input_tokens", "output_tokens")
+    earlier = state.record(feature)
+    state.features[feature] = FeatureRecord(**{key: getattr(earlier, key) for key in kept})
+    return state.features[feature]
 
 
 def _demand_change(work: Work, request: str) -> None:

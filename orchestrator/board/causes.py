@@ -7,7 +7,7 @@ from typing import Literal
 from feature_loop.status import Cause, Status
 from feature_loop.store.lifecycle import Action
 
-Verb = Literal[Action, "show", "logs"]  # each is the name of a command
+Verb = Literal[Action, "show", "logs", "undo", "redo"]  # each is the name of a command
 
 
 class Mood(IntEnum):
@@ -55,6 +55,7 @@ MEANINGS: dict[Cause, Meaning] = {
     "out_of_calls": Meaning(Mood.FAILED, "has used all its calls", "Paused", _MEND),
     "checkout": Meaning(Mood.ASKING, "waits for your checkout", "Held back"),
     "red_base": Meaning(Mood.ASKING, "waits for the base to pass", "Held back"),
+    "undone": Meaning(Mood.ASKING, "was undone", "Undone", ("redo",)),
     "stop_requested": Meaning(Mood.ASKING, "was stopped", "Stopped", ("resume",), ends_with_run=True),
     "interrupted": Meaning(Mood.ASKING, "was interrupted", "Stopped", ("resume",), ends_with_run=True),
     "provider_refused": Meaning(Mood.ASKING, "was refused by the provider", "Stopped", ("resume",), ends_with_run=True),

@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from feature_loop.backlog.features import Feature, branch_name, build_backlog, order
-from feature_loop.backlog.index import NO_PRIORITY, IndexRow, parse_index
+from feature_loop.backlog.index import NO_PRIORITY, IndexRow, mark_pending, parse_index
 from feature_loop.errors import UsageError
 from feature_loop.git import worktrees
 from feature_loop.git.repo import FOLDER, LARGEST_DOCUMENT, is_text, literal
-from feature_loop.landing.landed import landings_in
+from feature_loop.landing.landed import Undoing, is_redone, landings_in, undoings
+from feature_loop.landing.reverts import landing_in_wrap_up
 from feature_loop.project.project import Project
+from feature_loop.project.specs import unfinished_rows
 from feature_loop.project.unpushed import backlog_tree, spec_in
 from feature_loop.store.record import FeatureRecord, MergedPull
 from feature_loop.store.state import State
@@ -35,6 +37,7 @@ class Snapshot:
     specs: dict[str, str] = field(default_factory=dict)
     index: str = ""
     pulls: dict[str, MergedPull] = field(default_factory=dict)  # the merged ones that `landed` was worked out from
+    undone: dict[str, Undoing] = field(default_factory=dict)  # their rows count as pending, whatever they say
 
     @cached_property
     def merged(self) -> frozenset[str]:
@@ -43,6 +46,10 @@ class Snapshot:
     @cached_property
     def order(self) -> list[str]:
         return order(self.features, self.merged)
+
+    def awaits_redo(self, name: str) -> bool:
+        """Whether the feature has been taken off the base, and nobody has asked for it again."""
+        return name in self.undone and self.undone[name].held
 
     def unmet(self, name: str) -> list[str]:
         """The features that this one needs, and that are not on the base."""
@@ -53,7 +60,9 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
     """Read the committed backlog, reusing what has not changed since `earlier`."""
     repo, config, base, own = project.repo, project.config, project.base_tip(), project.repo.tip(project.base)
     if earlier and (earlier.base, earlier.own, earlier.pulls) == (base, own, state.merged):
-        return earlier
+        holds = ((name, undoing.revert) for name, undoing in earlier.undone.items() if undoing.held)
+        if not any(is_redone(repo, name, revert) for name, revert in holds):
+            return earlier
     tree = backlog_tree(project)
     index = repo.read(tree, config.index_path)
     if index is None:
@@ -66,13 +75,33 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
     specs = {
         name: earlier.specs[name] if earlier and name in unchanged else _spec(project, tree, name) for name in versions
     }
-    same = earlier and (earlier.index, earlier.specs) == (index, specs)  # as after most landings
+    same = earlier and not earlier.undone and (earlier.index, earlier.specs) == (index, specs)  # as after most landings
     features = earlier.features if earlier and same else _backlog(project, index, set(folders), singles, specs)
+    undone = _undone(project, state, features)
+    if stale := [features[name].row.id for name in undone if features[name].row.status == "complete"]:
+        reopened = mark_pending(index, stale, config.statuses)
+        features = _backlog(project, reopened, set(folders), singles, specs)
     unfinished = {name for name, feature in features.items() if feature.row.status != "complete"}
     landed = frozenset(landings_in(project, tree, state.merged, unfinished))
     branches = set(repo.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/feature/").splitlines())
     branched = frozenset(name for name in features if branch_name(name) in branches)
-    return Snapshot(base, features, landed, branched, versions, own=own, specs=specs, index=index, pulls=state.merged)
+    return Snapshot(
+        base, features, landed, branched, versions, own=own, specs=specs, index=index, pulls=state.merged, undone=undone
+    )
+
+
+def _undone(project: Project, state: State, features: Mapping[str, Feature]) -> dict[str, Undoing]:
+    """Find the features that have been taken off the base, unless a person has since marked the row complete."""
+    found = {}
+    for name, undoing in undoings(project, state.merged).items():
+        if name not in features:
+            continue
+        if features[name].row.status == "complete":
+            by_wrap_up = landing_in_wrap_up(project, name, project.base_tip()) == undoing.landing
+            if not by_wrap_up and name in unfinished_rows(project, undoing.revert):
+                continue
+        found[name] = undoing
+    return found
 
 
 def _spec(project: Project, tree: str, name: str) -> str:
