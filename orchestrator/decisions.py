@@ -1,4 +1,4 @@
-"""What a person can do to a feature or a run: approve, reject, answer, resume and stop."""
+"""What a person can do to a feature or a run: approve, reject, answer, tell, resume and stop."""
 
 import contextlib
 import time
@@ -18,11 +18,13 @@ from feature_loop.git.worktrees import claim
 from feature_loop.landing.landed import landings
 from feature_loop.project.branch import Branch
 from feature_loop.project.change import approval_of
+from feature_loop.project.last_look import keep_look
 from feature_loop.project.project import Project
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import STOPPED, Action, MovedOn
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.store.process import Process
+from feature_loop.store.record import ANSWER_LEAD, REJECTION_LEAD
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.store.state_file import StateFile
 from feature_loop.text import command, one_line
@@ -59,9 +61,10 @@ def approve(project: Project, row: Row, commit: str | None) -> str:
             f"{branch.name} has moved to {tip[:12]} since it was proposed. "
             f"To approve that commit: {row.approval_of(tip)}"
         )
-    approval = approval_of(project, row.id, tip)
+    approval, look = approval_of(project, row.id, tip), keep_look(project, row.id, tip, approved=True)
     with _deciding(project, row, f"Merge of {tip[:8]} approved") as state:
         lifecycle.approve(state, QueueEntry(row.id, tip, row.title), FORGES[project.config.forge].remote, approval)
+        state.record(row.id).work.last_look = look
     return f"Approved the merge of {row.id} ({one_line(row.title)}) at {tip[:12]} into {project.base}."
 
 
@@ -72,9 +75,44 @@ def reject(project: Project, row: Row, text: str) -> str:
     if row.id in landings(project):
         raise _not_now(row, "has landed")
     _require_allowed(row, "reject", "cannot take a change request now")
+    seen = _commit_on_offer(project, row)
+    look = keep_look(project, row.id, seen, approved=False) if seen else None
     with _deciding(project, row, f"Changes requested: {text}") as state:
-        lifecycle.reject(state, row.id, f"They reviewed the work, and ask for this change:\n\n{text}")
+        lifecycle.reject(state, row.id, f"{REJECTION_LEAD}{text}")
+        work = state.record(row.id).work
+        work.last_look = look or work.last_look
     return f"Your request goes to the agent of {row.id}."
+
+
+def _commit_on_offer(project: Project, row: Row) -> str | None:
+    """Return the commit that a person has been asked to look at. Half-built work is none."""
+    record, tip = row.record, project.repo.tip(Branch(project, row.id).name)
+    if record.cause in ("audit", "held_back"):
+        return tip
+    proposed = record.work.proposed
+    return proposed if tip and proposed and record.work.phase == "merge" and project.repo.resolve(proposed) else None
+
+
+def tell(project: Project, row: Row, text: str) -> str:
+    """Leave a note for the feature's next building call. One that is built and only waits to land has none to come."""
+    text = _worded(text)
+    if row.landed or row.standing.status == "complete":
+        raise UsageError(f'{row.id} has landed, so no call would read the note. To ask for more: ralph new "TITLE"')
+    with project.state.edit() as state:
+        lifecycle.forget_the_dead(state)
+        record = state.record(row.id)
+        if record.status == "complete" and row.record.status != "complete":
+            raise _moved_on(row.id)
+        if record.status == "waiting" and record.work.phase == "merge" and record.cause not in lifecycle.LIMITS:
+            raise UsageError(
+                f"{row.id} is built and waits to land, so no call would read the note. Nothing was recorded. "
+                f"To send it back with these words: {command('reject', row.id, '-m', text)}"
+            )
+        record.notes.append(text)
+        project.journal.emit("decision", row.id, f"Note: {text}")
+    if record.status == "running":
+        return f"{row.id} goes on. Its next call gets your note, and one is made for it if none is due."
+    return f"The next call for {row.id} gets your note."
 
 
 def open_question(row: Row) -> str:
@@ -97,7 +135,7 @@ def answer(project: Project, row: Row, text: str) -> str:
     with held:
         spec = record_answer(branch.read("spec.md") or "", question, text, date.today())
         with _deciding(project, row, f"Answered: {text}") as state:
-            lifecycle.answer(state, row.id, f"The last call asked:\n\n{question}\n\nThey answer:\n\n{text}")
+            lifecycle.answer(state, row.id, f"{ANSWER_LEAD}{question}\n\nThey answer:\n\n{text}")
         branch.write({"spec.md": spec}, "record an answer")
     return f"Your answer is in spec.md on {branch.name}."
 

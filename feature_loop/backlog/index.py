@@ -114,21 +114,41 @@ def mark_pending(text: str, row_ids: Collection[str], statuses: Statuses | None 
     return "".join(lines)
 
 
-def add_row(text: str, feature: str, title: str, needs: Sequence[str], today: date, statuses: Statuses) -> str:
-    """Add a pending row to the last table that has unfinished features."""
+def add_row(
+    text: str, feature: str, title: str, needs: Sequence[str], today: date, statuses: Statuses, priority: str = ""
+) -> str:
+    """Add a pending row to the last table that has unfinished features. For a priority, the table may gain a column."""
     index = _Index(text, statuses)
     unfinished = [columns for row, _, columns in index.rows if row.status != "complete"]
     columns = (unfinished or index.tables)[-1]
+    if priority and columns.priority is None:
+        return add_row(_with_priority_column(text, columns.table), feature, title, needs, today, statuses, priority)
     cells = dict.fromkeys(range(len(columns.table.header)), "-")
     values = {
         columns.title: title.replace("\\", "\\\\").replace("|", "\\|").replace("<", "\\<").replace("[", "\\["),
         columns.id: f"[{feature}](./{feature}/)",
         columns.status: index.pending_status(),
+        columns.priority: priority or "-",
         columns.depends_on: ", ".join(needs) or "-",
         columns.updated: today.isoformat(),
     }
     cells |= {column: value for column, value in values.items() if column is not None}
     return insert_lines(text, _last_line(columns), [f"| {' | '.join(cells.values())} |"])
+
+
+def is_priority(word: str) -> bool:
+    """Whether this is one word that the index reads as a priority, such as P1, 2 or high."""
+    return bool(re.fullmatch(r"[Pp]?[0-9]{1,5}|[^\W\d_]+", word)) and _priority(fold(word)) != NO_PRIORITY
+
+
+def _with_priority_column(text: str, table: Table) -> str:
+    """Add a last column to a table's header. Its rows stay as they are: a missing cell is an empty one."""
+    lines = split_lines(text)
+    for number, cell in ((table.line - 1, " Priority |"), (table.line, "---|")):
+        cells = lines[number].rstrip()
+        ending = lines[number][len(lines[number].rstrip("\r\n")) :]
+        lines[number] = f"{cells}{'' if cells.endswith('|') else ' |'}{cell}{ending}"
+    return "".join(lines)
 
 
 def carry_rows(onto: str, old: str, new: str, statuses: Statuses, only: Collection[str] | None = None) -> str:

@@ -193,10 +193,8 @@ class Gates:
                 watch(line)
 
         lines = Lines(take)
-        credentials = self.project.agent.credentials(os.environ)
-        env = {name: value for name, value in self.project.passed_variables.items() if name not in credentials}
         # With -e, a gate of several lines fails if any of them does.
-        shell = Command(["sh", "-ec", f"exec 2>&1\n{command}"], env=env)
+        shell = Command(["sh", "-ec", f"exec 2>&1\n{command}"], env=gate_variables(self.project))
         ended = sandbox.run(shell, Deadline(seconds, cancel=self.cancel), lambda _, data: lines.feed(data))
         lines.flush()
         if ended.ending == "cancelled":
@@ -242,6 +240,12 @@ class Gates:
         self.project.journal.emit(
             "gate", self.feature, message, gate=result.name, commit=result.commit or None, passed=result.passed
         )
+
+
+def gate_variables(project: Project) -> dict[str, str]:
+    """The variables that the project's own code gets: those of `agent.env`, without the model's credentials."""
+    credentials = project.agent.credentials(os.environ)
+    return {name: value for name, value in project.passed_variables.items() if name not in credentials}
 
 
 def code_key(project: Project, commit: str) -> str:

@@ -19,6 +19,7 @@ from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal, closing_question, read_signals, without_signals
 from feature_loop.errors import Stopped, Trouble
 from feature_loop.events import Facts, Kind
+from feature_loop.feature import notes
 from feature_loop.feature.conversation import Memory
 from feature_loop.feature.job import Job
 from feature_loop.feature.prompt import write_prompt
@@ -53,6 +54,9 @@ def ask(job: Job, *steps: Step) -> Attempt:
 
     if step != "review":
         job.workspace.kept.mark_told()
+    if step not in ("review", "resolve", "wrapup"):  # none of those may act on a note
+        notes.hand_over(job)
+    purpose = _purpose(job, step)
     reply = _call(job, steps)
     if reply.forgot:
         job.emit("info", f"The conversation cannot go on, so a fresh one starts. {one_line(reply.outcome.error or '')}")
@@ -61,6 +65,8 @@ def ask(job: Job, *steps: Step) -> Attempt:
 
     _redact_its_words(job)
     job.restore_shared_files()
+    if purpose and job.work.last_look and job.branch.has_built(before):
+        job.work.last_look.note(purpose)
     if reply.halt and reply.halt.status == "stopped":  # it stops the run, and its reason must not be lost
         raise reply.halt
     if job.cancel.requested:
@@ -123,6 +129,20 @@ def needs_person(job: Job, question: Question, lead: str | None = None) -> Halt:
 def ask_to_allow(job: Job, items: list[Held]) -> Halt:
     """Return the halt that asks a person whether these held-back files may land."""
     return needs_person(job, Question("held_back", listed(items), [item.place for item in items]))
+
+
+def _purpose(job: Job, step: Step) -> str | None:
+    """Say why a call may change the code, unless a person asked it to. They are told if they must look again."""
+    work = job.work
+    if step == "resolve" and work.open_merge:
+        return f"The agent resolved a conflict in {one_line(some(work.open_merge.paths))}."
+    if step not in LADDER or not work.feedback:
+        return None
+    if work.gates and not work.gates[-1].passed:
+        gate = work.gates[-1]
+        where = "in the merge queue" if gate.place == "clean checkout" else "on its branch"
+        return f"The gate `{gate.name}` failed {where}, and the agent changed the code to mend that."
+    return "A check objected, and the agent changed the code to mend that."
 
 
 def _call(job: Job, steps: tuple[Step, ...]) -> Reply:

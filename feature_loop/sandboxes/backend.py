@@ -34,6 +34,19 @@ class AgentNeeds(Protocol):
     def check_credentials(self, environ: Mapping[str, str], contained: bool) -> str | None: ...
 
 
+class NoAgent:
+    """What a sandbox must provide where no agent runs."""
+
+    program = "sh"
+    package = None
+
+    def api_hosts(self, environ: Mapping[str, str]) -> list[str]:
+        return []
+
+    def check_credentials(self, environ: Mapping[str, str], contained: bool) -> str | None:
+        return None
+
+
 @dataclass(frozen=True)
 class Diagnostic:
     """One check of `ralph doctor`. `look` yields what it found, or raises the error that a run would."""
@@ -84,6 +97,9 @@ class Backend(Protocol):
 
     def check_in_place(self) -> None:
         """Raise UsageError if its sandboxes cannot work in the user's own checkout."""
+
+    def check_hands_on(self) -> None:
+        """Raise UsageError if its sandboxes cannot `attach`."""
 
     def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
         """Get ready for a run, and return what its sandboxes need as `SandboxSpec.prepared`.

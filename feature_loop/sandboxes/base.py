@@ -19,6 +19,7 @@ ExitReason = Literal["exited", "timeout", "idle", "lingered", "cancelled"]
 Prepared = dict[str, Any]  # JSON, which only the back end that returned it reads
 LAST_WORDS_SECONDS = 1.5
 MAX_LOSSES = 6  # of a sandbox, in a row, before a person is needed
+LOOPBACK = "127.0.0.1"
 _SCRIPT_SECONDS = 600
 
 
@@ -32,6 +33,16 @@ class Command:
     own: bool = False  # one of ralph's scripts, which uses no network
     for_model: bool = False  # the agent itself, which alone gets a cluster's Secret as variables
     interrupt_first: bool = False  # at the deadline, send SIGINT and listen a moment more before the kill
+
+
+@dataclass(frozen=True)
+class HandsOn:
+    """A program that a person runs in a sandbox, on this process's own stdin, stdout and stderr."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    terminal: bool  # those streams are one, and the program must have one too
+    ports: Sequence[int] = ()  # of the sandbox's loopback, to be reached on this machine's
 
 
 @dataclass(frozen=True)
@@ -128,6 +139,9 @@ class Sandbox(Protocol):
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
         """Run in the checkout. On return, everything that the command started has ended."""
+
+    def attach(self, use: HandsOn, cancel: Cancellation) -> int | None:
+        """Run a person's program in a checkout that is destroyed next. Returns its exit code, or None if cancelled."""
 
     def send(self, commit: str) -> None:
         """Make a commit of the host's known inside."""

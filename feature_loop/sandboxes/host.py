@@ -6,9 +6,10 @@ import selectors
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -26,10 +27,12 @@ from feature_loop.sandboxes.backend import (
 )
 from feature_loop.sandboxes.base import (
     LAST_WORDS_SECONDS,
+    Cancellation,
     Command,
     Deadline,
     Exit,
     ExitReason,
+    HandsOn,
     Output,
     Prepared,
     Sandbox,
@@ -59,6 +62,9 @@ class HostBackend:
 
     def check_in_place(self) -> None:
         """Accept: the user's checkout is a folder like any other."""
+
+    def check_hands_on(self) -> None:
+        """Accept: a command can share this process's terminal."""
 
     def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
         check_credentials(agent, self.contained, report)
@@ -125,7 +131,6 @@ class HostSandbox:
         return str(git_dir)
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
-        env = {name: os.environ[name] for name in ORDINARY_VARIABLES if name in os.environ}
         # A file, unlike a pipe, cannot block on a program that never reads its input.
         with tempfile.TemporaryFile() as stdin:
             stdin.write(command.stdin)
@@ -134,7 +139,7 @@ class HostSandbox:
                 process = subprocess.Popen(
                     command.argv,
                     cwd=self._path,
-                    env={**env, **self._git_variables, **command.env, MARK: self._mark},
+                    env=self._variables(command.env),
                     stdin=stdin,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
@@ -163,6 +168,23 @@ class HostSandbox:
                 pass
         return Exit(ending, process.returncode if ending == "exited" else None)
 
+    def attach(self, use: HandsOn, cancel: Cancellation) -> int | None:
+        """Run in this process's own session, which has the terminal. The ports are this machine's already."""
+        try:
+            process = subprocess.Popen(use.argv, cwd=self._path, env=self._variables(use.env))
+        except OSError as error:
+            print(f"{use.argv[0]}: {error.strerror}", file=sys.stderr)
+            return _NOT_FOUND
+        with process:
+            try:
+                while process.poll() is None:
+                    if not cancel.sleep(_TICK_SECONDS):
+                        return None
+            finally:
+                reap(self._mark)
+                process.kill()  # it may have shed the mark
+        return process.returncode if process.returncode >= 0 else 128 - process.returncode
+
     def send(self, commit: str) -> None:
         """Copy nothing but the user's refs, since the worktree reads the host's objects."""
         assert self._git, "the worktree is not open"
@@ -187,6 +209,10 @@ class HostSandbox:
         elif git_dir := worktrees.own_git_dir(self._repo, self._path):
             self._reap_earlier_owner(git_dir)
             worktrees.remove(self._repo, self._path)
+
+    def _variables(self, own: Mapping[str, str]) -> dict[str, str]:
+        ordinary = {name: os.environ[name] for name in ORDINARY_VARIABLES if name in os.environ}
+        return {**ordinary, **self._git_variables, **own, MARK: self._mark}
 
     def _reap_earlier_owner(self, git_dir: Path) -> None:
         """End the processes that an earlier sandbox in this place left running."""

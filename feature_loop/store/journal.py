@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
@@ -52,6 +52,18 @@ class Journal:
         with suppress(FileNotFoundError):
             if self.events.stat().st_size > LARGEST_JOURNAL:
                 self.events.replace(self.events.with_suffix(".old.jsonl"))
+
+
+class Progress(Journal):
+    """Tells the user of each event, and writes none down."""
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        super().__init__(Path(), Path())
+        self._report = report
+
+    def emit(self, kind: Kind, feature: str | None, message: str, **facts: Unpack[Facts]) -> None:
+        if kind != "agent":
+            self._report(message)
 
 
 class EventReader:

@@ -10,6 +10,12 @@ from feature_loop.status import CAUSES, Cause, Phase, Status, WaitingFor, usual_
 from feature_loop.store.process import Process
 from feature_loop.store.proof import ProofRecord
 
+# These open a person's words, for the agent.
+REJECTION_LEAD = "They reviewed the work, and ask for this change:\n\n"
+ANSWER_LEAD = "The last call asked:\n\n"
+NOTE_LEAD = "They add this note:\n\n"
+
+_KEPT_REASONS = 5
 _KEPT_GATE_RESULTS = 30
 _KEPT_WORDS = 30
 _FORGES_MOVE: tuple[Cause, ...] = ("approval", "forge_rule", "checks", "behind", "queue", "red_base")
@@ -49,6 +55,20 @@ class Approval(msgspec.Struct, frozen=True):
 
     change: str  # a key
     spec: str  # a digest of its wording
+
+
+class LastLook(msgspec.Struct):
+    """The commit that a person last approved or sent back, against which the next is shown to them."""
+
+    commit: str
+    fork: str  # its fork point
+    approved: bool
+    spec: str  # a digest of its wording
+    by_hand: int = 0  # how many commits people had put on the branch
+    since: list[str] = []  # why the agent has changed the code, for people
+
+    def note(self, reason: str) -> None:
+        self.since = list(dict.fromkeys([*self.since, reason]))[-_KEPT_REASONS:]
 
 
 class SpecVersion(msgspec.Struct, frozen=True):
@@ -236,12 +256,13 @@ class Work(msgspec.Struct, kw_only=True):
 
     # People:
     question: Question | None = None
-    said: list[str] = []  # their answers and change requests, for the reviewer
+    said: list[str] = []  # their answers, notes and change requests, for the reviewer
     approved_analysis: str | None = None  # a blob of analysis.md
     allowed_paths: list[str] = []  # held back, until a person let them land
     proposed: str | None = None  # a commit
     approved: str | None = None  # a commit
     approval: Approval | None = None
+    last_look: LastLook | None = None
 
     def clear_strikes(self) -> None:
         """Forget the trouble that counts toward a pause."""
@@ -270,6 +291,13 @@ class Work(msgspec.Struct, kw_only=True):
             if self.question and test.key in self.question.findings:
                 test.dispute, test.set_aside, self.review.tests_passed_key = None, False, None
         self.question = None
+
+    def take_note(self, words: str) -> None:
+        """Take a person's note, which closes no question and need not change anything."""
+        self.add_request(words)
+        self.said = [*self.said, words][-_KEPT_WORDS:]
+        if self.last_look:
+            self.last_look.note("The agent has had a note of yours.")
 
     def add_request(self, text: str) -> None:
         """Add a person's words to those that the next call gets."""
@@ -308,6 +336,7 @@ class FeatureRecord(msgspec.Struct):
     output_tokens: int = 0
     pull: PullRecord | None = None
     merged: MergedPull | None = None
+    notes: list[str] = []  # a person's, that no call has had yet
     work: Work = field(default_factory=Work)  # in the file, its keys stand beside the others
 
     def __post_init__(self) -> None:

@@ -28,6 +28,7 @@ class Row(msgspec.Struct, frozen=True):
     record: FeatureRecord
     landed: bool = False  # git has it on the base
     in_a_run: bool = False  # a live run has it
+    unlanded_parents: tuple[str, ...] = ()  # the features that it needs, and that are not on the base
 
     @property
     def meaning(self) -> Meaning:
@@ -98,6 +99,12 @@ class Row(msgspec.Struct, frozen=True):
         return work.approved is not None and work.approved == work.proposed and not work.sent_back
 
     @property
+    def seen_before(self) -> bool:
+        """Whether it awaits approval from someone who has approved or sent back an earlier commit of it."""
+        look = self.record.work.last_look
+        return self.standing.cause == "approval" and look is not None and look.commit != self.record.work.proposed
+
+    @property
     def failed_on_base(self) -> bool:
         """Whether its PR was merged as a tree that ralph had not tested, and that tree then failed."""
         merged = self.record.merged
@@ -153,6 +160,7 @@ def rows_for(names: list[str], snapshot: Snapshot, state: State, current: Plan) 
             state.features.get(name) or FeatureRecord(),
             landed=name in snapshot.landed,
             in_a_run=state.runner_for(name) is not None,
+            unlanded_parents=tuple(snapshot.unmet(name)),
         )
         for name in names
         if name in current.standings

@@ -2,26 +2,25 @@
 
 import itertools
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Literal
 
 from filelock import FileLock
 from msgspec.structs import replace
 
 from feature_loop.config import CONFIG_FILE, Config, load_config
 from feature_loop.errors import UsageError
-from feature_loop.events import Facts, Kind
 from feature_loop.git.repo import Repo
 from feature_loop.git.worktrees import remove_tree
 from feature_loop.paths import durable_folder, file_lock, open_with_folder
 from feature_loop.project.project import Project
 from feature_loop.project.surroundings import check_room, check_worktrees_place, worktrees_place
-from feature_loop.sandboxes.backend import Reporter, held_if_free
+from feature_loop.sandboxes.backend import NoAgent, Reporter, held_if_free
 from feature_loop.sandboxes.base import Prepared
-from feature_loop.store.journal import Journal, Logs
+from feature_loop.store.journal import Logs, Progress
 from feature_loop.text import read_text, some
 from orchestrator.check.subject import Subject, is_uncommitted
 from orchestrator.onboarding.initialise import DOCKERFILE, render_config
@@ -54,7 +53,7 @@ class CheckProject(Project):
     ) -> None:
         super().__init__(str(place / "base"), config, subject.base, prepared, repo=repo)
         self.base_ref = subject.base_commit
-        self.journal = _Progress(report)
+        self.journal = Progress(report)
         self.log_folder = place / "logs"
         self.number = place.name  # among the checks that run at once
         self._users = Project(str(repo.root), config, subject.base, repo=repo)
@@ -69,31 +68,6 @@ class CheckProject(Project):
 
     def worktree(self, name: str) -> Path:
         return self._users.worktree(name)
-
-
-class _Progress(Journal):
-    """Tells the user of each event, and writes none down."""
-
-    def __init__(self, report: Reporter) -> None:
-        super().__init__(Path(), Path())
-        self._report = report
-
-    def emit(self, kind: Kind, feature: str | None, message: str, **facts: Unpack[Facts]) -> None:
-        if kind != "agent":
-            self._report(message)
-
-
-class _NoAgent:
-    """What a sandbox must provide where only gates and tests run."""
-
-    program = "sh"
-    package = None
-
-    def api_hosts(self, environ: Mapping[str, str]) -> list[str]:
-        return []
-
-    def check_credentials(self, environ: Mapping[str, str], contained: bool) -> str | None:
-        return None
 
 
 @contextmanager
@@ -185,9 +159,7 @@ def prepared_project(
     if with_agent:
         preflight.check_prerequisites(project, with_worktrees=False)
     try:
-        prepared = project.backend.prepare(
-            project.agent if with_agent else _NoAgent(), worktrees_place(project), report
-        )
+        prepared = project.backend.prepare(project.agent if with_agent else NoAgent(), worktrees_place(project), report)
     except UsageError as error:
         if not project.backend.contained or "--sandbox host" in str(error):
             raise

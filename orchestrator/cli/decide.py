@@ -1,4 +1,4 @@
-"""`ralph approve`, `reject`, `answer` and `resume`."""
+"""`ralph approve`, `reject`, `answer`, `tell` and `resume`."""
 
 import sys
 from typing import Annotated
@@ -18,11 +18,15 @@ def approve(
 ) -> None:
     """Say yes to what a feature waits on. That is its analysis, a test-audit finding, or its merge."""
     from orchestrator import decisions
+    from orchestrator.board.morning import ancestors
     from orchestrator.cli.lookup import decide_each, find_features
 
     project, rows = find_features(names)
     if commit and len(rows) > 1:
         raise UsageError("--commit is for one feature. Nothing was approved.")
+    # Dependants first: a run would land their parent at once, and take them away to bring them up to date.
+    above = ancestors(rows)
+    rows.sort(key=lambda row: -len(above.get(row.id, set()) & above.keys()))
     decide_each(project, rows, "approved", lambda row: decisions.approve(project, row, commit))
 
 
@@ -58,6 +62,22 @@ def answer(
         message = sys.stdin.read()
     confirm(project, row, decisions.answer(project, row, message))
     return ExitCode.OK
+
+
+def tell(
+    name: options.FeatureId,
+    message: Annotated[str, Option("--message", "-m", metavar="TEXT", help="What the agent should know.")],
+) -> None:
+    """Leave a note for a feature's next call, without stopping it."""
+    from orchestrator import decisions
+    from orchestrator.cli.lookup import confirm, find_feature
+
+    project, row = find_feature(name)
+    said = decisions.tell(project, row, message)
+    if row.needs_person and row.next_command:
+        print(printable(f"{said} It {row.meaning.headline}, so first: {row.next_command}"))
+    else:
+        confirm(project, row, said)
 
 
 def resume(

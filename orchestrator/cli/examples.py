@@ -20,6 +20,7 @@ EXAMPLES = {
     },
     "new": {
         'new "Export orders as CSV"': "",
+        'new "Email the export" --depends-on FEAT-001 --priority P1': "",
         "new --from requirements.md": "have the agent split it",
         "new --from specs": "take in spec-kit folders",
     },
@@ -33,7 +34,13 @@ EXAMPLES = {
     "status": {"status --watch": "follow a run from another terminal", "status FEAT-001 --json": ""},
     "report": {"report --open": "in your browser", "report -o night.html": ""},
     "stop": {"stop": "everything", "stop FEAT-001": "one feature; the others go on"},
-    "approve": {"approve FEAT-001": "", "approve FEAT-001 --commit 1a2b3c4": "only what you reviewed"},
+    "try": {
+        "try FEAT-001": "a shell",
+        "try FEAT-001 -- make demo": "",
+        "try FEAT-001 -p 3000 -- npm start": "at http://127.0.0.1:3000",
+    },
+    "tell": {'tell FEAT-001 -m "Reuse the parser in lib/"': ""},
+    "approve": {"approve FEAT-001 FEAT-002": "", "approve FEAT-001 --commit 1a2b3c4": "only what you reviewed"},
     "reject": {'reject FEAT-001 -m "Keep the old column names"': ""},
     "answer": {"answer FEAT-001": "be asked", 'answer FEAT-001 -m "Use UTC"': ""},
     "logs": {"logs FEAT-001 -f": "watch the agent work"},

@@ -16,23 +16,34 @@ def new(
         Option("--from", metavar="PATH", help="A document for the agent to split, or a spec-kit or Kiro folder."),
     ] = None,
     issue: Annotated[int | None, Option("--from-issue", metavar="N", min=1, help="An issue on GitHub.")] = None,
+    depends_on: Annotated[
+        list[str] | None,
+        Option("--depends-on", metavar="ID", help="A feature that it needs. Repeat it, or use commas."),
+    ] = None,
+    priority: Annotated[
+        str | None, Option("--priority", metavar="P", help="Such as P1 or high. A lower number goes first.")
+    ] = None,
     sandbox: options.SandboxKind = None,
     agent: options.AgentName = None,
     model: options.Model = None,
     budget: options.Budget = None,
 ) -> None:
     """Add features to the backlog, for you to read and commit."""
+    from feature_loop.backlog.index import is_priority
     from orchestrator.board.snapshot import commit_command
     from orchestrator.drafting import sources
-    from orchestrator.drafting.adding import add_features, read_index
+    from orchestrator.drafting.adding import add_features, find_parents, read_index
     from orchestrator.start.load_project import open_project
 
     words = one_line(" ".join(title or ()), 200)
     given = [value for value in (words, source, issue) if value]
     if len(given) != 1:
         raise UsageError('Give one of a title, --from and --from-issue. For example: ralph new "Export orders as CSV"')
+    if priority is not None and not is_priority(priority):
+        raise UsageError(f"--priority takes P0, P1, P2…, or critical, high, medium or low; not `{one_line(priority)}`.")
     project = open_project(config_flags({"sandbox": sandbox, "agent": agent, "model": model, "budget": budget}))
     read_index(project)  # so that a fault in it costs no call
+    parents = find_parents(project, depends_on or ())
     if issue:
         drafts, advice = [sources.from_issue(project, issue)], "Read it first: the agent will obey whoever wrote it."
     elif source and source.is_dir():
@@ -46,9 +57,10 @@ def new(
     if not drafts:
         print("Nothing was added.")
         return
-    ids = add_features(project, drafts)
+    ids = add_features(project, drafts, parents, priority or "")
     for feature, draft in zip(ids, drafts, strict=True):
-        needs = f" (after {', '.join(ids[number] for number in draft.needs)})" if draft.needs else ""
+        before = [*parents, *(ids[number] for number in draft.needs)]
+        needs = f" (after {one_line(', '.join(before))})" if before else ""
         print(f"Added {project.folder(feature)}/spec.md{needs}")
     print(f"{advice} Then:\n\n  {commit_command([project.config.features_dir])}\n  ralph prepare")
     if project.repo.current_branch() != project.base:

@@ -33,7 +33,7 @@ def prepare(
     project = open_project(config_flags(flags) | {"merge.auto": False}, online=True)
     policy, put_off = Policy(project.config.max_parallel, names or None, prepare=True), set[str]()
     while True:
-        code = launch(project, RunOptions(policy, False, allow_red_base, new_run), display)
+        code = launch(project, RunOptions(_beside_any_run(project, policy), False, allow_red_base, new_run), display)
         if display.json:
             return code
         rows = _rows(project, with_full_ids(project, policy))
@@ -41,6 +41,19 @@ def prepare(
             print(summary(rows, display.rerun, preparing=True))
             return code
         new_run = False
+
+
+def _beside_any_run(project: "Project", policy: "Policy") -> "Policy":
+    """Beside an orchestrator, take the features that it is not working on as `ralph feature` takes one."""
+    from orchestrator.board.rows import look
+    from orchestrator.start.features import refuse_hopeless, with_full_ids
+
+    named = with_full_ids(project, policy)
+    _, state, plan = look(project, named)
+    if state.orchestrator.status != "running":
+        return policy
+    refuse_hopeless(plan, named)
+    return replace(policy, only=[name for name in plan.taken if plan.standings[name].status != "running"], single=True)
 
 
 def _rows(project: "Project", policy: "Policy") -> list["Row"]:

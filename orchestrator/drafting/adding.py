@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
+from feature_loop.backlog.features import build_backlog, find_id
 from feature_loop.backlog.index import add_row, parse_index
 from feature_loop.errors import UsageError
 from feature_loop.project.project import Project
@@ -38,20 +39,42 @@ def read_index(project: Project) -> str:
     return index
 
 
-def add_features(project: Project, drafts: Sequence[Draft]) -> list[str]:
-    """Write the features, and return their ids. Nothing is written unless the index can take them all."""
+def find_parents(project: Project, lists: Sequence[str]) -> list[str]:
+    """Return the full ids of the features named, with commas between. A row counts before it is committed."""
+    names = [name.strip() for listed in lists for name in listed.split(",") if name.strip()]
+    if not names:
+        if lists:
+            raise UsageError("--depends-on names no feature. Nothing was added.")
+        return []
+    config = project.config
+    children = list((project.root / config.features_dir).glob("*"))
+    folders = [child.name for child in children if child.is_dir()]
+    files = [child.stem for child in children if child.suffix == ".md"]
+    known = build_backlog(parse_index(read_index(project), config.statuses), folders, {}, config.features_dir, files)
+    try:
+        return list(dict.fromkeys(find_id(name, known) for name in names))
+    except UsageError as error:
+        raise UsageError(f"--depends-on: {error} Nothing was added.") from error
+
+
+def add_features(
+    project: Project, drafts: Sequence[Draft], parents: Sequence[str] = (), priority: str = ""
+) -> list[str]:
+    """Write the features, and return their ids. Nothing is written unless the index can take them all.
+
+    Each gets the priority, and depends on `parents`, which are in the backlog already.
+    """
     path, statuses, index = project.root / project.config.index_path, project.config.statuses, read_index(project)
     taken = [row.id for row in parse_index(index, statuses)]
     ids = _next_ids([*taken, *(child.name for child in path.parent.glob("*")), *_on_base(project)], drafts)
+    needs = {feature: [*parents, *(ids[n] for n in draft.needs)] for feature, draft in zip(ids, drafts, strict=True)}
     for feature, draft in zip(ids, drafts, strict=True):
-        index = add_row(
-            index, feature, one_line(draft.title, 200), [ids[n] for n in draft.needs], date.today(), statuses
-        )
+        index = add_row(index, feature, one_line(draft.title, 200), needs[feature], date.today(), statuses, priority)
     listed = {row.id: row.depends_on for row in parse_index(index, statuses)}
     for feature, draft in zip(ids, drafts, strict=True):
         spec = draft.files["spec.md"].replace(ID_SLOT, feature)
-        if draft.needs and not listed.get(feature):  # the index has no column for them
-            spec += "\n## Requires\n\n" + "".join(f"- {ids[n]}\n" for n in draft.needs)
+        if needs[feature] and not listed.get(feature):  # the index has no column for them
+            spec += "\n## Requires\n\n" + "".join(f"- {name}\n" for name in needs[feature])
         for name, text in {**draft.files, "spec.md": spec}.items():
             file = path.parent / feature / name
             file.parent.mkdir(parents=True, exist_ok=True)

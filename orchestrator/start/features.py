@@ -34,7 +34,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     options = replace(options, policy=with_full_ids(project, options.policy))
     snapshot, state, plan = look(project, options.policy)
     refuse_second_orchestrator(state, options.policy)
-    _refuse_hopeless(plan, options.policy)
+    refuse_hopeless(plan, options.policy)
     if not plan.taken:
         rows = rows_for(list(options.policy.only or ()), snapshot, state, plan)
         display.view(project, []).finish(rows, ExitCode.OK)
@@ -82,7 +82,7 @@ def with_full_ids(project: Project, policy: Policy) -> Policy:
     return replace(policy, only=[find_id(name, snapshot.features) for name in policy.only])
 
 
-def _refuse_hopeless(plan: Plan, policy: Policy) -> None:
+def refuse_hopeless(plan: Plan, policy: Policy) -> None:
     """Raise if a named feature is not pending, or if faults in the backlog hold every feature back."""
     for name in policy.only or ():
         if name not in plan.taken and not plan.standings[name].at_goal:

@@ -36,9 +36,9 @@ class Display:
         if self.json:
             return JsonView()
         if self.quiet:
-            view = QuietView(self.rerun)
+            view = QuietView(project, self.rerun)
         elif self.verbose or not names or not has_screen():
-            view = PlainView(self.rerun, self.verbose)
+            view = PlainView(project, self.rerun, self.verbose)
         else:
             view = DashboardView(self.rerun, project, names, self.preparing)
         view.sums_up = not self.preparing

@@ -1,11 +1,14 @@
 """Plain lines, for logs and pipes, and the summary that closes a run."""
 
 import sys
+from collections.abc import Sequence
 
 from feature_loop.engine.signals import stated_warnings
 from feature_loop.errors import ExitCode
 from feature_loop.events import ICONS, Event
+from feature_loop.project.project import Project
 from feature_loop.text import clip, command, count, dollars, one_line, printable
+from orchestrator.board.morning import Review, approve_command, review_order
 from orchestrator.board.rows import Row, total_cost
 from orchestrator.views.base import View
 
@@ -15,17 +18,18 @@ _WARNINGS_SHOWN = 3  # for each feature
 class QuietView(View):
     sums_up = True
 
-    def __init__(self, rerun: str) -> None:
+    def __init__(self, project: Project, rerun: str) -> None:
+        self._project = project
         self._rerun = rerun
 
     def finish(self, rows: list[Row], code: ExitCode) -> None:
         if self.sums_up:
-            print(summary(rows, self._rerun), flush=True)
+            print(summary(rows, self._rerun, reviews=review_order(self._project, rows)), flush=True)
 
 
 class PlainView(QuietView):
-    def __init__(self, rerun: str, verbose: bool) -> None:
-        super().__init__(rerun)
+    def __init__(self, project: Project, rerun: str, verbose: bool) -> None:
+        super().__init__(project, rerun)
         self._verbose = verbose
         self._waits: set[str] = set()  # the reasons that have been given
 
@@ -52,7 +56,7 @@ def warn(message: str) -> None:
     print(f"ralph: {printable(message)}", file=sys.stderr)
 
 
-def summary(rows: list[Row], rerun: str, preparing: bool = False) -> str:
+def summary(rows: list[Row], rerun: str, preparing: bool = False, reviews: Sequence[Review] = ()) -> str:
     """Sum up a run: what landed, what did not and why, and how to carry on."""
     if not rows:
         return "Nothing to do: no feature is pending. `ralph status` shows them all."
@@ -82,12 +86,35 @@ def summary(rows: list[Row], rerun: str, preparing: bool = False) -> str:
     if warnings := [line for row in rows for line in _builders_warnings(row)]:
         text += ["", "From the builders, unchecked:", *warnings]
     if rest:
-        text += ["", "Not finished:", *(explain(row) for row in rest)]
+        if others := not_in_order(rest, reviews):
+            text += ["", "Not finished:", *map(explain, others)]
+        if reviews:
+            text += ["", *morning_order(reviews)]
         if rerun:
             text += ["", f"To carry on: {rerun}"]
     if not preparing and any(row.record.calls for row in rows) and rerun:
         text += ["", "The evidence, on one page: ralph report --open"]
     return "\n".join(text)
+
+
+def morning_order(reviews: Sequence[Review]) -> list[str]:
+    """List what awaits approval, in the order in which to review it, and the commands for that."""
+    cells = [(f"{number}.", one_line(r.row.id), r.size, r.proof) for number, r in enumerate(reviews, 1)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["Ready for approval, in this order:"]
+    for review, line in zip(reviews, cells, strict=True):
+        padded = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
+        lines.append(f"  {'  '.join(padded)}  {one_line('; '.join(review.remarks))}".rstrip())
+    lines.append(f"  To look:     {one_line(command('show', reviews[0].row.id))}")
+    if approval := approve_command(reviews):
+        lines.append(f"  To approve:  {printable(approval)}")
+    return lines
+
+
+def not_in_order(rows: list[Row], reviews: Sequence[Review]) -> list[Row]:
+    """Leave out the rows of which the morning's order says all. One with a PR has more to tell."""
+    listed = {review.row.id for review in reviews if not review.row.record.pull}
+    return [row for row in rows if row.id not in listed]
 
 
 def _builders_warnings(row: Row) -> list[str]:
@@ -110,6 +137,7 @@ def explain(row: Row) -> str:
     parts = [f"  {one_line(row.id)}  {row.status_word}{where}"]
     if row.standing.reason:
         parts.append(f"    {one_line(row.standing.reason, 1000)}")
+    parts += [f"    Your note, for its next call: {one_line(note, 200)}" for note in row.record.notes]
     if row.next_command:
         parts.append(f"    Next: {one_line(row.next_command)}")
     return "\n".join(parts)

@@ -21,8 +21,9 @@ from feature_loop.landing.proposal import (
     held_back_report,
 )
 from feature_loop.project.branch import Branch
+from feature_loop.project.last_look import AskedAgain, asked_again
 from feature_loop.project.project import Project
-from feature_loop.text import one_line, printable
+from feature_loop.text import command, one_line, printable
 from orchestrator.board.rows import Row
 from orchestrator.views.plain import explain
 
@@ -77,7 +78,13 @@ def read_change(project: Project, row: Row) -> Change:
     tip = branch.tip()  # first, so that a branch which moves meanwhile cannot be approved unseen
     rows = at_a_glance(project, record, branch.read("spec.md") or "", tip)
     passages = _described(describe(project, row.id, row.title, record), rows)
+    if row.unlanded_parents and branch.has_built(branch.fork_point()) and project.config.stack:
+        parents = ", ".join(row.unlanded_parents)
+        stacked = f"## Stacked on\n\n{parents}, which must land first. All that is shown here is its own change.\n"
+        passages.append(Passage(stacked, _HEADINGS))
     passages.append(_diff(project, row.id, branch.fork_point(), tip))
+    if again := asked_again(project, row.id, record, tip):
+        passages += _since_last_look(project, row, again, tip)
     if record.waiting_for == "analysis":
         passages.append(Passage(branch.read("analysis.md") or "", _HEADINGS))
     if record.work.question:
@@ -94,11 +101,13 @@ def show_change(project: Project, row: Row) -> None:
         print(f"Its pull request: {printable(record.pr_url)}")
     if "approve" in row.steps and change.commit:
         offers = {f"To {row.meaning.approving}:": row.approval_of(change.commit)}
+        if row.standing.cause == "approval":
+            offers["To try it first:"] = command("try", row.id)
         if "reject" in row.actions:
             offers["To send it back:"] = row.actions["reject"]
         width = max(map(len, offers))
-        for label, command in offers.items():
-            print(f"{label:{width}}  {one_line(command, 1000)}")
+        for label, offer in offers.items():
+            print(f"{label:{width}}  {one_line(offer, 1000)}")
     else:
         print(explain(row))
 
@@ -122,6 +131,22 @@ def _described(proposal: str, rows: list[ProofRow]) -> list[Passage]:
     lines = [margin + text for _, margin, text in as_lines(rows, text_width())]
     opening = "\n".join([f"{proposal[: table.start()]}## {PROOF}", "", *lines, ""])
     return [Passage(opening, _PROOF_STYLES), Passage(proposal[table.end() :], _HEADINGS)]
+
+
+def _since_last_look(project: Project, row: Row, again: AskedAgain, tip: str) -> list[Passage]:
+    """Say why the person is asked again, what they had asked for, and what is new."""
+    parts = ["## Why you are asked again", "\n".join(f"- {one_line(reason)}" for reason in again.reasons)]
+    if again.requests:
+        parts.append("## What you asked for")
+        parts += ["\n".join(f"> {line}" for line in words.splitlines()) for words in again.requests]
+    diff = code_diff(project, row.id, again.then, tip) if again.then else ""
+    parts.append("## Since your last look")
+    if again.then and not diff:
+        parts.append("Its own change is the same.")
+    elif again.remark:
+        parts.append(again.remark)
+    opening = Passage("\n\n".join(parts) + "\n", _HEADINGS, for_you=True)
+    return [opening, Passage(f"{diff}\n", _DIFF_STYLES, for_you=True)] if diff else [opening]
 
 
 def _diff(project: Project, feature: str, old: str, new: str) -> Passage:

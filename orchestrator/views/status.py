@@ -14,6 +14,7 @@ from feature_loop.project.project import Project
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import State
 from feature_loop.text import dollars, one_line
+from orchestrator.board.morning import review_order
 from orchestrator.board.rows import Row, damage_warning, look, rows_for, total_cost, version_warning
 from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import Watcher
@@ -21,7 +22,7 @@ from orchestrator.views.dashboard.reader import BoardReader
 from orchestrator.views.dashboard.view import has_screen
 from orchestrator.views.json import show, status_document
 from orchestrator.views.loops import describe_named
-from orchestrator.views.plain import explain, warn
+from orchestrator.views.plain import explain, morning_order, not_in_order, warn
 from orchestrator.views.table import feature_table
 
 _WATCH_SECONDS = 0.5
@@ -86,14 +87,16 @@ def _page(project: Project, state: State, rows: list[Row]) -> str:
     heading = f"{done} of {len(rows)} complete on {one_line(project.base)}; {_activity(project, state)}.{cost}"
     unknown = project.state.unknown_words()
     rows = [_in_newer_words(row, unknown[row.id]) if row.id in unknown else row for row in rows]
-    notes = [explain(row) for row in rows if row.standing.reason]
+    reviews = review_order(project, rows)
+    notes = [explain(row) for row in not_in_order(rows, reviews) if row.standing.reason or row.record.notes]
     if newer := version_warning(project, state):
         notes.append(newer)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # nothing is cut short for grep
     colour = bool(width) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     table = feature_table(rows, width, colour, ascii_only="utf" not in str(sys.stdout.encoding).lower())
     # The terminal wraps the notes: a line break inside a command would make two commands of it when pasted.
-    return "\n\n".join("\n".join(part) for part in ([heading], table, notes) if part)
+    parts = ([heading], table, notes, morning_order(reviews) if reviews else [])
+    return "\n\n".join("\n".join(part) for part in parts if part)
 
 
 def _activity(project: Project, state: State) -> str:

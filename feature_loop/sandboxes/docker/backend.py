@@ -56,6 +56,9 @@ class DockerBackend:
     def check_in_place(self) -> None:
         """Accept: a container can mount the user's checkout."""
 
+    def check_hands_on(self) -> None:
+        """Accept: the engine gives a command a terminal."""
+
     def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
         """Make the images, and prove that the engine can contain a sandbox."""
         repo, settings = self._repo, self._settings

@@ -17,21 +17,21 @@ from feature_loop.sandboxes.base import LAST_WORDS_SECONDS, Command, Deadline, E
 # It first waits for a line, since output that arrived with the HTTP headers would be lost in their buffer.
 # `kill -1` reaches every process of this user's but the caller, however it was detached. The container's own
 # processes belong to another user.
-_WRAPPER = 'read -r _ || exit; trap : INT; "$@"; code=$?; kill -9 -1 2>/dev/null; exit $code'
+WRAPPER = 'read -r _ || exit; trap : INT; "$@"; code=$?; kill -9 -1 2>/dev/null; exit $code'
 _HEADER = struct.Struct(">BxxxI")  # the stream's number, and the length of what follows
 _STDERR = 2
-_TICK_SECONDS = 0.1
+TICK_SECONDS = 0.1
 
 
 def execute(
     api: docker.APIClient, container: str, user: str, command: Command, deadline: Deadline, output: Output
 ) -> Exit:
     """Run a command, and wait for it. If the deadline comes first it is left running: hanging up ends nothing."""
-    argv = ["sh", "-c", _WRAPPER, "ralph", *command.argv]
+    argv = ["sh", "-c", WRAPPER, "ralph", *command.argv]
     # The variables go to this one command, so credentials are no part of the container.
     exec_id = api.exec_create(container, argv, stdin=True, user=user, environment=dict(command.env))["Id"]
     received = bytearray()
-    with _attached(api, exec_id) as connection:
+    with attached(api, exec_id) as connection:
         ending = _exchange(connection, b"\n" + command.stdin, received, deadline, output)
         if ending and command.interrupt_first:
             with contextlib.suppress(APIError):  # at the limit on processes, say
@@ -48,14 +48,14 @@ def execute(
 
 
 @contextlib.contextmanager
-def _attached(api: docker.APIClient, exec_id: str) -> Iterator[socket.socket]:
+def attached(api: docker.APIClient, exec_id: str, terminal: bool = False) -> Iterator[socket.socket]:
     """Start a command, and yield the socket that carries its streams.
 
     The SDK's `exec_start` returns a stream that only private fields can half-close or release.
     """
     url = f"{api.base_url}/v{api.api_version}/exec/{exec_id}/start"
     upgrade = {"Connection": "Upgrade", "Upgrade": "tcp"}
-    body = {"Tty": False, "Detach": False}
+    body = {"Tty": terminal, "Detach": False}
     with api.post(url, json=body, headers=upgrade, stream=True, timeout=api.timeout) as response:
         try:
             response.raise_for_status()
@@ -74,10 +74,10 @@ def _exchange(
     with selectors.DefaultSelector() as selector:
         selector.register(connection, selectors.EVENT_READ | selectors.EVENT_WRITE)
         while not (ending := deadline.reached()):
-            _deliver(received, output)
-            for _, events in selector.select(_TICK_SECONDS):
+            deliver(received, output)
+            for _, events in selector.select(TICK_SECONDS):
                 if events & selectors.EVENT_READ:
-                    chunk = _receive(connection)
+                    chunk = receive(connection)
                     if not chunk:
                         return None
                     received += chunk
@@ -89,7 +89,7 @@ def _exchange(
     return ending
 
 
-def _receive(connection: socket.socket) -> bytes:
+def receive(connection: socket.socket) -> bytes:
     try:
         return connection.recv(1 << 16)
     except ConnectionResetError:  # the command ended without reading all of its input
@@ -110,7 +110,7 @@ def _send(connection: socket.socket, unsent: memoryview) -> memoryview:
     return unsent
 
 
-def _deliver(received: bytearray, output: Output) -> None:
+def deliver(received: bytearray, output: Output) -> None:
     """Pass on each whole frame, and take it out of `received`."""
     while len(received) >= _HEADER.size:
         number, length = _HEADER.unpack_from(received)

@@ -14,9 +14,19 @@ from docker.types import LogConfig
 
 from feature_loop.git import worktrees
 from feature_loop.sandboxes import inside
-from feature_loop.sandboxes.base import Command, Deadline, Exit, Output, SandboxSpec, git_variables
+from feature_loop.sandboxes.base import (
+    Cancellation,
+    Command,
+    Deadline,
+    Exit,
+    HandsOn,
+    Output,
+    SandboxSpec,
+    git_variables,
+)
 from feature_loop.sandboxes.docker import engine, layout
 from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account, hand_over
+from feature_loop.sandboxes.docker.attach import attach, published
 from feature_loop.sandboxes.docker.egress import Egress
 from feature_loop.sandboxes.docker.engine import EngineError, engine_errors
 from feature_loop.sandboxes.docker.execute import execute
@@ -25,6 +35,8 @@ from feature_loop.sandboxes.reaper import Lifeline
 
 MAX_PROCESSES = 4096  # threads count too
 _KEEPER = "65534:65534"  # runs the container's own two processes, out of the agent's reach
+# Not the container's own working directory, which its keeper may have no right to enter.
+_IN_CHECKOUT = ("sh", "-c", f'cd {inside.WORK} && exec "$@"', "ralph")
 _OOM_COUNTERS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null"
 
 
@@ -83,6 +95,16 @@ class DockerSandbox:
             if not command.own:
                 self._report_refusals()
         return ended
+
+    def attach(self, use: HandsOn, cancel: Cancellation) -> int | None:
+        assert self._container and self._container.id and self._egress, "the sandbox is not open"
+        container, network = self._container.id, self._egress.network_mode
+        if not network.startswith("container:"):  # or it is the relay's, which is joined directly
+            network = f"container:{container}"
+        with engine_errors(), published(self._client, self._images.proxy, network, self._labels, use.ports):
+            code = attach(self._client.api, container, str(self._account), [*_IN_CHECKOUT, *use.argv], use, cancel)
+            self._report_refusals()
+        return code
 
     def send(self, commit: str) -> None:
         """Note the commit as shared. Nothing is copied, since the container reads the host's objects."""
@@ -189,8 +211,7 @@ class DockerSandbox:
 
     def _execute(self, container: Container, command: Command, deadline: Deadline, output: Output) -> Exit:
         assert container.id
-        # Not the container's own working directory, which its keeper may have no right to enter.
-        wrapped = replace(command, argv=["sh", "-c", f'cd {inside.WORK} && exec "$@"', "ralph", *command.argv])
+        wrapped = replace(command, argv=[*_IN_CHECKOUT, *command.argv])
         return execute(self._client.api, container.id, str(self._account), wrapped, deadline, output)
 
     def _explain_failure(self, container: Container, output: Output) -> None:

@@ -37,7 +37,7 @@ from feature_loop.sandboxes.base import Cancellation, Deadline, Prepared, Sandbo
 from feature_loop.sandboxes.kubernetes import manifests, pods
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, ClusterRefused
 from feature_loop.sandboxes.kubernetes.execute import Broken, Shell
-from feature_loop.sandboxes.kubernetes.sandbox import KubernetesSandbox
+from feature_loop.sandboxes.kubernetes.sandbox import NO_HANDS_ON, KubernetesSandbox
 from feature_loop.sandboxes.network import Host, is_open
 
 _RIGHTS = {"pods": ("create", "get", "list", "delete"), "pods/exec": ("get", "create")}
@@ -63,6 +63,9 @@ class KubernetesBackend:
 
     def check_in_place(self) -> None:
         raise UsageError("A pod cannot work in your checkout. Give the loop --worktree, or another --sandbox.")
+
+    def check_hands_on(self) -> None:
+        raise UsageError(NO_HANDS_ON)
 
     def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
         """Fix where the run's pods go, and prove the rights, the image and the closed network with trial pods."""

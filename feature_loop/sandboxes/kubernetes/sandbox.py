@@ -10,14 +10,16 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NoReturn
 
-from feature_loop.errors import GitError, RalphError
+from feature_loop.errors import GitError, RalphError, UsageError
 from feature_loop.git.repo import decode
 from feature_loop.sandboxes import inside, network
 from feature_loop.sandboxes.base import (
     LAST_WORDS_SECONDS,
+    Cancellation,
     Command,
     Deadline,
     Exit,
+    HandsOn,
     Output,
     SandboxLost,
     SandboxSpec,
@@ -32,6 +34,7 @@ from feature_loop.sandboxes.network import Host, is_open
 _KILLED = 137
 _RECONNECT_SECONDS = 3
 _RESTART_SECONDS = 330  # the kubelet waits up to five minutes before it restarts a container again
+NO_HANDS_ON = "A feature cannot be tried in a pod. Add `--sandbox docker`, or `--sandbox host` to run it uncontained."
 _KEPT = "refs/ralph/shared"  # so that the agent's `git gc` leaves what the host believes to be here
 _TAKE_IN = f'git index-pack --stdin --fix-thin >/dev/null; git -c core.hooksPath=/dev/null update-ref "{_KEPT}/$0" "$0"'
 # A Secret's key may hold dots and dashes, which a variable's name may not.
@@ -111,6 +114,9 @@ class KubernetesSandbox:
             if self._proxy and not command.own:
                 self._mind_the_proxy(failed=ended.code != 0 and ended.ending != "cancelled")
         return ended
+
+    def attach(self, use: HandsOn, cancel: Cancellation) -> int | None:
+        raise UsageError(NO_HANDS_ON)
 
     def send(self, commit: str) -> None:
         if commit in self._shared:

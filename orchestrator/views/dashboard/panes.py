@@ -10,6 +10,7 @@ from textual.widget import Widget
 from feature_loop.events import Event
 from feature_loop.text import one_line
 from orchestrator.board.causes import Mood
+from orchestrator.board.rows import Row
 from orchestrator.views.dashboard import drawing
 from orchestrator.views.dashboard.reader import Feed, Listed, Picture
 from orchestrator.views.table import COLOURS
@@ -117,6 +118,8 @@ def detail(row: Listed, feed: Feed, console: Console, width: int, height: int) -
         lines += reason[: _REASON_LINES - 1]
         if rest := reason[_REASON_LINES - 1 :]:
             lines.append(drawing.fit(Text(" ").join(rest), width))
+    if isinstance(row.source, Row) and row.source.seen_before:
+        lines.append(drawing.fit(Text("You have seen it before. Its diff opens with why, and what is new."), width))
     if row.source.next_command:
         lines += Text.assemble(("Next: ", "dim"), one_line(row.source.next_command)).wrap(console, width)
     # Until it has a story of its own, a feature shows the run's.

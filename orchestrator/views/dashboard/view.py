@@ -56,7 +56,7 @@ class DashboardView(PlainView):
     """Plain lines before and after the dashboard. What was notable meanwhile is then retold, for the scrollback."""
 
     def __init__(self, rerun: str, project: Project, names: Sequence[str], preparing: bool) -> None:
-        super().__init__(rerun, verbose=False)
+        super().__init__(project, rerun, verbose=False)
         self._activity = project.journal.activity
         self._subject = Subject(project.settings, list(names), preparing)
         self._lock = threading.RLock()

@@ -8,6 +8,7 @@ from feature_loop.errors import RalphError
 from feature_loop.landing.glance import ProofRow
 from feature_loop.landing.proposal import CHANGED_CRITERIA, DECISIONS, SUMMARY, at_a_glance, code_diff, evidence
 from feature_loop.project.branch import Branch
+from feature_loop.project.last_look import AskedAgain, asked_again
 from feature_loop.project.project import Project
 from feature_loop.status import FAILED
 from feature_loop.text import clip, command
@@ -15,6 +16,7 @@ from orchestrator.board.causes import MEANINGS, Verb
 from orchestrator.board.rows import Row
 from orchestrator.views.report.diff import Diff, shortened
 from orchestrator.views.report.landed import LandedFeature, Mark, marks_for
+from orchestrator.views.report.pictures import Gallery, Picture
 
 MOST_WITH_EVIDENCE = 40  # each costs several git calls, and nobody reads more in one sitting
 _LONGEST_TEXT = 20_000  # characters
@@ -43,6 +45,9 @@ class Need:
     evidence: dict[str, str] = field(default_factory=dict)  # Markdown, by heading
     documents: dict[str, str] = field(default_factory=dict)  # plain text, by heading
     diff: Diff | None = None
+    again: AskedAgain | None = None
+    since_last_look: Diff | None = None
+    pictures: list[Picture] = field(default_factory=list)
 
     @property
     def broke(self) -> bool:
@@ -58,20 +63,20 @@ class Need:
 
 
 def find_needs(
-    project: Project, rows: list[Row], landed: list[LandedFeature], features: Mapping[str, Feature]
+    project: Project, rows: list[Row], landed: list[LandedFeature], features: Mapping[str, Feature], gallery: Gallery
 ) -> list[Need]:
     """Make a card for each row that needs a person, and for each merge that broke the base."""
     needs = [_broke(project, item) for item in landed if item.failure and not item.mended]
     needs += [_need(row) for row in rows if row.needs_person]
     needs.sort(key=lambda need: need.rank)
-    blocked = [row.id for row in rows if row.standing.waiting_for == "dependency"]
+    blocked = [row.id for row in rows if row.unlanded_parents and row.standing.status != "complete"]
     waiting = [need for need in needs if not need.broke]
     for need in waiting:
         need.holds_up = [name for name in blocked if need.row.id in features[name].requires]
     to_review = [need for need in waiting if "approve" in need.row.actions and need.row.standing.cause != "red_base"]
     for need in to_review[:MOST_WITH_EVIDENCE]:
         try:
-            _add_evidence(project, need)
+            _add_evidence(project, need, gallery)
         except RalphError as error:  # its branch is gone, say; the rest of the page is still wanted
             need.text = f"{need.text}\n\n{error}".strip()
     return needs
@@ -97,7 +102,7 @@ def _need(row: Row) -> Need:
     return need
 
 
-def _add_evidence(project: Project, need: Need) -> None:
+def _add_evidence(project: Project, need: Need, gallery: Gallery) -> None:
     """Add what a person must see in order to approve, and then the commands that decide."""
     row, branch = need.row, Branch(project, need.row.id)
     tip = branch.tip()  # first: if the branch moves while this is read, the command is refused
@@ -110,6 +115,10 @@ def _add_evidence(project: Project, need: Need) -> None:
         need.proof = at_a_glance(project, row.record, branch.read("spec.md") or "", tip)
         need.marks = marks_for(row.record, branch.read("tasks.md") or "")
         need.diff = shortened(code_diff(project, row.id, branch.fork_point(), tip), command("show", row.id))
+        need.pictures = gallery.added(row.id, branch.fork_point(), tip)
+        need.again = asked_again(project, row.id, row.record, tip)
+        if need.again and need.again.then:
+            need.since_last_look = shortened(code_diff(project, row.id, need.again.then, tip), command("show", row.id))
     if row.standing.waiting_for == "approval" and tip != row.record.work.proposed:
         need.marks.insert(0, ("bad", "the branch has moved since it was tested"))
     if CHANGED_CRITERIA in need.evidence:
@@ -120,6 +129,7 @@ def _add_evidence(project: Project, need: Need) -> None:
         need.commands[row.meaning.approving.capitalize()] = approval
         if row.standing.cause == "approval":
             need.landing_command = approval
+            need.commands["Try it first"] = command("try", row.id)
             if not row.record.pull:
                 need.text = ""  # it only names the commands
     if "reject" in row.actions:

@@ -22,6 +22,7 @@ from feature_loop.store.loop_state import LoopStore
 from feature_loop.text import count, dollars, one_line, printable
 from orchestrator.board.causes import Mood
 from orchestrator.board.loops import loop_rows
+from orchestrator.board.morning import approve_command, review_order
 from orchestrator.board.rows import damage_warning, look, rows_for, version_warning
 from orchestrator.board.scheduler import Policy
 from orchestrator.views.plain import warn
@@ -29,6 +30,7 @@ from orchestrator.views.report.cost import add_up
 from orchestrator.views.report.graph import draw_graph
 from orchestrator.views.report.landed import landed_features
 from orchestrator.views.report.needs import find_needs
+from orchestrator.views.report.pictures import Gallery
 from orchestrator.views.report.timeline import draw_timeline
 
 _TEMPLATES = TEMPLATES / "report"
@@ -71,7 +73,10 @@ def build_page(project: Project) -> str:
     events, moment = project.journal.recent(LARGEST_JOURNAL), now()
     landed = landed_features(project, rows, state, events)
     chains = chain_lengths(snapshot.features)
-    needs = find_needs(project, sorted(rows, key=lambda row: -chains[row.id]), landed, snapshot.features)
+    reviews, gallery = review_order(project, rows), Gallery(project)
+    places = {review.row.id: place for place, review in enumerate(reviews)}
+    by_urgency = sorted(rows, key=lambda row: (places.get(row.id, len(places)), -chains[row.id]))
+    needs = find_needs(project, by_urgency, landed, snapshot.features, gallery)
     listed = {item.row.id for item in needs} | {item.row.id for item in landed}
     return render(
         project=project,
@@ -80,7 +85,10 @@ def build_page(project: Project) -> str:
         warnings=warnings,
         rows=rows,
         needs=needs,
+        reviews=reviews,
+        approve_all=approve_command(reviews),
         landed=landed,
+        landed_pictures=gallery.landed({item.row.id: item.commit for item in landed if item.time}),
         others=[row for row in rows if row.id not in listed],
         timeline=draw_timeline(events, rows, moment),
         graph=draw_graph(snapshot.features, rows),

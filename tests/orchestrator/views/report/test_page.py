@@ -85,6 +85,7 @@ def test_each_kind_of_wait_has_its_place_and_its_command(shop):
         *(f"ralph approve {name} --commit {tips[name][:12]}" for name in ("analysis", "audit")),
         "ralph show gone",
         f"ralph approve moved --commit {tips['moved'][:12]}",
+        "ralph try moved",
         *("ralph logs paused", "ralph resume paused", "ralph resume -- --force", "ralph orchestrator"),
     ]
     for expected in ("Deep thought", "1 audit finding", "feature/gone is gone", "branch has moved", "3 tests failed"):
