@@ -27,6 +27,7 @@ from feature_loop.landing.queue import (
     awaiting_turn,
     decide,
     red_base_halt,
+    starving_halt,
     turn_of,
 )
 from feature_loop.project.branch import Branch
@@ -42,6 +43,7 @@ from feature_loop.store.state import QueueEntry, State
 from feature_loop.text import some
 
 _RETRY_SECONDS = 2  # when the user's checkout is in the way
+_OVERTAKEN_TOO_OFTEN = 2
 _MOST_TRIES = 3  # at one merge, with the base standing still
 
 
@@ -72,6 +74,7 @@ class Lander:
         self._held_until: dict[QueueEntry, float] = {}
         self._merged: dict[QueueEntry, str] = {}  # the commit that this run landed it as
         self._tries = Counter[tuple[QueueEntry, str]]()  # by entry and base
+        self._overtaken = Counter[QueueEntry]()
 
     @property
     def busy(self) -> bool:
@@ -169,10 +172,23 @@ class Lander:
         tip = self._project.base_tip()
         base = Candidate(tip, code_key(self._project, tip))
         if base != self._base:  # its key changes with a `copy` file too
+            self._note_overtaking(base)
             self._base = base
             self._built = {}
             self._landed = set(trailers(self._project.repo, tip))
         return base
+
+    def _note_overtaking(self, base: Candidate) -> None:
+        """Tell of entries whose trials someone's commits to the base keep making worthless."""
+        own_landings = {built.key for built in self._built.values() if isinstance(built, Candidate)}
+        if self._base is None or base.key in (self._base.key, *own_landings):
+            return
+        on_trial = {trial.feature for trial in self._running}
+        for entry in self._project.state.read().queue:
+            if entry.feature in on_trial:
+                self._overtaken[entry] += 1
+                if self._overtaken[entry] >= _OVERTAKEN_TOO_OFTEN:
+                    self._report_wait(entry, starving_halt(self._project.base))
 
     def _build(self, onto: str, entry: QueueEntry) -> Candidate | Clash:
         if (onto, entry) not in self._built:

@@ -130,6 +130,15 @@ def red_base_halt(base: str) -> Halt:
     return Halt("red_base", reason, time.time() + RED_BASE_SECONDS)
 
 
+def starving_halt(base: str) -> Halt:
+    """Make the wait of a feature whose trials never end, since the base moves first."""
+    return Halt(
+        "queue",
+        f"It cannot land: {base} keeps moving before the gates finish, and only a tested tree lands. Commit to another "
+        f"branch until it has landed, make the gates quicker, or set `base` in ralph.yaml to a quieter branch.",
+    )
+
+
 def control_key(base: Candidate, candidate: Candidate) -> str:
     """Return the key of the base's trial beside a red candidate.
 

@@ -5,9 +5,11 @@ from feature_loop.engine.signals import Signal
 from feature_loop.feature import repair, spec_changes
 from feature_loop.feature.job import Job
 from feature_loop.landing.landed import landing_of
+from feature_loop.landing.unapproved import conflicts_of, take_turn
 from feature_loop.project.change import approval_of
 from feature_loop.status import Phase
 from feature_loop.store.record import GateResult
+from feature_loop.text import some
 
 
 def run(job: Job) -> Phase | None:
@@ -27,8 +29,16 @@ def run(job: Job) -> Phase | None:
         work.approved = commit
         job.save()
         job.emit("info", "Its own change is the one that you approved, so the approval stands")
+    wait = job.forge.next_wait(job.id, commit)
+    if wait.cause == "approval" and (conflicts := conflicts_of(job.project, job.id, commit)):
+        with job.transaction() as state:
+            behind = take_turn(state, job.id, conflicts)
+        if behind:
+            raise behind
+        job.emit("info", f"It has a conflict in {some(list(conflicts))}, which is resolved before your review")
+        return "merge"
     job.signal(Signal.MERGE_WAITING, "Ready to merge")
-    raise job.forge.next_wait(job.id, commit)
+    raise wait
 
 
 def _test_if_untested(job: Job, commit: str) -> None:

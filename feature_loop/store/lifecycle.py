@@ -362,6 +362,13 @@ def check_again(state: State, feature: str) -> None:
     _set(state, feature, "pending")
 
 
+def reconsider(state: State, feature: str) -> None:
+    """Have a proposal that nobody has approved look at the base again."""
+    _waiting_to_land(state, feature)
+    _require(all(entry.feature != feature for entry in state.queue))
+    _set(state, feature, "pending")
+
+
 def request_changes(state: State, feature: str, request: str) -> None:
     """Pass a review on the forge to the agent."""
     _demand_change(_waiting_to_land(state, feature).work, request)

@@ -12,6 +12,7 @@ from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.feature.job import Assignment
 from feature_loop.forges import FORGES
 from feature_loop.landing.lander import Lander
+from feature_loop.landing.unapproved import wake_conflicting
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
@@ -70,6 +71,7 @@ class Run:
         self._watcher = Watcher(project)
         self._events = EventReader(project.journal)
         self._crashes = Crashes(project)
+        self._base_seen: str | None = None
         self._names: set[str] = set()  # every feature that has been part of this run
         self._warned: dict[str | None, str] = {}  # the last warning, by feature
 
@@ -165,6 +167,10 @@ class Run:
             state = self._project.state.read()
             if state != look.state:
                 look = self._dispatch(self._look(state))
+        if look.snapshot.base != self._base_seen:
+            self._base_seen = look.snapshot.base
+            if wake_conflicting(self._project, look.state, look.plan.taken):
+                look = self._dispatch(self._look())
         self._report_holds(look.rows)
         return look
 

@@ -131,3 +131,40 @@ def test_a_rejected_resolution_is_met_by_a_better_one(shop):
     shop.run()
 
     assert (shop.git("show", "main:app.txt"), shop.steps(B).count("fix")) == ("auth cart", 0)
+
+
+def test_nobody_is_asked_to_review_a_commit_that_is_known_to_conflict(shop):
+    together(shop, {feature: f"echo {feature} >>app.txt" for feature in (A, B, C)})
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.ralph("approve", A)
+
+    shop.ralph("orchestrator", "--no-wait", code=2)
+
+    (first,) = [feature for feature in (B, C) if shop.stored(feature)["waiting_for"] == "approval"]
+    second = B if first == C else C
+    assert A in shop.git("show", f"{shop.stored(first)['proposed']}:app.txt")
+    assert f"{first} goes first" in shop.stored(second)["reason"]
+
+    for feature, code in ((first, 2), (second, 0)):
+        shop.ralph("approve", feature)
+        shop.ralph("orchestrator", "--no-wait", code=code)
+    assert (shop.landed(), calls(shop, "resolve")) == ([A, first, second], 2)
+
+
+def test_a_queue_that_the_users_commits_starve_says_so_with_the_cure(shop):
+    shop.configure(gates={"test": f"if [ -e {shop.out}/slow ]; then echo >>{shop.out}/runs; sleep 100; fi"})
+    shop.add(A)
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.write({"../agent/slow": "", "../agent/runs": ""})
+    shop.ralph("approve", A)
+    run = shop.start("orchestrator", "--no-wait")
+
+    for number in (1, 2):
+        until(lambda wanted=number: runs(shop) >= wanted)
+        shop.commit({"busy.txt": str(number)})
+    until(lambda: "main keeps moving before the gates finish" in shop.stored(A)["reason"])
+    (shop.out / "slow").unlink()
+    shop.commit({"busy.txt": "done"})
+
+    assert shop.finish(run).count("Commit to another branch") == 1
+    assert shop.landed() == [A]
