@@ -273,7 +273,6 @@ def diagnostics_for(project: Project, depth: Depth) -> list[Diagnostic]:
         checks.append(check("runs", partial(_other_runs, features=features), "state", "agent"))
     if depth != "quick":
         needs = ["agent", "credentials", "hosts", "worktrees", "disk", "branches", *(each.name for each in of_sandbox)]
-        # Trying `verify.tests` takes `setup`, and a green base to tell its faults from the tests' own.
-        with_gates = depth == "gates" or project.config.verify is not None
+        with_gates = depth == "gates"
         checks.append(check("rehearsal", partial(rehearse, with_gates=with_gates), *needs))
     return checks

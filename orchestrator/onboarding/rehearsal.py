@@ -64,12 +64,15 @@ def _try_program(project: Project, sandbox: Sandbox, cancel: Cancellation) -> st
 
 
 def _try_gates(project: Project, cancel: Cancellation, wanted: bool) -> str:
-    if not (project.config.gates or project.config.setup):
+    config = project.config
+    if not (config.gates or config.setup or config.verify):
         return "There is no setup or gate to try"
-    if wanted:
+    known_green = not project.state.damage() and preflight.base_is_known_green(project)
+    # Trying `verify.tests` takes `setup`, and a green base to tell its faults from the tests' own.
+    if wanted or (config.verify and not known_green):
         project.hide_own_files()  # the gates' log
         preflight.check_base(project, cancel)
         return f"Setup and the gates pass on {project.base}"
-    if not project.state.damage() and preflight.base_is_known_green(project):
+    if known_green:
         return f"Setup and the gates have passed on {project.base} as it is"
     return "Setup and the gates were not tried, and a run stops if they fail. To try them, add --gates."
