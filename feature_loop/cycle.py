@@ -13,7 +13,8 @@ from feature_loop.feature import repair, request
 from feature_loop.feature.calls import needs_person
 from feature_loop.feature.job import Job
 from feature_loop.forges.base import ForeignProposal, Unreachable
-from feature_loop.landing.landed import landing_of, trailers
+from feature_loop.landing.landed import landing_of, trailers, undoing_of
+from feature_loop.landing.reversal import earlier_documents
 from feature_loop.phases import analysis, branch, implement, interview, merge, plan, pr, wrapup
 from feature_loop.project.specs import WRAP_UP, current_spec, seen_spec
 from feature_loop.project.unpushed import documents_version
@@ -101,6 +102,8 @@ def _reconcile(job: Job) -> Phase:
             job.workspace.recover()
         return "wrapup" if job.work.phase == "wrapup" else "merge"
 
+    if (undoing := undoing_of(job.project, job.id)) and undoing.held:  # since it was chosen
+        raise Halt("undone", f"It was taken off {job.project.base} by {undoing.revert[:8]}.")
     begun = job.branch.exists()
     if not begun:
         _begin_work(job)
@@ -153,7 +156,12 @@ def _begin_work(job: Job) -> None:
     job.save()
     job.work.spec_seen = current_spec(job.project, job.id)
     job.branch.create()
-    if earlier := trailers(job.repo, job.project.base_tip()).get(job.id):
+    if undoing := undoing_of(job.project, job.id):
+        tip = job.branch.tip()
+        if edits := earlier_documents(job.project, job.id, undoing.landing, tip):
+            message = job.branch.message("clear the documents of earlier work")
+            job.branch.take_in(job.repo.commit(job.repo.edit_tree(tip, edits), [tip], message))
+    elif earlier := trailers(job.repo, job.project.base_tip()).get(job.id):
         _clear_old_documents(job, earlier.commit)
 
 

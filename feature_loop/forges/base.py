@@ -37,6 +37,16 @@ class MergeOrder:
     message: str
 
 
+@dataclass(frozen=True)
+class RevertOrder:
+    """A request to take a landing off the base, by a commit on `base` that passed the gates."""
+
+    feature: str
+    landing: str
+    base: str
+    candidate: str
+
+
 class Unreachable(RalphError):
     """The forge is down, or asks for patience. No feature is to blame, and it will pass."""
 
@@ -90,6 +100,15 @@ class Forge(Protocol):
     def retire(self, feature: str) -> None:
         """Remove what the forge no longer needs of a feature that has landed."""
 
+    def revert(self, order: RevertOrder) -> bool | str:
+        """Put a revert on the base, or return the address where it waits for a person. False if the base has moved."""
+
+    def pushed_work(self, feature: str) -> str | None:
+        """Fetch the newest commit of the feature's that the forge has, if it has any."""
+
+    def withdraw(self, feature: str, pushed: str | None) -> list[str]:
+        """Give up the feature's proposal, and its work there if that is still `pushed`. Lists the addresses closed."""
+
 
 def _proposal_file(project: Project, feature: str) -> DurableFile:
     """Return the file that holds a feature's last proposal in full. It outlasts the feature's branch."""
@@ -100,6 +119,13 @@ def kept_proposal(project: Project, feature: str) -> str | None:
     """Return the text of a feature's last proposal, if it has made one."""
     content = _proposal_file(project, feature).read()
     return None if content is None else content.decode(errors="replace")
+
+
+def forget_proposal(project: Project, feature: str) -> None:
+    """Remove the text of a proposal that has been given up."""
+    file = _proposal_file(project, feature)
+    file.copy.unlink(missing_ok=True)
+    file.path.unlink(missing_ok=True)
 
 
 def keep_proposal(project: Project, proposal: Proposal) -> None:

@@ -5,7 +5,15 @@ from typing import ClassVar
 
 from feature_loop.config import CONFIG_FILE, Config
 from feature_loop.errors import UsageError
-from feature_loop.forges.base import MergeOrder, Proposal, Writer, keep_proposal, kept_proposal
+from feature_loop.forges.base import (
+    MergeOrder,
+    Proposal,
+    RevertOrder,
+    Writer,
+    forget_proposal,
+    keep_proposal,
+    kept_proposal,
+)
 from feature_loop.git import fast_forward
 from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
@@ -66,6 +74,16 @@ class LocalForge:
 
     def retire(self, feature: str) -> None:
         """Do nothing: the proposal stays, for `ralph show`."""
+
+    def revert(self, order: RevertOrder) -> bool:
+        return self._advance(order.base, order.candidate)
+
+    def pushed_work(self, feature: str) -> None:
+        """Do nothing: all the work is in this repository."""
+
+    def withdraw(self, feature: str, pushed: str | None) -> list[str]:
+        forget_proposal(self._project, feature)
+        return []
 
     def _advance(self, old: str, new: str) -> bool:
         return fast_forward.advance(self._project.repo, self._project.base, old, new)

@@ -53,18 +53,22 @@ class Row(msgspec.Struct, frozen=True):
 
     @property
     def status_word(self) -> str:
+        if self.standing.cause == "undone":
+            return "undone"
         return "held back" if self.standing.faulty else self.standing.status.replace("_", " ")
 
     @property
     def phase(self) -> Phase | None:
         """The phase that it is in, unless it has not begun or has got as far as the run is to take it."""
-        return self.record.work.phase if self.record.started_at and not self.standing.at_goal else None
+        under_way = self.record.started_at and not self.standing.at_goal and self.standing.cause != "undone"
+        return self.record.work.phase if under_way else None
 
     @property
     def phases_done(self) -> int:
         if self.standing.status == "complete":
             return len(PHASES)
-        return PHASES.index(self.record.work.phase) if self.record.started_at else 0
+        begun = self.record.started_at and self.standing.cause != "undone"
+        return PHASES.index(self.record.work.phase) if begun else 0
 
     @property
     def actions(self) -> dict[Verb, str]:
@@ -118,13 +122,17 @@ class Row(msgspec.Struct, frozen=True):
     def _decisions(self) -> set[Verb]:
         """Return what the lifecycle allows, corrected by what only git and the runs know."""
         if self.standing.status == "complete":
-            return set()
+            return {"undo"} if self.landed else set()
+        if self.standing.cause == "undone":
+            return {"redo"}
         # A landing takes a moment and may come to nothing, so it is left to the decision's own transaction.
         verbs: set[Verb] = set(lifecycle.allowed(msgspec.structs.replace(self.record, lander=None)))
         if self.standing.cause in lifecycle.LIMITS:  # the provider's limit is in the ledger, not in the record
             verbs.add("resume")
         if self.landed:
             verbs.discard("reject")
+        elif self.record.work.branch:
+            verbs.add("redo")
         will_run = self.in_a_run and not self.standing.prepared
         if self.standing.status != "running" and not will_run:
             verbs.discard("stop")

@@ -111,6 +111,8 @@ def _standing(
     name, merged = feature.id, snapshot.merged
     if record and record.status == "running":
         return Standing("running", reason=record.reason)
+    if snapshot.awaits_redo(name):
+        return Standing("waiting", "undone", f"It was taken off the base by {snapshot.undone[name].revert[:8]}.")
     if record and record.status == "complete" and name in merged:
         return Standing("complete")
     # A landed feature whose row is complete may still have been killed before its cleanup.
@@ -140,6 +142,8 @@ def _standing(
 
 def _woken(snapshot: Snapshot, name: str, record: FeatureRecord, policy: Policy, now: float) -> bool:
     """Return whether what a parked feature waits for has come about."""
+    if record.cause == "undone":  # git no longer says so
+        return True
     if record.status == "needs_input":
         return snapshot.folders.get(name) != record.work.folder_seen
     if record.waiting_for == "red_base" and record.work.phase == "implement" and snapshot.base != record.work.red_base:

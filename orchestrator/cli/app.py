@@ -24,6 +24,7 @@ from orchestrator.cli import (
     show,
     status,
     stop,
+    undo,
 )
 from orchestrator.cli.examples import epilog
 
@@ -37,7 +38,7 @@ app = typer.Typer(
 for command in (
     *(init.init, doctor.doctor, check.check),
     *(orchestrator.orchestrator, feature.feature, status.status, stop.stop),
-    *(decide.approve, decide.reject, decide.answer, decide.resume),
+    *(decide.approve, decide.reject, decide.answer, decide.resume, undo.undo, undo.redo),
     *(loop.auto, loop.reflect),
     *(new.new, prepare.prepare, show.show, report.report, logs.logs, clean.clean, demo.demo),
 ):

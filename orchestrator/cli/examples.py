@@ -43,6 +43,8 @@ EXAMPLES = {
     "approve": {"approve FEAT-001 FEAT-002": "", "approve FEAT-001 --commit 1a2b3c4": "only what you reviewed"},
     "reject": {'reject FEAT-001 -m "Keep the old column names"': ""},
     "answer": {"answer FEAT-001": "be asked", 'answer FEAT-001 -m "Use UTC"': ""},
+    "undo": {"undo FEAT-001": "", 'undo FEAT-001 -m "It slows the checkout"': "say why, in the commit"},
+    "redo": {"redo FEAT-001": "", 'redo FEAT-001 -m "Use the existing cache"': "with a word for the agent"},
     "logs": {"logs FEAT-001 -f": "watch the agent work"},
     "auto": {'auto "Add a --csv flag to the export command"': ""},
     "loop": {

@@ -34,6 +34,14 @@ def find_features(names: Sequence[str] | None) -> tuple[Project, list[Row]]:
     return project, rows_for(list(dict.fromkeys(ids)), snapshot, state, plan)
 
 
+def find_afresh(name: str, sandbox: str | None) -> tuple[Project, Row]:
+    """Find a feature for a command that changes the repository: with the forge's newest base, and in this sandbox."""
+    project = open_project({"sandbox.kind": sandbox} if sandbox else {}, online=True)
+    project.state.refuse_newer()
+    snapshot, state, plan = look(project, Policy(slots=0))
+    return project, rows_for([find_id(name, snapshot.features)], snapshot, state, plan)[0]
+
+
 def find_loop(name: str) -> tuple[Path, LoopState] | None:
     """Return the checkout and the free-standing loop of this name, if there is one."""
     root = Repo.discover(Path.cwd()).root

@@ -65,7 +65,10 @@ class Sweep:
             discard = f"git update-ref -d {shlex.quote(ref)}"
             yield Leftover("ref", ref, f"it holds files that were held back; to discard them: {discard}")
         for ref in sorted(ref for ref in self._refs if ref.startswith("refs/ralph/")):
-            yield Leftover("ref", ref, "it belongs to no known feature, and may hold work")
+            why = "it belongs to no known feature, and may hold work"
+            if re.search(r"/attempts/\d+$", ref):
+                why = f"it holds work from before a redo; to discard that: git update-ref -d {shlex.quote(ref)}"
+            yield Leftover("ref", ref, why)
         for file in sorted(project.root.glob(".ralph/state-damaged-*")):
             yield Leftover("state file", self._short(file), "it is the only record of earlier costs; delete it by hand")
 

@@ -111,7 +111,9 @@ class Run:
         if ledger.budget_usd:
             budget = f"The run's budget is {dollars(ledger.budget_usd)}, with {dollars(ledger.spent_usd)} spent"
             journal.emit("info", None, budget)
-        lacking_approval = {row.id for row in look.rows if not (row.landed or row.approved)}
+        lacking_approval = {
+            row.id for row in look.rows if not (row.landed or row.approved or row.standing.cause == "undone")
+        }
         unapproved = [name for name in look.plan.taken if name in lacking_approval]
         if unapproved and not project.config.merge.auto and not preparing:
             names = some(unapproved, 8)
@@ -218,7 +220,7 @@ class Run:
             imminent = standing.ready and not (record and record.waiting_for == "approval")
             if imminent or standing.status == "running" or standing.waiting_for == "queue":
                 return True
-            if self._options.wait and (standing.ready or standing.waiting_for not in (None, "dependency")):
+            if self._options.wait and (standing.ready or standing.waiting_for not in (None, "dependency", "redo")):
                 return True
         return self._options.wait and _dependency_in_other_hands(look)
 
@@ -320,4 +322,5 @@ def _dependency_in_other_hands(look: _Look) -> bool:
     waiting = (name for name in look.plan.taken if standings[name].waiting_for == "dependency")
     required = {needed for name in waiting for needed in look.snapshot.features[name].requires}
     hopeful = ("pending", "running", "waiting", "needs_input")
+    required = {name for name in required if standings[name].cause != "undone"}
     return any(standings[name].status in hopeful and look.others_have(name) for name in required)

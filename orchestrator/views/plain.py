@@ -120,7 +120,7 @@ def not_in_order(rows: list[Row], reviews: Sequence[Review]) -> list[Row]:
 def _builders_warnings(row: Row) -> list[str]:
     """List the warnings of a built feature's agent. If it has marked none, and has not said so, any word may be one."""
     work = row.record.work
-    if not (work.proposed and work.summary):
+    if row.standing.cause == "undone" or not (work.proposed and work.summary):
         return []
     warnings = stated_warnings(work.summary)
     if warnings is None:
@@ -133,7 +133,7 @@ def _builders_warnings(row: Row) -> list[str]:
 
 def explain(row: Row) -> str:
     """Describe a feature's status, the reason for it, and the next command."""
-    where = f" in {row.record.work.phase}" if row.record.started_at else ""
+    where = f" in {row.record.work.phase}" if row.record.started_at and row.standing.cause != "undone" else ""
     parts = [f"  {one_line(row.id)}  {row.status_word}{where}"]
     if row.standing.reason:
         parts.append(f"    {one_line(row.standing.reason, 1000)}")

@@ -12,7 +12,16 @@ from msgspec.structs import replace
 from feature_loop.backlog.features import branch_name
 from feature_loop.config import CONFIG_FILE, Config
 from feature_loop.errors import RalphError, UsageError
-from feature_loop.forges.base import MergeOrder, Proposal, Unreachable, Writer, keep_proposal
+from feature_loop.forges.base import (
+    MergeOrder,
+    Proposal,
+    RevertOrder,
+    Unreachable,
+    Writer,
+    forget_proposal,
+    keep_proposal,
+)
+from feature_loop.forges.github import undoing
 from feature_loop.forges.github.client import Client, LoggedOut, check_rights, connect, find_address
 from feature_loop.forges.github.following import Merger, PullFollower, Tracker
 from feature_loop.forges.github.origin import Origin
@@ -113,6 +122,16 @@ class GitHubForge:
             head = record.merged.head
         if head:
             self._origin.delete(branch_name(feature), head)
+
+    def revert(self, order: RevertOrder) -> str:
+        return undoing.propose_revert(self._project, self._client, self._origin, order)
+
+    def pushed_work(self, feature: str) -> str | None:
+        return undoing.pushed_work(self._project, self._client, self._origin, feature)
+
+    def withdraw(self, feature: str, pushed: str | None) -> list[str]:
+        forget_proposal(self._project, feature)
+        return undoing.withdraw(self._project, self._client, self._origin, feature, pushed)
 
     def _follower(self, tracker: Tracker) -> PullFollower:
         return PullFollower(self._project, self._client, self._origin, tracker)

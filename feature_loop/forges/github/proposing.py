@@ -5,6 +5,7 @@ import shlex
 import time
 from typing import Any
 
+from feature_loop.backlog.features import redo_ref
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import BaseRewritten, ForeignProposal, Proposal, Unreachable
 from feature_loop.forges.github.body import answer_marker, answered_in, inert, marker, pull_body
@@ -157,9 +158,13 @@ class Proposer:
         known = self._known()
         for pull in pulls:
             if (known and pull["number"] == known.number) or marker(self._feature) in (pull["body"] or ""):
-                earlier_work = pull["merged_at"] and is_new_work(self._project, self._feature, pull["merge_commit_sha"])
-                return None if earlier_work else pull
+                return None if pull["merged_at"] and self._is_earlier_work(pull["merge_commit_sha"]) else pull
         return None
+
+    def _is_earlier_work(self, landing: str) -> bool:
+        """Whether, since this landing, the feature has been undone and redone, or its id has been used again."""
+        redone = self._project.repo.is_ancestor(landing, redo_ref(self._feature))
+        return redone or is_new_work(self._project, self._feature, landing)
 
     def _merged(self, pull: Any) -> bool:
         """Record the PR's merge, and say whether the base has it."""

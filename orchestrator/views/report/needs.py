@@ -27,6 +27,7 @@ _LABELS: dict[Verb, str] = {
     "show": "See the evidence",
     "logs": "See what happened",
     "resume": "Carry on",
+    "redo": "Build it afresh",
 }
 
 

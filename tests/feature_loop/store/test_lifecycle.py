@@ -1,7 +1,7 @@
-"""The lifecycle, driven by people who decide on what they saw earlier, by crashes, and by landings."""
+"""The lifecycle, driven by people who decide on what they saw earlier, by crashes, by landings and by reverts."""
 
 import ast
-import copy
+import pickle
 import random
 from collections import Counter
 
@@ -11,12 +11,14 @@ from feature_loop.status import CAUSES
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import Halt, MovedOn
 from feature_loop.store.process import Process
-from feature_loop.store.record import FeatureRecord, Question
+from feature_loop.store.record import FeatureRecord, Question, Work
 from feature_loop.store.state import QueueEntry, State
 from tests.support.files import CHECKOUT
 
 NAMES = ("A", "B")
+PARENT = {"B": "A"}  # B is stacked on A: it may be built and approved first, and lands after it
 STOPS = ["answer", "analysis", "audit", "failure", "out_of_calls", "provider_limit", "forge_down", "stop_requested"]
+HELD = "dependency"
 DECISIONS = {
     "approve": lambda state, name, seen: approve(state, name, seen),
     "reject": lambda state, name, seen: lifecycle.reject(state, name, "Change it"),
@@ -24,6 +26,10 @@ DECISIONS = {
     "resume": lambda state, name, seen: lifecycle.resume(state, name, held=False),
     "stop": lambda state, name, seen: lifecycle.stop(state, name),
 }
+
+
+def copied(value):
+    return pickle.loads(pickle.dumps(value))  # much quicker than `deepcopy`
 
 
 def approve(state, name, seen):
@@ -48,6 +54,8 @@ class World:
         self.head = None  # the entry that the lander has read, which may be out of date
         self.landing = None  # its process, between the mark and the end
         self.base = {}  # the commit that landed, by feature
+        self.held = set()  # the features that git has a revert of, and no redo
+        self.redoing = set()  # those whose claim a redo holds, between its two transactions
         self.approved, self.refused = set(), set()  # commits
         self.done = Counter()
 
@@ -57,7 +65,7 @@ class World:
         return process
 
     def transact(self, label, transition, *args):
-        before = copy.deepcopy(self.state)
+        before = copied(self.state)
         try:
             transition(self.state, *args)
         except MovedOn:
@@ -68,7 +76,7 @@ class World:
         return True
 
     def start(self, name):
-        if name not in self.processes:  # it holds the claim
+        if name not in self.processes and name not in self.redoing:  # it holds the claim
             process = self.spawn()
             if self.transact("start", lifecycle.start, name, process, name in self.base):
                 self.processes[name] = process
@@ -77,11 +85,15 @@ class World:
         if name not in self.processes:
             return
         self.alive.discard(self.processes.pop(name))
-        work = self.state.record(name).work
+        record = self.state.record(name)
+        record.calls, record.iterations, work = record.calls + 1, record.iterations + 1, record.work
         if name in self.base:
             assert self.transact("complete", lifecycle.complete, name)
             return
-        cause = work.question.kind if work.question else self.random.choice([*STOPS, *["built"] * 12])
+        stops = [*STOPS, HELD] if name in PARENT else STOPS
+        cause = work.question.kind if work.question else self.random.choice([*stops, *["built"] * 12])
+        if name in self.held:
+            cause = "undone"
         if cause in ("answer", "analysis", "audit"):
             work.question = work.question or Question(cause, f"Question {next(self.pids)}")
         elif cause == "built":
@@ -98,17 +110,19 @@ class World:
 
     def restart(self, _):
         self.alive.clear()
-        self.processes, self.head, self.landing = {}, None, None
+        self.processes, self.head, self.landing, self.redoing = {}, None, None, set()
         lifecycle.forget_the_dead(self.state)
         lifecycle.carry_on(self.state, None)
 
     def look(self, name):
-        self.seen[name] = copy.deepcopy(self.state.record(name))
+        self.seen[name] = copied(self.state.record(name))
 
     def decide(self, name):
         if self.random.random() < 0.6:
             self.look(name)
         seen, action = self.seen[name], self.random.choice([*DECISIONS, "approve", "approve"])
+        if helpful := sorted(lifecycle.allowed(seen) - {"reject", "stop"}):
+            action = self.random.choice([action, *helpful])
         if action == "reject" and name in self.base and not self.landing:  # git says so
             return
 
@@ -126,15 +140,50 @@ class World:
             assert name not in self.base
             self.refused.add(seen.work.proposed)
 
+    def undo(self, name):
+        """Take a landing off: by the command, which holds the claim and the landing lock, or by hand."""
+        if name not in self.base or self.landing or any(PARENT.get(other) == name for other in self.base):
+            return
+        self.refused.add(self.base.pop(name))
+        self.held.add(name)
+        if name not in self.processes and self.random.random() < 0.6:
+            lifecycle.forget_the_dead(self.state)
+            assert self.transact("undo", lifecycle.undo, name, "It was taken off.")
+
+    def redo(self, name):
+        """The command's next step: set the feature aside, or start it over."""
+        if name in self.processes or name in self.base:
+            self.redoing.discard(name)
+        elif name in self.redoing:
+            calls = self.state.record(name).calls
+            assert self.transact("redo", lifecycle.redo, name, "Afresh")
+            record = self.state.record(name)
+            assert (record.calls, record.iterations, record.work) == (calls, 0, Work(request="Afresh", said=["Afresh"]))
+            self.redoing.remove(name)
+            self.held.discard(name)
+        elif name in self.held or self.landing or self.random.random() < 0.2:
+            lifecycle.forget_the_dead(self.state)
+            if self.transact("set aside", lifecycle.set_aside, name):
+                self.approved.discard(self.state.record(name).work.proposed)
+                self.redoing.add(name)
+
+    def may_land(self, entry):
+        """What the run tells the lander, from git."""
+        parent = PARENT.get(entry.feature)
+        return entry.feature not in self.held and (parent is None or parent in self.base)
+
     def land(self, _):
         """The lander's next step: read the queue, mark the entry, move the base, or record the end."""
         if not self.head:
-            self.head = self.state.queue[0] if self.state.queue else None
+            self.head = next(filter(self.may_land, self.state.queue), None)
+        elif not self.may_land(self.head):  # the base has moved, so the queue is read again
+            self.head = None
         elif self.head.feature in self.base:
             self.transact("landed", lifecycle.landed, self.head.feature)
             self.head = self.landing = None
         elif self.landing and self.random.random() < 0.8:
             self.base[self.head.feature] = self.head.commit
+            self.done[f"landing of {self.head.feature}"] += 1
         elif self.landing:
             self.transact("abandon", lifecycle.abandon_landing, self.head.feature)
             self.head = self.landing = None
@@ -161,26 +210,28 @@ class World:
                 assert (record.cause, record.waiting_for, record.reason) == (None, None, None)
             else:
                 assert CAUSES[record.cause] == (record.status, record.waiting_for) and record.reason
-                assert lifecycle.allowed(record) or record.being_landed  # no dead end
+                assert lifecycle.allowed(record) or record.being_landed or name in self.held  # no dead end
             assert (record.process is not None) == (record.status == "running")
             assert name not in self.processes or record.process == self.processes[name]
-            assert record.status != "complete" or name in self.base
+            assert record.status != "complete" or name in self.base or name in self.held
 
 
 def test_no_order_of_decisions_crashes_and_landings_lands_what_was_not_approved(monkeypatch):
     done = Counter()
-    for seed in range(120):
+    for seed in range(60):
         world = World(seed)
         monkeypatch.setattr(Process, "find", lambda process, world=world: process in world.alive or None)
         moves = [world.start, world.work, world.decide, world.land, world.look, world.crash, world.restart]
-        for move in world.random.choices(moves, weights=[8, 10, 16, 14, 3, 1, 1], k=200):
+        moves += [world.undo, world.redo]
+        for move in world.random.choices(moves, weights=[8, 10, 16, 14, 3, 1, 1, 1, 3], k=400):
             move(world.random.choice(NAMES))
             world.check()
         done += world.done
 
     # Or the moves above would have proved little.
-    assert all(done[label] for label in [*DECISIONS, "complete", "crashed", "send back", "abandon"])
-    assert all(done[f"refused {label}"] for label in [*DECISIONS, "start", "begin landing", "send back"])
+    assert all(done[label] for label in [*DECISIONS, "complete", "crashed", "send back", "abandon", "undo", "redo"])
+    assert all(done[f"landing of {name}"] for name in NAMES)
+    assert all(done[f"refused {label}"] for label in [*DECISIONS, "start", "begin landing", "send back", "set aside"])
 
 
 @pytest.mark.parametrize(
