@@ -103,7 +103,7 @@ def tell(project: Project, row: Row, text: str) -> str:
         record = state.record(row.id)
         if record.status == "complete" and row.record.status != "complete":
             raise _moved_on(row.id)
-        if record.status == "waiting" and record.work.phase == "merge" and record.cause not in lifecycle.LIMITS:
+        if lifecycle.waits_to_land(record.work, record.cause):
             raise UsageError(
                 f"{row.id} is built and waits to land, so no call would read the note. Nothing was recorded. "
                 f"To send it back with these words: {command('reject', row.id, '-m', text)}"

@@ -54,7 +54,7 @@ def _build(job: Job) -> bool:
         fault = _judge(job, "implement", attempt)
     elif not (job.open_tasks() or job.work.needs_fix) and (fault := _fault(job)):
         job.work.feedback = fault.report
-    while job.open_tasks() or fault or job.work.request or job.work.needs_fix:
+    while job.open_tasks() or fault or job.work.request or job.work.needs_fix or job.record.notes:
         spec_changes.tell_agent(job)
         if job.open_tasks() and evidence.plan_is_outdated(job):
             return False

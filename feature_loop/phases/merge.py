@@ -2,7 +2,7 @@
 
 from feature_loop.checks.gates import code_key, remember_pass
 from feature_loop.engine.signals import Signal
-from feature_loop.feature import repair, spec_changes
+from feature_loop.feature import notes, repair, spec_changes
 from feature_loop.feature.job import Job
 from feature_loop.landing.landed import landing_of
 from feature_loop.landing.unapproved import conflicts_of, take_turn
@@ -14,6 +14,7 @@ from feature_loop.text import some
 
 def run(job: Job) -> Phase | None:
     if landing := landing_of(job.project, job.id):
+        notes.report_too_late(job)
         _test_if_untested(job, landing.commit)
         return None
     if job.work.sent_back:
@@ -22,7 +23,7 @@ def run(job: Job) -> Phase | None:
     work, commit = job.work, job.branch.tip()
     unreviewed = job.config.review.enabled and work.review.passed_code != work.verified_key
     unproved = job.config.verify and not work.proof.result
-    owed = work.needs_fix or work.request
+    owed = work.needs_fix or work.request or job.record.notes
     if owed or commit != work.proposed or unreviewed or unproved or spec_changes.is_outdated(job):
         return "implement"
     if work.approval and work.approved != commit and work.approval == approval_of(job.project, job.id, commit):

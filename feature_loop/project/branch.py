@@ -50,6 +50,7 @@ class Branch:
         self._replaced_ref = f"refs/ralph/{self.name}/replaced"  # descends from every history that the branch has shed
         self._unpushed_ref = f"refs/ralph/{self.name}/unpushed"  # the user's folder, as last taken in
         self.untidy_ref = f"refs/ralph/{self.name}/untidy"  # descends from every history that tidying has replaced
+        self.seen_ref = f"refs/ralph/{self.name}/seen"  # the commit that a person last decided on
         self.checkpoint_trailer = f"Ralph-Checkpoint: {feature}"  # on ralph's own commits, which tidying folds away
         self.agent_trailer = f"Assisted-by: ralph ({feature})"  # on the commits that they were folded into
 
@@ -329,7 +330,7 @@ class Branch:
         return [entry.partition(" ")[::2] for entry in entries]
 
     def _forgetting(self) -> list[str]:
-        refs = (self._stand_in_ref, self._replaced_ref, self._unpushed_ref, self.untidy_ref)
+        refs = (self._stand_in_ref, self._replaced_ref, self._unpushed_ref, self.untidy_ref, self.seen_ref)
         return [f"delete {ref}" for ref in refs]
 
     def _update_refs(self, *commands: str) -> None:

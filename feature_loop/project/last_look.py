@@ -28,7 +28,7 @@ class AskedAgain:
 def keep_look(project: Project, feature: str, commit: str, approved: bool) -> LastLook:
     """Keep a commit that a person decides on, and return the record to store with their decision."""
     branch = Branch(project, feature)
-    project.repo.git("update-ref", f"refs/ralph/{branch.name}/seen", commit)
+    project.repo.git("update-ref", branch.seen_ref, commit)
     spec = wording(spec_in(project, commit, feature))
     return LastLook(commit, branch.fork_point(commit), approved, spec, len(branch.added_by_hand()))
 

@@ -79,11 +79,20 @@ def start(state: State, feature: str, process: Process, landed: bool) -> None:
 
 
 def park(state: State, feature: str, halt: Halt, title: str) -> None:
-    """End a run short of complete. One that waits for the queue enters it."""
-    work = _running(state, feature).work
+    """End a run short of complete. One that waits for the queue enters it, unless a note has come just now."""
+    record = _running(state, feature)
+    work = record.work
+    if record.notes and waits_to_land(work, halt.cause):
+        _set(state, feature, "pending")
+        return
     _park(state, feature, halt)
     if halt.cause == "queue" and work.proposed:
         state.enqueue(QueueEntry(feature, work.proposed, title))
+
+
+def waits_to_land(work: Work, cause: Cause | None) -> bool:
+    """Whether work that is parked for this cause could land with no further call."""
+    return work.phase == "merge" and cause is not None and CAUSES[cause].status == "waiting" and cause not in LIMITS
 
 
 def release(state: State, feature: str) -> None:

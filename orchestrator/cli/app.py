@@ -24,6 +24,7 @@ from orchestrator.cli import (
     show,
     status,
     stop,
+    trying,
     undo,
 )
 from orchestrator.cli.examples import epilog
@@ -38,11 +39,12 @@ app = typer.Typer(
 for command in (
     *(init.init, doctor.doctor, check.check),
     *(orchestrator.orchestrator, feature.feature, status.status, stop.stop),
-    *(decide.approve, decide.reject, decide.answer, decide.resume, undo.undo, undo.redo),
+    *(decide.approve, decide.reject, decide.answer, decide.tell, decide.resume, undo.undo, undo.redo),
     *(loop.auto, loop.reflect),
-    *(new.new, prepare.prepare, show.show, report.report, logs.logs, clean.clean, demo.demo),
+    *(new.new, prepare.prepare, show.show, trying.try_, report.report, logs.logs, clean.clean, demo.demo),
 ):
-    app.command(epilog=epilog(command.__name__))(command)
+    name = command.__name__.removesuffix("_")
+    app.command(name, epilog=epilog(name))(command)
 app.add_typer(loop.app, name="loop", epilog=epilog("loop"))
 
 

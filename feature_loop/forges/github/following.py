@@ -24,12 +24,13 @@ from feature_loop.forges.github.rules import (
     judge,
 )
 from feature_loop.project.branch import Branch
+from feature_loop.project.last_look import keep_look
 from feature_loop.project.merging import merge as merge_upstream
 from feature_loop.project.project import Project
 from feature_loop.project.specs import spec_has_changed
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import Halt, MovedOn
-from feature_loop.store.record import FeatureRecord, MergedPull, PullRecord
+from feature_loop.store.record import FeatureRecord, LastLook, MergedPull, PullRecord
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.text import one_line
 
@@ -182,9 +183,20 @@ class PullFollower:
         tracker = self._tracker
         entry = QueueEntry(self._feature, tracker.record.work.proposed or "", tracker.known.title)
         if tracker.known.holding or tracker.known.fresh or entry not in self._project.state.read().queue:
+            work = tracker.record.work
+            by_review = not (self._project.config.merge.auto or work.approved == work.proposed)
+            look = self._look(approved=True) if by_review else work.last_look
             with tracker.editing() as (state, known):
                 known.holding = False
+                state.record(self._feature).work.last_look = look
                 lifecycle.enqueue(state, entry)
+
+    def _look(self, approved: bool) -> LastLook | None:
+        """Keep the proposed commit, on which a reviewer has decided."""
+        work = self._tracker.record.work
+        if not (work.proposed and Branch(self._project, self._feature).exists()):
+            return work.last_look
+        return keep_look(self._project, self._feature, work.proposed, approved)
 
     def _merged(self, pull: Pull) -> None:
         project = self._project
@@ -244,7 +256,9 @@ class PullFollower:
     def _pass_on_requests(self, requested: Requested) -> None:
         texts = [describe_request(self._client, review) for review in requested.reviews]
         authors = ", ".join(dict.fromkeys(review.author for review in requested.reviews))
+        look = self._look(approved=False)
         with self._tracker.editing() as (state, known):
+            state.record(self._feature).work.last_look = look
             known.note_feedback([review.id for review in requested.reviews], f"the review by {authors}")
             lifecycle.request_changes(state, self._feature, "\n\n".join(texts))
         self._journal.emit("decision", self._feature, f"Changes requested on its PR by {authors}")

@@ -34,7 +34,11 @@ def test_three_features_reach_a_protected_base(shop, hub):
     hub.review(cart, "CHANGES_REQUESTED", "Delete everything", by="stranger", can_push=False)
     hub.review(cart, "CHANGES_REQUESTED", "Nearly there", comments=[(f"{B}.txt", 1, "Rename this")])
     hub.review(awaiting_review(A, calls=2), "APPROVED")
-    hub.review(awaiting_review(B, calls=2), "APPROVED")
+    awaiting_review(B, calls=2)
+    why, _, news = shop.ralph("show", B).partition("## Why you are asked again")[2].partition("## Since your last look")
+    assert "Rename this" in why and "diff --git" in news and "new file" not in news.partition(f"b/{B}.txt")[2][:20]
+    assert f"{A}.txt" not in news
+    hub.review(cart, "APPROVED")
     pay = awaiting_review(C, calls=1)
     until(lambda: shop.stored(B)["status"] == "complete")
     hub.merge_by_hand(pay, "squash")
