@@ -9,7 +9,7 @@ from typing import Literal
 
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import Stopped
-from feature_loop.feature import repair, request
+from feature_loop.feature import repair, request, stacking
 from feature_loop.feature.calls import needs_person
 from feature_loop.feature.job import Job
 from feature_loop.forges.base import ForeignProposal, Unreachable
@@ -94,6 +94,8 @@ def _position(job: Job) -> str:
 def _reconcile(job: Job) -> Phase:
     """Find the phase to go on from. Git is the truth; the record only saves looking at evidence twice."""
     if not landing_of(job.project, job.id):
+        if not job.branch.exists():
+            stacking.set_upstream(job)
         _require_own_branch(job)
         if job.forge.remote:
             _recall_from_forge(job)
@@ -188,9 +190,9 @@ def _complete_old_review(job: Job) -> None:
 def _take_in_documents(job: Job, begun: bool) -> None:
     """Bring in what the user has written in the feature's folder, which may answer an open question."""
     work = job.work
-    on_upstream = job.repo.resolve(f"{job.branch.upstream_tip()}:{job.folder}")
+    on_base = job.repo.resolve(f"{job.project.base_tip()}:{job.folder}")
     at_fork = job.repo.resolve(f"{job.branch.fork_point()}:{job.folder}")
-    edited = begun and on_upstream != at_fork
+    edited = begun and on_base != at_fork
     carried = job.branch.take_documents() and begun
     work.folder_seen = documents_version(job.project, job.id)
     if (edited or carried) and work.question and work.question.kind == "answer":
@@ -200,7 +202,7 @@ def _take_in_documents(job: Job, begun: bool) -> None:
         raise needs_person(job, work.question)
     # One that was prepared early must be planned with its dependencies' work in sight.
     unbuilt = work.phase in (*PREPARING, "plan", "branch") and not job.has_code()
-    if edited or work.open_merge or unbuilt:
+    if edited or work.open_merge or unbuilt or stacking.is_behind(job):
         repair.catch_up(job)
     if edited or carried:
         job.emit("info", f"Took in your changes to {job.folder}")

@@ -34,6 +34,8 @@ class Assignment(msgspec.Struct, frozen=True):
     row: str  # the feature's id as the index writes it
     peers: int = 1  # how many features may be calling the agent at once
     prepare: bool = False  # stop after the analysis
+    requires: tuple[str, ...] = ()  # the features that it depends on
+    parents: dict[str, str] = {}  # in a stack: its unlanded ancestors' tested commits, oldest first
 
 
 class Lead(NamedTuple):
@@ -59,6 +61,8 @@ class Job:
         self.row = assignment.row
         self.peers = assignment.peers
         self.preparing = assignment.prepare
+        self.requires = assignment.requires
+        self.parents = assignment.parents
         self.cancel = cancel
         self.record = record  # as of the last transaction
         self.work = record.work

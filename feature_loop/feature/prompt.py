@@ -89,5 +89,5 @@ def _landed_commits(job: Job) -> str:
     landing = landing_of(job.project, job.id)
     if landing is None:
         return ""
-    span = f"{landing.commit}^..{job.branch.tip()}"
-    return clip(job.repo.git("log", "--no-merges", "--no-show-signature", "--format=%h %s", span, "--"), 4000)
+    span = [job.branch.tip(), "--not", f"{landing.commit}^", *job.branch.former_upstreams()]
+    return clip(job.repo.git("log", "--no-merges", "--no-show-signature", "--format=%h %s", *span, "--"), 4000)

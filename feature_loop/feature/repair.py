@@ -1,4 +1,4 @@
-"""Brings the base into a feature's branch. Real conflicts go to the agent, with what the other side was for."""
+"""Brings the upstream into a feature's branch. Real conflicts go to the agent, with what the other side was for."""
 
 import re
 import shlex
@@ -9,6 +9,7 @@ from feature_loop.checks.gates import Failure
 from feature_loop.checks.resolution import Resolution
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.errors import UsageError
+from feature_loop.feature import stacking
 from feature_loop.feature.calls import ask, judge, needs_person
 from feature_loop.feature.job import Job
 from feature_loop.git.repo import is_document
@@ -26,10 +27,18 @@ _NEIGHBOURS = 6  # described in full
 
 
 def catch_up(job: Job) -> None:
-    """Merge the newest base into the branch, and have the agent resolve any real conflict."""
+    """Merge the newest base, or the parents' work, into the branch, and have the agent resolve any real conflict."""
     if job.work.open_merge:
         _finish(job, job.work.open_merge)
         job.save()  # before the branch can shed the merge
+    parents = stacking.set_upstream(job)
+    _merge_upstream(job)
+    if job.work.built_on != parents:
+        job.work.built_on = parents
+        job.save()
+
+
+def _merge_upstream(job: Job) -> None:
     ours, base = job.branch.tip(), job.branch.upstream_tip()
     fork = job.branch.fork_point()
     rewritten = job.branch.has_dropped_commits(ours)
@@ -38,7 +47,7 @@ def catch_up(job: Job) -> None:
     change = change_key(job.project, job.id, ours, fork) if job.work.has_verdicts else None
     merge: OpenMerge | None = None
     try:
-        job.branch.catch_up()
+        job.branch.catch_up(keep_history=rewritten and stacking.keeps_history(job))
     except Conflict as conflict:
         merge = _open_merge(job, ours, conflict, change)
         concerned = list(conflict.paths)
@@ -46,7 +55,9 @@ def catch_up(job: Job) -> None:
         concerned = job.repo.changed(fork, ours)
         if change:
             _carry_verdicts(job, change, merging.merge(job.project, ours, base, since=fork).tree, job.branch.tip())
-        if rewritten:
+        if job.branch.former_upstreams():
+            job.emit("info", f"Brought up to date with {stacking.upstream_name(job)}")
+        elif rewritten:
             outcome = f"the branch is rebuilt on it as one commit. It was at {ours[:12]}."
             job.emit("info", f"{job.project.base} was rewritten, so {outcome}")
     news = _what_landed(job, fork, base, set(concerned))
@@ -62,7 +73,7 @@ def catch_up(job: Job) -> None:
         _finish(job, merge)
         job.save()
         if job.branch.has_dropped_commits(job.branch.tip()):  # the files are right now; the history is not
-            catch_up(job)
+            _merge_upstream(job)
 
 
 def _open_merge(job: Job, ours: str, conflict: Conflict, change: str | None) -> OpenMerge:
@@ -92,7 +103,7 @@ def _finish(job: Job, merge: OpenMerge) -> None:
             expected = _with_files(job, expected, resolution.result, settled)
             _carry_verdicts(job, merge.change, expected, resolution.result)
     if merge.paths:
-        job.emit("info", f"Resolved the conflict with {job.project.base} in {', '.join(merge.paths)}")
+        job.emit("info", f"Resolved the conflict with {stacking.upstream_name(job)} in {', '.join(merge.paths)}")
 
 
 def _carry_verdicts(job: Job, change: str, expected: str, tip: str) -> None:
@@ -187,7 +198,8 @@ def _must_restore(job: Job, merge: OpenMerge) -> bool:
     expected = merging.merge(job.project, merge.ours, merge.theirs).tree
     touched = sorted({*merge.paths, *job.repo.changed(expected, resolution.result)} - set(merge.generated))
     paths = [path for path in touched if not is_document(path, job.folder)]
-    losses = [loss for loss in resolution.losses(paths, job.project.base) if loss.key not in job.work.audit.accepted]
+    found = resolution.losses(paths, stacking.upstream_name(job))
+    losses = [loss for loss in found if loss.key not in job.work.audit.accepted]
     if not losses:
         return False
     listed = clip("\n".join(loss.message for loss in losses), 8000)

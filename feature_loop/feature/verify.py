@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from feature_loop.checks.auditing import Version, audit_change
 from feature_loop.checks.gates import Failure, GateRun, Gates, code_key, remember_pass
-from feature_loop.feature import repair
+from feature_loop.feature import repair, stacking
 from feature_loop.feature.calls import ask_to_allow, needs_person
 from feature_loop.feature.job import Job
 from feature_loop.landing.queue import TRIES, red_base_halt
@@ -40,6 +40,8 @@ def gate_failure(job: Job) -> Failure | None:
         return failure
     base = job.branch.upstream_tip()
     if base == job.branch.fork_point() or _on_base(job, base) is None:
+        if job.branch.is_stacked:
+            raise stacking.parents_fail(job)
         job.work.red_base = base
         raise red_base_halt(job.project.base)
     repair.catch_up(job)  # the base has been mended since this branch left it

@@ -202,6 +202,7 @@ class Lander:
         """Commit the entry's own change, from its fork point, on top of `onto`."""
         project, repo = self._project, self._project.repo
         branch = Branch(project, entry.feature)
+        branch.stack_on(None)  # an entry gets here only once its parents have landed
         merged = merge_upstream(project, entry.commit, onto, since=branch.fork_point(entry.commit))
         if merged.conflicts:
             return Clash(merged.conflicts)

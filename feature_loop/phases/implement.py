@@ -7,7 +7,7 @@ from feature_loop.engine.call import Attempt
 from feature_loop.engine.retries import rung
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal
-from feature_loop.feature import evidence, findings, kept_tests, reviewing, spec_changes, steps, verify
+from feature_loop.feature import evidence, findings, kept_tests, reviewing, spec_changes, stacking, steps, verify
 from feature_loop.feature.calls import judge
 from feature_loop.feature.job import Job
 from feature_loop.landing.proposal import left_out
@@ -55,6 +55,7 @@ def _build(job: Job) -> bool:
     elif not (job.open_tasks() or job.work.needs_fix) and (fault := _fault(job)):
         job.work.feedback = fault.report
     while job.open_tasks() or fault or job.work.request or job.work.needs_fix or job.record.notes:
+        stacking.require_sound_parents(job)
         spec_changes.tell_agent(job)
         if job.open_tasks() and evidence.plan_is_outdated(job):
             return False

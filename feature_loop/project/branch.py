@@ -10,7 +10,7 @@ from feature_loop.errors import GitError, RalphError
 from feature_loop.git import worktrees
 from feature_loop.git.commits import Commit
 from feature_loop.git.repo import Merged
-from feature_loop.project.merging import merge
+from feature_loop.project.merging import merge, replay
 from feature_loop.project.project import Project
 from feature_loop.project.unpushed import documents_off_base
 
@@ -34,11 +34,12 @@ class Branch:
     The feature's change is the difference between the fork point and the tip. Git's merge base cannot stand in for
     it: once the user has amended or reset the upstream, that would count the commits that they dropped as the
     feature's own.
+
+    The upstream is the base, or for a stacked feature a ref of its own, which holds its parents' work.
     """
 
-    def __init__(self, project: Project, feature: str, name: str | None = None, upstream: str | None = None) -> None:
+    def __init__(self, project: Project, feature: str, name: str | None = None) -> None:
         self.name = name or branch_name(feature)
-        self.upstream = upstream or project.base_ref  # a ref
         self._project = project
         self._repo = project.repo
         self._feature = feature
@@ -46,6 +47,8 @@ class Branch:
         self._ref = f"refs/heads/{self.name}"
         # A ref, so that it outlasts the state file, and keeps a dropped commit from `git gc`.
         self._fork_ref = f"refs/ralph/{self.name}/fork"
+        self._stack_ref = f"refs/ralph/{self.name}/upstream"
+        self._former_ref = f"refs/ralph/{self.name}/former"  # descends from all that a stacked branch was built on
         self._stand_in_ref = f"refs/ralph/{self.name}/stand-in"  # for a rewritten upstream, in a merge that conflicts
         self._replaced_ref = f"refs/ralph/{self.name}/replaced"  # descends from every history that the branch has shed
         self._unpushed_ref = f"refs/ralph/{self.name}/unpushed"  # the user's folder, as last taken in
@@ -53,6 +56,29 @@ class Branch:
         self.seen_ref = f"refs/ralph/{self.name}/seen"  # the commit that a person last decided on
         self.checkpoint_trailer = f"Ralph-Checkpoint: {feature}"  # on ralph's own commits, which tidying folds away
         self.agent_trailer = f"Assisted-by: ralph ({feature})"  # on the commits that they were folded into
+
+    @property
+    def is_stacked(self) -> bool:
+        return self._repo.resolve(self._stack_ref) is not None
+
+    @property
+    def upstream(self) -> str:
+        """A ref."""
+        return self._stack_ref if self.is_stacked else self._project.base_ref
+
+    def stack_on(self, commit: str | None) -> None:
+        """Make a commit the upstream, or with None the base. The branch itself moves when it catches up."""
+        if commit == self._repo.resolve(self._stack_ref):
+            return
+        if commit:
+            self._update_refs(f"update {self._stack_ref} {commit}", self._remembering(self._former_ref, commit))
+        else:
+            self._update_refs(f"delete {self._stack_ref}")
+
+    def former_upstreams(self) -> list[str]:
+        """A commit whose history is none of the feature's own work, if the branch has ever been stacked."""
+        former = self._repo.resolve(self._former_ref)
+        return [former] if former else []
 
     def exists(self) -> bool:
         return self._repo.tip(self.name) is not None
@@ -76,7 +102,8 @@ class Branch:
     def delete(self, tip: str) -> None:
         """Delete the branch and its records, unless it has moved from `tip`."""
         self.require_free()
-        self._update_refs(f"delete {self._ref} {tip}", f"delete {self._fork_ref}", *self._forgetting())
+        records = [f"delete {ref}" for ref in (self._fork_ref, self._stack_ref, self._former_ref)]
+        self._update_refs(f"delete {self._ref} {tip}", *records, *self._forgetting())
 
     def fork_point(self, commit: str | None = None) -> str:
         """The commit of the upstream's that the tip, or this commit of the branch, was built on."""
@@ -219,18 +246,33 @@ class Branch:
             earlier.append(commit)
         return added
 
-    def catch_up(self) -> None:
-        """Merge the upstream's tip, which becomes the fork point. What the upstream has dropped goes from here too."""
+    def catch_up(self, keep_history: bool = False) -> None:
+        """Merge the upstream's tip, which becomes the fork point. What the upstream has dropped goes from here too.
+
+        With `keep_history` it goes from the files alone, and the branch only moves forward.
+        """
         upstream = self.upstream_tip()
         message = f"merge {self._project.base}"
 
         def merge_into(tip: str) -> str:
-            if self.has_dropped_commits(tip):
-                return self._rebuild(tip, upstream)
-            return self._join(tip, upstream, message, user_wins=True)
+            if not self.has_dropped_commits(tip):
+                return self._join(tip, upstream, message, user_wins=True)
+            tree = self._own_change_on(tip, upstream)
+            if not keep_history:
+                return self._rebuild(tip, upstream, tree)
+            if self._repo.is_ancestor(upstream, tip):  # through a stand-in
+                return tip
+            return self._repo.commit(tree, [tip, upstream], self.message(message))
 
         self._move(merge_into)
         self._record_fork(upstream)
+        if keep_history:
+            self._update_refs(f"delete {self._stand_in_ref}")
+
+    def replayed(self, commit: str, onto: str, tree: str) -> str:
+        """Copy a stacked branch's own commits onto another commit, and end with this tree. No ref moves."""
+        others = [self.fork_point(commit), self.upstream_tip(), *self.former_upstreams()]
+        return replay(self._project, commit, others, onto, tree, self.message("the rest of its work"))
 
     def take_documents(self) -> bool:
         """Merge the user's documents that the base does not have in its folder. False if none of them is new."""
@@ -265,17 +307,23 @@ class Branch:
         if held:
             raise worktrees.CheckoutInTheWay(f"{self.name} is checked out in {held[0]}. Switch to another branch.")
 
-    def _rebuild(self, tip: str, upstream: str) -> str:
-        """Commit the feature's own change on a rewritten upstream, with none of the old history."""
+    def _own_change_on(self, tip: str, upstream: str) -> str:
+        """The tree of a rewritten upstream with the feature's own change."""
         repo, fork = self._repo, self.fork_point(tip)
+        if self.former_upstreams():
+            self._update_refs(self._remembering(self._former_ref, fork))
         merged = merge(self._project, tip, upstream, since=fork)
         try:
-            tree = self._settled(tip, upstream, merged, user_wins=True)
+            return self._settled(tip, upstream, merged, user_wins=True)
         except Conflict as conflict:
             # A plain `git merge` of this counts from the fork point, and so takes out what was dropped.
             stand_in = repo.commit(f"{upstream}^{{tree}}", [fork, upstream], f"{self._project.base}, as rewritten")
             self._update_refs(f"update {self._fork_ref} {fork}", f"update {self._stand_in_ref} {stand_in}")
             raise Conflict(self.name, stand_in, conflict.paths) from None
+
+    def _rebuild(self, tip: str, upstream: str, tree: str) -> str:
+        """Commit that tree on the upstream, with none of the old history. A stacked branch keeps its own commits."""
+        repo = self._repo
         commands = [self._remembering(self._replaced_ref, tip)]
         parent = upstream
         if unpushed := repo.resolve(self._unpushed_ref):  # later documents are merged from here
@@ -283,6 +331,8 @@ class Branch:
             parent = repo.commit(documents, [upstream], self.message("take in its documents"))
             commands.append(f"update {self._unpushed_ref} {parent}")
         self._update_refs(*commands)
+        if self.former_upstreams():
+            return self.replayed(tip, parent, tree)
         return repo.commit(tree, [parent], self.message(f"its work so far, on the rewritten {self._project.base}"))
 
     def _remembering(self, ref: str, tip: str) -> str:

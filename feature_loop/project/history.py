@@ -37,8 +37,15 @@ class History:
 
         It is tidy even if the commit is not. What ralph would add at the end is left to the landing itself.
         """
-        if self._branch.has_dropped_commits(commit):  # as a parent, the branch would bring them back
-            return None
+        branch = self._branch
+        if branch.has_dropped_commits(commit):  # as a parent, the branch would bring them back
+            if not branch.former_upstreams():
+                return None
+            upstream = branch.upstream_tip()
+            merged = merge(self._project, commit, upstream, since=branch.fork_point(commit))
+            if merged.conflicts:
+                return None
+            commit = branch.replayed(commit, upstream, merged.tree)
         last = self._tidied(commit, subject)
         span = self._span(last, [self._branch.fork_point(commit)])[0]
         while last in span and span[last].parents and self._is_ralphs(span[last]):
@@ -47,8 +54,8 @@ class History:
 
     def own_commits(self, commit: str) -> list[Commit]:
         """The commits that the agent and people made, up to this one, oldest first."""
-        if self._branch.has_dropped_commits(commit):  # they could not be told from the dropped ones
-            return []
+        if self._branch.has_dropped_commits(commit) and not self._branch.former_upstreams():
+            return []  # they could not be told from the dropped ones
         span = self._span(commit, [self._branch.fork_point(commit)])[0]
         return [one for one in span.values() if not self._is_folded(one)]
 
@@ -84,7 +91,8 @@ class History:
     def _span(self, tip: str, fixed: list[str]) -> tuple[dict[str, Commit], list[str]]:
         """The commits that neither the upstream nor `fixed` has, oldest first, and those that they are built on."""
         flags = ("--topo-order", "--reverse", "--boundary")
-        names = self._repo.git("rev-list", *flags, tip, "--not", self._branch.upstream_tip(), *fixed, "--").split()
+        upstreams = [self._branch.upstream_tip(), *self._branch.former_upstreams()]
+        names = self._repo.git("rev-list", *flags, tip, "--not", *upstreams, *fixed, "--").split()
         span = {name: Commit.read(self._repo, name) for name in names if not name.startswith("-")}
         return span, [name[1:] for name in names if name.startswith("-")]
 

@@ -1,10 +1,12 @@
 """Merges a feature's work with its upstream, and settles the conflicts that need no model."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from posixpath import basename
 
 from feature_loop.config import Config
+from feature_loop.git.commits import Commit
 from feature_loop.git.repo import Entry, Merged, Repo
 from feature_loop.project.lines import text_of
 from feature_loop.project.project import Project
@@ -25,6 +27,26 @@ def merge(project: Project, ours: str, theirs: str, since: str | None = None) ->
             settled[path] = united
     left = tuple(path for path in merged.conflicts if path not in settled)
     return Merged(repo.edit_tree(merged.tree, settled), left)
+
+
+def replay(project: Project, tip: str, without: list[str], onto: str, tree: str, closing_message: str) -> str:
+    """Copy the commits that only `tip` has onto another commit, each as its own difference, and end with this tree.
+
+    Merges are left out, so a file that conflicts on the way is as that tree has it.
+    """
+    repo, last = project.repo, onto
+    newest = Commit.read(repo, tip)
+    names = repo.git("rev-list", "--no-merges", "--topo-order", "--reverse", tip, "--not", *without, "--").split()
+    for name in names:
+        commit = Commit.read(repo, name)
+        if commit.parents:
+            merged = merge(project, name, last, since=commit.parents[0])
+            resolved = repo.entries(tree, merged.conflicts)
+            picked = repo.edit_tree(merged.tree, {path: resolved.get(path) for path in merged.conflicts})
+            last = replace(commit, tree=picked, parents=(last,), committer=newest.committer).write(repo)
+    if Commit.read(repo, last).tree == tree:
+        return last
+    return Commit(tree, (last,), newest.author, newest.committer, f"{closing_message}\n").write(repo)
 
 
 def is_changelog(config: Config, path: str) -> bool:

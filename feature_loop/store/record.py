@@ -158,6 +158,9 @@ class PullRecord(msgspec.Struct):
     number: int
     title: str = ""
     heads: list[str] = []  # the proposed commit, then each clean merge of the base onto it: one approval covers all
+    base: str | None = None  # in a stack: the branch that it aims at until its parents have landed
+    offered: Approval | None = None  # in a stack: what a review of its head agrees to
+    alike: list[str] = []  # earlier heads that offered just that
     pushed_at: float = 0  # epoch seconds
     handled: list[str] = []  # the change requests, and the commits with red checks, that the agent has had
     unanswered: list[str] = []  # what the next push will answer, in words
@@ -224,6 +227,8 @@ class Work(msgspec.Struct, kw_only=True):
     asked_to_wrap_up: bool = False
     folder_seen: str | None = None  # the feature's folder on the base, as last taken in
     spec_seen: SpecVersion | None = None  # the user's spec that the work answers
+    built_on: dict[str, str] = {}  # in a stack: the commit of each unlanded ancestor that the branch has caught up with
+    held_at: str | None = None  # the base and the parents that could not be built on
     foreign_tip: str | None = None  # of a branch that ralph did not make, when the user was told of it
 
     # What the agent must deal with next:

@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from feature_loop.backlog.features import Feature
-from feature_loop.backlog.spec import wording
 from feature_loop.status import CAUSES, PREPARING, Cause, Status, WaitingFor
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Hold
 from orchestrator.board.snapshot import Snapshot, commit_command
+from orchestrator.board.stacks import Footing, footings, must_move, spec_is_newer
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Plan(Struct):
     standings: dict[str, Standing] = {}  # every feature, in the order of work
     taken: list[str] = []  # those that this run is to complete
     start: list[str] = []
+    parents: dict[str, dict[str, str]] = {}  # for each that is stacked, the commits that it is to be built on
 
 
 def plan(
@@ -63,9 +64,12 @@ def plan(
     `ours` are the features that this run has going; only they fill its slots. Another run starts `reserved`.
     """
     result = Plan()
+    stacked = footings(snapshot, records) if snapshot.stack and not policy.prepare else {}
+    result.parents = {name: footing.parents for name, footing in stacked.items() if footing.parents}
     for name in snapshot.order:
         feature, record = snapshot.features[name], records.get(name)
-        standing = Standing("running") if name in ours else _standing(snapshot, feature, record, policy, now)
+        footing = stacked.get(name)
+        standing = Standing("running") if name in ours else _standing(snapshot, feature, record, footing, policy, now)
         if standing.ready and hold and hold.until > now:
             standing = Standing("waiting", "provider_limit", hold.reason, until=hold.until)
         analysed = record is not None and record.work.phase not in PREPARING
@@ -105,6 +109,7 @@ def _standing(
     snapshot: Snapshot,
     feature: Feature,
     record: FeatureRecord | None,
+    footing: Footing | None,  # None without stacks
     policy: Policy,
     now: float,
 ) -> Standing:
@@ -124,10 +129,18 @@ def _standing(
         )
     unmet = snapshot.unmet(name)
     held = Standing("waiting", "dependency", f"It needs {', '.join(unmet)} to land first.")
-    if unmet and record and record.cause == "queue" and name not in snapshot.landed:  # the base has dropped one
+    if footing and footing.obstacle:
+        held = Standing("waiting", "dependency", f"It builds on {footing.obstacle}.")
+    is_held = bool(footing.obstacle if footing else unmet)
+    if footing and is_held and record and record.status == "waiting":
         return held
-    if record and record.status not in ("pending", "complete") and not _woken(snapshot, name, record, policy, now):
-        return Standing(record.status, record.cause, record.reason, until=record.wake_at)
+    if record and record.status not in ("pending", "complete") and not _is_moved(snapshot, record, footing, is_held):
+        if unmet and record.cause == "queue" and name not in snapshot.landed:  # or the base has dropped one
+            approved = Standing("waiting", "dependency", f"It is approved, and lands after {', '.join(unmet)}.")
+            if not (footing and spec_is_newer(snapshot, name, record)):
+                return approved if footing else held
+        elif not _woken(snapshot, name, record, policy, now):
+            return Standing(record.status, record.cause, record.reason, until=record.wake_at)
     if name in snapshot.landed:
         return Standing("pending", reason="It has landed; only its wrap-up is left.", ready=True)
     if name in snapshot.uncommitted and not _begun(snapshot, name, record):
@@ -135,9 +148,14 @@ def _standing(
         return Standing("waiting", "checkout", reason)
     if feature.problem and not (policy.single and feature.row.status is None and feature.has_folder):
         return Standing("pending", reason=feature.problem, faulty=True)
-    if unmet and not policy.prepare:
+    if is_held and not policy.prepare:
         return held
     return Standing("pending", ready=True)
+
+
+def _is_moved(snapshot: Snapshot, record: FeatureRecord, footing: Footing | None, is_held: bool) -> bool:
+    """Return whether its parents give a parked feature cause to run. Stacks may have been turned off under it."""
+    return not is_held and must_move(snapshot, record, footing or Footing())
 
 
 def _woken(snapshot: Snapshot, name: str, record: FeatureRecord, policy: Policy, now: float) -> bool:
@@ -149,7 +167,6 @@ def _woken(snapshot: Snapshot, name: str, record: FeatureRecord, policy: Policy,
     if record.waiting_for == "red_base" and record.work.phase == "implement" and snapshot.base != record.work.red_base:
         return True
     if record.waiting_for == "approval":
-        seen, spec = record.work.spec_seen, snapshot.specs.get(name)
-        outdated = bool(seen and spec and wording(spec) != seen.wording)
+        outdated = spec_is_newer(snapshot, name, record)
         return (policy.auto_merge or outdated) and not record.pull  # a PR is the poller's to move on
     return record.wake_at is not None and record.wake_at <= now

@@ -38,6 +38,7 @@ class Snapshot:
     index: str = ""
     pulls: dict[str, MergedPull] = field(default_factory=dict)  # the merged ones that `landed` was worked out from
     undone: dict[str, Undoing] = field(default_factory=dict)  # their rows count as pending, whatever they say
+    stack: bool = False  # whether a feature may be built on parents that have not landed
 
     @cached_property
     def merged(self) -> frozenset[str]:
@@ -86,7 +87,17 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
     branches = set(repo.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/feature/").splitlines())
     branched = frozenset(name for name in features if branch_name(name) in branches)
     return Snapshot(
-        base, features, landed, branched, versions, own=own, specs=specs, index=index, pulls=state.merged, undone=undone
+        base,
+        features,
+        landed,
+        branched,
+        versions,
+        own=own,
+        specs=specs,
+        index=index,
+        pulls=state.merged,
+        undone=undone,
+        stack=config.stack,
     )
 
 

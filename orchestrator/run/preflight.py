@@ -23,6 +23,7 @@ from feature_loop.sandboxes.network import parse_host
 LATER_KEYS = {
     "verify": ("proves each feature by running tests", "verify: {tests: COMMAND}"),
     "review.enabled": ("has a reviewer try each acceptance criterion", "review: {enabled: true}"),
+    "stack": ("builds dependants before you approve their parents", "stack: true"),
 }
 
 
@@ -63,7 +64,8 @@ def lacking_keys(project: Project) -> list[str]:
 def lacking_keys_notice(project: Project) -> str | None:
     """Return the one line in which a run mentions them."""
     keys = " or ".join(f"`{key}`" for key in lacking_keys(project))
-    return f"{CONFIG_FILE} has no {keys}, so less is checked. For what to add: ralph doctor --quick" if keys else None
+    loss = "dependants wait for their parents to land" if keys == "`stack`" else "less is checked"
+    return f"{CONFIG_FILE} has no {keys}, so {loss}. For what to add: ralph doctor --quick" if keys else None
 
 
 def check_path(project: Project) -> None:

@@ -13,6 +13,7 @@ from feature_loop.feature.job import Assignment
 from feature_loop.forges import FORGES
 from feature_loop.landing.lander import Lander
 from feature_loop.landing.unapproved import wake_conflicting
+from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
@@ -118,7 +119,7 @@ class Run:
         if unapproved and not project.config.merge.auto and not preparing:
             names = some(unapproved, 8)
             held = [row.id for row in look.rows if row.standing.waiting_for == "dependency"]
-            until = f" Until then these cannot start: {some(held, 8)}." if held else ""
+            until = f" Until then these cannot start: {some(held, 8)}." if held and not project.config.stack else ""
             approval = FORGES[project.config.forge].approval
             journal.emit("info", None, f"Without --auto-merge, {names} will wait for {approval}.{until}")
         if not project.config.gates:
@@ -169,7 +170,7 @@ class Run:
             state = self._project.state.read()
             if state != look.state:
                 look = self._dispatch(self._look(state))
-        if look.snapshot.base != self._base_seen:
+        if self._unstack(look) or look.snapshot.base != self._base_seen:
             self._base_seen = look.snapshot.base
             if wake_conflicting(self._project, look.state, look.plan.taken):
                 look = self._dispatch(self._look())
@@ -188,9 +189,28 @@ class Run:
         peers = min(policy.slots, len(look.plan.taken)) + len(look.others)
         for name in look.plan.start:
             feature = look.snapshot.features[name]
-            assignment = Assignment(self._project.settings, name, feature.title, feature.row.id, peers, policy.prepare)
+            assignment = Assignment(
+                self._project.settings,
+                name,
+                feature.title,
+                feature.row.id,
+                peers,
+                policy.prepare,
+                requires=tuple(feature.requires),
+                parents=look.plan.parents.get(name, {}),
+            )
             self._supervisor.start(assignment)
         return look
+
+    def _unstack(self, look: _Look) -> bool:
+        """Make the base the upstream of each waiting proposal whose parents have all landed. True if there was one."""
+        found = False
+        for row in look.rows:
+            if row.record.work.built_on and row.standing.cause == "approval" and not look.snapshot.unmet(row.id):
+                branch = Branch(self._project, row.id)
+                found = found or branch.is_stacked
+                branch.stack_on(None)
+        return found
 
     def _look(self, state: State | None = None) -> _Look:
         """Plan from git and the state, which is read unless it is given. What the plan takes joins the run's names."""

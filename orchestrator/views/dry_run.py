@@ -3,7 +3,7 @@
 from feature_loop.backlog.features import chain_lengths
 from feature_loop.backlog.index import NO_PRIORITY
 from feature_loop.project.project import Project
-from feature_loop.text import count, one_line
+from feature_loop.text import count, one_line, some
 from orchestrator.board.scheduler import Plan
 from orchestrator.board.snapshot import Snapshot
 
@@ -18,6 +18,8 @@ def describe_plan(project: Project, snapshot: Snapshot, plan: Plan, slots: int) 
         why = []
         if standing.ready:
             why.append("starts now" if name in plan.start else "starts when a slot is free")
+        if name in plan.parents:
+            why.append(f"on the unlanded work of {some(list(plan.parents[name]))}")
         if standing.status == "running":
             why.append("running now")
         if feature.row.priority != NO_PRIORITY:
@@ -34,4 +36,6 @@ def describe_plan(project: Project, snapshot: Snapshot, plan: Plan, slots: int) 
     for name, standing in plan.standings.items():
         if name not in taken and standing.status != "complete":
             text.append(f"Not taken: {one_line(name)}. {one_line(standing.reason or 'It was not asked for.')}")
+    if snapshot.stack and any(snapshot.unmet(name) for name in plan.taken):
+        text.append("Each starts once its parents are built and tested, approved or not, and lands after them.")
     return "\n".join([*text, "Nothing was changed."])

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+
+A, B, C, D = "001-root", "002-left", "003-right", "004-top"
+WAITING = 2
+
+
+def night(shop, code=WAITING):
+    return shop.ralph("orchestrator", "--no-wait", code=code)
+
+
+def diamond(shop, **keys):
+    shop.configure(stack=True, **keys)
+    for name, needs in ((A, "-"), (B, A), (C, A), (D, f"{B}, {C}")):
+        shop.add(name, needs=needs)
+
+
+def own_files(shop, name):
+    changed = shop.git("diff", "--name-only", f"refs/ralph/feature/{name}/fork", f"feature/{name}").split()
+    return [path for path in changed if not path.startswith(f"docs/features/{name}/")]
+
+
+def building(shop, name):
+    return [step for step in shop.steps(name) if step != "wrapup"]
+
+
+@pytest.mark.parametrize("method", ["merge", "squash"])
+def test_a_diamond_is_built_in_a_night_survives_a_rejection_and_lands_parents_first(shop, method):
+    diamond(shop, merge={"method": method}, review={"enabled": True})
+    shop.script(A, implement=["echo unwanted > draft.txt; honest", "git rm -q draft.txt; honest"])
+    shop.script(A, fix="git rm -q draft.txt; honest")
+    shop.script(D, implement=f"cat {A}.txt {B}.txt {C}.txt; honest")
+    start = shop.git("rev-parse", "main")
+
+    assert "cannot start" not in night(shop)
+    assert [own_files(shop, name) for name in (B, C, D)] == [[f"{name}.txt"] for name in (B, C, D)]
+    shop.ralph("approve", D)
+    shop.ralph("approve", B)
+    shop.ralph("reject", A, "-m", "No draft")
+    night(shop)
+
+    assert shop.landed() == []
+    assert shop.status(D)["reason"] == f"It is approved, and lands after {B}, {C}."
+    assert "draft.txt" not in shop.git("ls-tree", "--name-only", f"feature/{D}")
+    assert own_files(shop, D) == [f"{D}.txt"]
+
+    shop.ralph("approve", C)
+    shop.ralph("approve", A)
+    night(shop, code=0)
+
+    assert shop.landed() == [A, B, C, D] or shop.landed() == [A, C, B, D]
+    assert [building(shop, name) for name in (B, C, D)] == [["implement", "review"]] * 3
+    subjects = shop.git("log", "--format=%s", f"{start}..main").splitlines()
+    assert subjects.count("Build it") == (5 if method == "merge" else 0)
+    assert len(subjects) == subjects.count("Build it") + 2 * 4
+    assert not (shop.root / "draft.txt").exists()
+    assert shop.git("for-each-ref", "refs/ralph", "refs/heads/feature") == ""
+
+
+def test_a_parents_change_costs_a_call_only_for_a_conflict_and_a_lost_state_file_loses_nothing(shop):
+    shop.configure(stack=True)
+    shop.add(A)
+    shop.add(B, needs=A)
+    shop.script(A, implement=["echo root >> app.txt; honest", "echo mended >> app.txt; honest"])
+    shop.script(A, fix="echo mended >> app.txt; honest")
+    shop.script(B, implement="echo left >> app.txt; honest")
+    shop.ralph("feature", A, "--no-wait", code=WAITING)
+    assert f"on the unlanded work of {A}" in shop.ralph("orchestrator", "--dry-run")
+    shop.ralph("feature", B, "--no-wait", code=WAITING)
+
+    shop.ralph("reject", A, "-m", "Mend it")
+    assert shop.status(B)["reason"] == f"It builds on {A}, which has yet to be built and tested."
+    assert f"Resolved the conflict with {A} in app.txt" in night(shop)
+    shop.lose_state()
+    spec = f"docs/features/{B}/spec.md"
+    shop.commit({spec: (shop.root / spec).read_text() + "\n"})
+    shop.run()
+
+    assert shop.landed() == [A, B]
+    assert building(shop, B) == ["implement", "resolve"]
+    assert sorted((shop.root / "app.txt").read_text().split()[3:]) == ["left", "mended", "root"]
+    assert shop.git("log", "--format=%s", "main").splitlines().count("Build it") == 3
+
+
+def test_parents_that_conflict_hold_their_dependant_until_they_land(shop):
+    shop.configure(stack=True)
+    for name in (B, C):
+        shop.add(name)
+        shop.script(name, implement=f"echo {name} >> app.txt; honest")
+    shop.add(D, needs=f"{B}, {C}")
+
+    night(shop)
+
+    held = json.loads(shop.ralph("status", "--json"))["features"][D]
+    assert held["waiting_for"] == "dependency" and f"{C} conflicts with {B} in app.txt" in held["reason"]
+    assert shop.steps(D) == []
+    shop.run()
+    assert shop.landed()[-1] == D and building(shop, D) == ["implement"]
