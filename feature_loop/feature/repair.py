@@ -19,7 +19,7 @@ from feature_loop.project.branch import Conflict
 from feature_loop.project.change import change_key
 from feature_loop.sandboxes.base import Command, capture
 from feature_loop.store.lifecycle import Halt, pause
-from feature_loop.store.record import OpenMerge, Question
+from feature_loop.store.record import Approval, OpenMerge, Question
 from feature_loop.text import clip, one_line, some
 
 _MARKER = re.compile(r"^(<{7}|={7}|>{7}|\|{7})(?=\s|$)", re.MULTILINE)
@@ -44,7 +44,7 @@ def _merge_upstream(job: Job) -> None:
     rewritten = job.branch.has_dropped_commits(ours)
     if fork == base and not rewritten:
         return
-    change = change_key(job.project, job.id, ours, fork) if job.work.has_verdicts else None
+    change = change_key(job.project, job.id, ours, fork) if job.work.has_verdicts or _offered(job) else None
     merge: OpenMerge | None = None
     try:
         job.branch.catch_up(keep_history=rewritten and stacking.keeps_history(job))
@@ -108,8 +108,20 @@ def _finish(job: Job, merge: OpenMerge) -> None:
 
 def _carry_verdicts(job: Job, change: str, expected: str, tip: str) -> None:
     """Keep the approval and the review, if the branch holds the expected merge and nothing more."""
-    if not job.repo.code_changes(expected, tip, job.folder):
-        job.work.carry_verdicts(change, change_key(job.project, job.id, tip))
+    if job.repo.code_changes(expected, tip, job.folder):
+        return
+    merged = change_key(job.project, job.id, tip)
+    job.work.carry_verdicts(change, merged)
+    if _offered(job) == change != merged:
+        with job.project.state.edit_feature(job.id) as record:
+            assert record.pull and record.pull.offered
+            record.pull.offered = Approval(merged, record.pull.offered.spec)
+
+
+def _offered(job: Job) -> str | None:
+    """The key of the change that reviews of a stacked PR are about."""
+    pull = job.project.state.read_feature(job.id).pull
+    return pull.offered.change if pull and pull.offered else None
 
 
 def _resolve(job: Job, merge: OpenMerge) -> None:

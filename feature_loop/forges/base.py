@@ -25,6 +25,7 @@ class Proposal:
     title: str = ""
     closes: int | None = None  # an issue on the forge
     account: str | None = None  # the agent's last word on its work
+    parent: str | None = None  # in a stack, the one branch that it is built on, if there is just one
 
 
 @dataclass(frozen=True)

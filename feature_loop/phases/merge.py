@@ -24,7 +24,9 @@ def run(job: Job) -> Phase | None:
     unreviewed = job.config.review.enabled and work.review.passed_code != work.verified_key
     unproved = job.config.verify and not work.proof.result
     owed = work.needs_fix or work.request or job.record.notes
-    if owed or commit != work.proposed or unreviewed or unproved or spec_changes.is_outdated(job):
+    pull = job.project.state.read_feature(job.id).pull
+    misaimed = pull and pull.base and not job.branch.is_stacked  # its parents have landed
+    if owed or misaimed or commit != work.proposed or unreviewed or unproved or spec_changes.is_outdated(job):
         return "implement"
     if work.approval and work.approved != commit and work.approval == approval_of(job.project, job.id, commit):
         work.approved = commit

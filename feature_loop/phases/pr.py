@@ -2,7 +2,7 @@
 
 from feature_loop.backlog.spec import closed_issue
 from feature_loop.checks.gates import code_key
-from feature_loop.feature import repair
+from feature_loop.feature import repair, stacking
 from feature_loop.feature.job import Job
 from feature_loop.forges.base import BaseRewritten, Proposal
 from feature_loop.git.submodules import unpublished_advice
@@ -17,6 +17,9 @@ from feature_loop.store.lifecycle import pause
 def run(job: Job) -> Phase | None:
     if code_key(job.project, job.branch.tip()) != job.work.verified_key:
         return "implement"
+    if job.forge.remote and stacking.is_behind(job):  # the branch that its PR would aim at may be gone
+        repair.catch_up(job)
+        return "implement"
     if job.work.approved != job.branch.tip():  # any commit of ralph's would void the approval
         _finish_branch(job)
     commit = job.branch.tip()
@@ -27,8 +30,9 @@ def run(job: Job) -> Phase | None:
     if job.forge.remote:
         issue = _issue(job)
         job.save()
+    proposal = Proposal(job.id, commit, body, job.title, issue, job.work.summary, stacking.parent_branch(job))
     try:
-        url = job.forge.propose(Proposal(job.id, commit, body, job.title, issue, job.work.summary))
+        url = job.forge.propose(proposal)
     except BaseRewritten:
         repair.catch_up(job)
         return "implement"

@@ -23,6 +23,7 @@ from feature_loop.forges.github.rules import (
     Terms,
     judge,
 )
+from feature_loop.forges.github.stacks import merged_elsewhere
 from feature_loop.project.branch import Branch
 from feature_loop.project.last_look import keep_look
 from feature_loop.project.merging import merge as merge_upstream
@@ -82,7 +83,7 @@ class Tracker:
 
     def push_update(self, tree: str, base: str, wait: PullWait) -> None:
         """Push a merge of the base to the PR. `tree` is the head's clean merge with it, so an approval covers it."""
-        name = self._project.base
+        name = self.known.base or self._project.base
         update = self._project.repo.commit(tree, [self.head, base], f"{self.feature}: merge {name}")
         if not self._origin.push(update, branch_name(self.feature)):  # someone else has pushed
             self.wait(UNSEEN)
@@ -126,7 +127,9 @@ class PullFollower:
     def follow(self, pull: Pull, red_on_base: Collection[str]) -> Ruling:
         """Act on where the PR stands, and return the ruling."""
         ruling = self._judge(pull, red_on_base)
-        if ruling == "merged":
+        if ruling == "merged" and self._tracker.known.base and pull.base != self._project.base:
+            self._tracker.pause(Halt("pr_closed", merged_elsewhere(pull.base, self._project.base)))
+        elif ruling == "merged":
             self._merged(pull)
         elif not self._tracker.record.awaits_forge:
             pass  # whatever stopped it comes first
@@ -158,8 +161,9 @@ class PullFollower:
     def _news(self) -> str | None:
         """Say what has happened to the base that the PR must not be merged without, if anything."""
         project, work = self._project, self._tracker.record.work
+        known = self._tracker.known
         dropped = work.proposed and Branch(project, self._feature).has_dropped_commits(work.proposed)
-        if dropped or dropped_update(project, self._tracker.known):
+        if not known.base and (dropped or dropped_update(project, known)):  # a stacked one follows its parents
             return f"{project.base} has dropped commits that its PR holds"
         if spec_has_changed(project, self._feature, work):
             return "Its spec has changed"
@@ -240,8 +244,8 @@ class PullFollower:
 
     def _check_again(self) -> None:
         """Push a merge of the base, even one that has not moved: only a push makes every kind of check run again."""
-        name = self._project.base
-        base = self._project.base_tip()
+        name = self._tracker.known.base or self._project.base
+        base = Branch(self._project, self._feature).upstream_tip()
         merged = merge_upstream(self._project, self._tracker.head, base)
         if not merged.conflicts:
             self._tracker.push_update(

@@ -21,7 +21,7 @@ from feature_loop.forges.base import (
     forget_proposal,
     keep_proposal,
 )
-from feature_loop.forges.github import undoing
+from feature_loop.forges.github import stacks, undoing
 from feature_loop.forges.github.client import Client, LoggedOut, check_rights, connect, find_address
 from feature_loop.forges.github.following import Merger, PullFollower, Tracker
 from feature_loop.forges.github.origin import Origin
@@ -30,8 +30,10 @@ from feature_loop.forges.github.pulls import Pull, PullReader, may_squash
 from feature_loop.forges.github.rules import PullWait
 from feature_loop.forges.github.wrapup_pr import Publisher
 from feature_loop.git.repo import Repo
+from feature_loop.project.branch import Branch
 from feature_loop.project.history import History
 from feature_loop.project.project import Project, base_ref
+from feature_loop.project.stack import has_work_beyond
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import Halt, MovedOn, pause
 from feature_loop.store.record import FeatureRecord
@@ -94,12 +96,14 @@ class GitHubForge:
         red_on_base = self._red_on_base(pulls.values())
         for name, number in numbers.items():
             with self._tracking(name, state.record(name)) as tracker:
-                self._follower(tracker).follow(_among(pulls, number), red_on_base)
+                pull = _among(pulls, number)
+                self._follower(tracker).follow(pull, {*red_on_base, *self._red_on_parents(pull, tracker.record)})
 
     def merge(self, merge: MergeOrder) -> bool:
         feature = merge.entry.feature
         record = self._project.state.read().record(feature)
-        if not (record.pull and record.awaits_forge):  # approved before this was the forge, say
+        # It was approved before this was the forge, say, or its PR has yet to be moved off a parent's branch.
+        if not (record.pull and record.awaits_forge) or record.pull.base:
             with contextlib.suppress(MovedOn), self._project.state.edit() as state:
                 lifecycle.require_queued(state, merge.entry)
                 lifecycle.check_again(state, feature)
@@ -120,8 +124,18 @@ class GitHubForge:
         head = record.pull.head if record.pull else None
         if record.merged:
             head = record.merged.head
-        if head:
-            self._origin.delete(branch_name(feature), head)
+        if not head:
+            return
+        name = branch_name(feature)
+        with self._origin.turn(name):  # so that no dependant aims a PR at it meanwhile
+            if self._project.config.stack or self._is_aimed_at(name):
+                stacks.move_dependants(self._client, name, self._project.base)
+            self._origin.delete(name, head)
+        stacks.drop_join(self._project, self._origin, record.pull.base if record.pull else None)
+
+    def _is_aimed_at(self, branch: str) -> bool:
+        records = self._project.state.read().features.values()
+        return any(record.pull and record.pull.base == branch for record in records)
 
     def revert(self, order: RevertOrder) -> str:
         return undoing.propose_revert(self._project, self._client, self._origin, order)
@@ -148,9 +162,17 @@ class GitHubForge:
             return Merger(self._with_method_for(merge), self._client, self._origin, tracker).land(pull, merge)
 
     def _with_method_for(self, merge: MergeOrder) -> Project:
-        """The project, set to squash a PR that has none but ralph's commits, if the repository allows that."""
-        project, config = self._project, self._project.config
-        if config.merge.method == "squash" or History(project, merge.entry.feature).own_commits(merge.entry.commit):
+        """The project, set to squash a PR whose commits are not fit to keep, if the repository allows that.
+
+        They are not if they are all ralph's, or if they include those of a parent that was squashed.
+        """
+        project, config, entry = self._project, self._project.config, merge.entry
+        if config.merge.method == "squash":
+            return project
+        former = Branch(project, entry.feature).former_upstreams()
+        beneath = [project.repo.merge_base(commit, entry.commit) for commit in former]
+        carries_parent = any(has_work_beyond(project, commit, [merge.base]) for commit in beneath)
+        if History(project, entry.feature).own_commits(entry.commit) and not carries_parent:
             return project
         if not may_squash(self._client, project.base):
             return project
@@ -165,6 +187,12 @@ class GitHubForge:
         base = self._project.base_tip()
         commits = self._project.repo.git("rev-list", "--first-parent", f"-{_BASE_COMMITS}", base, "--").split()
         return self._reader.failing(failed, commits)
+
+    def _red_on_parents(self, pull: Pull, record: FeatureRecord) -> Collection[str]:
+        """Name the failed checks of a stacked PR that fail on a parent too."""
+        failed = {check.name for check in pull.checks if check.state == "failed"}
+        parents = list(record.work.built_on.values())
+        return self._reader.failing(failed, parents[::-1]) if failed and parents else ()
 
     @contextlib.contextmanager
     def _tracking(self, feature: str, record: FeatureRecord) -> Iterator[Tracker]:

@@ -8,6 +8,7 @@ from typing import Any
 from feature_loop.backlog.features import redo_ref
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import BaseRewritten, ForeignProposal, Proposal, Unreachable
+from feature_loop.forges.github import stacks
 from feature_loop.forges.github.body import answer_marker, answered_in, inert, marker, pull_body
 from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.following import dropped_update, note_merge
@@ -15,6 +16,7 @@ from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.pulls import pulls_from
 from feature_loop.forges.github.rules import CLOSED
 from feature_loop.project.branch import Branch
+from feature_loop.project.change import approval_of
 from feature_loop.project.project import Project
 from feature_loop.project.specs import is_new_work
 from feature_loop.store.lifecycle import Halt
@@ -57,37 +59,78 @@ class Proposer:
 
     def propose(self, proposal: Proposal) -> str:
         """Push the commit, open or update the PR, and return its address."""
+        # The parent's branch must not be deleted between the look at it and the opening of a PR into it.
+        with self._origin.turn(proposal.parent) if proposal.parent else contextlib.nullcontext():
+            return self._propose(proposal)
+
+    def _propose(self, proposal: Proposal) -> str:
         found = self._find()
         if found and self._merged(found):
             return str(found["html_url"])
-        if found and found["merged_at"]:  # and the base has since been reset to before it
+        if found and self._merged_into_base(found):  # and the base has since been reset to before it
             found = None
-        elif found and found["state"] == "closed":
+        ours = found is not None  # origin's branch
+        if found and found["state"] == "closed":
             self._halt_if_newly_closed(found)
-            self._reopen(found)
+            if self._can_reopen(found):
+                self._reopen(found)
+            else:
+                found = None
 
         self._origin.fetch(self._project.base)
         if self._branch.has_dropped_commits(proposal.commit):
             raise BaseRewritten(f"{self._project.base} has dropped commits that {self._branch.name} was built on.")
-        if not (self._origin.push(proposal.commit, self._branch.name) or (found and self._replace(proposal.commit))):
-            if not found:
+        base = self._aim(found, proposal)
+        if not (self._origin.push(proposal.commit, self._branch.name) or (ours and self._replace(proposal.commit))):
+            if not ours:
                 raise RalphError(
                     f"origin has a branch {self._branch.name} that is not ralph's. Rename or delete it there."
                 )
             self._take_in_pushes(proposal.commit)
-            return str(found["html_url"])  # the branch has moved, so it is checked and proposed again
+            return str(found["html_url"]) if found else ""  # the branch has moved, so it is checked and proposed again
 
         if found:
             self._update(found, proposal)
             known = self._remember(found)
         else:
-            found = self._open(proposal)
+            found = self._open(proposal, base)
             known = self._remember(found, just_opened=True)
         self._answer(known, proposal)
-        with self._project.state.edit_feature(self._feature) as record:
-            assert record.pull
-            record.pull.note_proposal(proposal.commit, proposal.title, time.time())
+        self._note_proposal(proposal, base)
         return str(found["html_url"])
+
+    def _aim(self, pull: Any, proposal: Proposal) -> str:
+        """Name the branch that the PR is to aim at, and move a stacked one there.
+
+        That comes before the push, since only a push starts the checks that the new base asks for.
+        """
+        project, base = self._project, self._project.base
+        if self._branch.is_stacked:
+            base = stacks.publish_upstream(project, self._origin, self._branch, proposal.parent)
+        if pull and pull["base"]["ref"] != base:
+            stacks.aim(self._client, pull["number"], base)
+            stacks.drop_join(project, self._origin, pull["base"]["ref"])
+        return base
+
+    def _note_proposal(self, proposal: Proposal, base: str) -> None:
+        """Record the push. A stacked PR keeps its approving reviews for as long as it offers the same."""
+        project = self._project
+        offered = approval_of(project, self._feature, proposal.commit) if self._branch.former_upstreams() else None
+        with project.state.edit_feature(self._feature) as record:
+            pull = record.pull
+            assert pull
+            pull.alike = list(dict.fromkeys(pull.alike + pull.heads)) if offered and offered == pull.offered else []
+            pull.offered = offered
+            pull.base = None if base == project.base else base
+            pull.note_proposal(proposal.commit, proposal.title, time.time())
+
+    def _can_reopen(self, pull: Any) -> bool:
+        """GitHub reopens no PR that is merged, or whose base branch is gone."""
+        base = pull["base"]["ref"]
+        return not pull["merged_at"] and (base == self._project.base or self._origin.fetch(base) is not None)
+
+    def _merged_into_base(self, pull: Any) -> bool:
+        return bool(pull["merged_at"]) and pull["base"]["ref"] == self._project.base
 
     def _require_own(self, pull: Any) -> None:
         """Raise if nothing shows that the open PR is ralph's, or that the user has adopted its branch."""
@@ -106,7 +149,8 @@ class Proposer:
         known = self._known()
         if not (known and known.closed):
             self._remember(pull)
-            raise Halt("pr_closed", CLOSED)
+            elsewhere = stacks.merged_elsewhere(pull["base"]["ref"], self._project.base)
+            raise Halt("pr_closed", elsewhere if pull["merged_at"] else CLOSED)
 
     def _replace(self, commit: str) -> bool:
         """Push over a history that the branch has shed, if all of it is ralph's own. False if origin has another."""
@@ -139,9 +183,9 @@ class Proposer:
         if self._branch.tip() == commit:  # so it was no commit of anyone's
             raise Unreachable(f"origin could not update {self._branch.name}.")
 
-    def _open(self, proposal: Proposal) -> Any:
+    def _open(self, proposal: Proposal, base: str) -> Any:
         title = inert(one_line(f"{self._feature}: {proposal.title}", 200))
-        request = {"title": title, "head": self._branch.name, "base": self._project.base, "body": pull_body(proposal)}
+        request = {"title": title, "head": self._branch.name, "base": base, "body": pull_body(proposal)}
         return self._client.rest("POST", "pulls", request)
 
     def _update(self, pull: Any, proposal: Proposal) -> None:
@@ -151,14 +195,20 @@ class Proposer:
 
     def _find(self) -> Any:
         """Return the branch's open PR, or else the newest closed one that was ralph's, or None."""
-        pulls = pulls_from(self._client, self._branch.name, self._project.base)
+        base = self._project.base
+        if self._branch.former_upstreams() or self._project.config.stack:
+            pulls = pulls_from(self._client, self._branch.name, None)
+            pulls = [p for p in pulls if p["base"]["ref"] == base or stacks.is_stack_branch(p["base"]["ref"])]
+        else:
+            pulls = pulls_from(self._client, self._branch.name, base)
         for pull in pulls:
             if pull["state"] == "open":
                 return pull
         known = self._known()
         for pull in pulls:
             if (known and pull["number"] == known.number) or marker(self._feature) in (pull["body"] or ""):
-                return None if pull["merged_at"] and self._is_earlier_work(pull["merge_commit_sha"]) else pull
+                landed = self._merged_into_base(pull)
+                return None if landed and self._is_earlier_work(pull["merge_commit_sha"]) else pull
         return None
 
     def _is_earlier_work(self, landing: str) -> bool:
@@ -168,7 +218,7 @@ class Proposer:
 
     def _merged(self, pull: Any) -> bool:
         """Record the PR's merge, and say whether the base has it."""
-        if not pull["merged_at"]:
+        if not self._merged_into_base(pull):
             return False
         self._remember(pull)
         merged = MergedPull(pull["merge_commit_sha"], pull["head"]["sha"])
@@ -185,7 +235,7 @@ class Proposer:
             if is_new or not record.pull:
                 record.pull = PullRecord(pull["number"], handled=handled)
             record.pr_url = pull["html_url"]
-            record.pull.closed = pull["state"] == "closed" and not pull["merged_at"]
+            record.pull.closed = pull["state"] == "closed" and not self._merged_into_base(pull)
             return record.pull
 
     def _answered(self, pull: Any) -> list[str]:

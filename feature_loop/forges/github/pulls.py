@@ -76,9 +76,10 @@ class Pull:
     other_rules: tuple[str, ...] = ()
 
 
-def pulls_from(client: Client, branch: str, base: str) -> list[Any]:
+def pulls_from(client: Client, branch: str, base: str | None) -> list[Any]:
     """List the PRs from a branch, newest first, as the REST API gives them. Forks' branches are left out."""
-    found = client.pages("pulls", head=f"{client.address.owner}:{branch}", base=base, state="all")
+    into = {"base": base} if base else {}
+    found = client.pages("pulls", head=f"{client.address.owner}:{branch}", **into, state="all")
     return sorted(found, key=lambda pull: -pull["number"])
 
 

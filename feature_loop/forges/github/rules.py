@@ -66,8 +66,9 @@ def judge(pull: Pull, record: PullRecord, terms: Terms) -> Ruling:
         return "merged" if pull.state == "MERGED" else "closed"
     if pull.head != record.head:
         return "moved"
-    if pull.base != terms.base:
-        return PullWait("forge_rule", f"Its PR now aims at {pull.base}. Aim it at {terms.base} again, or close it.")
+    if pull.base not in (terms.base, record.base):
+        aim = record.base or terms.base
+        return PullWait("forge_rule", f"Its PR now aims at {pull.base}. Aim it at {aim} again, or close it.")
     requests = tuple(review for review in _standing_requests(pull) if review.id not in record.handled)
     if requests:
         return Requested(requests)
@@ -99,8 +100,8 @@ def _blame(failed: tuple[Check, ...], record: PullRecord, terms: Terms) -> Rulin
     shared = [check for check in failed if check.name in terms.red_on_base]
     if shared:
         reason = (
-            f"These checks fail on {terms.base} too: {_names(shared)}. It goes on once they pass there. "
-            "If this feature should cure them, use `ralph reject`."
+            f"These checks fail on {record.base or terms.base} too: {_names(shared)}. "
+            "It goes on once they pass there. If this feature should cure them, use `ralph reject`."
         )
         return Excused(tuple(sorted({check.name for check in failed})), PullWait("red_base", reason))
     return "mended"
@@ -147,7 +148,8 @@ def _standing_requests(pull: Pull) -> list[PullReview]:
 
 
 def _approved_by_review(pull: Pull, record: PullRecord) -> bool:
-    return any(r.state == "APPROVED" and r.commit in record.heads for r in _latest_reviews(pull).values())
+    covered = {*record.heads, *record.alike}
+    return any(r.state == "APPROVED" and r.commit in covered for r in _latest_reviews(pull).values())
 
 
 def _missing_reviews(pull: Pull) -> str:

@@ -7,6 +7,7 @@ from feature_loop.forges.github.body import inert, marker
 from feature_loop.forges.github.client import Client
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.pulls import pulls_from
+from feature_loop.forges.github.stacks import drop_join, move_dependants
 from feature_loop.git.commits import Commit
 from feature_loop.project.project import Project
 
@@ -57,9 +58,9 @@ def withdraw(project: Project, client: Client, origin: Origin, feature: str, tip
         if pull["state"] == "open":
             closed.append(pull["html_url"])
     if tip:
-        for stacked in client.pages("pulls", base=name, state="open"):  # GitHub would close these with the branch
-            client.rest("PATCH", f"pulls/{stacked['number']}", {"base": project.base})
+        move_dependants(client, name, project.base)
         origin.delete(name, tip)
         if origin.fetch(name):
             raise RalphError(f"{name} could not be deleted on origin. Delete it there, and run the same command again.")
+    drop_join(project, origin, known.base if known else None)
     return closed

@@ -69,7 +69,8 @@ class Repository:
         pulls = [pull for pull in self.known_pulls() if pull.state == "OPEN"]
         tips = self.bare.branches() if pulls else {}
         for pull in pulls:
-            if pull.branch not in tips:
+            # A base that a push deletes closes the PR; only GitHub's own deletion after a merge moves it.
+            if pull.branch not in tips or pull.base not in tips:
                 self.set_state(pull, "CLOSED")
                 continue
             if tips[pull.branch] != pull.head and not self.heads_lag:
@@ -80,6 +81,30 @@ class Repository:
     def _move_head(self, pull, head):
         pull.head, pull.updated = head, now()
         self.bare.git("update-ref", f"refs/pull/{pull.number}/head", head)
+        self._dismiss_stale(pull)
+
+    def change_base(self, pull, base):
+        """It starts no checks. Approvals are stale if the diff now counts from another commit."""
+        tips = self.bare.branches()
+        if pull.state != "OPEN":
+            raise invalid("Cannot change the base branch of a closed pull request.")
+        if base not in tips:
+            raise invalid(f"Proposed base branch '{base}' was not found")
+        if self.bare.contains(tips[base], pull.head):
+            raise invalid(f"There are no new commits between base branch '{base}' and head branch '{pull.branch}'")
+        before = self.merge_base(pull)
+        pull.base, pull.updated = base, now()
+        if self.merge_base(pull) != before:
+            self._dismiss_stale(pull)
+
+    def merge_base(self, pull):
+        return self.bare.git("merge-base", f"refs/heads/{pull.base}", pull.head)
+
+    def files(self, pull):
+        """What its page shows as changed."""
+        return self.bare.git("diff", "--name-only", self.merge_base(pull), pull.head).splitlines()
+
+    def _dismiss_stale(self, pull):
         if (rules := self.rules(pull.base)) and rules.dismiss_stale:
             for review in pull.reviews:
                 review.state = "DISMISSED" if review.state == "APPROVED" else review.state
@@ -115,6 +140,8 @@ class Repository:
         tip = self.bare.branches().get(pull.branch)
         if pull.state == "MERGED" or not tip or not self.bare.contains(tip, pull.head):
             raise invalid("state cannot be changed. It is merged, or its branch was deleted or force-pushed.")
+        if pull.base not in self.bare.branches():
+            raise invalid(f"state cannot be changed. The {pull.base} branch has been deleted.")
         self._refuse_duplicate(pull.branch, pull.base)
         self.set_state(pull, "OPEN")
 
@@ -233,6 +260,9 @@ class Repository:
         pull.merge_commit = commit
         self.set_state(pull, "MERGED")
         if self.delete_branch_on_merge:
+            for other in self.known_pulls():
+                if (other.state, other.base) == ("OPEN", pull.branch):
+                    self.change_base(other, pull.base)
             self.bare.git("update-ref", "-d", f"refs/heads/{pull.branch}")
         for number in map(int, CLOSING.findall(pull.body or "") if pull.base == self.default_branch else []):
             if number in self.issues and self.issues[number].state == "OPEN":

@@ -124,6 +124,8 @@ def get_pull(hub, request, number):
 def update_pull(hub, request, number):
     pull, given = _pull(hub, number), request.body
     body = checked_body(given.get("body", pull.body))
+    if given.get("base", pull.base) != pull.base:
+        hub.change_base(pull, given["base"])
     if given.get("state") == "open" and pull.state != "OPEN":
         hub.reopen_pull(pull)
     elif given.get("state") == "closed" and pull.state == "OPEN":
