@@ -22,6 +22,7 @@ from benchmarks.measures import (
     overhead,
     pods,
     races,
+    stack,
     stopping,
 )
 from benchmarks.rig import shops
@@ -45,6 +46,7 @@ MEASURES = {
     "idle": Measure(footprint.idle),
     "changelog": Measure(changelog.six),
     "changelog-50": Measure(changelog.fifty),
+    "stack": Measure(stack.twenty),
     "crowd": Measure(crowd.at_once),
     "queue": Measure(landing.queue),
     "false-done": Measure(mistakes.false_done, with_ralphy=True),

@@ -1,6 +1,6 @@
 """Which features may be built on their parents' unlanded work, and which must catch up with it. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from feature_loop.backlog.spec import wording
@@ -39,6 +39,11 @@ def must_move(snapshot: Snapshot, record: FeatureRecord, footing: Footing) -> bo
     if not footing.parents:
         return bool(record.pull and record.pull.base)
     return not footing.parents.items() <= record.work.built_on.items()
+
+
+def free_to_land(snapshot: Snapshot, names: Iterable[str]) -> set[str]:
+    """Those of the features whose parents have all landed. The queue passes over the others."""
+    return {name for name in names if not snapshot.unmet(name)}
 
 
 def spec_is_newer(snapshot: Snapshot, name: str, record: FeatureRecord) -> bool:

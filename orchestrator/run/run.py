@@ -23,6 +23,7 @@ from feature_loop.text import count, dollars, some
 from orchestrator.board.rows import Row, exit_code, rows_for
 from orchestrator.board.scheduler import Plan, Policy, plan
 from orchestrator.board.snapshot import Snapshot, Watcher, take_snapshot, with_rowless, with_uncommitted
+from orchestrator.board.stacks import free_to_land
 from orchestrator.run.preflight import base_is_known_green, check_base
 from orchestrator.run.registration import registered
 from orchestrator.run.signals import kept_awake, stopped_by_signals
@@ -333,7 +334,7 @@ def _may_land(look: _Look) -> set[str]:
     for name, feature in look.snapshot.features.items():
         if feature.row.status in ("pending", "in_progress") and look.others_have(name):
             names.add(name)
-    return {name for name in names if not look.snapshot.unmet(name)}
+    return free_to_land(look.snapshot, names)
 
 
 def _dependency_in_other_hands(look: _Look) -> bool:

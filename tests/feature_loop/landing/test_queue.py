@@ -25,6 +25,9 @@ from feature_loop.status import CAUSES
 from feature_loop.store import lifecycle
 from feature_loop.store.record import FeatureRecord, Work
 from feature_loop.store.state import QueueEntry, State
+from orchestrator.board.snapshot import Snapshot
+from orchestrator.board.stacks import free_to_land
+from tests.orchestrator.board.test_scheduler import backlog
 
 
 def candidate(changes):
@@ -174,6 +177,41 @@ def test_each_conflict_is_resolved_once_and_a_repair_that_stalls_holds_nobody_up
     assert sorted(out) == list("abcdef")
     assert set(resolves.values()) == {1}
     assert len(resolves) == 6 - len(set(file_of.values()))
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.data())
+def test_a_stack_lands_parents_first_and_one_that_waits_for_a_parent_holds_nobody_up(data):
+    needs = {n: data.draw(st.sets(st.integers(1, n - 1), max_size=2)) if n > 1 else set() for n in range(1, 8)}
+    features = backlog(*((n, 1, sorted(needs[n])) for n in needs))
+    approved = data.draw(st.lists(st.sampled_from(list(features)), unique=True, min_size=4))
+    red, depth = data.draw(st.sampled_from("01234567")), data.draw(st.integers(1, 3))
+    queue, landed, passed, failures = [], [], set(), Counter()
+
+    def build(onto, entry):
+        return candidate({*onto, entry.feature[-1]})
+
+    for name in approved:
+        queue += entries([name])
+        while True:
+            free = free_to_land(Snapshot("base", features, frozenset(landed), stack=True), features)
+            base, known = candidate({name[-1] for name in landed}), Knowledge(passed, failures)
+            decision = decide(base, [entry for entry in queue if entry.feature in free], build, known, depth)
+            if action := decision.action:
+                queue.remove(action.entry)
+                landed += [action.entry.feature] * isinstance(action, Land)
+            elif not decision.trials:
+                break
+            elif red in (trial := data.draw(st.sampled_from(decision.trials))).commit:
+                failures[trial.key] += 1
+            else:
+                passed.add(trial.key)
+
+    def deserves(name):
+        return name in approved and name[-1] != red and all(map(deserves, features[name].requires))
+
+    assert sorted(landed) == sorted(filter(deserves, features))
+    assert all(set(features[name].requires) <= set(landed[:place]) for place, name in enumerate(landed))
 
 
 def test_two_that_have_had_a_turn_and_conflict_again_do_not_wait_for_each_other():

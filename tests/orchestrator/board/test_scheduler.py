@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from feature_loop.backlog.features import build_backlog, order
 from feature_loop.backlog.index import parse_index
 from feature_loop.events import now
-from feature_loop.store.record import FeatureRecord
+from feature_loop.status import CAUSES
+from feature_loop.store.record import FeatureRecord, Work
 from orchestrator.board.scheduler import Policy, plan
 from orchestrator.board.snapshot import Snapshot
 
@@ -77,3 +78,72 @@ def test_any_backlog_is_worked_through_in_full_slots_and_in_dependency_order(dat
         landed |= {ended} if records[ended].status == "complete" else set()
 
     assert len(started) == len(set(started))
+
+
+def parked(cause, **work):
+    return FeatureRecord(*CAUSES[cause], cause=cause, started_at=now(), work=Work(phase="merge", **work))
+
+
+def test_a_parent_that_cannot_be_built_on_holds_its_whole_chain_and_is_named():
+    def reasons(parent, row="Pending"):
+        snapshot = Snapshot("base", backlog((1, 1, [], row), (2, 1, [1]), (3, 1, [2])), stack=True)
+        records = {"F-1": parent, "F-2": parked("queue", proposed="b", built_on={"F-1": "a"})}
+        standings = plan(snapshot, records, Policy(slots=9), now=0).standings
+        return {standings[name].reason for name in ("F-2", "F-3")}
+
+    assert reasons(parked("approval", proposed="a")) == {"It is approved, and lands after F-1.", None}
+    assert reasons(parked("approval", proposed="a"), "Blocked") == {"It builds on F-1, which is blocked in the index."}
+    assert reasons(parked("audit", proposed="a")) == {"It builds on F-1, which needs a finding reviewed."}
+    assert reasons(parked("stop_requested", proposed="a")) == {"It builds on F-1, which was stopped."}
+    assert reasons(FeatureRecord()) == {"It builds on F-1, which has yet to be built and tested."}
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.data())
+def test_a_stack_is_built_only_on_tested_work_and_comes_to_rest_up_to_date(data):
+    size, slots = data.draw(st.integers(2, 8)), data.draw(st.integers(1, 3))
+    needs = {n: data.draw(st.sets(st.integers(1, n - 1), max_size=2)) if n > 1 else set() for n in range(1, size + 1)}
+    features = backlog(*((n, data.draw(st.integers(0, 2)), sorted(needs[n])) for n in needs))
+    records, running, landed, surprises = {}, {}, set(), data.draw(st.integers(0, 5))
+
+    def ancestors(name):
+        parents = set(features[name].requires) - landed
+        return parents.union(*map(ancestors, parents))
+
+    def is_proposed(name):
+        return name in records and records[name].cause in ("approval", "queue")
+
+    def is_current(name):
+        return all(records[name].work.built_on.get(other) == records[other].work.proposed for other in ancestors(name))
+
+    for commit in range(500):
+        result = plan(Snapshot("base", features, frozenset(landed), stack=True), records, Policy(slots), 0, running)
+        for name in result.start:
+            parents = result.parents.get(name, {})
+            assert parents == {other: records[other].work.proposed for other in ancestors(name)}
+            assert all(is_proposed(other) and is_current(other) for other in parents)
+            assert all(ancestors(other) <= set(list(parents)[:place]) for place, other in enumerate(parents))
+            assert not (is_proposed(name) and is_current(name)), "it was run for nothing"
+            running[name], records[name] = parents, FeatureRecord("running")
+        waiting = sorted(filter(is_proposed, records))
+        if surprises and waiting and (not running or data.draw(st.booleans())):
+            surprises -= 1
+            name, event = data.draw(st.sampled_from(waiting)), data.draw(st.sampled_from(["reject", "stop", "land"]))
+            if event != "land":
+                records[name] = FeatureRecord() if event == "reject" else parked("stop_requested", proposed="old")
+            elif not ancestors(name):
+                records[name], landed = FeatureRecord("complete"), landed | {name}
+        elif running:
+            name = data.draw(st.sampled_from(sorted(running)))
+            cause = data.draw(st.sampled_from(["approval", "approval", "queue", "queue", "audit"]))
+            records[name] = parked(cause, proposed=str(commit), built_on=running.pop(name))
+        else:
+            break
+    else:
+        raise AssertionError("it never came to rest")
+
+    for name in features.keys() - landed:
+        if all(map(is_proposed, ancestors(name))):
+            assert records[name].cause and (is_current(name) or not is_proposed(name))
+        elif name not in records or is_proposed(name):
+            assert result.standings[name].waiting_for == "dependency"

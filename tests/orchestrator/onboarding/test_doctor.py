@@ -18,7 +18,7 @@ def named(level, said):
 
 
 def test_a_sound_project_passes_and_warnings_do_not_fail_it(checkout):
-    chosen = "verify:\nreview: {enabled: false}\n"
+    chosen = "verify:\nreview: {enabled: false}\nstack: false\n"
     checkout.commit({**BACKLOG, "ralph.yaml": HOST + chosen + "gates: {test: 'cd . && A=1 true'}"})
     assert "\nReady. " in checkout.ralph("doctor")
 
