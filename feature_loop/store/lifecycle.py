@@ -444,8 +444,8 @@ def _waiting_to_land(state: State, feature: str) -> FeatureRecord:
 
 
 def _start_over(state: State, feature: str) -> FeatureRecord:
-    """Replace the record with one that has only its spend."""
-    kept = ("cost_usd", "charged_usd", "calls", "input_tokens", "output_tokens")
+    """Replace the record with one that has only its spend, and the notes that no call has had."""
+    kept = ("notes", "cost_usd", "charged_usd", "calls", "input_tokens", "output_tokens")
     earlier = state.record(feature)
     state.features[feature] = FeatureRecord(**{key: getattr(earlier, key) for key in kept})
     return state.features[feature]

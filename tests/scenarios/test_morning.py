@@ -106,7 +106,7 @@ def test_a_note_reaches_the_next_call_and_prepare_works_beside_the_run(shop):
     shop.script(A, implement=f"honest; {HOLD}", fix="true")
     shop.ralph("tell", A, "-m", "Before it starts")
     assert "Before it starts" in shop.ralph("status")
-    run = shop.start("orchestrator", "--no-wait")
+    run = shop.start("orchestrator", "--no-wait", "--review-loop")
     until((shop.out / "held").exists)
 
     shop.ralph("tell", A, "-m", "During its last call")
@@ -115,10 +115,9 @@ def test_a_note_reaches_the_next_call_and_prepare_works_beside_the_run(shop):
     (shop.out / "go").touch()
     shop.finish(run, code=2)
 
-    assert shop.steps(A) == ["implement", "fix"]
+    assert shop.steps(A) == ["implement", "fix", "review"]
     heard = [re.findall("Before it starts|During its last call", prompt) for prompt in shop.prompts(A)]
-    assert heard == [["Before it starts"], ["During its last call"]]
-    assert len(shop.stored(A)["said"]) == 2  # for the reviewer
+    assert heard == [["Before it starts"], ["During its last call"], ["Before it starts", "During its last call"]]
     assert f"ralph reject {A} -m 'Too late'" in shop.ralph("tell", A, "-m", "Too late", code=64)
     assert shop.stored(A)["notes"] == []
 
