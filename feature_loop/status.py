@@ -1,4 +1,4 @@
-"""The words for where a feature stands. `store/lifecycle.py` has the moves between them."""
+"""The words for where a feature stands. `store/lifecycle/` has the moves between them."""
 
 from functools import cache
 from typing import Literal, NamedTuple, get_args

@@ -256,6 +256,6 @@ def test_no_other_module_sets_what_a_feature_waits_for():
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
                 on_record = "record" in ast.unparse(node.value)
                 if node.attr in ("waiting_for", "lander") or (on_record and node.attr in ("status", "cause")):
-                    setters.add(file.name)
+                    setters.add(file.parent.name)
 
-    assert setters == {"lifecycle.py"}
+    assert setters == {"lifecycle"}
