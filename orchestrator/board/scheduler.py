@@ -132,7 +132,8 @@ def _standing(
     if footing and footing.obstacle:
         held = Standing("waiting", "dependency", f"It builds on {footing.obstacle}.")
     is_held = bool(footing.obstacle if footing else unmet)
-    if footing and is_held and record and record.status == "waiting":
+    needs_undone = name not in snapshot.landed and any(map(snapshot.awaits_redo, unmet))
+    if ((footing and is_held) or needs_undone) and record and record.status == "waiting":
         return held
     if record and record.status not in ("pending", "complete") and not _is_moved(snapshot, record, footing, is_held):
         if unmet and record.cause == "queue" and name not in snapshot.landed:  # or the base has dropped one
