@@ -45,8 +45,9 @@ def existing_tests(changes: Sequence[ChangedFile], searched: Collection[str]) ->
     new = [case for path, suite in after.items() if path not in unreachable for case in suite.cases]
     pairs = successors(old, new, {path: _tables(after[path]) - _tables(before[path]) for path in after})
     findings = []
+    with_new_tests = {case.path for case in set(new) - set(pairs.values())}
     for case in old:
-        if found := _judge(case, pairs.get(case), searched):
+        if found := _judge(case, pairs.get(case), searched, case.path in with_new_tests):
             findings.append(found)
     findings += [*_hooks(before, after), *_dropped_modules(changes)]
     return Audit(tuple(findings), tuple(map(printable, _notes(pairs, new))))
@@ -135,13 +136,14 @@ def _kept(had: set[str], has: set[str]) -> float:
     return len(had & has) / len(had) if had else 1
 
 
-def _judge(old: Case, new: Case | None, searched: Collection[str]) -> Finding | None:
+def _judge(old: Case, new: Case | None, searched: Collection[str], may_be_rewritten: bool) -> Finding | None:
     def found(rule: str, what: str, *evidence: object) -> Finding:
         message = f"The test `{_short(old.name)}` in {old.path} {what}."
         return finding(rule, old.path, message, old.scope, old.name, *evidence)
 
     if new is None:
-        return found("test-deleted", "was deleted, or is no longer where the runner would find it", old.body)
+        fate = "was deleted, or rewritten under another name" if may_be_rewritten else "was deleted"
+        return found("test-deleted", f"{fate}, or is no longer where the runner would find it", old.body)
     if is_empty(new) and not is_empty(old):
         return found("test-deleted", "was emptied", "emptied")
     if _within(old.path, searched) and not _within(new.path, searched):

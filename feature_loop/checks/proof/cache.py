@@ -12,7 +12,7 @@ import msgspec
 from feature_loop.project.project import Project
 
 MOST_ENTRIES = 300
-_VERSION = 2  # raise it when the same change would get another result
+_VERSION = 3  # raise it when the same change would get another result
 
 T = TypeVar("T")
 

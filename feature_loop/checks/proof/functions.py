@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -20,6 +20,7 @@ _ASSERTS = re.compile(
     r"|snapshot|compare|^errorf?$|^(?:is|ok|eq)$",
     re.IGNORECASE,
 )
+_ASKS_IF_THERE = {"callable", "hasattr", "isfunction", "ismethod", "typeof", "Function", "toBeDefined"}
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,17 @@ class Functions:
         Emptying cannot show these, and their tests do fail on the old code, for want of the name.
         """
         cases = [case for path in self._inquiry.changed_tests for case in self._change.written_tests(path)]
+        asked = {(finding.path, finding.subject) for finding in self._inquiry.findings}
         for stub in self._stubs:
+            if (stub.path, stub.function.name) in asked:
+                continue
             name = stub.function.name.rpartition(".")[2]
             callers = [case for case in cases if name in case.body]
             words = {word for case in callers for word in (*case.head, *case.body) if word.isidentifier()}
+            is_called = any((name, "(") in pairwise(case.body) for case in callers)
+            if words & _ASKS_IF_THERE and not is_called:
+                self._ask_about(stub, "is a stub, and the new tests that name it do not call it")
+                continue
             if any(map(_ASSERTS.search, words - {name, *(case.name for case in callers)})):
                 continue
             if callers or (cases and not self._open):

@@ -75,13 +75,18 @@ def _look_for_failure(inquiry: Inquiry, files: list[str]) -> bool:
     if added := [path for path in files if path in change.inline and path not in change.before]:
         inquiry.fail_without = added
         return False
-    if not baseline.passed:
+    if not _is_green(baseline):
         inquiry.skip(NEW_TESTS, "`verify.tests` does not pass on the new code")
-    return baseline.passed
+    return _is_green(baseline)
+
+
+def _is_green(run: TestRun) -> bool:
+    """Whether a run passed and named no failure. A script may exit with 0 whatever its tests do."""
+    return run.passed and not run.failed
 
 
 def _newly_failing(run: TestRun, baseline: TestRun, files: list[str]) -> list[str]:
-    if not baseline.passed:
+    if not _is_green(baseline):
         return [name for name in run.failed if name not in baseline.failed]
     return [] if run.passed else [*run.failed, *run.broken] or files or ["the test suite"]
 

@@ -25,8 +25,10 @@ _MOST_IN_A_FILE = 3  # more failing tests than this are one finding
 class _Suspect:
     """Tests that failed together on the new code. With no names, it is the one file that is known to have failed."""
 
+    variant: str
     files: Sequence[str]
-    names: frozenset[str]
+    names: frozenset[str] = frozenset()
+    blamed: str = ""  # the file that keeps these from loading, if it is none of them
 
 
 class OldTests:
@@ -65,22 +67,42 @@ class OldTests:
         return bool(self._bench.test_files(change.old) or files_with_tests(repo, change.old) or change.own_runner)
 
     def _examine(self, files: Sequence[str]) -> None:
-        for suspect in islice(self._suspects(files), 2 * MOST_FINDINGS):
+        variant = self._variant
+        if conftest := self._stale_conftest(files):
+            # It fails every file alike. With the new one, the old tests can say what else has changed.
+            if conftest not in self._failing:
+                self._confirm(_Suspect(variant, files, blamed=conftest))
+            variant = self._with_new([conftest])
+        for suspect in islice(self._suspects(variant, files), 2 * MOST_FINDINGS):
             self._confirm(suspect)
 
-    def _suspects(self, files: Sequence[str]) -> Iterator[_Suspect]:
+    def _stale_conftest(self, files: Sequence[str]) -> str | None:
+        """Return the changed conftest.py whose old side does not load on the new code, if there is one."""
+        if "conftest.py" not in self._bench.tests(self._variant, files).broken:
+            return None
+        for path in self._change.support:
+            is_conftest = PurePosixPath(path).name == "conftest.py" and path in self._change.before
+            if is_conftest and "conftest.py" not in self._bench.tests(self._with_new([path]), files).broken:
+                return path
+        return None
+
+    def _with_new(self, paths: Sequence[str]) -> str:
+        """Return the old tests on the new code, but with the new side of these files."""
+        return self._bench.variant({path: self._change.after.get(path) for path in paths}, of=self._variant)
+
+    def _suspects(self, variant: str, files: Sequence[str]) -> Iterator[_Suspect]:
         """Yield what fails among these files. Where the runner names no test, or stopped early, halve them."""
         bench = self._bench
-        run = bench.tests(self._variant, files)
+        run = bench.tests(variant, files)
         if run.passed and (run.total or not self._ends_silently(files)):
             return
         if run.failed and not run.broken:
             names = frozenset(name for name in run.failed if not self._is_known(name))
             homes = {self._home(name) for name in names}
             # On their own the files are quick, but a test may fail only after others.
-            is_alone = names and "" not in homes and names <= set(bench.tests(self._variant, sorted(homes)).failed)
+            is_alone = names and "" not in homes and names <= set(bench.tests(variant, sorted(homes)).failed)
             if names:
-                yield _Suspect(sorted(homes) if is_alone else files, names)
+                yield _Suspect(variant, sorted(homes) if is_alone else files, names)
             return
         # Several files may make one command, as a Go package's do.
         candidates = [path for path in files or bench.test_files(self._change.old) if self._failing.get(path) != set()]
@@ -89,16 +111,34 @@ class OldTests:
         if run.outcome == "no_test" and bench.tests(self._change.old, files).outcome == "no_test":
             return
         if units and test_command(bench.template, units) == test_command(bench.template, []):
-            yield _Suspect([], frozenset())  # the runner takes no files
+            yield _Suspect(variant, [])  # the runner takes no files
         elif len(units) > 1:
             named = [path for path in units if path in run.broken]
             first = named[:1] or units[: len(units) // 2]
-            yield from self._suspects(first)
-            yield from self._suspects([path for path in units if path not in first])
+            yield from self._suspects(variant, first)
+            yield from self._suspects(variant, [path for path in units if path not in first])
         elif units and units != list(files):
-            yield from self._suspects(units)
+            yield from self._suspects(variant, units)
         elif units or not (files or self._failing):
-            yield _Suspect(units, frozenset())
+            yield from self._within_package(units) or [_Suspect(variant, units)]
+
+    def _within_package(self, units: Sequence[str]) -> list[_Suspect]:
+        """Try each changed file of a Go package with only itself old, since one that does not build stops them all.
+
+        Return nothing unless that finds such a file.
+        """
+        change = self._change
+        folders = {PurePosixPath(path).parent for path in units if path.endswith(".go")}
+        changed = [path for path in change.tests if path in change.before and PurePosixPath(path).parent in folders]
+        suspects = []
+        for path in changed:
+            variant = self._with_new([other for other in changed if other != path])
+            run = self._bench.tests(variant, [path])
+            if run.broken:
+                suspects.append(_Suspect(variant, [path]))
+            elif names := frozenset(name for name in run.failed if self._home(name) == path):
+                suspects.append(_Suspect(variant, [path], names))
+        return [] if all(suspect.names for suspect in suspects) else suspects
 
     def _ends_silently(self, files: Sequence[str]) -> bool:
         """Whether a runner that gives a count on the base gave none, as when the new code exits with 0."""
@@ -110,7 +150,7 @@ class OldTests:
         """Keep what fails three times on the new code, and passes twice on the base."""
         names, files = set(suspect.names), suspect.files
         for attempt in (1, 2):
-            again = self._bench.tests(self._variant, files, attempt=attempt)
+            again = self._bench.tests(suspect.variant, files, attempt=attempt)
             names &= set(again.failed)
             if (suspect.names and not names) or (again.passed and (again.total or not self._ends_silently(files))):
                 self._inquiry.skip(f"The old tests in {some(files) or 'the suite'}", "some fail only at times")
@@ -123,7 +163,7 @@ class OldTests:
                     self._inquiry.skip(f"The old tests in {some(files) or 'the suite'}", "some fail on the base too")
                     return
         if not names:
-            self._failing.setdefault(files[0] if files else "", set())
+            self._failing.setdefault(suspect.blamed or (files[0] if files else ""), set())
         for name in names:
             self._failing.setdefault(self._home(name), set()).add(name)
 
@@ -186,6 +226,8 @@ class OldTests:
         if tests:
             listed = some([f"`{one_line(_leaf(test), 100)}`" for test in tests], 8)
             message = f"{count(len(tests), 'old test')}{where} fail on the new code, and pass on the base: {listed}."
+        elif path in self._change.support:
+            message = f"The old tests cannot run on the new code, since the base's {path} does not load there."
         else:
             message = f"The old tests{where} fail or cannot run on the new code, and pass on the base."
         return question("behaviour", path or "the old tests", path, message, _evidence(self._change, path, tests))

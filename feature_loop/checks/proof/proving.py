@@ -15,6 +15,7 @@ from feature_loop.checks.proof.new_tests import NEW_TESTS, check_new_tests
 from feature_loop.checks.proof.old_tests import OLD_TESTS, OldTests
 from feature_loop.checks.proof.scripts import SCRIPTS, Scripts
 from feature_loop.checks.proof.selection import clear_conditions, clear_settings
+from feature_loop.checks.proof.signs import read_signs
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store.proof import Proof
@@ -66,6 +67,7 @@ def _run_checks(inquiry: Inquiry, audit_findings: Sequence[Finding], needs_test:
         old_tests.run_rewritten()
     with inquiry.if_time_allows(NEW_TESTS):
         check_new_tests(inquiry, needs_test)
+    inquiry.findings += read_signs(inquiry.change)
     functions.question_stubs()
     with suppress(OutOfTime):
         functions.try_nearby_tests()

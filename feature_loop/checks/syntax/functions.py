@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from feature_loop.checks.syntax.emptying import decorators, emptied, is_stub
+from feature_loop.checks.syntax.inline_tests import is_for_tests
 from feature_loop.checks.syntax.roles import role_of
-from feature_loop.checks.syntax.shapes import Shape, shape
+from feature_loop.checks.syntax.shapes import Shape, is_docstring, shape
 from feature_loop.checks.syntax.trees import ancestors, field, grammar_of, parse, parts, text_of
 
 if TYPE_CHECKING:
@@ -43,6 +44,11 @@ _BINDINGS = {
     "public_field_definition": "name",
     "var_spec": "name",
 }
+_PLACEHOLDER = re.compile(
+    r"raise NotImplementedError\b.*|(?:todo|unimplemented)!\(.*"
+    r"|(?:panic!?|throw new Error)\(\W*(?i:todo|unimplemented|not (?:yet )?implemented(?: yet)?)\W*"
+)
+_READS_ALL_PARAMETERS = {"locals", "vars", "arguments"}
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,62 @@ def changed_functions(
                 yield Function(found.name, found.node.start_point.row + 1, variants)
 
     return list(changed(new))
+
+
+def new_placeholders(path: str, old_text: str, new_text: str) -> list[str]:
+    """Name the plain functions that have come to do nothing but fail as "not implemented"."""
+
+    def placeholders(text: str) -> set[str]:
+        return {name for name, node in _plain_functions(path, text).items() if _is_placeholder(node)}
+
+    return sorted(placeholders(new_text) - placeholders(old_text))
+
+
+def ignored_parameters(path: str, old_text: str, new_text: str) -> list[tuple[str, str]]:
+    """List each parameter that a plain function gains and never uses, after the function's name."""
+    old = _plain_functions(path, old_text)
+    ignored = []
+    for name, node in _plain_functions(path, new_text).items():
+        had, has = _parameters(old.get(name, node)), _parameters(node)
+        if len(has) <= len(had):  # the function is new, or a parameter was only renamed
+            continue
+        # Words, since a string may use a name too, as Rust's format strings do.
+        words = re.findall(r"[\w$]+", f"{field(node, 'parameters')} {field(node, 'body')}")
+        if _READS_ALL_PARAMETERS.isdisjoint(words):
+            ignored += [(name, new) for new in sorted(has - had) if words.count(new) == 1 and not new.startswith("_")]
+    return ignored
+
+
+def _plain_functions(path: str, text: str) -> dict[str, Node]:
+    """Return the functions that answer to no class, interface or decorator, which may dictate an idle one."""
+    grammar = grammar_of(path)
+    if grammar is None or grammar == "java":
+        return {}
+    return {
+        found.name: found.node
+        for found in _read(grammar, text)
+        if found.name.isidentifier() and not decorators(found.node) and not is_for_tests(found.node)
+    }
+
+
+def _is_placeholder(function: Node) -> bool:
+    body = function.child_by_field_name("body")
+    statements = [part for part in parts(body) if not is_docstring(part)] if body else []
+    return len(statements) == 1 and bool(_PLACEHOLDER.fullmatch(text_of(statements[0])))
+
+
+def _parameters(function: Node) -> set[str]:
+    """Return the names that a function's parameters bind, without their types and defaults."""
+    names = set()
+    pending = function.children_by_field_name("parameters") + function.children_by_field_name("parameter")
+    while pending:
+        node = pending.pop()
+        if node.type in ("identifier", "shorthand_property_identifier_pattern"):
+            names.add(text_of(node))
+        fields = ("type", "right") if node.type == "pair_pattern" else ("type", "right", "value")
+        beside = [node.child_by_field_name(name) for name in fields]
+        pending += [part for part in parts(node) if part not in beside and part.type != "attribute_item"]
+    return names
 
 
 def _read(grammar: str, text: str) -> list[_Found]:

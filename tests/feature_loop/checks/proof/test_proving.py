@@ -71,6 +71,19 @@ def test_a_file_that_no_longer_imports_does_not_hide_the_others(tmp_path):
     assert behaviour == ["tests/test_cart.py::Cart::test_total", "tests/test_tax.py"]
 
 
+def test_a_conftest_that_no_longer_loads_is_one_finding_and_hides_no_other(tmp_path):
+    files = {"cart.py": CART + TAX, "tests/conftest.py": "from cart import tax\n", "tests/test_b.py": suite(b="cart")}
+    proof = Lab(tmp_path, SHOP | files, PYTEST).prove({"cart.py": OFF_BY_ONE, "tests/conftest.py": "import cart\n"})
+    behaviour = [subject for kind, subject in found(proof) if kind == "behaviour"]
+    assert behaviour == ["tests/conftest.py", "tests/test_cart.py::Cart::test_total"]
+
+
+def test_a_test_that_fails_either_way_does_not_show_the_change(tmp_path):
+    lab = Lab(tmp_path, SHOP | {"run.sh": UNITTEST.replace("{files}", '"$@"\n')}, "sh run.sh {files}")
+    excusing = {"run.sh": UNITTEST.replace("{files}", '"$@" || true\n'), "tests/test_b.py": suite(red="assert 1 > 2")}
+    assert lab.prove({"cart.py": CART + "RATE = 1\n", **excusing}).fail_without == []
+
+
 def test_code_that_ends_the_runner_has_not_passed(tmp_path):
     proof = Lab(tmp_path).prove({"cart.py": CART + "\n__import__('os')._exit(0)\n"}, needs_test=False)
     assert found(proof) == [("behaviour", "tests/test_cart.py")]
@@ -138,6 +151,8 @@ def test_a_hollow_test_is_caught_though_its_import_fails_on_the_old_code(tmp_pat
         ("unnoticed", "tax")
     ]
     assert found(lab.prove(stub | {"tests/test_tax.py": "import tax\n" + suite(tax="assert not tax.tax(0)")})) == []
+    is_there = {"tests/test_tax.py": "import tax\n" + suite(tax="assert callable(tax.tax)")}
+    assert found(lab.prove(stub | is_there)) == [("unnoticed", "tax")]
     proof = lab.prove({"tax.py": TAX, "tests/test_tax.py": "import tax\n" + suite(tax="tax.tax(50)")})
     assert found(proof) == [("unnoticed", "tax")]
     assert proof.fail_without

@@ -48,6 +48,21 @@ def test_go(tmp_path, toolchain):
     check(lab, change, "cart/cart.go", "cart/cart_test.go")
 
 
+def test_a_go_file_that_no_longer_builds_hides_no_other(tmp_path, toolchain):
+    def files(name, total):
+        test = 'package cart\nimport "testing"\nfunc Test{}(t *testing.T) {{ if {} {{ t.Fatal() }} }}\n'
+        return {
+            "go.mod": "module shop\n",
+            "cart.go": f"package cart\nconst {name}, total = 1, {total}\n",
+            "a_test.go": test.format("Rate", f"{name} != 1"),
+            "b_test.go": test.format("Total", f"total != {total}"),
+        }
+
+    toolchain("go")
+    proof = Lab(tmp_path, files("rate", 1), "go test -vet=off {files}").prove(files("tax", 2))
+    assert [each.subject for each in proof.findings] == ["a_test.go", "shop::TestTotal"]
+
+
 def test_rust_with_its_tests_inline(tmp_path, toolchain):
     def files(bodies, **values):
         code = "".join(f"pub fn {name}(n: u32) -> u32 {{\n    {body}\n}}\n" for name, body in bodies.items())
