@@ -103,7 +103,8 @@ def tell(project: Project, row: Row, text: str) -> str:
         record = state.record(row.id)
         if record.status == "complete" and row.record.status != "complete":
             raise _moved_on(row.id)
-        if lifecycle.waits_to_land(record.work, record.cause):
+        is_built = record.status == "waiting" and record.work.phase == "merge"
+        if is_built and record.cause not in (*lifecycle.LIMITS, "undone"):
             raise UsageError(
                 f"{row.id} is built and waits to land, so no call would read the note. Nothing was recorded. "
                 f"To send it back with these words: {command('reject', row.id, '-m', text)}"

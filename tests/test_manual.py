@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from types import UnionType
 
@@ -97,7 +97,8 @@ def test_every_flag_and_key_of_the_loops_is_documented():
 class TestEachPage:
     def test_its_commands_and_flags_exist(self, page):
         for arguments in commands_on(page):
-            command, words = typer.main.get_command(app), list(arguments)
+            command = typer.main.get_command(app)
+            words = list(takewhile(lambda word: word != "--", arguments))  # the rest is another program's
             while words and hasattr(command, "commands") and not words[0].startswith("-"):
                 assert words[0] in command.commands, arguments
                 command = command.commands[words.pop(0)]

@@ -19,6 +19,7 @@ from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
 from feature_loop.store.lifecycle import IN_QUEUE, Halt
 from feature_loop.store.state_file import StateFile
+from feature_loop.text import command
 
 
 class LocalForge:
@@ -54,7 +55,7 @@ class LocalForge:
         if self._project.config.merge.auto or approved == commit:
             return Halt("queue", IN_QUEUE)
         if approved:
-            news = f"`git diff {approved[:12]} {commit[:12]}` shows what is new, with what the base has gained"
+            news = f"`{command('show', feature)}` says why, and what is new"
             return Halt("approval", f"Its change or its spec is not what you approved, so it waits again; {news}.")
         return Halt("approval", "It is built, and waits for your approval.")
 

@@ -78,7 +78,7 @@ def read_change(project: Project, row: Row) -> Change:
     tip = branch.tip()  # first, so that a branch which moves meanwhile cannot be approved unseen
     rows = at_a_glance(project, record, branch.read("spec.md") or "", tip)
     passages = _described(describe(project, row.id, row.title, record), rows)
-    if row.unlanded_parents and branch.has_built(branch.fork_point()) and project.config.stack:
+    if row.unlanded_parents and branch.is_stacked:
         parents = ", ".join(row.unlanded_parents)
         stacked = f"## Stacked on\n\n{parents}, which must land first. All that is shown here is its own change.\n"
         passages.append(Passage(stacked, _HEADINGS))

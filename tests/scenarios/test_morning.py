@@ -100,6 +100,22 @@ def test_the_order_its_pictures_and_one_command_for_all(shop):
     assert shop.landed() == [B, A] and sections(report(shop))["landed"].count("<img") == 2
 
 
+def test_a_stacked_feature_names_its_parent_and_shows_none_of_its_changes(shop):
+    shop.configure(stack=True)
+    shop.add(B, needs=A)
+    shop.add(A)
+    shop.script(A, fix="echo parent >>parent.txt")
+    shop.script(B, fix="echo child >>child.txt")
+    assert f"ralph approve {A} {B}" in night(shop)
+    for feature in (A, B):
+        shop.ralph("reject", feature, "-m", "More")
+    night(shop)
+
+    assert shop.git("show", "feature/002-cart:parent.txt") == "parent"
+    assert since_last_look(shop, B)[1] == ["+child"]
+    assert f"## Stacked on\n\n{A}" in shop.ralph("show", B)
+
+
 def test_a_note_reaches_the_next_call_and_prepare_works_beside_the_run(shop):
     shop.add(A)
     shop.add(B, needs=A, spec=f"# {B}\n\nDo a thing.\n\n{DECIDED}")

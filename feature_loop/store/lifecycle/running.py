@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from feature_loop.events import now
-from feature_loop.status import CAUSES, FAILED, Cause
+from feature_loop.status import FAILED, Cause
 from feature_loop.store.lifecycle.halts import (
     IN_QUEUE,
     LIMITS,
@@ -16,7 +16,7 @@ from feature_loop.store.lifecycle.halts import (
     start_over,
 )
 from feature_loop.store.process import Process
-from feature_loop.store.record import FeatureRecord, Work
+from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import QueueEntry, State
 
 # These may have passed since the last run.
@@ -43,17 +43,12 @@ def park(state: State, feature: str, halt: Halt, title: str) -> None:
     """End a run short of complete. One that waits for the queue enters it, unless a note has come just now."""
     record = _running(state, feature)
     work = record.work
-    if record.notes and waits_to_land(work, halt.cause):
+    if record.notes and halt.cause in ("approval", "checks", "queue"):  # from these it could land with no call
         set_status(state, feature, "pending")
         return
     set_parked(state, feature, halt)
     if halt.cause == "queue" and work.proposed:
         state.enqueue(QueueEntry(feature, work.proposed, title))
-
-
-def waits_to_land(work: Work, cause: Cause | None) -> bool:
-    """Whether work that is parked for this cause could land with no further call."""
-    return work.phase == "merge" and cause is not None and CAUSES[cause].status == "waiting" and cause not in LIMITS
 
 
 def release(state: State, feature: str) -> None:

@@ -259,3 +259,14 @@ def test_no_other_module_sets_what_a_feature_waits_for():
                     setters.add(file.parent.name)
 
     assert setters == {"lifecycle"}
+
+
+@pytest.mark.parametrize(
+    ("cause", "status"), [("queue", "pending"), ("approval", "pending"), ("forge_down", "waiting")]
+)
+def test_a_note_that_comes_at_the_last_moment_keeps_a_feature_from_landing(cause, status):
+    state = State(features={"A": FeatureRecord("running", notes=["Wait"], work=Work(phase="merge", proposed="abc"))})
+
+    lifecycle.park(state, "A", Halt(cause, "Why"), "A title")
+
+    assert (state.record("A").status, state.queue) == (status, [])
