@@ -178,6 +178,11 @@ def redo(project: Project, row: Row, text: str | None, say: Say) -> None:
     project.hide_own_files()
     if row.record.work.worktree or project.feature_worktree(row.id).exists():
         project = prepare_sandbox(project, say)
+    with project.lock("redo"):  # a run stays while this is held
+        _start_over(project, row, text, say)
+
+
+def _start_over(project: Project, row: Row, text: str | None, say: Say) -> None:
     if row.record.alive:
         say(f"Stopping {row.id} first.")
     stop_feature(project, row.id)

@@ -15,6 +15,7 @@ from feature_loop.landing.lander import Lander
 from feature_loop.landing.unapproved import wake_conflicting
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
+from feature_loop.sandboxes.backend import held_if_free
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
 from feature_loop.store.journal import EventReader
@@ -138,16 +139,22 @@ class Run:
     def _work(self) -> None:
         """Take a step whenever there is news, until the run is cancelled or has nothing to stay for."""
         look: _Look | None = None
-        woken = False
+        woken = redoing = False
         while not self._cancel.requested:
             checkout_news = look is not None and self._look_at_checkout(look.rows)
             changed = self._watcher.state_or_base_changed()
-            if look is None or changed or woken or checkout_news or self._overdue(look):
+            if look is None or changed or woken or redoing or checkout_news or self._overdue(look):
+                redoing = self._redo_under_way()  # its feature is stopped for a moment, and will then be ready
                 look = self._step()
-                if look.state.ledger.stops_runs or not self._worth_staying(look):
+                redoing = redoing or self._redo_under_way()
+                if look.state.ledger.stops_runs or not (redoing or self._worth_staying(look)):
                     return
             self._show(look.rows)
             woken = self._sleep()
+
+    def _redo_under_way(self) -> bool:
+        with held_if_free(self._project.lock("redo")) as free:
+            return not free
 
     def _wind_down(self) -> None:
         self._supervisor.ask_to_stop(self._supervisor.children)  # first, so that they and the trials end side by side

@@ -124,8 +124,7 @@ def test_redo_keeps_each_attempt_whether_it_waits_for_approval_or_is_running(sho
     run = shop.start("orchestrator", "--auto-merge")
     until((shop.out / "begun").exists)
     two = re.search(r"refs/\S+", shop.ralph("redo", A))[0]
-    run.communicate(timeout=120)  # it may have ended on seeing its only feature stopped
-    shop.run()
+    shop.finish(run)
 
     kept = [shop.git("show", name) for name in (f"{one}:first.txt", f"{one}:by-hand.txt", f"{two}:second.txt")]
     assert kept == ["first", "mine", "second"]

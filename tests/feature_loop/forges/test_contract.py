@@ -5,6 +5,7 @@ import pytest
 from feature_loop.forges import FORGES
 from feature_loop.forges.base import kept_proposal
 from feature_loop.landing.landed import landings
+from feature_loop.store import lifecycle
 from tests.support.github.desk import A, B, Desk
 from tests.support.github.fixture import hub  # noqa: F401
 
@@ -50,6 +51,18 @@ def test_the_base_moves_only_from_the_expected_commit_to_the_tested_tree(shop, d
     assert project.repo.changed(project.base_tip(), winner.candidate) == []
     assert list(landings(project)) == [A]
     assert shop.git("status", "--porcelain", "--untracked-files=no") == ""
+
+
+def test_a_proposal_that_is_withdrawn_is_never_taken_up_again(desk):
+    desk.propose(A, "First")
+    address = desk.record(A).pr_url
+
+    closed = desk.forge.withdraw(A, desk.forge.pushed_work(A))
+
+    with desk.project.state.edit() as state:
+        lifecycle.redo(state, A, None)
+    assert closed == ([address] if address else [])
+    assert not desk.forge.recall(A) and desk.forge.pushed_work(A) is None
 
 
 def test_documents_are_published_on_the_newest_base(desk):
