@@ -24,14 +24,20 @@ from tests.support.shop import HEADER, INDEX
 STOPS = {"stop_requested", "interrupted", "provider_refused", "trouble"}
 QUESTIONS = {"answer", "analysis", "audit", "held_back"}
 PAUSES = {"foreign_branch", "failure", "budget_spent", "pr_closed", "pr_ejected", "out_of_calls"}
-FOR_A_PERSON = {"approval", "forge_rule", "checkout", "red_base"} | QUESTIONS | STOPS | PAUSES
+FOR_A_PERSON = {"approval", "forge_rule", "checkout", "red_base", "undone"} | QUESTIONS | STOPS | PAUSES
 
 
 @pytest.fixture
 def project(shop):
     """A project with one feature parked for each cause, and named after it."""
-    index = HEADER + "".join(f"| [F-{n}](./{cause}/) | Title | Pending | P1 | - |\n" for n, cause in enumerate(CAUSES))
+    needs = {"dependency": "F-0"}
+    rows = (f"| [F-{n}](./{c}/) | Title | Pending | P1 | {needs.get(c, '-')} |\n" for n, c in enumerate(CAUSES))
+    index = HEADER + "".join(rows)
     shop.commit({INDEX: index} | {f"docs/features/{cause}/spec.md": "# Spec\n" for cause in CAUSES})
+    shop.write({"undone.txt": "built\n"})
+    shop.git("add", "undone.txt")
+    shop.git("commit", "-qm", "Land it", "-m", "Ralph-Feature: undone")
+    shop.git("revert", "--no-edit", "HEAD")
     tip, folder = shop.git("rev-parse", "main"), shop.git("rev-parse", "main:docs/features/audit")
     records = {}
     for cause, shown in CAUSES.items():
