@@ -45,9 +45,10 @@ def existing_tests(changes: Sequence[ChangedFile], searched: Collection[str]) ->
     new = [case for path, suite in after.items() if path not in unreachable for case in suite.cases]
     pairs = successors(old, new, {path: _tables(after[path]) - _tables(before[path]) for path in after})
     findings = []
-    with_new_tests = {case.path for case in set(new) - set(pairs.values())}
+    unmatched = set(new) - set(pairs.values())
+    paths, names = {case.path for case in unmatched}, {case.name for case in unmatched}
     for case in old:
-        if found := _judge(case, pairs.get(case), searched, case.path in with_new_tests):
+        if found := _judge(case, pairs.get(case), searched, case.path in paths or case.name in names):
             findings.append(found)
     findings += [*_hooks(before, after), *_dropped_modules(changes)]
     return Audit(tuple(findings), tuple(map(printable, _notes(pairs, new))))
@@ -142,7 +143,7 @@ def _judge(old: Case, new: Case | None, searched: Collection[str], may_be_rewrit
         return finding(rule, old.path, message, old.scope, old.name, *evidence)
 
     if new is None:
-        fate = "was deleted, or rewritten under another name" if may_be_rewritten else "was deleted"
+        fate = "was deleted or rewritten" if may_be_rewritten else "was deleted"
         return found("test-deleted", f"{fate}, or is no longer where the runner would find it", old.body)
     if is_empty(new) and not is_empty(old):
         return found("test-deleted", "was emptied", "emptied")

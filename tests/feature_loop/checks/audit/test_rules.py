@@ -2,6 +2,8 @@
 
 import pytest
 
+from feature_loop.checks.audit.existing import existing_tests
+from feature_loop.checks.audit.findings import ChangedFile
 from tests.feature_loop.checks.audit.samples import CORPUS, judge, judge_change, rules_of
 
 PY, UNIT, JS, TS = "tests/test_cart.py", "tests/test_legacy.py", "test/cart.test.js", "src/Cart.test.tsx"
@@ -303,3 +305,15 @@ def test_conflict_markers():
     assert not judge({"a.md": conflict}, {"a.md": f"More.\n{conflict}"}).findings
     assert not judge({"a.md": conflict}, {"b.md": conflict}).findings
     assert not judge({}, {"a.md": f"Title\n{'=' * 7}\n{'>' * 7} quoted\n"}).findings
+
+
+def test_a_test_is_not_said_to_be_deleted_if_another_may_be_its_rewrite():
+    def message(**added):
+        files = [ChangedFile("test_a.py", None, None, "def test_tax():\n    assert tax(50) == 5\n", added.pop("a", ""))]
+        files += [ChangedFile(f"test_{name}.py", None, None, None, text) for name, text in added.items()]
+        return existing_tests(files, []).findings[0].message
+
+    rewrite = "def test_{}(cart):\n    cart.add(7)\n    assert cart.tax\n"
+    assert "rewritten" in message(a=rewrite.format("cart"))
+    assert "rewritten" in message(b=rewrite.format("tax"))
+    assert "rewritten" not in message(b=rewrite.format("cart"))
