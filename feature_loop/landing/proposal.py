@@ -12,7 +12,7 @@ from feature_loop.project.branch import Branch
 from feature_loop.project.kept import Kept, listed
 from feature_loop.project.project import Project
 from feature_loop.store.record import FeatureRecord, GateResult
-from feature_loop.text import count, dollars, one_line
+from feature_loop.text import count, dollars, one_line, some
 
 # The headings of the sections that a view may pick out.
 PROOF = "Proof"
@@ -25,6 +25,8 @@ def describe(project: Project, feature: str, title: str, record: FeatureRecord) 
     """Describe the change in Markdown. All but the agent's own account is measured."""
     branch = Branch(project, feature)
     heading = f"# {feature}: {one_line(title)}\n\n`{branch.name}` at {branch.tip()[:12]}, into `{project.base}`"
+    if branch.is_stacked and record.work.built_on:
+        heading += f", after {some(list(record.work.built_on))}. It is built on that work, which is not shown here."
     table = as_markdown(at_a_glance(project, record, branch.read("spec.md") or "", branch.tip()))
     sections = {PROOF: table, **evidence(project, feature, record)}
     return "\n\n".join([heading, *(f"## {name}\n\n{body}" for name, body in sections.items())]) + "\n"

@@ -35,6 +35,7 @@ def test_a_diamond_is_built_in_a_night_survives_a_rejection_and_lands_parents_fi
 
     assert "cannot start" not in night(shop)
     assert [own_files(shop, name) for name in (B, C, D)] == [[f"{name}.txt"] for name in (B, C, D)]
+    assert f"after {A}, {B}, {C}." in " ".join(shop.ralph("show", D).split())
     shop.ralph("approve", D)
     shop.ralph("approve", B)
     shop.ralph("reject", A, "-m", "No draft")
@@ -97,3 +98,34 @@ def test_parents_that_conflict_hold_their_dependant_until_they_land(shop):
     assert shop.steps(D) == []
     shop.run()
     assert shop.landed()[-1] == D and building(shop, D) == ["implement"]
+
+
+def test_nothing_of_a_parents_earlier_attempt_rides_in_with_its_dependant(shop):
+    shop.configure(stack=True)
+    shop.add(A)
+    shop.add(B, needs=A)
+    shop.script(A, implement=["echo unwanted > draft.txt; honest", "honest"])
+    night(shop)
+    shop.ralph("approve", B)
+    shop.ralph("redo", A)
+    assert shop.status(B)["waiting_for"] == "dependency"
+    night(shop)
+    shop.ralph("approve", A)
+
+    night(shop, code=0)
+
+    assert (shop.landed(), building(shop, B)) == ([A, B], ["implement"])
+    assert shop.git("log", "--full-history", "--format=%h", "main", "--", "draft.txt") == ""
+    assert shop.git("log", "--format=%s", "main").splitlines().count("Build it") == 2
+
+
+def test_parents_that_fail_together_hold_their_dependant_and_the_base_is_not_blamed(shop):
+    shop.configure(stack=True, gates={"test": f"! test -e {B}.txt -a -e {C}.txt"})
+    shop.add(B)
+    shop.add(C)
+    shop.add(D, needs=f"{B}, {C}")
+
+    output = night(shop)
+
+    assert f"What it is built on, {B}, {C}, fails the gates" in shop.status(D)["reason"]
+    assert "main itself" not in output and shop.steps(D) == ["implement"]

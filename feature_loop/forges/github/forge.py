@@ -170,7 +170,7 @@ class GitHubForge:
         if config.merge.method == "squash":
             return project
         former = Branch(project, entry.feature).former_upstreams()
-        beneath = [project.repo.merge_base(commit, entry.commit) for commit in former]
+        beneath = project.repo.git("merge-base", "--all", entry.commit, *former).split() if former else []
         carries_parent = any(has_work_beyond(project, commit, [merge.base]) for commit in beneath)
         if History(project, entry.feature).own_commits(entry.commit) and not carries_parent:
             return project

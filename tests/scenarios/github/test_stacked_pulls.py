@@ -69,3 +69,24 @@ def test_a_pull_merged_into_its_parents_branch_has_not_landed(shop, hub):
     night(shop, code=WAITING)
     assert (pull_of(hub, B).state, pull_of(hub, B).base, shown(hub, B)) == ("OPEN", "main", [f"{B}.txt"])
     assert building(shop, B) == ["implement"]
+
+
+def test_a_conflict_with_what_a_squashed_parent_became_is_resolved_without_pushing_over(shop, hub):
+    shop.configure(stack=True, forge="github", merge=POLLING)
+    shop.add(A)
+    shop.add(B, needs=A)
+    shop.script(B, implement="echo left >> app.txt; honest")
+    hub.publish()
+    night(shop)
+    pushed = pull_of(hub, B).head
+    hub.push_commit(f"feature/{A}", {"app.txt": "one\ntwo\nthree\nroot\n"})
+    landing = hub.merge_by_hand(pull_of(hub, A).number, "squash")
+    shop.lose_state()
+
+    shop.ralph("orchestrator", "--auto-merge")
+
+    assert [(pull.state, pull.base) for pull in hub.pulls] == [("MERGED", "main")] * 2
+    assert hub.bare.contains(pull_of(hub, B).head, pushed)
+    assert building(shop, B) == ["implement", "resolve"]
+    assert sorted(hub.show(hub.tip(), "app.txt").split()[3:]) == ["left", "root"]
+    assert "Build it" not in hub.bare.git("log", "--format=%s", f"{landing}..main").splitlines()
