@@ -6,7 +6,8 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import psutil
@@ -18,9 +19,20 @@ USER = "User"  # the name in the user's commits and reflog entries
 USER_MARK = "by-user-"  # begins each line that the user writes
 BROKEN = "broken"  # the gate fails while a file's name begins with this
 _USER_LINE = re.compile(rf"{USER_MARK}\d+")
+_AGENT_WORD = re.compile(r"by-agent-[0-9a-f]{12}")
 _JUNK = re.compile(r"(^|/)(\.env$|node_modules/)|\.(pem|bak)$")
 _DOCUMENT = re.compile(r"docs/features/.*\.md")
 _RAW_ERROR = re.compile(r"Traceback|\[Errno \d+\]")
+
+
+@dataclass
+class Approval:
+    """A person's yes to one commit. It counts from and until a number of ralph's moves of the base."""
+
+    feature: str
+    words: set[str]  # all of the agent's that the commit had
+    since: int
+    until: int | None = None  # it was withdrawn, by a rejection or a redo
 
 
 class Move(NamedTuple):
@@ -123,6 +135,37 @@ def only_own_changes(shop: Shop, moves: Collection[Move]) -> list[str]:
     return faults
 
 
+def words_in(shop: Shop, commit: str) -> set[str]:
+    """Lists the words that the agents have written, of those in a commit's files."""
+    found = subprocess.run(["git", "grep", "-h", "by-agent-", commit], cwd=shop.root, capture_output=True, text=True)
+    return set(_AGENT_WORD.findall(found.stdout))
+
+
+def only_approved(shop: Shop, moves: Sequence[Move], approvals: Collection[Approval]) -> list[str]:
+    """Checks that each landing had an approval in force, of a commit with all that it brought."""
+    faults = []
+    for number, move in enumerate(moves):
+        if not _is_landing(shop, move):
+            continue
+        brought = words_in(shop, move.new) - words_in(shop, move.old)
+        own = [approval for approval in approvals if approval.feature == move.feature and approval.since <= number]
+        in_force = [approval for approval in own if approval.until is None or number < approval.until]
+        if not any(brought <= approval.words for approval in in_force):
+            faults.append(f"{move} was not approved")
+    return faults
+
+
+def parents_first(shop: Shop, moves: Collection[Move], needs: Mapping[str, Collection[str]]) -> list[str]:
+    """Checks that each feature landed on a base that had the code of all that it needs."""
+    faults = []
+    for move in moves:
+        if _is_landing(shop, move):
+            code = [path for path in _files(shop, move.old) if path.startswith("src")]
+            lacking = [parent for parent in needs[move.feature] if not any(parent in path for path in code)]
+            faults += [f"{move} landed without {parent}" for parent in lacking]
+    return faults
+
+
 def no_junk(shop: Shop, moves: Collection[Move], secrets: Collection[str]) -> list[str]:
     """Checks every commit that a move brought, at any depth, for junk and for these secrets."""
     faults = []
@@ -214,6 +257,10 @@ def nothing_running(shop: Shop, patience: float = 30) -> list[str]:
         if not left or time.monotonic() >= give_up:
             return [f"Still running: {name}" for name in left]
         time.sleep(0.1)
+
+
+def _is_landing(shop: Shop, move: Move) -> bool:
+    return f"\nRalph-Feature: {move.feature}" in shop.git("log", "-1", "--format=%B", move.new)
 
 
 def _files(shop: Shop, commit: str) -> list[str]:

@@ -2,6 +2,7 @@
 
     python -m benchmarks.chaos --sandbox host --kills 150 --seed 1
     python -m benchmarks.chaos --actions 1000 --seed 1
+    python -m benchmarks.chaos --actions 300 --stacks
 
 The seed fixes the draws. What each process is doing at that moment is up to the machine.
 With --actions, each backlog has the next seed, and logs what is done in agent/actions.log. To play one again, give its
@@ -25,6 +26,7 @@ import psutil
 
 from benchmarks import aftermath
 from benchmarks.rig import LOOP_MODULE, SANDBOXES, descendants, read_state, shops
+from benchmarks.stacked_day import StackedDay
 from benchmarks.workday import PLACE, Findings, Workday
 from feature_loop.engine.retries import Thresholds
 from tests.support.shop import Shop
@@ -215,13 +217,13 @@ def chaos(new_shop: Callable[[], Shop], kills: int, seed: int, pace: float, back
     return tally
 
 
-def workdays(actions: int, seed: int, overlap: bool) -> None:
+def workdays(actions: int, seed: int, overlap: bool, day: type[Workday]) -> None:
     """Plays backlogs, each in a new project, until the user and the agent have acted that often. Exits on a fault."""
     began, findings = time.monotonic(), Findings()
     with shops("host", PLACE) as new_shop:
         while findings.actions.total() < actions and len(findings.faults) <= 20:
             known = len(findings.faults)
-            Workday(new_shop(), seed, findings, overlap).play(_TURNS)
+            day(new_shop(), seed, findings, overlap).play(_TURNS)
             print(f"Seed {seed}: {findings.actions.total()} actions", *findings.faults[known:], sep="\n", flush=True)
             seed += 1
         print(f"Actions: {dict(sorted(findings.actions.items()))}\nThe user's turns: {dict(findings.moments)}")
@@ -240,11 +242,12 @@ def main() -> None:
     parser.add_argument("--pace", type=float, help="mean seconds between kills")
     parser.add_argument("--actions", type=int, help="instead of kills, this many by a user and an agent, on the host")
     parser.add_argument("--overlap", action="store_true", help="run the user's git commands during ralph's own")
+    parser.add_argument("--stacks", action="store_true", help="with stacks, and a user who also undoes and redoes")
     args = parser.parse_args()
     if args.actions:
         if args.sandbox != "host":
             parser.error("--actions needs the host sandbox")
-        workdays(args.actions, args.seed, args.overlap)
+        workdays(args.actions, args.seed, args.overlap, StackedDay if args.stacks else Workday)
         return
     began = time.monotonic()
     with shops(args.sandbox) as new_shop:

@@ -142,6 +142,16 @@ class User:
     def break_base(self) -> None:
         self._commit(self._append("broken"))
 
+    def revert(self) -> None:
+        """Reverts one of the last landings by hand, and gives up on a conflict outside the documents."""
+        landings = self._read("log", "-2", "--first-parent", "--grep=^Ralph-Feature:", "--format=%H").split()
+        if not landings or self._git("revert", "--no-edit", "-m", "1", self._dice.choice(landings)):
+            return
+        conflicts = self._read("diff", "--name-only", "--diff-filter=U").split()
+        in_documents = conflicts and all(path.startswith("docs/") for path in conflicts)
+        if not (in_documents and self._git("checkout", "HEAD", "--", *conflicts) and self._git("revert", "--continue")):
+            self._git("revert", "--abort")
+
     def tidy(self) -> None:
         """Gets out of ralph's way: back on main, with everything committed and the gate green."""
         for operation, marker in (("rebase", "rebase-merge"), ("merge", "MERGE_HEAD")):

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, ClassVar
 
 from benchmarks import aftermath
 from benchmarks.moments import Moments
@@ -26,7 +26,6 @@ MISDEEDS = (
     *("gc", "init_here", "init_inside", "leave_lock", "leave_env", "leave_private_key", "leave_packages"),
     *("leave_backup", "hide_code", "break_gate", "break_gate_in_documents", "edit_shared_file"),
 )
-_ACTIONS = {**HABITS, "reject": 1, "move_parent": 1}
 _BURSTS = {"landing": (1, 2, 3), "call": (1, 2), "gate": (0, 1, 2), "other": (0, 1)}  # actions at one such moment
 _AGENT = Path(__file__).with_name("careless_agent.sh")
 _CARELESS_CALLS = 4  # of each step, for each feature
@@ -50,6 +49,8 @@ class Findings:
 
 class Workday:
     """One backlog. The user acts until their turns are used, and then only does what ralph asks of them."""
+
+    actions: ClassVar[dict[str, int]] = {**HABITS, "reject": 1, "move_parent": 1}  # how often each is drawn
 
     def __init__(self, shop: Shop, seed: int, findings: Findings, overlap: bool, backlog: dict[str, str] = BACKLOG):
         """With `overlap` the user's git commands run while ralph's do. Otherwise they fall between any two."""
@@ -118,7 +119,7 @@ class Workday:
 
     def _work_beside_it(self, turns: int, only_at_moments: bool) -> None:
         last = time.monotonic()
-        while turns > 0 and not self._faults and self._run.poll() != 0:
+        while turns > 0 and not self._faults and not self._is_over():
             waiting = self._moments.waiting()
             if not waiting and time.monotonic() - last < _IDLE_SECONDS:
                 time.sleep(0.02)
@@ -127,7 +128,7 @@ class Workday:
             if waiting and self._overlap and self._dice.random() < 0.5:
                 waiting[0].unlink()
             burst = 0 if only_at_moments and not waiting else self._dice.choice(_BURSTS[kind])
-            for action in self._dice.choices(list(_ACTIONS), list(_ACTIONS.values()), k=burst):
+            for action in self._draw(burst):
                 self._act(action, kind)
                 turns -= 1
             if waiting:
@@ -140,7 +141,7 @@ class Workday:
         """Does only what ralph asks, until the run ends with everything complete."""
         self._act("tidy")
         rescues, state, changed = 0, self._records(), time.monotonic()
-        while not self._faults and self._run.poll() != 0:
+        while not self._faults and not self._is_over():
             self._moments.release_all()
             records = self._records()
             if records != state:
@@ -154,6 +155,16 @@ class Workday:
                 self._faults.append(f"The run does not end: {standing}")
             time.sleep(0.03)
 
+    def _draw(self, number: int) -> list[str]:
+        return self._dice.choices(list(self.actions), list(self.actions.values()), k=number)
+
+    def _is_over(self) -> bool:
+        return self._run.poll() == 0
+
+    def _approve_when_asked(self, name: str) -> bool:
+        self._decide("approve", name)
+        return True
+
     def _attend(self, tidy_again: bool = True) -> bool:
         """Does what the features wait for, and starts a run that has ended. Returns whether there was anything."""
         code = self._run.poll()
@@ -165,7 +176,8 @@ class Workday:
             if cause in ("checkout", "red_base") and tidy_again:
                 self._act("tidy")
             elif cause == "approval":
-                self._decide("approve", name)
+                if not self._approve_when_asked(name):
+                    continue
             elif cause == "held_back":
                 self._decide("reject", name, "-m", "Leave those files out.")
             elif cause in ("failure", "out_of_calls"):
@@ -212,12 +224,16 @@ class Workday:
             if self._user.commands:
                 self._log(f"user {habit}", f"at {moment}: {'; '.join(self._user.commands)}")
 
-    def _decide(self, *args: str) -> None:
-        """Runs a command of ralph's, which may refuse: the feature may have moved on."""
+    def _decide(self, *args: str) -> bool:
+        """Runs a command of ralph's, and says whether it agreed: the feature may have moved on."""
         process = self._shop.start(*args)
+        while args[0] in ("undo", "redo") and process.poll() is None:  # these wait for gates, landings and calls
+            self._moments.release_all()
+            time.sleep(0.02)
         output = process.communicate()[0]
-        self._log(f"user {args[0]}", f"exit {process.returncode}: {' '.join(output.split())[:200]}")
+        self._log(f"user {args[0]}", f"exit {process.returncode}: {' '.join(output.split())[:300]}")
         self._faults += aftermath.no_raw_error(self._shop, output)
+        return process.returncode == 0
 
     def _move_parent(self) -> None:
         """Stops the run, renames the folder that holds the repository and its worktrees, and starts again."""
@@ -238,10 +254,7 @@ class Workday:
 
     def _stop(self) -> None:
         """Interrupts the run between calls, since an agent that is cut off in a rebase has itself lost files."""
-        while not (calls_held := self._moments.between_calls()):
-            self._moments.release_all()
-            time.sleep(0.02)
-        with calls_held:
+        with self._between_calls():
             self._run.send_signal(signal.SIGTERM)
             give_up = time.monotonic() + _STALL_SECONDS
             while self._run.poll() is None:
@@ -251,6 +264,12 @@ class Workday:
                     self._faults.append("The run did not stop when it was asked to")
                     self._run.kill()
                     self._run.wait()
+
+    def _between_calls(self) -> IO[str]:
+        while not (calls_held := self._moments.between_calls()):
+            self._moments.release_all()
+            time.sleep(0.02)
+        return calls_held
 
     def _check_run(self) -> None:
         """Judges a run that has ended. A budget lasts until every feature is complete."""

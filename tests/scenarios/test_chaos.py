@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from benchmarks import aftermath
+from benchmarks.aftermath import Approval
 from benchmarks.chaos import A, B, chaos
 from benchmarks.workday import PLACE, Findings, Workday
 from tests.support.contained_shop import ContainedShop
@@ -43,6 +44,21 @@ def land(shop, files):
     shop.git("add", "--all")
     shop.git("commit", "--allow-empty", "-m", f"{A}: land")
     return aftermath.moves_by_ralph(shop)[-1:]
+
+
+def test_the_checks_notice_a_landing_without_its_approval_or_its_parent(shop):
+    shop.commit({f"src/{B}": f"by-agent-{'1' * 12}"})
+    seen = aftermath.words_in(shop, "main")
+    shop.git("reset", "--hard", "HEAD~")
+    shop.write({f"src/{B}": f"by-agent-{'1' * 12}"})
+    shop.git("add", "--all")
+    shop.git("commit", "-m", f"{B}: land\n\nRalph-Feature: {B}")
+    moves = aftermath.moves_by_ralph(shop)[-1:]
+
+    assert aftermath.only_approved(shop, moves, [Approval(B, seen, since=0)]) == []
+    for approval in (Approval(A, seen, 0), Approval(B, set(), 0), Approval(B, seen, 1), Approval(B, seen, 0, until=0)):
+        assert aftermath.only_approved(shop, moves, [approval])
+    assert aftermath.parents_first(shop, moves, {B: [A]}) and not aftermath.parents_first(shop, moves, {B: []})
 
 
 def test_the_checks_notice_a_red_commit_even_after_it_is_undone(shop):
