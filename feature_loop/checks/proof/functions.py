@@ -20,6 +20,7 @@ _ASSERTS = re.compile(
     r"|snapshot|compare|^errorf?$|^(?:is|ok|eq)$",
     re.IGNORECASE,
 )
+_MANIFESTS = ("pyproject.toml", "setup.py", "package.json", "go.mod", "Cargo.toml")
 _ASKS_IF_THERE = {"callable", "hasattr", "isfunction", "ismethod", "typeof", "Function", "toBeDefined"}
 
 
@@ -107,7 +108,24 @@ class Functions:
                 elif not baseline.passed:
                     self._give_up("`verify.tests` does not pass on the new code")
                     return
+            if verdict == "unnoticed" and (files := self._tests_of_inner_project(target.path)):
+                baseline = self._bench.tests(self._change.new, files)
+                if not (baseline.passed or (baseline.failed and not baseline.broken)):
+                    self._inquiry.skip(f"The function {target}", "`verify.tests` cannot run its own project's tests")
+                    self._open.remove(target)
+                    continue
+                if self._try(target, files, baseline) == "noticed":
+                    verdict = "noticed"
             self._settle(target, verdict)
+
+    def _tests_of_inner_project(self, path: str) -> list[str]:
+        """List the old tests of the project within the project that holds a file. The suite may leave them out."""
+        bench, change = self._bench, self._change
+        for folder in PurePosixPath(path).parents[:-1]:
+            if bench.project.repo.entries(change.old, [f"{folder}/{name}" for name in _MANIFESTS]):
+                kept = set(bench.test_files(change.old)) & set(bench.test_files(change.new))
+                return sorted(test for test in kept if test.startswith(f"{folder}/"))
+        return []
 
     def finish(self) -> None:
         self._give_up("it did not fit in `verify.minutes`")

@@ -164,6 +164,18 @@ def test_a_function_that_only_another_file_tests_is_noticed(tmp_path):
     assert (proof.findings, sorted(proof.noticed)) == ([], ["cart.py::tax", "cart.py::total"])
 
 
+def test_a_project_within_the_project_is_judged_by_its_own_tests(tmp_path):
+    inner = {}
+    for name, module in {"runs": "runs.tax", "apart": "not_installed"}.items():
+        test = suite(tax="assert cart.tax(50) == 5").replace("import cart", f"import {module} as cart")
+        inner |= {f"{name}/pyproject.toml": "", f"{name}/tax.py": TAX, f"{name}/test_tax.py": test}
+    change = dict.fromkeys(["runs/tax.py", "apart/tax.py"], TAX.replace("// 10", "// 2 // 5"))
+    change["tests/test_more.py"] = suite(again=TOTAL)
+    proof = Lab(tmp_path, SHOP | inner).prove(change, needs_test=False)
+    assert (proof.findings, proof.noticed) == ([], ["runs/tax.py::tax"])
+    assert ["apart/tax.py" in line for line in proof.not_checked] == [True]
+
+
 def test_a_failed_import_is_not_noticing(tmp_path):
     code = CART + "\n\ndef rate():\n    return 10\n\n\nHALF = 100 // rate()\n"
     proof = Lab(tmp_path).prove({"cart.py": code, "tests/test_rate.py": suite(rate="cart.HALF")})
