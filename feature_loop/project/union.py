@@ -42,6 +42,8 @@ def keep_both(base: str, ours: str, theirs: str) -> str | None:
     newline = "\r\n" if "\r\n" in (theirs if "\n" in theirs else ours) else "\n"
     old, mine, landed = (_whole_lines(text, newline) for text in (base, ours, theirs))
     merged = _merge_lines(old, mine, landed, newline)
+    if merged is None and (reordered := _in_landed_order(old, mine, landed)):
+        merged = _merge_lines(*reordered, landed, newline)
     if merged is None:
         return None
     placed = _under_headings(merged)
@@ -92,6 +94,25 @@ def _merge_lines(old: list[str], mine: list[str], landed: list[str], newline: st
     for edit in reversed(combined):
         merged[edit.start : edit.end] = edit.lines
     return merged
+
+
+def _in_landed_order(old: list[str], mine: list[str], landed: list[str]) -> tuple[list[str], list[str]] | None:
+    """The old text and the feature's, with the old entries in the upstream's order. None if more has befallen them.
+
+    A stacked feature's parents may land in another order than the one that it was built on.
+    """
+    known = {entry.words for entry in _entries(old) if not (entry.blank or entry.level)}
+    was, kept, moved = ([entry for entry in _entries(lines) if entry.words in known] for lines in (old, mine, landed))
+    same_entries = sorted(entry.words for entry in was) == sorted(entry.words for entry in moved)
+    if kept != was or not same_entries or _under_headings(old) - _under_headings(landed):
+        return None
+
+    def reordered(lines: list[str]) -> list[str]:
+        following = iter(moved)
+        entries = [next(following) if entry.words in known else entry for entry in _entries(lines)]
+        return [line for entry in entries for line in entry.lines]
+
+    return reordered(old), reordered(mine)
 
 
 def _aligned_edits(old: list[str], new: list[str]) -> list[Edit]:

@@ -26,6 +26,9 @@ KEPT = {  # the base, the feature's, what has landed, and the result
         "- Fix:\n  b\n  (docs)\n- Fix:\n  old\n  (docs)\n",
         "- Fix:\n  b\n  (docs)\n- Fix:\n  a\n  (docs)\n- Fix:\n  old\n  (docs)\n",
     ),
+    "parents that landed in another order": tuple(
+        OPEN.format("".join(f"- {name}\n  (docs)\n" for name in names)) for names in ("xy", "xya", "ybx", "ybxa")
+    ),
     "the same heading": ("# Log\n\n" + OLD, OPEN.format("- a\n"), OPEN.format("- b\n"), OPEN.format("- b\n- a\n")),
     "subheadings": (
         "# Log\n\n" + OLD,
@@ -72,6 +75,8 @@ KEPT = {  # the base, the feature's, what has landed, and the result
 REAL = {
     "a changed line": ("- x\n", "- x\n- a\n", "- y\n- b\n"),
     "a removed line": ("- w\n- x\n", "- w\n- a\n", "- w\n- x\n- b\n"),
+    "lines moved, and one of them changed": ("- w\n- x\n", "- w\n- x\n- a\n", "- y\n- w\n"),
+    "lines that changed sections": ("# A\n- w\n# B\n- x\n", "# A\n- w\n# B\n- x\n- a\n", "# A\n- x\n# B\n- w\n"),
     "Unreleased renamed": (
         OPEN.format("- x\n"),
         OPEN.format("- x\n- a\n"),
