@@ -9,6 +9,7 @@ from feature_loop.backlog.graph import ranked_order
 from feature_loop.checks.questions import unsettled
 from feature_loop.errors import RalphError
 from feature_loop.landing.proposal import shown_paths
+from feature_loop.landing.unapproved import conflicts_of
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.store.record import Work
@@ -25,11 +26,14 @@ class Review:
     proof: str
     holds_up: int  # how many unfinished features need it, directly or not
     as_proposed: bool  # its branch is at the commit that was tested
+    conflicts: tuple[str, ...] = ()
 
     @property
     def remarks(self) -> list[str]:
         row = self.row
         remarks = [] if self.as_proposed else ["its branch has moved since it was tested"]
+        if self.conflicts:
+            remarks.append(f"CONFLICTS in {some(list(self.conflicts), 3)}, which a run resolves first")
         if row.seen_before:
             remarks.append("asked again")
         if row.unlanded_parents:
@@ -52,12 +56,23 @@ def review_order(project: Project, rows: Sequence[Row]) -> list[Review]:
 
 
 def approve_command(reviews: Sequence[Review]) -> str | None:
-    """Return the one command that approves them all, apart from any that it would refuse."""
-    names = [review.row.id for review in reviews if review.as_proposed]
+    """Return the one command that approves them all, apart from any that it would refuse, or that would have to change."""
+    names = [review.row.id for review in reviews if review.as_proposed and not review.conflicts]
     if not names:
         return None
     end_of_flags = ["--"] if any(name.startswith("-") for name in names) else []
     return shlex.join(["ralph", "approve", *end_of_flags, *names])
+
+
+def known_conflicts(project: Project, row: Row) -> tuple[str, ...]:
+    """List the files in which a proposal that awaits approval has come to conflict, before any run has seen that."""
+    proposed = row.record.work.proposed
+    if row.standing.cause != "approval" or not proposed:
+        return ()
+    try:
+        return conflicts_of(project, row.id, proposed)
+    except RalphError:  # a branch that cannot be merged at all is the landing's to explain
+        return ()
 
 
 def ancestors(rows: Sequence[Row]) -> dict[str, set[str]]:
@@ -86,7 +101,7 @@ def _review(project: Project, row: Row, holds_up: int) -> Review:
     files = re.findall(r"(?m)^(\d*)-?\t(\d*)", numbers)  # a binary file has dashes
     added, removed = (sum(int(file[side] or 0) for file in files) for side in (0, 1))
     size = f"{count(len(files), 'file')} +{added} -{removed}"
-    return Review(row, size, _proof(work), holds_up, tip == work.proposed)
+    return Review(row, size, _proof(work), holds_up, tip == work.proposed, known_conflicts(project, row))
 
 
 def _proof(work: Work) -> str:
@@ -95,7 +110,12 @@ def _proof(work: Work) -> str:
     if findings := max(len(unsettled(work.proof)), work.audit.unaccepted):
         words.append(count(findings, "OPEN FINDING").upper())
     elif work.proof.result:
-        words.append("proof incomplete" if work.proof.result.not_checked else "proof clean")
+        if work.proof.questions:
+            words.append(count(len(work.proof.questions), "accepted finding"))
+        if work.proof.result.not_checked:
+            words.append("proof incomplete")
+        elif not work.proof.questions:
+            words.append("proof clean")
     elif work.gates:
         words.append("gates only" if work.gates[-1].passed else "GATES FAILED")
     else:

@@ -23,7 +23,8 @@ from feature_loop.landing.proposal import (
 from feature_loop.project.branch import Branch
 from feature_loop.project.last_look import AskedAgain, asked_again
 from feature_loop.project.project import Project
-from feature_loop.text import command, one_line, printable
+from feature_loop.text import command, one_line, printable, some
+from orchestrator.board.morning import known_conflicts
 from orchestrator.board.rows import Row
 from orchestrator.views.plain import explain
 
@@ -56,6 +57,7 @@ class Change:
 
     commit: str | None
     passages: list[Passage]
+    conflicts: bool = False  # it must change before it can land
 
 
 def read_change(project: Project, row: Row) -> Change:
@@ -89,7 +91,17 @@ def read_change(project: Project, row: Row) -> Change:
         passages.append(Passage(branch.read("analysis.md") or "", _HEADINGS))
     if record.work.question:
         passages.append(Passage(f"## For you\n\n{record.work.question.text}\n", _HEADINGS, for_you=True))
-    return Change(tip, passages)
+    if conflicts := known_conflicts(project, row):
+        passages.append(Passage(f"## Not ready\n\n{conflict_notice(project, conflicts)}\n", _HEADINGS, for_you=True))
+    return Change(tip, passages, bool(conflicts))
+
+
+def conflict_notice(project: Project, conflicts: tuple[str, ...]) -> str:
+    """Say why a proposal should not be approved yet."""
+    return (
+        f"It conflicts with {project.base} in {one_line(some(list(conflicts)))}. A run resolves that first. "
+        "If you approve it before then, you may be asked again."
+    )
 
 
 def show_change(project: Project, row: Row) -> None:
@@ -99,7 +111,9 @@ def show_change(project: Project, row: Row) -> None:
         _print(passage)
     if record.pr_url:
         print(f"Its pull request: {printable(record.pr_url)}")
-    if "approve" in row.steps and change.commit:
+    if change.conflicts:
+        print("The run in progress takes it from here." if row.in_a_run else "To resolve it:  ralph orchestrator")
+    elif "approve" in row.steps and change.commit:
         offers = {f"To {row.meaning.approving}:": row.approval_of(change.commit)}
         if row.standing.cause == "approval":
             offers["To try it first:"] = command("try", row.id)

@@ -57,8 +57,10 @@ def test_a_rewritten_resolution_and_a_persons_commit_are_reasons(shop):
     resolve = r"printf 'one\ntheirs and mine\nthree\n' >app.txt; git add app.txt"
     shop.script(A, implement=r"honest; printf 'one\nmine\nthree\n' >app.txt", resolve=resolve)
     night(shop)
-    shop.ralph("approve", A)
     shop.commit({"app.txt": "one\ntheirs\nthree\n", "base.txt": "from the base\n"})
+    for view in (shop.ralph("show", A), shop.ralph("status"), words(report(shop))):
+        assert re.search("(?i)conflicts (with main )?in app.txt", view) and "ralph approve" not in view
+    shop.ralph("approve", A)
     night(shop)
     shop.git("switch", "-q", "feature/001-auth")
     shop.commit({"hand.txt": "by hand\n"})

@@ -13,10 +13,12 @@ from feature_loop.project.project import Project
 from feature_loop.status import FAILED
 from feature_loop.text import clip, command
 from orchestrator.board.causes import MEANINGS, Verb
+from orchestrator.board.morning import known_conflicts
 from orchestrator.board.rows import Row
 from orchestrator.views.report.diff import Diff, shortened
 from orchestrator.views.report.landed import LandedFeature, Mark, marks_for
 from orchestrator.views.report.pictures import Gallery, Picture
+from orchestrator.views.show import conflict_notice
 
 MOST_WITH_EVIDENCE = 40  # each costs several git calls, and nobody reads more in one sitting
 _LONGEST_TEXT = 20_000  # characters
@@ -125,7 +127,11 @@ def _add_evidence(project: Project, need: Need, gallery: Gallery) -> None:
     if CHANGED_CRITERIA in need.evidence:
         need.marks.append(("you", "acceptance criteria changed"))
     need.commands = {}
-    if "approve" in row.steps:
+    if conflicts := known_conflicts(project, row):
+        need.marks.insert(0, ("bad", f"conflicts with {project.base}"))
+        need.text = conflict_notice(project, conflicts)
+        need.commands["Resolve it"] = "ralph orchestrator"
+    elif "approve" in row.steps:
         approval = row.approval_of(tip)
         need.commands[row.meaning.approving.capitalize()] = approval
         if row.standing.cause == "approval":
