@@ -235,11 +235,18 @@ class Gates:
     def _announce(self, result: GateResult) -> None:
         message = f"Gate `{result.name}` {'passed' if result.passed else 'failed'}"
         if result.commit:
-            where = f"in a {result.place}" if self.feature else f"on {self.project.base}"
-            message += f" {where} ({result.commit[:8]})"
+            message += f" {self._where(result)} ({result.commit[:8]})"
         self.project.journal.emit(
             "gate", self.feature, message, gate=result.name, commit=result.commit or None, passed=result.passed
         )
+
+    def _where(self, result: GateResult) -> str:
+        project = self.project
+        if self.feature:
+            return f"in a {result.place}"
+        if project.repo.is_ancestor(result.commit, project.base_tip()):
+            return f"on {project.base}"
+        return "on the work that a feature builds on"
 
 
 def gate_variables(project: Project) -> dict[str, str]:

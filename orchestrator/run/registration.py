@@ -30,7 +30,7 @@ def registered(
             state.orchestrator = OrchestratorRecord("running", now(), policy.slots, me.pid)
         state.base = project.base
         state.runners.append(Runner(me, None if policy.only is None else list(policy.only), policy.single))
-        lifecycle.carry_on(state, policy.only)
+        lifecycle.carry_on(state, policy.only, policy.auto_merge)
         state.open_run(features, project.config.limits.budget_usd, new_run)
         refuse_blind_budget(state, project)
     try:

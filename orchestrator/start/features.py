@@ -65,7 +65,7 @@ def dry_run(project: Project, policy: Policy, display: Display) -> None:
     """Show what a run would do, and change nothing."""
     policy = with_full_ids(project, policy)
     snapshot, state, _ = look(project, policy)
-    lifecycle.carry_on(state, policy.only)
+    lifecycle.carry_on(state, policy.only, policy.auto_merge)
     plan = make_plan(snapshot, state.features, policy, time.time(), hold=state.ledger.hold)
     if display.json:
         order = [{"feature": name, "reason": plan.standings[name].reason} for name in plan.taken]

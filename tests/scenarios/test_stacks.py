@@ -129,3 +129,17 @@ def test_parents_that_fail_together_hold_their_dependant_and_the_base_is_not_bla
 
     assert f"What it is built on, {B}, {C}, fails the gates" in shop.status(D)["reason"]
     assert "main itself" not in output and shop.steps(D) == ["implement"]
+
+
+def test_a_dependant_that_auto_merge_left_waiting_does_not_land_on_its_parents_approval(shop):
+    shop.configure(stack=True, gates={"test": "echo 'Ran 1 test in 0.001s'"})  # a count, to compare with the parent's
+    shop.add(A)
+    shop.add(B, needs=A)
+    shop.ralph("feature", A, "--no-wait", code=WAITING)
+    output = shop.ralph("feature", B, "--auto-merge", "--no-wait", code=WAITING)
+    assert "passed on the work that a feature builds on" in output and "passed on main" not in output
+
+    shop.ralph("approve", A)
+    night(shop)
+
+    assert shop.landed() == [A] and shop.stored(B)["waiting_for"] == "approval"

@@ -95,7 +95,7 @@ def is_unsettled(record: FeatureRecord) -> bool:
     return record.status not in ("complete", "paused", "needs_input") and not record.being_landed
 
 
-def carry_on(state: State, only: Collection[str] | None) -> None:
+def carry_on(state: State, only: Collection[str] | None, auto_merge: bool = False) -> None:
     """Give another try, in a new run, to what was stopped or held up by something that may have passed.
 
     The provider's own limit still holds them back: that is in the ledger.
@@ -104,7 +104,9 @@ def carry_on(state: State, only: Collection[str] | None) -> None:
     for feature, record in state.features.items():
         if only is not None and feature not in only:
             continue
-        if record.cause in _PASSING and feature in queued:
+        if feature in queued and not auto_merge and _is_stacked_unapproved(record):
+            set_status(state, feature, "pending")  # an earlier `--auto-merge` must not land it on its parent's approval
+        elif record.cause in _PASSING and feature in queued:
             set_parked(state, feature, Halt("queue", IN_QUEUE))
         elif record.cause in (*_PASSING, "budget_spent", "out_of_calls") or record.status == "stopped":
             set_status(state, feature, "pending")
@@ -135,6 +137,12 @@ def hasten(state: State, cause: Cause, moment: float) -> None:
     for record in state.features.values():
         if record.cause == cause and record.wake_at:
             record.wake_at = moment
+
+
+def _is_stacked_unapproved(record: FeatureRecord) -> bool:
+    """Whether nobody has approved a stacked proposal. A PR's approval is for the poller to judge."""
+    work = record.work
+    return bool(work.built_on) and work.approved != work.proposed and not (record.pull or record.being_landed)
 
 
 def _running(state: State, feature: str) -> FeatureRecord:
