@@ -56,7 +56,7 @@ def review_order(project: Project, rows: Sequence[Row]) -> list[Review]:
 
 
 def approve_command(reviews: Sequence[Review]) -> str | None:
-    """Return the one command that approves them all, apart from any that it would refuse, or that would have to change."""
+    """Return the one command that approves them all, apart from any that it would refuse or that conflict."""
     names = [review.row.id for review in reviews if review.as_proposed and not review.conflicts]
     if not names:
         return None
