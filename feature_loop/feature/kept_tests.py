@@ -10,7 +10,8 @@ from feature_loop.engine.call import Attempt
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import without_signals
 from feature_loop.feature.job import Job
-from feature_loop.git.repo import Entry, is_text
+from feature_loop.git.pathnames import is_text
+from feature_loop.git.repo import Entry
 from feature_loop.store.proof import ProofFinding, Reply
 from feature_loop.store.record import KeptTest
 from feature_loop.text import clip, one_line, some

@@ -12,7 +12,7 @@ from feature_loop.errors import UsageError
 from feature_loop.feature import stacking
 from feature_loop.feature.calls import ask, judge, needs_person
 from feature_loop.feature.job import Job
-from feature_loop.git.repo import is_document
+from feature_loop.git.pathnames import is_document
 from feature_loop.landing.landed import landings_in
 from feature_loop.project import merging
 from feature_loop.project.branch import Conflict

@@ -16,13 +16,15 @@ from msgspec import Struct
 
 from feature_loop.errors import GitError, UsageError
 from feature_loop.git.client import GitClient
+from feature_loop.git.pathnames import as_listed, is_under, parts_of
+from feature_loop.git.pathnames import is_document as is_document
+from feature_loop.git.pathnames import literal as literal
 
 FOLDER, LINK, SUBMODULE = "40000", "120000", "160000"  # modes, as a tree stores them
 MINIMUM_GIT = (2, 38)  # for `merge-tree --write-tree`
 LARGEST_DOCUMENT = 4 << 20  # bytes, of the index or a feature's document
 OWNER_FILE = "ralph-owner"  # in a worktree's git directory: the checkout that made it
 PRIVATE_GIT_DIR = "ralph-git"  # there too: the git directory that a worktree on the host really uses
-_PROSE = (".md", ".markdown", ".rst", ".adoc")
 _PATHS_PER_COMMAND = 200  # a command line has a limit
 _LAYOUT = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
 _UTF_16_MARKS = ("\udcff\udcfe", "\udcfe\udcff")  # as Windows PowerShell writes; it would read as blank
@@ -199,8 +201,8 @@ class Repo:
         flags = ("-z", "-r", "--name-only", "--no-renames", "--ignore-submodules=none")
         paths = self._git_once("diff-tree", *flags, old, new, "--").split("\0")[:-1]
         if within:
-            paths = [path for path in paths if _under(path, within)]
-        return sorted(path for path in paths if not _under(path, without))
+            paths = [path for path in paths if is_under(path, within)]
+        return sorted(path for path in paths if not is_under(path, without))
 
     def code_changes(self, old: str, new: str, features_dir: str) -> list[str]:
         """The files that differ, apart from the documents in the features folder."""
@@ -220,14 +222,14 @@ class Repo:
 
     def entries(self, commit: str, paths: Iterable[str]) -> dict[str, Entry]:
         """Those of these paths that exist and are not folders."""
-        tidied = {path: _tidy(path) for path in paths}
+        tidied = {path: as_listed(path) for path in paths}
         found = self._list_paths(commit, tidied)
         return {path: found[name] for path, name in tidied.items() if name in found and found[name].mode != FOLDER}
 
     def children(self, commit: str, folder: str) -> dict[str, Entry]:
         """What is directly in a folder, by name, in git's order and without sizes. Empty if it is not a folder."""
         listing = self._list_tree(self._tree_id(commit))
-        for name in _parts(folder):
+        for name in parts_of(folder):
             if name not in listing or listing[name].mode != FOLDER:
                 return {}
             listing = self._list_tree(listing[name].oid)
@@ -235,7 +237,7 @@ class Repo:
 
     def _list_paths(self, commit: str, paths: Iterable[str], *flags: str) -> dict[str, Entry]:
         tree = self._tree_id(commit)
-        pathspecs = [literal(_tidy(path)) for path in paths if ".." not in _parts(path)]
+        pathspecs = [literal(as_listed(path)) for path in paths if ".." not in parts_of(path)]
         found: dict[str, Entry] = {}
         for start in range(0, len(pathspecs), _PATHS_PER_COMMAND):
             found |= self._list_tree("--long", *flags, tree, "--", *pathspecs[start : start + _PATHS_PER_COMMAND])
@@ -286,7 +288,7 @@ class Repo:
 
     def _document_entry(self, tree: str, path: str) -> Entry | None:
         """Look up a file through the reader if it can, since a backlog has hundreds. Its executable bit is lost."""
-        parts = _parts(path)
+        parts = parts_of(path)
         if not parts or ".." in parts:
             return None
         if "\n" not in path and "\r" not in path:  # the reader takes a line at a time
@@ -409,46 +411,6 @@ def _switched_off(settings: Sequence[str]) -> dict[str, str]:
     return env
 
 
-def _parts(path: str) -> list[str]:
-    return [part for part in path.split("/") if part not in ("", ".")]
-
-
-def _tidy(path: str) -> str:
-    """The path as git lists it."""
-    return "/".join(_parts(path)) or "."
-
-
-def _under(path: str, places: Sequence[str]) -> bool:
-    return any(path == place or path.startswith(f"{place}/") for place in places)
-
-
 def decode(output: bytes) -> str:
     """A program's output as text for people."""
     return output.decode(errors="replace")
-
-
-def is_text(name: str) -> bool:
-    """Whether a name is valid UTF-8, and so can be held in JSON."""
-    return name.encode(errors="replace").decode() == name
-
-
-def literal(path: str) -> str:
-    """A pathspec that matches this path, with no wildcards."""
-    return f":(literal){path}"
-
-
-def is_document(path: str, folder: str) -> bool:
-    """Whether a file is prose in this folder. Anything else there may be run or read by the product."""
-    return path.startswith(f"{folder}/") and path.endswith(_PROSE)
-
-
-def without_documents(folder: str, *files: str) -> list[str]:
-    """Pathspecs that leave out the prose in this folder, and these files."""
-    escaped = re.sub(r"([\\*?\[])", r"\\\1", folder)
-    prose = [f":(exclude,glob){escaped}/**/*{suffix}" for suffix in _PROSE]
-    return prose + [f":(exclude,literal){file}" for file in files]
-
-
-def ignore_pattern(path: str) -> str:
-    """A .gitignore line that matches this path alone."""
-    return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?")

@@ -6,7 +6,7 @@ from feature_loop.backlog import tasks
 from feature_loop.backlog.analysis import parse_analysis
 from feature_loop.backlog.spec import acceptance_criteria, parse_spec
 from feature_loop.checks.gates import code_key
-from feature_loop.git.repo import without_documents
+from feature_loop.git.pathnames import without_documents
 from feature_loop.landing.glance import VERIFY_IS_OFF, ProofRow, as_markdown, proof_row, proof_rows
 from feature_loop.project.branch import Branch
 from feature_loop.project.kept import Kept, listed

@@ -3,7 +3,8 @@
 import hashlib
 
 from feature_loop.backlog.spec import wording
-from feature_loop.git.repo import Entry, is_document
+from feature_loop.git.pathnames import is_document
+from feature_loop.git.repo import Entry
 from feature_loop.project.branch import Branch
 from feature_loop.project.lines import edits, indent, split_lines, text_of
 from feature_loop.project.merging import is_changelog

@@ -15,7 +15,8 @@ import msgspec
 from msgspec.structs import replace
 
 from feature_loop.git.commits import Commit
-from feature_loop.git.repo import SUBMODULE, Entry, Repo, is_text
+from feature_loop.git.pathnames import is_text
+from feature_loop.git.repo import SUBMODULE, Entry, Repo
 from feature_loop.project.branch import Branch
 from feature_loop.project.holdback import REASONS, REMOVED, Kind, Rules, Verdict, covers
 from feature_loop.project.project import Project

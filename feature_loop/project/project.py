@@ -14,7 +14,8 @@ from feature_loop.agents.base import Agent
 from feature_loop.backlog.learnings import add_learnings
 from feature_loop.config import Config
 from feature_loop.errors import RalphError, Trouble
-from feature_loop.git.repo import Repo, ignore_pattern
+from feature_loop.git.pathnames import ignore_pattern
+from feature_loop.git.repo import Repo
 from feature_loop.paths import LOGS, durable_folder, file_lock
 from feature_loop.sandboxes import backend_for
 from feature_loop.sandboxes.backend import Backend

@@ -4,7 +4,7 @@ from feature_loop.backlog.features import build_backlog
 from feature_loop.backlog.index import parse_index
 from feature_loop.backlog.spec import wording
 from feature_loop.errors import GitError, UsageError
-from feature_loop.git.repo import literal
+from feature_loop.git.pathnames import literal
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 from feature_loop.project.unpushed import backlog_tree, spec_in

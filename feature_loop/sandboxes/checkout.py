@@ -9,7 +9,8 @@ from typing import IO
 
 from feature_loop.errors import GitError, RalphError
 from feature_loop.git import submodules
-from feature_loop.git.repo import Repo, decode, ignore_pattern
+from feature_loop.git.pathnames import ignore_pattern
+from feature_loop.git.repo import Repo, decode
 from feature_loop.git.submodules import Submodule
 from feature_loop.sandboxes.base import Command, CommandFailed, Sandbox, capture
 from feature_loop.sandboxes.inside import fetch_commit

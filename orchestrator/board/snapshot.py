@@ -11,7 +11,8 @@ from feature_loop.backlog.features import Feature, branch_name, build_backlog, o
 from feature_loop.backlog.index import NO_PRIORITY, IndexRow, mark_pending, parse_index
 from feature_loop.errors import UsageError
 from feature_loop.git import worktrees
-from feature_loop.git.repo import FOLDER, LARGEST_DOCUMENT, is_text, literal
+from feature_loop.git.pathnames import is_text, literal
+from feature_loop.git.repo import FOLDER, LARGEST_DOCUMENT
 from feature_loop.landing.landed import Undoing, is_redone, landings_in, undoings
 from feature_loop.landing.reverts import landing_in_wrap_up
 from feature_loop.project.project import Project

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 
 from feature_loop.checks.audit.files import MAX_DEPTH, words_of
 from feature_loop.config import Config
-from feature_loop.git.repo import Repo, literal
+from feature_loop.git.pathnames import literal
+from feature_loop.git.repo import Repo
 from orchestrator.onboarding.stacks.base import parse, read, table
 from orchestrator.onboarding.stacks.compiled import MAKEFILES
 

@@ -11,7 +11,8 @@ import yaml
 from feature_loop.backlog.index import parse_index
 from feature_loop.config import CONFIG_FILE, Config, SandboxKind, load_config, override
 from feature_loop.errors import UsageError
-from feature_loop.git.repo import Repo, literal
+from feature_loop.git.pathnames import literal
+from feature_loop.git.repo import Repo
 from feature_loop.paths import TEMPLATES
 from orchestrator.drafting.adding import EMPTY_INDEX
 from orchestrator.onboarding.formatters import formatter_warnings

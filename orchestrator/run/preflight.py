@@ -12,7 +12,7 @@ from feature_loop.config import CONFIG_FILE
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.git import submodules
-from feature_loop.git.repo import is_text
+from feature_loop.git.pathnames import is_text
 from feature_loop.project.project import Project
 from feature_loop.project.surroundings import check_branch_names, check_room, check_worktrees_place, worktrees_place
 from feature_loop.sandboxes.base import Cancellation

@@ -16,7 +16,8 @@ from feature_loop.agents.claude.hooks import default_hooks, read_hooks_file
 from feature_loop.config import CONFIG_FILE, Config, LoopConfig, SandboxKind, load_config, minutes_in, override
 from feature_loop.errors import ExitCode, RalphError, UsageError
 from feature_loop.events import Event, now
-from feature_loop.git.repo import Repo, literal
+from feature_loop.git.pathnames import literal
+from feature_loop.git.repo import Repo
 from feature_loop.git.worktrees import holder
 from feature_loop.loops import kinds, reflect
 from feature_loop.loops.loop import Loop
