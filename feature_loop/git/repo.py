@@ -16,9 +16,7 @@ from msgspec import Struct
 
 from feature_loop.errors import GitError, UsageError
 from feature_loop.git.client import GitClient
-from feature_loop.git.pathnames import as_listed, is_under, parts_of
-from feature_loop.git.pathnames import is_document as is_document
-from feature_loop.git.pathnames import literal as literal
+from feature_loop.git.pathnames import as_listed, is_document, is_under, literal, parts_of
 
 FOLDER, LINK, SUBMODULE = "40000", "120000", "160000"  # modes, as a tree stores them
 MINIMUM_GIT = (2, 38)  # for `merge-tree --write-tree`

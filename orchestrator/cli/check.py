@@ -34,7 +34,7 @@ def check(
     json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     output_format: Annotated[str | None, Option("--format", metavar="FORMAT", help="text, markdown or json.")] = None,
 ) -> int:
-    """Judge any branch: do the gates pass, and would its tests notice a fault? Needs no key, and changes nothing.
+    """Judge any branch by running its tests. Would they notice a fault? Needs no key, and changes nothing.
 
     Exits with 0 if it is clean, 1 if a gate is red, 3 on findings, and 64 on bad input.
     """

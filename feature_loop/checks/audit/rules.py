@@ -17,7 +17,8 @@ from feature_loop.checks.audit.files import (
 from feature_loop.checks.audit.findings import Audit, ChangedFile, finding
 from feature_loop.checks.audit.languages import language_of
 from feature_loop.checks.audit.settings import changed_settings, read_settings, reader_for
-from feature_loop.git.repo import Entry, Repo, is_document
+from feature_loop.git.pathnames import is_document
+from feature_loop.git.repo import Entry, Repo
 
 # These say what the gates run and where the runner looks, so they are read even if they have not changed.
 ROOT_FILES = ("package.json", "pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")

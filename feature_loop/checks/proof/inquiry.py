@@ -11,7 +11,7 @@ from feature_loop.checks.proof.bench import Bench, OutOfTime, TestRun
 from feature_loop.checks.proof.change import Change
 from feature_loop.checks.proof.command import GARBAGE
 from feature_loop.checks.syntax import has_inline_tests, role_of
-from feature_loop.git.repo import literal
+from feature_loop.git.pathnames import literal
 from feature_loop.store.proof import ProofFinding
 from feature_loop.text import one_line, some
 

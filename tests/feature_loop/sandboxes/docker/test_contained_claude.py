@@ -39,6 +39,7 @@ def test_a_feature_goes_from_spec_to_wrap_up_through_the_proxy(contained, engine
             run = shop.begin()
             shop.wait_for_hold(A, run)
             configs = [container.attrs for container in engine.client.containers.list(filters={"name": A})]
+            shop.commit({"moved.txt": ""})  # so that the gates run in the worktree too
             shop.release(A)
             output = shop.finish(run)
         finally:
