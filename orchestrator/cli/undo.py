@@ -14,7 +14,7 @@ def undo(
     message: Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="Why, for the commit.")] = None,
     sandbox: options.SandboxKind = None,
 ) -> int:
-    """Take a landed feature off the base. It uses a revert that passes the gates. It is held until `redo`."""
+    """Take a landed feature off the base. The revert must pass the gates, and the feature is held until `redo`."""
     from feature_loop.sandboxes.base import Cancellation
     from orchestrator import undoing
     from orchestrator.cli.lookup import find_afresh
@@ -35,7 +35,7 @@ def redo(
     message: Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="For the agent.")] = None,
     sandbox: options.SandboxKind = None,
 ) -> None:
-    """Build a feature afresh. It may be undone, paused or half built. The old work is kept under a ref."""
+    """Build a feature afresh. It may have been undone, paused or half built; the old work is kept under a ref."""
     from orchestrator import undoing
     from orchestrator.cli.lookup import confirm, find_afresh
 

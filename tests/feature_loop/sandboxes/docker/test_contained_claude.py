@@ -36,12 +36,11 @@ def test_a_feature_goes_from_spec_to_wrap_up_through_the_proxy(contained, engine
     with engine.popen(program, cwd=CHECKOUT, stdout=subprocess.PIPE, text=True) as model:
         try:
             assert model.stdout.readline() == "ready\n"
-            run = shop.begin()
+            run = shop.start("orchestrator", "--no-wait")  # so that the gates run in the worktree too
             shop.wait_for_hold(A, run)
             configs = [container.attrs for container in engine.client.containers.list(filters={"name": A})]
-            shop.commit({"moved.txt": ""})  # so that the gates run in the worktree too
             shop.release(A)
-            output = shop.finish(run)
+            output = shop.finish(run, 2) + shop.run()
         finally:
             model.kill()
         heard = model.stdout.read().splitlines()
