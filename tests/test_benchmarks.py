@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.long
 def test_the_harness_counts_one_call_for_each_small_feature():
     command = [sys.executable, "-m", "benchmarks", "--quick", "changelog"]
     done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)

@@ -20,6 +20,7 @@ def edit_spec_script(shop):
 
 
 @pytest.mark.parametrize("moment", ["last call", "proposed", "approved", "state lost"])
+@pytest.mark.long
 def test_a_call_sees_a_changed_spec_and_its_code_needs_a_new_approval(shop, moment):
     shop.add(A)
     shop.script(A, fix="echo locks >lock.txt")
@@ -56,6 +57,7 @@ def test_layout_ticks_and_status_cost_no_call_and_keep_the_approval(shop):
 
 
 @pytest.mark.parametrize("how", ["new spec", "new folder"])
+@pytest.mark.long
 def test_an_id_that_is_used_again_is_built_again(shop, how):
     shop.add(A)
     pending = (shop.root / INDEX).read_text()

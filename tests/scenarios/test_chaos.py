@@ -21,6 +21,7 @@ def test_random_kills_on_the_host(tmp_path_factory):
 
 
 @pytest.mark.docker
+@pytest.mark.long
 def test_random_kills_in_containers(tmp_path_factory, engine):
     tally = chaos(lambda: ContainedShop(tmp_path_factory.mktemp("chaos"), engine), 3, seed=1, pace=4, backlog={A: "-"})
 

@@ -104,6 +104,7 @@ def test_two_run_side_by_side_and_an_interrupt_leaves_nothing(shop):
 
 
 @pytest.mark.docker
+@pytest.mark.long
 def test_in_a_container_it_needs_no_agent_or_key_and_builds_the_bases_dockerfile(tmp_path, engine):
     shop = ContainedShop(tmp_path, engine)
     del shop.env["ANTHROPIC_API_KEY"]

@@ -1,5 +1,7 @@
 """What conflicts cost: nothing for changelogs and lock files, and one call for a real one."""
 
+import pytest
+
 from tests.support.shop import until
 
 A, B, C, D = "FEAT-001-auth", "FEAT-002-cart", "FEAT-003-tax", "FEAT-004-mail"
@@ -49,6 +51,7 @@ def test_changelog_entries_cost_no_call_and_at_most_two_runs_of_the_gates(shop):
     assert runs(shop) <= 2 * len(features)  # one for the base, and the first to land needs only one
 
 
+@pytest.mark.long
 def test_features_that_conflict_on_one_line_resolve_once_each_and_see_only_that_conflict(shop):
     shop.commit({"CHANGES": "- old\n", "list": "items:\n"})
     shop.configure(gates=counting_gate(shop), max_parallel=4)
@@ -64,6 +67,7 @@ def test_features_that_conflict_on_one_line_resolve_once_each_and_see_only_that_
     assert (len(shop.landed()), calls(shop, "resolve"), runs(shop)) == (4, 3, 1 + 4 + 3)
 
 
+@pytest.mark.long
 def test_an_approval_and_a_review_outlast_regenerating_and_keeping_both_but_not_an_agents_lock_file(shop):
     shop.commit({"needs/base": "base\n", "deps.lock": "base "})
     gate = f"test ! -e {C}.txt || test ! -e {A}.txt || grep -q mended deps.lock"
@@ -119,6 +123,7 @@ def test_a_resolution_that_takes_one_side_goes_back_once_and_then_to_a_person_an
     assert shop.git("show", "main:app.txt") == "cart tax"
 
 
+@pytest.mark.long
 def test_a_rejected_resolution_is_met_by_a_better_one(shop):
     together(shop, {A: "echo auth >app.txt", B: "echo cart >app.txt"})
     one_side = "git checkout --ours app.txt; git add app.txt"
@@ -133,6 +138,7 @@ def test_a_rejected_resolution_is_met_by_a_better_one(shop):
     assert (shop.git("show", "main:app.txt"), shop.steps(B).count("fix")) == ("auth cart", 0)
 
 
+@pytest.mark.long
 def test_nobody_is_asked_to_review_a_commit_that_is_known_to_conflict(shop):
     together(shop, {feature: f"echo {feature} >>app.txt" for feature in (A, B, C)})
     shop.ralph("orchestrator", "--no-wait", code=2)

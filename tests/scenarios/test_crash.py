@@ -67,6 +67,7 @@ def assert_whole(shop):
     assert aftermath.landed_once(shop, [A]) + aftermath.no_files_left(shop) + aftermath.nothing_running(shop) == []
 
 
+@pytest.mark.long
 def test_the_orchestrator_is_killed_in_each_phase(shop):
     shop.add(A, spec="# Auth\n\nDo a thing.\n")
 
@@ -135,6 +136,7 @@ def test_a_loop_that_is_stopped_while_it_starts_has_not_crashed(shop):
 
 
 @pytest.mark.parametrize("half_made", [False, True])
+@pytest.mark.long
 def test_the_checkout_of_a_killed_trial_is_removed_though_its_place_is_not_used_again(shop, half_made):
     shop.configure(gates={"test": f"test -e {shop.out}/began || {{ touch {shop.out}/began; sleep 600; }}"})
     shop.add(A)
@@ -189,6 +191,7 @@ def test_a_full_disk_leaves_the_old_state_and_loses_no_call(shop):
 
 
 @pytest.mark.docker
+@pytest.mark.long
 def test_what_a_run_left_when_killed_in_its_first_checks_is_removed(tmp_path, engine):
     shop = ContainedShop(tmp_path, engine)
     with subprocess.Popen(["true"]) as dead:

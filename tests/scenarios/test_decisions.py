@@ -24,6 +24,7 @@ WORRY = (
 )
 
 
+@pytest.mark.long
 def test_a_worrying_analysis_waits_for_approval(shop):
     shop.add(A, spec=SPEC + DECIDED)
     shop.script(
@@ -42,6 +43,7 @@ def test_a_worrying_analysis_waits_for_approval(shop):
     assert shop.steps(A) == ["analysis", "analysis", "plan", "implement", "wrapup"]
 
 
+@pytest.mark.long
 def test_questions_are_met_by_an_answer_or_by_a_better_spec(shop):
     for feature in (A, B):
         shop.add(feature, spec=OPEN)
@@ -61,6 +63,7 @@ def test_questions_are_met_by_an_answer_or_by_a_better_spec(shop):
     assert shop.steps(B) == ["interview", "analysis", "plan", "implement", "wrapup"]
 
 
+@pytest.mark.long
 def test_a_running_orchestrator_acts_on_each_decision(shop):
     shop.add(A)
     shop.add(B)
@@ -157,6 +160,7 @@ def test_a_rejection_during_the_last_gates_keeps_it_off_the_base(shop):
     assert (shop.landed(), shop.steps(A)) == ([], ["implement", "fix"])
 
 
+@pytest.mark.long
 def test_an_answer_to_a_question_that_has_closed_leaves_the_branch_alone(shop, monkeypatch):
     shop.add(A)
     shop.script(A, implement=[ASK, "honest"])

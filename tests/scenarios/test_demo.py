@@ -59,6 +59,7 @@ def test_it_lands_four_features_and_its_advice_works(temp, private_home):
     assert '("Total", cents)' in seen and "A test fails when each is emptied: `receipt`." in seen
 
 
+@pytest.mark.long
 def test_the_false_done_the_clash_and_the_hollow_test_are_caught_and_the_dependent_waits(temp):
     done = run(RALPH, "demo", "--json", cwd=temp)
     *events, result = map(json.loads, done.stdout.splitlines())
@@ -84,6 +85,7 @@ def test_the_false_done_the_clash_and_the_hollow_test_are_caught_and_the_depende
     assert str(sample(temp)) in done.stderr
 
 
+@pytest.mark.long
 def test_the_users_git_settings_and_repository_play_no_part(temp, private_home, shop):
     hook = private_home / "template" / "hooks" / "pre-commit"
     hook.parent.mkdir(parents=True)
@@ -106,6 +108,7 @@ def test_the_users_git_settings_and_repository_play_no_part(temp, private_home, 
     assert sorted(shop.root.rglob("*")) == before
 
 
+@pytest.mark.long
 def test_an_interrupted_demo_claims_nothing_and_can_be_carried_on(temp):
     with subprocess.Popen([RALPH, "demo"], cwd=temp, stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -197,6 +197,7 @@ def test_a_failing_test_blocks_until_it_passes_and_stays_whatever_the_builder_do
     assert (shop.root / "tests/test_half.py").read_text().startswith("# Tidied.")
 
 
+@pytest.mark.long
 def test_a_person_decides_on_a_disputed_test_and_on_a_finding_that_can_have_none(priced):
     shop = priced
     dispute = block("answers", disputes=[{"test": HANDED, "reason": "Refunds are negative."}])

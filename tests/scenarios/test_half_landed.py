@@ -20,6 +20,7 @@ def approve_with_filter(shop, smudge):
 
 
 @pytest.mark.parametrize("smudge", ["exit 1", '[ ! -e .git/index.lock ] || kill -9 "$PPID"'])
+@pytest.mark.long
 def test_a_failure_part_way_is_undone_and_not_blamed_on_the_user(shop, smudge):
     approve_with_filter(shop, smudge)
     shop.write({"notes.txt": "mine"})

@@ -3,6 +3,7 @@
 import json
 
 import psutil
+import pytest
 
 from feature_loop.git.repo import LARGEST_DOCUMENT
 from feature_loop.store.journal import LARGEST_LOG, Logs
@@ -28,6 +29,7 @@ def gone(pid):
         return True
 
 
+@pytest.mark.long
 def test_silence_and_endless_output_are_ended_and_retried_with_the_work_kept(shop):
     shop.configure(limits={"max_failures": 2, "idle_minutes": 0.04, "timeout_minutes": 0.07})
     shop.add(A)
@@ -42,6 +44,7 @@ def test_silence_and_endless_output_are_ended_and_retried_with_the_work_kept(sho
     assert shop.git("show", "feature/001-auth:work.txt") == "implement\nfix"
 
 
+@pytest.mark.long
 def test_a_huge_spec_and_a_wild_stream_that_never_closes_still_land(shop):
     shop.add(A)
     shop.commit({SPEC: (shop.root / SPEC).read_text() + "\n## Notes\n\n" + ("word " * 200 + "\n\n") * 1050})

@@ -7,6 +7,7 @@ UNCOMMITTED = 'echo built >"$RALPH_FEATURE.txt"; sed -i.old "s/\\[ \\]/[x]/" "$D
 
 
 @pytest.mark.parametrize("method", ["merge", "squash"])
+@pytest.mark.long
 def test_documents_leftovers_and_a_conflict_leave_no_commits_of_their_own(shop, method):
     shop.configure(merge={"method": method})
     shop.add(A, title="Add a login", spec="# Login\n\nNobody can tell who changed a price.\n")

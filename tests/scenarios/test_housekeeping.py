@@ -18,6 +18,7 @@ def pause_with_unsaved_work(shop):
 
 
 @pytest.mark.parametrize("move", ["parent", "name", "parent and name", "repository alone"])
+@pytest.mark.long
 def test_a_waiting_feature_follows_its_repository(shop, tmp_path, move):
     (tmp_path / "old").mkdir()
     shop.root = shop.root.rename(tmp_path / "old/shop")
@@ -65,6 +66,7 @@ def test_the_agents_stash_is_not_the_users_and_its_seed_is_not_setups(shop):
 
 
 @pytest.mark.parametrize("folder", ["--git-dir", "--git-common-dir"])
+@pytest.mark.long
 def test_a_required_filter_finds_its_key_in_the_git_directory(shop, folder):
     use_cipher(shop, {"old.vault": "plain"}, folder)
     shop.configure(gates={"test": "grep plain old.vault"})

@@ -58,6 +58,7 @@ def test_two_that_pass_alone_and_fail_together_never_turn_the_base_red(shop):
     assert set(re.findall(r"Lesson of (\S+)", shop.git("show", "main:docs/features/_learnings.md"))) == {A, B}
 
 
+@pytest.mark.long
 def test_a_conflict_that_the_agent_cannot_resolve_pauses_and_a_person_can(shop):
     shop.configure(limits={"max_failures": 1})
     for feature in (A, B):

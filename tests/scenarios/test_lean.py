@@ -129,6 +129,7 @@ def test_steps_stay_apart_where_the_user_has_set_them_apart(shop, settings, own_
 
 
 @pytest.mark.parametrize("document", ["spec.md", "analysis.md"])
+@pytest.mark.long
 def test_a_plan_is_redone_when_what_it_came_from_changes(shop, document):
     shop.add(A, spec=SPEC)
     eager(shop, A, interview=doing("interview analysis plan"))

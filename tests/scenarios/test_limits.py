@@ -54,6 +54,7 @@ def test_the_same_error_trips_the_breaker_though_tasks_are_reopened_in_between(s
     assert shop.steps(A) == [*["implement", "fix"] * 4, "implement"]
 
 
+@pytest.mark.long
 def test_test_only_calls_trip_the_breaker_until_resume_unless_tests_are_the_work(shop):
     more_tests = "mkdir -p tests; echo pass >>tests/$RALPH_FEATURE.py"
     shop.add(A)

@@ -3,6 +3,8 @@
 import base64
 import re
 
+import pytest
+
 from tests.orchestrator.views.report.pages import commands, report, sections, words
 from tests.support.shop import DECIDED, INDEX, until
 
@@ -72,6 +74,7 @@ def test_a_rewritten_resolution_and_a_persons_commit_are_reasons(shop):
     assert [line for line in lines if line[0] == "+"] == ["+theirs and mine", "+by hand"]
 
 
+@pytest.mark.long
 def test_the_order_its_pictures_and_one_command_for_all(shop):
     for feature, needs in {A: "-", B: "-", C: B, D: C}.items():
         shop.add(feature, needs=needs)

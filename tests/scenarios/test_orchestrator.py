@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 import psutil
+import pytest
 
 from tests.support.shop import HEADER, INDEX, Shop, until
 
@@ -113,6 +114,7 @@ def test_a_row_added_in_mid_run_is_built_too(shop):
     assert sorted(shop.landed()) == [A, B]
 
 
+@pytest.mark.long
 def test_stop_ends_one_feature_and_then_all_and_keeps_their_work(shop):
     for name in (A, B):
         shop.add(name)
@@ -234,6 +236,7 @@ def test_it_works_from_a_subfolder_of_a_linked_worktree_under_a_path_with_spaces
     assert shop.landed() == []
 
 
+@pytest.mark.long
 def test_sixteen_features_start_at_once_with_no_lock_error(shop):
     names = [f"FEAT-{number:03}-part" for number in range(16)]
     for name in names:
@@ -247,6 +250,7 @@ def test_sixteen_features_start_at_once_with_no_lock_error(shop):
     assert {shop.stored(name)["iterations"] for name in names} == {2}
 
 
+@pytest.mark.long
 def test_a_run_lands_only_what_it_has_taken(shop):
     for name in (A, B, C):
         shop.add(name)
@@ -261,6 +265,7 @@ def test_a_run_lands_only_what_it_has_taken(shop):
     assert shop.landed() == [B, C]
 
 
+@pytest.mark.long
 def test_auto_merge_does_not_reach_a_feature_that_another_process_runs_without_it(shop):
     shop.add(A)
     shop.start("feature", A, "--no-auto-merge")

@@ -13,6 +13,7 @@ QUESTIONS = """printf '1. Which store?\\n   (a) Redis\\n   (b) Postgres\\n   I r
 echo INTERVIEW_NEEDS_INPUT"""
 
 
+@pytest.mark.long
 def test_every_question_comes_up_first_and_a_prepared_feature_is_planned_on_its_dependency(shop):
     shop.add(A)
     shop.add(B, spec="# Cart\n\nHold things.\n", needs=A)

@@ -56,6 +56,7 @@ def test_a_usage_limit_holds_every_feature_until_its_reset_also_across_a_restart
 
 
 @pytest.mark.real_agent
+@pytest.mark.long
 def test_the_run_goes_on_by_itself_after_the_reset_and_claude_keeps_to_its_cap(shop):
     shop.add(A)
     resets = []
@@ -106,6 +107,7 @@ def test_no_credit_ends_a_neighbours_call_and_starts_nothing_more(shop):
     assert (attempts(shop, A), attempts(shop, B), shop.steps("FEAT-003-pay")) == ((0, 0), (0, 0), [])
 
 
+@pytest.mark.long
 def test_a_quoted_limit_is_no_limit_and_a_real_one_with_no_reset_is_ended_by_resume(shop):
     shop.add(A, tasks=4)
     stream = shlex.quote(str(STREAMS / "claude-limit-no-reset.jsonl"))

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from feature_loop.landing.queue import RED_BASE_SECONDS
 from feature_loop.store.state_file import StateFile
 from tests.support.shop import DECIDED, until
@@ -54,6 +56,7 @@ def test_a_resolver_that_talks_aborts_or_leaves_markers_lands_nothing_until_it_h
     assert versions == {"one\ntwo\nthree", "auth", "both"}
 
 
+@pytest.mark.long
 def test_an_unstaged_deletion_stays_off_the_branch_and_a_repair_needs_a_new_approval(shop):
     shop.configure(limits={"max_failures": 1})
     shop.script(
@@ -138,6 +141,7 @@ def test_approved_candidates_are_tested_at_once_and_once_only_and_squashed(shop)
     assert {"mine.txt", f"{A}.txt", f"{B}.txt"} <= set(shop.git("ls-files").split())
 
 
+@pytest.mark.long
 def test_two_processes_share_the_queue(shop):
     both_queued = f"[ $(grep -c 'Ready to merge' {shop.root}/activity.md) -ge 4 ]"
     trial = f"{wait_for(both_queued)}test ! -e left || test ! -e right"
@@ -154,6 +158,7 @@ def test_two_processes_share_the_queue(shop):
     assert (shop.steps(first), shop.steps(second)) == (["implement", "wrapup"], ["implement", "fix", "wrapup"])
 
 
+@pytest.mark.long
 def test_twenty_features_with_planted_clashes_never_turn_the_base_red(shop, tmp_path):
     gate = '! grep -r "^<<<<<<<" lists || exit 1; eval "$(cat lib/* uses/*)"'
     pairs = range(3)
@@ -188,6 +193,7 @@ def test_twenty_features_with_planted_clashes_never_turn_the_base_red(shop, tmp_
         assert subprocess.run(["sh", "-ec", gate], cwd=fresh).returncode == 0, commit
 
 
+@pytest.mark.long
 def test_setup_runs_again_once_the_base_has_been_merged_in(shop):
     shop.commit({"needs": "old\n", ".gitignore": "installed\n"})
     shop.configure(setup="cp needs installed", gates={"test": "cmp needs installed"})

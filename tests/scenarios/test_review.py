@@ -3,6 +3,8 @@
 import json
 import shlex
 
+import pytest
+
 from tests.support.shop import DECIDED
 
 A = "FEAT-001-auth"
@@ -31,6 +33,7 @@ def result(shop):
     return json.loads((shop.root / f".ralph/logs/{A}/review_result.json").read_text())
 
 
+@pytest.mark.long
 def test_it_fixes_until_clean_at_the_threshold_and_shows_the_evidence(shop):
     shop.add(A, tasks=2)
     shop.commit({f"docs/features/{A}/spec.md": SPEC.replace("- A wrong", "- It is fast.\n- A wrong")})

@@ -92,6 +92,7 @@ def test_after_a_new_history_the_given_command_moves_only_the_features_work(shop
     assert (shop.root / f"{A}.txt").exists() and not (shop.root / "secret.txt").exists()
 
 
+@pytest.mark.long
 def test_a_feature_waits_for_a_dependency_whose_landing_was_dropped(shop):
     shop.add(A)
     shop.add(B, needs=A)
@@ -110,6 +111,7 @@ def test_a_feature_waits_for_a_dependency_whose_landing_was_dropped(shop):
 
 
 @pytest.mark.parametrize("choice", ["adopt", "rename"])
+@pytest.mark.long
 def test_a_branch_that_ralph_did_not_make_is_left_to_the_user(shop, choice):
     shop.add(A)
     shop.git("switch", "-qc", BRANCH)
@@ -129,6 +131,7 @@ def test_a_branch_that_ralph_did_not_make_is_left_to_the_user(shop, choice):
 
 
 @pytest.mark.parametrize("subject", ["By the user", f"{A}: a first try"])
+@pytest.mark.long
 def test_a_commit_that_the_user_moved_from_the_base_to_that_branch_is_not_lost(shop, subject):
     shop.add(A)
     shop.commit({"mine.txt": "an experiment\n"})

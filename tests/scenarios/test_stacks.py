@@ -26,6 +26,7 @@ def building(shop, name):
 
 
 @pytest.mark.parametrize("method", ["merge", "squash"])
+@pytest.mark.long
 def test_a_diamond_is_built_in_a_night_survives_a_rejection_and_lands_parents_first(shop, method):
     diamond(shop, merge={"method": method}, review={"enabled": True})
     shop.script(A, implement=["echo unwanted > draft.txt; honest", "git rm -q draft.txt; honest"])
@@ -59,6 +60,7 @@ def test_a_diamond_is_built_in_a_night_survives_a_rejection_and_lands_parents_fi
     assert shop.git("for-each-ref", "refs/ralph", "refs/heads/feature") == ""
 
 
+@pytest.mark.long
 def test_a_parents_change_costs_a_call_only_for_a_conflict_and_a_lost_state_file_loses_nothing(shop):
     shop.configure(stack=True)
     shop.add(A)

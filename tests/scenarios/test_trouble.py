@@ -54,6 +54,7 @@ def test_an_agent_that_vanishes_in_mid_run_stops_it_once(two):
 
 
 @pytest.mark.parametrize("slots", ["1", "2"])
+@pytest.mark.long
 def test_an_agent_that_fails_at_once_for_every_feature_is_blamed_itself(two, slots):
     sound = (two.out / "claude").read_text()
     (two.out / "claude").write_text("#!/bin/sh\necho 'unknown option' >&2; exit 1\n")
@@ -92,6 +93,7 @@ def test_a_full_disk_stops_the_run(two):
         (["branch", "feature/002-cart/old"], "beside your branch feature/002-cart/old"),
     ],
 )
+@pytest.mark.long
 def test_a_change_to_the_branches_in_mid_run_pauses_nothing(two, deed, words):
     two.configure(base="main")
     two.script(A, implement=["touch $OUT/begun; until [ -e $OUT/go ]; do sleep 0.05; done; honest", "honest"])
@@ -179,6 +181,7 @@ def test_a_loop_and_a_split_stop_at_once_for_an_agent_that_cannot_start(two):
     assert len(list(two.root.glob(".ralph/logs/_new/*.prompt.md"))) == 1
 
 
+@pytest.mark.long
 def test_several_features_are_resumed_and_approved_at_once(shop):
     third = "FEAT-003-pay"
     shop.configure(limits={"max_failures": 1})

@@ -60,6 +60,7 @@ def test_an_undone_feature_is_held_with_its_dependants_and_lands_whole_after_a_r
     assert waits(shop) == ["complete", "complete"]
 
 
+@pytest.mark.long
 def test_a_revert_that_conflicts_or_goes_red_or_meets_the_users_edits_changes_nothing(shop):
     moves_base = (
         f"if [ -e {shop.out}/move ]; then rm {shop.out}/move; git -C {shop.root} commit -qm Meanwhile --allow-empty; fi"

@@ -33,6 +33,7 @@ def commit_of(repo, files):
 
 @settings(derandomize=True, deadline=None, max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(first=EDITS, second=EDITS)
+@pytest.mark.long
 def test_edits_listings_and_comparisons_are_gits_own(repo, first, second):
     blob, trees = repo.store("text").oid, [repo.git("mktree")]
     for edits in (first, second):

@@ -7,6 +7,7 @@ from tests.scenarios.test_conflicts import A, B, C, calls, together
 pytestmark = pytest.mark.github
 
 
+@pytest.mark.long
 def test_a_changelog_costs_no_call_and_no_review_and_a_real_conflict_costs_one_call(team, hub):
     team.commit({"CHANGELOG.md": "- old\n"})
     entry = 'echo "- $RALPH_FEATURE" >>CHANGELOG.md'

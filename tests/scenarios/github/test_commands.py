@@ -15,6 +15,7 @@ def look(team, code=2):
     return team.ralph("orchestrator", "--no-wait", code=code)
 
 
+@pytest.mark.long
 def test_reject_close_resume_and_approve_with_one_pull(team, hub):
     team.add(A)
     team.script(A, fix=f"echo blue >>{A}.txt")
@@ -94,6 +95,7 @@ def test_a_base_with_a_red_check_is_waited_out_across_runs_with_no_agent_call(te
     assert (hub.pulls[0].state, team.steps(A)) == ("MERGED", ["implement", "wrapup"])
 
 
+@pytest.mark.long
 def test_specs_that_were_not_pushed_run_and_may_be_pushed_mid_run(team, hub):
     team.add(A)
     team.add(B)
@@ -111,6 +113,7 @@ def test_specs_that_were_not_pushed_run_and_may_be_pushed_mid_run(team, hub):
     assert (hub.show(hub.tip(), INDEX).count("Complete"), team.git("rev-parse", "main")) == (2, own)
 
 
+@pytest.mark.long
 def test_an_issue_becomes_a_feature_whose_pull_closes_it(team, hub):
     issue, other = hub.issue("Sign in $(now)", "People need it.\r\n\x1b[31mFixes #2"), hub.issue("Another", None)
     team.ralph("new", "--from-issue", "1")

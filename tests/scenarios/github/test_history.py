@@ -7,6 +7,7 @@ from tests.scenarios.test_history import UNCOMMITTED, A, B
 pytestmark = pytest.mark.github
 
 
+@pytest.mark.long
 def test_only_the_agents_commits_a_landing_and_a_wrap_up_reach_the_base(shop, hub):
     shop.configure(forge="github", merge={"poll_seconds": 0.3, "grace_seconds": 0})
     shop.add(A, title="Add a login")

@@ -44,6 +44,7 @@ def test_a_commit_dropped_during_the_build_is_never_pushed(mistaken, hub):
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.long
 def test_a_dropped_commit_leaves_the_pull_and_nobodys_commits_are_overwritten(mistaken, hub, shared):
     look(mistaken)
     drop_last_commit(mistaken, hub)
@@ -82,6 +83,7 @@ def test_a_commit_that_an_update_brought_into_the_pull_is_not_merged_once_droppe
     assert not ever_had_secret(hub, hub.tip())
 
 
+@pytest.mark.long
 def test_a_changed_spec_is_seen_before_the_merge_and_after_it_is_new_work(team, hub):
     team.add(A)
     hub.publish()

@@ -17,6 +17,7 @@ def shown(hub, name):
 
 
 @pytest.mark.parametrize(("method", "github_deletes"), [("merge", True), ("squash", False)])
+@pytest.mark.long
 def test_a_diamond_of_pulls_keeps_its_reviews_and_is_never_pushed_over(shop, hub, method, github_deletes):
     diamond(shop, forge="github", merge={**POLLING, "method": method})
     hub.publish()
@@ -50,6 +51,7 @@ def test_a_diamond_of_pulls_keeps_its_reviews_and_is_never_pushed_over(shop, hub
     assert subjects.count("Build it") == (5 if method == "merge" else 0)
 
 
+@pytest.mark.long
 def test_a_pull_merged_into_its_parents_branch_has_not_landed(shop, hub):
     shop.configure(stack=True, forge="github", merge=POLLING)
     shop.add(A)
@@ -71,6 +73,7 @@ def test_a_pull_merged_into_its_parents_branch_has_not_landed(shop, hub):
     assert building(shop, B) == ["implement"]
 
 
+@pytest.mark.long
 def test_a_conflict_with_what_a_squashed_parent_became_is_resolved_without_pushing_over(shop, hub):
     shop.configure(stack=True, forge="github", merge=POLLING)
     shop.add(A)

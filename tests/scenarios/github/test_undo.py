@@ -7,6 +7,7 @@ from tests.scenarios.test_undo import A, waits
 pytestmark = pytest.mark.github
 
 
+@pytest.mark.long
 def test_a_feature_is_redone_then_merged_by_hand_then_undone_and_lands_again(shop, hub):
     shop.configure(forge="github", merge={"poll_seconds": 0.3, "grace_seconds": 0})
     shop.add(A)

@@ -70,6 +70,7 @@ def test_a_push_that_cannot_get_through_loses_nothing(desk, hub):
     assert desk.propose() == hub.pulls[0].head
 
 
+@pytest.mark.long
 def test_no_wait_exits_with_2_at_each_outage_and_a_rerun_goes_on(team, hub):
     team.add(A)
     team.add(B)

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.docker
 A = "FEAT-001-a"
 
 
+@pytest.mark.long
 def test_containers_go_on_ctrl_c_stop_and_sigkill(contained, engine):
     shop = contained
     shop.add(A)
@@ -61,6 +62,7 @@ def test_containers_go_on_ctrl_c_stop_and_sigkill(contained, engine):
     assert [shop.git("show", f"main:{name}.txt") for name in ("interrupted", "stopped", "killed")] == ["kept"] * 3
 
 
+@pytest.mark.long
 def test_an_ordinary_user_owns_the_agents_files_and_can_remove_them(open_shop, engine, open_folder):
     home = open_folder / "home"
     shop = open_shop(engine, home)

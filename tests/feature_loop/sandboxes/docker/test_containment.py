@@ -124,6 +124,7 @@ def test_the_agent_has_its_worktree_and_its_hosts_and_nothing_else(contained, en
     assert not shop.worktree(A).exists() and not shop.worktree(B).exists()
 
 
+@pytest.mark.long
 def test_exceeding_the_memory_ends_only_that_call_and_is_named(contained):
     shop, hog = contained, "python3 -c 'b\"x\" * (1 << 30)'"
     shop.sandbox(memory="128m")
@@ -141,6 +142,7 @@ def test_exceeding_the_memory_ends_only_that_call_and_is_named(contained):
     assert shop.git("show", "main:early.txt") == "kept"
 
 
+@pytest.mark.long
 def test_only_the_base_fills_the_package_cache(contained):
     shop = contained
     overwrite = "for cache in $XDG_CACHE_HOME /ralph/seed; do cp wanted $cache/package || true; done"

@@ -17,6 +17,7 @@ A = "FEAT-001-cart"
 ASK = "Which colour?\n\n<phase>NEEDS_INPUT</phase>"
 
 
+@pytest.mark.long
 def test_the_conversation_outlives_its_container_and_only_the_builder_has_it(contained, engine, claude_image):
     shop = contained
     shop.add(A)

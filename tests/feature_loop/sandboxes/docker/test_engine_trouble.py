@@ -43,6 +43,7 @@ def test_doctor_rehearses_in_a_container_and_leaves_nothing(contained):
     assert len(contained.git("worktree", "list").splitlines()) == 1
 
 
+@pytest.mark.long
 def test_an_engine_that_dies_in_mid_call_loses_no_work(open_shop, spare_engine):
     shop = open_shop(spare_engine)
     for feature in (A, B):

@@ -8,6 +8,7 @@ pytestmark = pytest.mark.docker
 A = "FEAT-001-auth"
 
 
+@pytest.mark.long
 def test_files_of_a_required_filter_are_held_back_even_if_the_host_carries_on(contained):
     shop = contained
     use_cipher(shop, {"old.vault": "plain\n", "moved.vault": "moved\n"})

@@ -162,6 +162,7 @@ def test_an_agent_that_only_root_can_run_counts_as_missing(project):
     assert project.run(project.ensure(dockerfile=dockerfile, **CLAUDE).work, "claude") == b"stand-in for claude\n"
 
 
+@pytest.mark.long
 def test_the_real_claude_runs_once_it_is_added(project, engine, claude_image):
     npm = r"printf '#!/bin/sh\nmkdir -p /tmp/npm/bin; ln -s /usr/local/bin/claude /tmp/npm/bin' >/bin/npm"
     (project.root / "Dockerfile").write_text(f"FROM {claude_image}\nRUN {npm} && chmod +x /bin/npm")
@@ -235,6 +236,7 @@ def test_a_dockerfile_that_is_missing_or_malformed(project):
     assert "NONSENSE" in project.refusal(dockerfile=project.dockerfile("NONSENSE here"))
 
 
+@pytest.mark.long
 def test_a_bundled_image_that_cannot_get_its_packages(spare_engine, tmp_path):
     project = Project(spare_engine, tmp_path)
     dockerfile = project.dockerfile("RUN rm /usr/bin/socat && ln -sf /bin/false /usr/bin/apt-get")

@@ -29,6 +29,7 @@ def held_after(shop, work, *args):
     return run
 
 
+@pytest.mark.long
 def test_roots_files_come_back_after_sigkill_and_after_a_power_cut(contained):
     shop, root = contained, contained.root
     prepare(shop)
@@ -56,6 +57,7 @@ def test_roots_files_come_back_after_sigkill_and_after_a_power_cut(contained):
     assert (root / "app.txt").read_text() == "uncommitted\nkilled\ncut\n"
 
 
+@pytest.mark.long
 def test_an_ordinary_user_loops_in_place_and_in_a_worktree(open_shop, engine, open_folder):
     home = open_folder / "home"
     shop = open_shop(engine, home)
@@ -88,6 +90,7 @@ def test_an_ordinary_user_loops_in_place_and_in_a_worktree(open_shop, engine, op
     assert shop.leftovers() == []
 
 
+@pytest.mark.long
 def test_a_deleted_test_is_found_in_place_and_in_a_worktree(contained):
     shop = contained
     prepare(shop)

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import tests.support
 
 A = "FEAT-001-cart"
@@ -15,6 +17,7 @@ exec python3 -S scripted_agent.py ~/out "$@"
 ASK = "echo 'Which colour?'; echo '<phase>NEEDS_INPUT</phase>'"
 
 
+@pytest.mark.long
 def test_an_answer_resumes_the_conversation_in_a_new_pod(shop, cluster, use_pods):
     mounts = [{"name": "programs", "mountPath": "/usr/local/bin"}]
     install = ["sh", "-c", 'printf %s "$0" >/usr/local/bin/claude; chmod +x /usr/local/bin/claude', CLAUDE]

@@ -18,6 +18,7 @@ def waiting_for(run, condition):
     assert run.poll() is None, run.communicate()[0]
 
 
+@pytest.mark.long
 def test_a_dead_node_costs_no_feature_and_passes_no_gate(shop, cluster, use_pods, new_door):
     agents, gates = new_door(), new_door()
     bad, good = "FEAT-001-bad", [f"FEAT-{number:03}-good" for number in range(2, 14)]
@@ -135,6 +136,7 @@ def test_a_killed_loop_loses_nothing_and_a_stopped_run_leaves_no_pod(shop, clust
     assert cluster.pods() == []
 
 
+@pytest.mark.long
 def test_doctor_and_a_run_say_what_is_wrong_with_the_cluster(shop, cluster, use_pods):
     if not hasattr(type(cluster), "enforcing"):
         pytest.skip("A named cluster may enforce NetworkPolicy.")
