@@ -1,5 +1,7 @@
 """What bounds the spending on one feature."""
 
+import pytest
+
 A, B, C = "FEAT-001-auth", "FEAT-002-cart", "FEAT-003-pay"
 
 
