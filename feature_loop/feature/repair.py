@@ -94,6 +94,7 @@ def _finish(job: Job, merge: OpenMerge) -> None:
             _resolve(job, merge)
         remade = _regenerate(job, merge)
     job.branch.record_fork_point(merge.theirs)
+    job.branch.restore_shared_files()  # to the new fork point's
     job.work.open_merge = None
     if merge.change:
         resolution = _resolution(job, merge)
@@ -209,7 +210,8 @@ def _must_restore(job: Job, merge: OpenMerge) -> bool:
     resolution = _resolution(job, merge)
     expected = merging.merge(job.project, merge.ours, merge.theirs).tree
     touched = sorted({*merge.paths, *job.repo.changed(expected, resolution.result)} - set(merge.generated))
-    paths = [path for path in touched if not is_document(path, job.folder)]
+    ralphs_own = (job.config.index_path, job.config.learnings_path)  # it restores these after each call
+    paths = [path for path in touched if not is_document(path, job.folder) and path not in ralphs_own]
     found = resolution.losses(paths, stacking.upstream_name(job))
     losses = [loss for loss in found if loss.key not in job.work.audit.accepted]
     if not losses:

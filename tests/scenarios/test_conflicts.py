@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.shop import until
+from tests.support.shop import INDEX, until
 
 A, B, C, D = "FEAT-001-auth", "FEAT-002-cart", "FEAT-003-tax", "FEAT-004-mail"
 LOCK = "cat needs/* | tr '\\n' ' ' >deps.lock"
@@ -174,3 +174,16 @@ def test_a_queue_that_the_users_commits_starve_says_so_with_the_cure(shop):
 
     assert shop.finish(run).count("Commit to another branch") == 1
     assert shop.landed() == [A]
+
+
+def test_what_the_user_drops_from_the_index_during_a_resolution_is_not_the_agents_loss(shop):
+    shop.add(A)
+    user = f"git -C {shop.root}"
+    edits = f"(cd {shop.root}; echo user >>app.txt; git commit -qam Code; echo Note >>{INDEX}; git commit -qam Note)"
+    shop.script(A, implement=f"echo auth >>app.txt; honest; {edits}", resolve=f"{user} reset -q --hard HEAD~; honest")
+
+    shop.run()
+
+    assert shop.steps(A) == ["implement", "resolve", "wrapup"]
+    assert shop.git("show", "main:app.txt").split()[-2:] == ["auth", "user"]
+    assert "Note" not in shop.git("show", f"main:{INDEX}")
