@@ -119,9 +119,12 @@ class Branch:
             raise GitError(self._unrelated(recorded)) from error
         if not (recorded and repo.is_ancestor(recorded, commit)):  # a person has rebased the branch
             return shared
-        if repo.is_ancestor(shared, recorded) or not repo.is_ancestor(recorded, upstream):
-            return recorded
-        return shared  # the upstream has been merged in since
+        if repo.is_ancestor(recorded, upstream):
+            return recorded if repo.is_ancestor(shared, recorded) else shared  # the upstream has been merged in since
+        # A user who merged the feature by hand has undone that. Counted as dropped, its work would leave the branch.
+        if self._has_own_commits(f"{upstream}..{recorded}") and not self._has_own_commits(f"{shared}..{upstream}"):
+            return shared
+        return recorded
 
     def has_dropped_commits(self, commit: str) -> bool:
         """Whether the history of this commit of the branch holds commits that the upstream has since dropped."""
@@ -351,16 +354,8 @@ class Branch:
         return f"{base} shares no history with {self.name}. Move the work over with `{command}`, and switch back."
 
     def _record_fork(self, commit: str) -> None:
-        """Store the fork point, unless the user has merged the feature's own commits into the upstream by hand.
-
-        If they undid that merge, the feature's work would count as dropped, and be taken off its branch.
-        """
-        recorded = self._repo.resolve(self._fork_ref)
-        if recorded == commit:
-            return
-        if recorded and self._has_own_commits(f"{recorded}..{commit}") and self._repo.is_ancestor(recorded, commit):
-            return
-        self._update_refs(f"update {self._fork_ref} {commit}")
+        if self._repo.resolve(self._fork_ref) != commit:
+            self._update_refs(f"update {self._fork_ref} {commit}")
 
     def _has_own_commits(self, span: str) -> bool:
         """Whether a range of commits holds one that ralph made for this feature, or took in from its agent."""

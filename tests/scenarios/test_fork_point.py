@@ -54,3 +54,22 @@ def test_a_person_who_brings_the_base_into_the_branch_moves_its_fork_point(shop,
     shown = shop.ralph("show", A)
 
     assert f"{A}.txt" in shown and "later.txt" not in shown
+
+
+def test_a_copy_of_the_features_commit_on_the_base_does_not_let_a_dropped_commit_return(shop):
+    shop.add(A)
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.commit({"first.txt": "kept\n"})
+    shop.git("cherry-pick", shop.stored(A)["proposed"])
+    shop.commit({"app.txt": "a secret\n", "dropped.txt": "a secret\n"})
+    shop.script(A, fix="echo more >more.txt")
+    shop.commit({f"docs/features/{A}/notes.md": "So that the base is merged in.\n"})
+    shop.ralph("reject", A, "-m", "More")
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    assert shop.git("show", f"{shop.stored(A)['proposed']}:dropped.txt") == "a secret"
+    shop.git("reset", "-q", "--hard", "HEAD~2")
+
+    shop.run()
+
+    assert (shop.root / "more.txt").exists()
+    assert "a secret" not in shop.git("log", "-p", "main")
