@@ -26,6 +26,7 @@ Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 Money = Annotated[float, Meta(ge=0.01, le=1e9)]
 Text = Annotated[str, Meta(pattern=r"\S")]
+ServiceName = Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9_-]{0,38}[a-z0-9])?$")]
 Step = Literal[
     "interview",
     "analysis",
@@ -59,6 +60,22 @@ class MergeConfig(Section, frozen=True):
     grace_seconds: Annotated[float, Meta(ge=0)] = 90
     union: tuple[Text, ...] = _CHANGELOGS
     regenerate: dict[Text, Text] = {}
+    message: Text | None = None
+
+
+class GateConfig(Section, frozen=True):
+    """A gate in its long form. The short form is the command alone."""
+
+    run: Text
+    when: Literal["always", "landing"] = "always"
+    paths: tuple[Text, ...] = ()
+
+
+class ServiceConfig(Section, frozen=True):
+    image: Text
+    env: dict[Text, str | int | bool] = {}
+    command: Text | tuple[str, ...] | None = None
+    ready: Text | None = None
 
 
 class AgentConfig(Section, frozen=True):
@@ -88,6 +105,7 @@ class SandboxConfig(Section, frozen=True):
     memory: Annotated[str, Meta(pattern=r"(?i)^[0-9]+(\.[0-9]+)?[mg]b?$")] = "4g"
     cpus: Annotated[float, Meta(ge=0.01)] | None = None
     allow_hosts: tuple[Text, ...] = ()
+    hide_key: bool = False
     kubernetes: KubernetesConfig = field(default_factory=KubernetesConfig)
 
 
@@ -171,8 +189,10 @@ class Config(Section, frozen=True):
     cycle: Literal["lean", "stepwise"] = "lean"
     stack: bool = False
     setup: Text | None = None
+    teardown: Text | None = None
     copy: tuple[Text, ...] = ()
-    gates: dict[Text, Text] = {}
+    services: dict[ServiceName, ServiceConfig] = {}
+    gates: dict[Text, Text | GateConfig] = {}
     verify: VerifyConfig | None = None
     protected: tuple[Text, ...] = ()
     forge: Literal["local", "github"] = "local"
@@ -183,6 +203,10 @@ class Config(Section, frozen=True):
     review: ReviewConfig = field(default_factory=ReviewConfig)
     loop: LoopConfig = field(default_factory=LoopConfig)
     notify: tuple[Text, ...] = ()
+
+    @property
+    def gate_commands(self) -> dict[str, str]:
+        return {name: gate if isinstance(gate, str) else gate.run for name, gate in self.gates.items()}
 
     @property
     def index_path(self) -> str:

@@ -92,7 +92,7 @@ def apply_rules(repo: Repo, config: Config, old: str, new: str) -> Audit:
         repo,
         old,
         new,
-        gates=config.gates,
+        gates=config.gate_commands,
         setup=config.setup,
         protected=config.protected,
         features_dir=config.features_dir,

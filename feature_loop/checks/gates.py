@@ -147,7 +147,7 @@ class Gates:
     def check_as_it_is(self, sandbox: Sandbox, quietly: bool = False) -> GateRun:
         """Run the gates on files that may be the user's own: nothing is loaded first, or undone afterwards."""
         results = []
-        for name, command in self.project.config.gates.items():
+        for name, command in self.project.config.gate_commands.items():
             result, failure = self._run_gate(sandbox, "", name, command, "worktree")
             results.append(result)
             if not quietly:
@@ -212,7 +212,7 @@ class Gates:
         if place == "worktree" and "gradle" in str(self.project.config.gates):
             self.run(checkout.sandbox, commit, "old reports", FORGET_GRADLE_REPORTS)
             checkout.restore(commit)
-        for name, command in self.project.config.gates.items():
+        for name, command in self.project.config.gate_commands.items():
             if results:  # a gate that rewrites files must not mend them for the next one
                 checkout.restore(commit)
             result, failure = self._run_gate(checkout.sandbox, commit, name, command, place)

@@ -39,7 +39,7 @@ def write_prompt(job: Job, steps: Sequence[Step], resumed: bool) -> str:
         "fork_point": job.branch.fork_point()[:12],
         "documents": {name: clip(text.lstrip("\ufeff"), _INLINE_CHARACTERS) for name, text in documents.items()},
         "learnings": job.project.learnings(),
-        "gates": config.gates,
+        "gates": config.gate_commands,
         "setup": config.setup,
         "minutes": f"{config.limits.timeout_minutes:g}",
         "tasks_per_call": config.limits.tasks_per_iteration,

@@ -49,7 +49,9 @@ def _audit(loop: Loop, run: GateRun) -> Shortfall | None:
 
         def is_excused(finding: Finding) -> bool:
             # A loop may start red, and writing the script that a gate names may be its very task.
-            named = finding.rule == "gate-script" and any(finding.path in gate for gate in config.gates.values())
+            named = finding.rule == "gate-script" and any(
+                finding.path in gate for gate in config.gate_commands.values()
+            )
             is_new = named and not repo.entries(old.tree, [finding.path])
             return is_new or finding.key in record.by_the_user
 

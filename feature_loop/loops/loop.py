@@ -245,7 +245,7 @@ class Loop(Caller):
             "feedback": state.feedback and clip(state.feedback, 12_000),
             "held_back": listed(self.place.kept.held()) if self.place.kept else "",
             "learnings": self.project.learnings(),
-            "gates": config.gates,
+            "gates": config.gate_commands,
             "settings": self.settings,
             "minutes": f"{config.limits.timeout_minutes:g}",
             "fork_point": state.fork and state.fork[:12],

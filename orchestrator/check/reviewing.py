@@ -121,7 +121,7 @@ class Reviewer(Caller):
             "documents": {"spec": messages, "analysis": "", "design": "", "tasks": ""},
             "criteria": criteria,
             "learnings": project.learnings(),
-            "gates": config.gates,
+            "gates": config.gate_commands,
             "setup": config.setup,
             "verify": config.verify,
             "minutes": f"{config.limits.timeout_minutes:g}",

@@ -165,7 +165,7 @@ def _credentials(project: Project) -> Observations:
 def _programs(project: Project) -> set[str]:
     """Return the programs that setup and the gates start by name."""
     programs = set()
-    for line in [project.config.setup or "", *project.config.gates.values()]:
+    for line in [project.config.setup or "", *project.config.gate_commands.values()]:
         for words in words_of(line):
             program = next((word for word in words if "=" not in word), "")  # after any variables
             if re.fullmatch(r"[A-Za-z][\w.+-]*", program):

@@ -29,7 +29,7 @@ _MARKDOWN_HOOK = re.compile(r"id: *(prettier|markdownlint|mdformat|dprint|traili
 
 def formatter_warnings(repo: Repo, config: Config) -> Iterator[str]:
     """Yield a warning for each gate that runs a formatter over the features folder."""
-    for gate, command in config.gates.items():
+    for gate, command in config.gate_commands.items():
         for tool, words in _calls(repo, command):
             if _covers(repo, config, tool, words):
                 yield (

@@ -68,7 +68,7 @@ def detected_config(repo: Repo) -> Config:
     tests = verify_tests(parts)
     return Config(
         setup="\n".join(setup_of(parts)) or None,
-        gates=gates_of(parts),
+        gates=dict(gates_of)(parts),
         verify=VerifyConfig(tests) if tests else None,
     )
 

@@ -79,7 +79,7 @@ class Change:
     def all_scripts(self) -> dict[str, dict[str, str]]:
         """For each side, the texts of the scripts through which the gates, `setup` and `verify.tests` run."""
         config = self._project.config
-        commands = [*config.gates.values(), config.setup or "", config.verify.tests if config.verify else ""]
+        commands = [*config.gate_commands.values(), config.setup or "", config.verify.tests if config.verify else ""]
         return {commit: runner_scripts(self._repo, commit, commands) for commit in (self.old, self.new)}
 
     @cached_property

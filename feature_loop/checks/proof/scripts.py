@@ -25,7 +25,7 @@ class Scripts:
         self._inquiry = inquiry
         self._change = change = inquiry.change
         self._bench = inquiry.bench
-        self._gates = inquiry.bench.project.config.gates
+        self._gates = inquiry.bench.project.config.gate_commands
         self._audited = [finding for finding in audit_findings if finding.rule in ("gate-script", "package-script")]
         self._old_package = package_scripts(change.old_text(_PACKAGE))
         self._new_package = package_scripts(change.new_text(_PACKAGE))

@@ -46,7 +46,7 @@ def _is_harmless(inquiry: Inquiry, path: str) -> bool:
     old_tests = change.old_tests()
     old_before, old_after = bench.variant(old_tests), bench.variant(old_tests | {path: change.after[path]})
     is_read = False
-    for command in bench.project.config.gates.values():
+    for command in bench.project.config.gate_commands.values():
         now, then = bench.run(change.new, command), bench.run(before, command)
         if now.total is None and then.total is None:
             continue
