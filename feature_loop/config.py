@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -76,6 +77,10 @@ class ServiceConfig(Section, frozen=True):
     env: dict[Text, str | int | bool] = {}
     command: Text | tuple[str, ...] | None = None
     ready: Text | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.command, str):
+            shlex.split(self.command)  # raises ValueError for a quote that is left open
 
 
 class AgentConfig(Section, frozen=True):

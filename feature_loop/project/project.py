@@ -85,7 +85,7 @@ class Project:
     @property
     def backend(self) -> Backend:
         """The kind of sandbox that the settings choose."""
-        return backend_for(self.repo, self.config.sandbox)
+        return backend_for(self.repo, self.config.sandbox, self.config.services)
 
     @property
     def passed_variables(self) -> dict[str, str]:

@@ -9,13 +9,14 @@ from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.backend import Backend, Cleaning, Leftover
 from feature_loop.sandboxes.base import Sandbox, SandboxSpec
 from feature_loop.sandboxes.host import HostBackend
+from feature_loop.sandboxes.services import Services
 
 KINDS: tuple[SandboxKind, ...] = get_args(SandboxKind)
 
 
-def backend_for(repo: Repo, settings: SandboxConfig) -> Backend:
-    """Return the back end that the settings choose."""
-    return _backend(settings.kind, repo, settings)
+def backend_for(repo: Repo, settings: SandboxConfig, services: Services = {}) -> Backend:
+    """Return the back end that the settings choose. It prepares for these services, and diagnoses them."""
+    return _backend(settings.kind, repo, settings, services)
 
 
 def create_sandbox(spec: SandboxSpec) -> Sandbox:
@@ -31,7 +32,7 @@ def clean_backends(repo: Repo, settings: SandboxConfig, cleaning: Cleaning) -> I
         yield from _backend(kind, repo, settings).leftovers(cleaning)
 
 
-def _backend(kind: SandboxKind, repo: Repo, settings: SandboxConfig) -> Backend:
+def _backend(kind: SandboxKind, repo: Repo, settings: SandboxConfig, services: Services = {}) -> Backend:
     if kind == "docker":
         from feature_loop.sandboxes.docker.backend import DockerBackend
 
@@ -40,4 +41,4 @@ def _backend(kind: SandboxKind, repo: Repo, settings: SandboxConfig) -> Backend:
         from feature_loop.sandboxes.kubernetes.backend import KubernetesBackend
 
         return KubernetesBackend(repo, settings)
-    return HostBackend()
+    return HostBackend(services)

@@ -12,6 +12,7 @@ from typing import IO, Any, Literal, Protocol
 from feature_loop.config import SandboxConfig
 from feature_loop.errors import RalphError, Trouble
 from feature_loop.git.repo import Repo, decode
+from feature_loop.sandboxes.services import Services
 
 Stream = Literal["stdout", "stderr"]
 Output = Callable[[Stream, bytes], None]
@@ -180,6 +181,7 @@ class SandboxSpec:
     cancel: Cancellation = field(default_factory=Cancellation)  # ends a wait for a place to run
     held_up: Callable[[str | None], None] = lambda _: None  # told why that wait goes on, and None at its end
     base: str | None = None  # the branch that the agent's work is to land on
+    services: Services = field(default_factory=dict)  # fresh at every `open`, and ready before the first command
 
 
 class SandboxLost(Trouble):

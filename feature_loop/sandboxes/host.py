@@ -42,6 +42,7 @@ from feature_loop.sandboxes.base import (
 from feature_loop.sandboxes.inside import fetch_commit
 from feature_loop.sandboxes.private_git import PrivateGit
 from feature_loop.sandboxes.reaper import MARK, Lifeline, reap
+from feature_loop.sandboxes.services import Services
 
 ORDINARY_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
@@ -59,6 +60,9 @@ class HostBackend:
 
     contained = False
     own_credentials = None
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     def check_in_place(self) -> None:
         """Accept: the user's checkout is a folder like any other."""
