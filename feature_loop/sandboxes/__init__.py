@@ -1,20 +1,19 @@
 """Places where the agent, setup and gates run. Only this package knows which kinds there are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import get_args
 
-from feature_loop.config import SandboxConfig, SandboxKind
+from feature_loop.config import SandboxConfig, SandboxKind, ServiceConfig
 from feature_loop.git import worktrees
 from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.backend import Backend, Cleaning, Leftover
 from feature_loop.sandboxes.base import Sandbox, SandboxSpec
 from feature_loop.sandboxes.host import HostBackend
-from feature_loop.sandboxes.services import Services
 
 KINDS: tuple[SandboxKind, ...] = get_args(SandboxKind)
 
 
-def backend_for(repo: Repo, settings: SandboxConfig, services: Services = {}) -> Backend:
+def backend_for(repo: Repo, settings: SandboxConfig, services: Mapping[str, ServiceConfig] = {}) -> Backend:
     """Return the back end that the settings choose. It prepares for these services, and diagnoses them."""
     return _backend(settings.kind, repo, settings, services)
 
@@ -32,7 +31,9 @@ def clean_backends(repo: Repo, settings: SandboxConfig, cleaning: Cleaning) -> I
         yield from _backend(kind, repo, settings).leftovers(cleaning)
 
 
-def _backend(kind: SandboxKind, repo: Repo, settings: SandboxConfig, services: Services = {}) -> Backend:
+def _backend(
+    kind: SandboxKind, repo: Repo, settings: SandboxConfig, services: Mapping[str, ServiceConfig] = {}
+) -> Backend:
     if kind == "docker":
         from feature_loop.sandboxes.docker.backend import DockerBackend
 
