@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import docker
 from docker.types import Mount
 
-from feature_loop.sandboxes.docker.engine import is_podman
+from feature_loop.sandboxes.docker import containers
 from feature_loop.sandboxes.inside import HOME
 
 # SELinux would deny a container the user's folders, and relabelling them is not ralph's to do.
@@ -22,7 +22,6 @@ class Account:
 
     uid: int
     gid: int
-    userns_mode: str | None = None
 
     @classmethod
     def on(cls, client: docker.DockerClient, stand_in: int = _STAND_IN) -> "Account":
@@ -30,17 +29,11 @@ class Account:
 
         It has the user's own ids if a container can have them without being root, so that no file needs handing over.
         """
-        options = client.info().get("SecurityOptions") or ()
-        rootless = "name=rootless" in options
-        podman = rootless and is_podman(client)
-        # Under `userns-remap` no id in a container is the user's, unless the container opts out.
-        userns_mode = "host" if "name=userns" in options else None
+        rootless = "name=rootless" in (client.info().get("SecurityOptions") or ())
         # Rootless Docker shows the user's files as root's.
-        if os.getuid() == 0 or (rootless and not podman):
-            return cls(stand_in, stand_in, userns_mode)
-        if podman:
-            userns_mode = "keep-id"
-        return cls(os.getuid(), os.getgid(), userns_mode)
+        if os.getuid() == 0 or (rootless and containers.user_namespace(client) != containers.KEEP_ID):
+            return cls(stand_in, stand_in)
+        return cls(os.getuid(), os.getgid())
 
     @property
     def is_stand_in(self) -> bool:
@@ -65,29 +58,26 @@ def hand_over(
 ) -> None:
     """Give folders to an account, which only the engine can where it maps ids. No link is followed."""
     argv = ["chown", "-hRP", str(account), *(mount["Target"] for mount in mounts)]
-    run_as_root(client, image, account, argv, mounts, labels)
+    run_as_root(client, image, argv, mounts, labels)
 
 
 def run_as_root(
     client: docker.DockerClient,
     image: str,
-    account: Account,
     argv: Sequence[str],
     mounts: Sequence[Mount],
     labels: Mapping[str, str],
 ) -> None:
-    """Run a command that may only change owners and modes, with ids mapped as they are for this account."""
-    client.containers.run(
+    """Run a command that may only change owners and modes."""
+    containers.run(
+        client,
         image,
         entrypoint=list(argv),
         user="0:0",
-        userns_mode=account.userns_mode,
         mounts=list(mounts),
         labels=dict(labels),
         network_mode="none",
         cap_drop=["ALL"],
         cap_add=["CHOWN", "DAC_READ_SEARCH", "FOWNER", "FSETID"],  # the last two for files with a set-id bit
         security_opt=SECURITY_OPTIONS,
-        use_config_proxy=False,
-        remove=True,
     )

@@ -17,6 +17,7 @@ from docker.errors import APIError, DockerException
 from docker.types import LogConfig
 
 from feature_loop.sandboxes.base import LOOPBACK, Cancellation, HandsOn, Output, Stream
+from feature_loop.sandboxes.docker import containers
 from feature_loop.sandboxes.docker.execute import TICK_SECONDS, WRAPPER, attached, deliver, receive
 
 _STDIN = 0
@@ -62,11 +63,11 @@ def published(
     if not ports:
         yield
         return
-    door = client.containers.run(
+    door = containers.start(
+        client,
         image,
         labels=dict(labels),
         entrypoint=["sleep", "2147483647"],
-        detach=True,
         init=True,
         working_dir="/",
         read_only=True,
@@ -76,7 +77,6 @@ def published(
         mem_limit="512m",
         pids_limit=512,
         network_mode=network_mode,
-        use_config_proxy=False,
         log_config=LogConfig(type="none"),
     )
     over = Cancellation()

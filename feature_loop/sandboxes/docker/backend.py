@@ -12,7 +12,7 @@ from pathlib import Path
 import docker
 import psutil
 from docker.errors import APIError
-from docker.types import LogConfig, Mount
+from docker.types import Mount
 
 from feature_loop.config import CONFIG_FILE, SandboxConfig
 from feature_loop.errors import RalphError, UsageError
@@ -29,7 +29,7 @@ from feature_loop.sandboxes.backend import (
     check_credentials,
 )
 from feature_loop.sandboxes.base import Prepared, Sandbox, SandboxSpec
-from feature_loop.sandboxes.docker import engine
+from feature_loop.sandboxes.docker import containers, engine
 from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account
 from feature_loop.sandboxes.docker.egress import Egress
 from feature_loop.sandboxes.docker.images import Builder, Images, ensure_images, find_dockerfile
@@ -168,16 +168,15 @@ def _check_containment(
         stack.callback(engine.remove_labelled, client, labels)
         egress.start()
         try:
-            seen = client.containers.run(
+            seen = containers.run(
+                client,
                 images.proxy,
                 entrypoint=["sh", "-c", _PROBE],
                 labels=labels,
                 mounts=mounts,
-                userns_mode=Account.on(client).userns_mode,
                 network_mode=egress.network_mode,
                 cap_drop=["ALL"],
                 security_opt=SECURITY_OPTIONS,
-                log_config=LogConfig(type="json-file"),  # the SDK returns nothing from most other drivers
             )
         except APIError as error:
             if "ralph-probe-" in str(error.explanation):

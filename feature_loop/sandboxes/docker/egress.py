@@ -18,6 +18,7 @@ from docker.types import LogConfig, Mount
 
 from feature_loop.errors import RalphError
 from feature_loop.sandboxes import inside, network
+from feature_loop.sandboxes.docker import containers
 from feature_loop.sandboxes.docker.engine import is_podman
 from feature_loop.sandboxes.network import ENGINE_HOST, is_open, parse_host
 from feature_loop.text import one_line
@@ -124,14 +125,14 @@ class Egress:
         level = "s0:c{},c{}".format(*sorted(random.sample(range(1024), 2)))
 
         def create(role: str, script: str, mode: str, env: dict[str, str], hosts: dict[str, str]) -> Container:
-            return self._client.containers.create(
+            return containers.create(
+                self._client,
                 self._image,
                 [script],
                 entrypoint=["sh", "-ec"],
                 name=f"{self._name}-{role}",
                 labels=self._labels,
                 environment=env,
-                use_config_proxy=False,
                 network_mode=mode,
                 extra_hosts=hosts,
                 mounts=[Mount(_SHARED, volume.name)],

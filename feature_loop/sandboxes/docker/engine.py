@@ -20,6 +20,7 @@ from feature_loop.store.process import Process
 REPOSITORY = "ralph.repository"
 SANDBOX = "ralph.sandbox"
 OWNER = "ralph.owner"  # the process that answers for it; anything without this label outlives the run
+JOINS = "container:"  # starts the mode of a container that shares another's namespace
 _API_SECONDS = 120
 _CONFLICT = 409
 _OR_ON_THE_HOST = "To run on this machine instead, uncontained, pass `--sandbox host`."
@@ -101,10 +102,15 @@ def labels_for(repo: Repo, path: Path) -> dict[str, str]:
 def remove_labelled(client: docker.DockerClient, labels: Mapping[str, str]) -> None:
     """Remove the containers and volumes that have all of these labels."""
     wanted: dict[str, str | list[str] | bool] = {"label": [f"{key}={value}" for key, value in labels.items()]}
-    # Newest first: Podman keeps a container whose network another has joined.
+    guests: list[str] = []
+    owners: list[str] = []  # of a network: they go last, since Podman keeps one that another has joined
     for container in client.api.containers(all=True, filters=wanted):
         with _unless_already_going():
-            client.api.remove_container(container["Id"], v=True, force=True)
+            network = client.api.inspect_container(container["Id"])["HostConfig"]["NetworkMode"]
+            (guests if network.startswith(JOINS) else owners).append(container["Id"])
+    for container_id in [*guests, *owners]:
+        with _unless_already_going():
+            client.api.remove_container(container_id, v=True, force=True)
     for volume in client.api.volumes(filters=wanted)["Volumes"] or ():
         with _unless_already_going():
             client.api.remove_volume(volume["Name"], force=True)

@@ -19,6 +19,7 @@ from urllib3.exceptions import HTTPError
 
 from feature_loop.errors import Stopped, UsageError
 from feature_loop.paths import TEMPLATES
+from feature_loop.sandboxes.docker import containers
 from feature_loop.sandboxes.docker.engine import engine_errors, remove_labelled
 from feature_loop.sandboxes.inside import WORK
 from feature_loop.store.process import Process
@@ -185,7 +186,8 @@ def complaint(
     for owner in {found["Labels"][PROBER] for found in earlier}:
         if not Process.from_label(owner).find():
             remove_labelled(client, {PROBER: owner})
-    container = client.containers.create(
+    container = containers.create(
+        client,
         image,
         labels={PROBER: Process.current().label},
         entrypoint=list(argv),
@@ -195,7 +197,6 @@ def complaint(
         network_mode="none",
         cap_drop=["ALL"],
         security_opt=["no-new-privileges"],
-        use_config_proxy=False,
         healthcheck={"test": ["NONE"]},
         log_config=LogConfig(type="json-file"),  # the engine's default may be one that cannot be read back
     )

@@ -138,7 +138,7 @@ class InPlaceSandbox(DockerSandbox):
         account = Account.on(self._client, BORROWER)
         top = self._spec.path.stat()
         if os.getuid() == 0 and top.st_uid != 0:  # root, in someone else's checkout
-            return Account(top.st_uid, top.st_gid, account.userns_mode)
+            return Account(top.st_uid, top.st_gid)
         return account
 
     @cached_property

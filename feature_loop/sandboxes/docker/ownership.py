@@ -14,9 +14,9 @@ from docker.types import Mount
 from feature_loop.config import CONFIG_FILE
 from feature_loop.errors import RalphError
 from feature_loop.git import worktrees
-from feature_loop.git.repo import Repo, decode
+from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.docker import engine
-from feature_loop.sandboxes.docker.account import BORROWER, Account, run_as_root
+from feature_loop.sandboxes.docker.account import BORROWER, run_as_root
 from feature_loop.sandboxes.inside import WORK
 from feature_loop.store.durable import replace_file
 
@@ -86,9 +86,9 @@ class Ownership:
         argv = ["sh", "-c", script, "ralph-ownership", function, str(BORROWER), *args]
         mounts = [Mount(WORK, str(self._repo.root), "bind")]
         try:
-            run_as_root(self._client, image, Account.on(self._client), argv, mounts, labels)
+            run_as_root(self._client, image, argv, mounts, labels)
         except ContainerError as error:
-            said = decode(error.stderr) if isinstance(error.stderr, bytes) else ""
+            said = error.stderr or ""
             raise RalphError(
                 f"The owner of the files in {self._repo.root} could not be changed: {said.strip()[-1000:]}\n"
                 f"`ralph clean` gives back any that belong to uid {BORROWER}. A loop with --worktree needs none."

@@ -24,7 +24,7 @@ from feature_loop.sandboxes.base import (
     SandboxSpec,
     git_variables,
 )
-from feature_loop.sandboxes.docker import engine, layout
+from feature_loop.sandboxes.docker import containers, engine, layout
 from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account, hand_over
 from feature_loop.sandboxes.docker.attach import attach, published
 from feature_loop.sandboxes.docker.egress import Egress
@@ -171,16 +171,15 @@ class DockerSandbox:
         name = f"ralph-{stem}-{self._labels[engine.SANDBOX]}"
         self._egress = Egress(self._client, self._images.proxy, name, self._labels, spec.hosts)
         self._egress.start()
-        self._container = self._client.containers.run(
+        self._container = containers.start(
+            self._client,
             self._images.work,
             name=name,
             labels={**self._labels, **more_labels},
             entrypoint=["sleep", "2147483647"],
-            detach=True,
             init=True,
             working_dir="/",
             user=_KEEPER,
-            userns_mode=self._account.userns_mode,
             cap_drop=["ALL"],
             security_opt=SECURITY_OPTIONS,
             mem_limit=settings.memory,
@@ -191,7 +190,6 @@ class DockerSandbox:
             network_mode=self._egress.network_mode,
             environment={**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR), **self._egress.env},
             extra_hosts=self._egress.extra_hosts,
-            use_config_proxy=False,
             healthcheck={"test": ["NONE"]},
             log_config=LogConfig(type="none"),
         )

@@ -7,9 +7,9 @@ import uuid
 from pathlib import Path
 
 import pytest
-from docker.models.containers import ContainerCollection
 
 from feature_loop.errors import RalphError
+from feature_loop.sandboxes.docker import containers
 from feature_loop.sandboxes.docker.egress import REFUSED_LIMIT, Egress
 from tests.support.engine import BASE_IMAGE, Engine
 
@@ -121,12 +121,12 @@ class Box:
 
 @pytest.fixture
 def box(engine, lookups, monkeypatch):
-    create = ContainerCollection.create
+    create = containers.create
 
-    def with_test_dns(self, *args, **options):
-        return create(self, *args, **options, dns=[ONE] if options.get("network_mode") == "bridge" else None)
+    def with_test_dns(*args, **options):
+        return create(*args, **options, dns=[ONE] if options.get("network_mode") == "bridge" else None)
 
-    monkeypatch.setattr(ContainerCollection, "create", with_test_dns)
+    monkeypatch.setattr(containers, "create", with_test_dns)
     lookups.write_text("")
     yield lambda *hosts, image=BASE_IMAGE: Box(engine.client, f"egress-{uuid.uuid4().hex[:8]}", hosts, image)
     for container in engine.client.containers.list(all=True, filters={"label": LABEL}):

@@ -1,0 +1,65 @@
+"""Creates every container, in the user namespace that its engine and its network call for."""
+
+import weakref
+from typing import Any
+
+import docker
+from docker.errors import ContainerError
+from docker.models.containers import RUN_HOST_CONFIG_KWARGS, Container
+from docker.types import LogConfig
+
+from feature_loop.sandboxes.docker.engine import JOINS, is_podman
+
+KEEP_ID = "keep-id"  # rootless Podman's mode in which the user keeps their own ids
+_modes: weakref.WeakKeyDictionary[docker.DockerClient, str] = weakref.WeakKeyDictionary()
+
+
+def create(client: docker.DockerClient, image: str, command: list[str] | None = None, **options: Any) -> Container:
+    """Create a container, and do not start it. The options are the SDK's, but for `userns_mode` and `ports`.
+
+    One that joins another's network, by `network_mode="container:NAME"`, must name the container that owns it.
+    """
+    host_options = {key: options.pop(key) for key in RUN_HOST_CONFIG_KWARGS if key in options}
+    host_config = client.api.create_host_config(**host_options)
+    mode = user_namespace(client)
+    network = host_options.get("network_mode", "")
+    if mode == KEEP_ID and network.startswith(JOINS):
+        mode = network  # runc cannot mount /sys in a network that belongs to another user namespace
+    host_config["UsernsMode"] = mode  # set here, since the SDK refuses Podman's modes
+    options["use_config_proxy"] = False  # or the SDK adds the proxies of ~/.docker/config.json
+    created = client.api.create_container(image, command, host_config=host_config, detach=True, **options)
+    return client.containers.get(created["Id"])
+
+
+def start(client: docker.DockerClient, image: str, command: list[str] | None = None, **options: Any) -> Container:
+    """Create a container and start it."""
+    container = create(client, image, command, **options)
+    container.start()
+    return container
+
+
+def run(client: docker.DockerClient, image: str, **options: Any) -> bytes:
+    """Run a container to its end, remove it, and return its stdout. Raise ContainerError if it fails."""
+    # The engine's default driver may be one that cannot be read back.
+    container = create(client, image, log_config=LogConfig(type="json-file"), **options)
+    try:
+        container.start()
+        if code := container.wait()["StatusCode"]:
+            said = container.logs(stdout=False).decode(errors="replace")
+            raise ContainerError(container, code, options.get("entrypoint"), image, said)
+        return container.logs(stderr=False)
+    finally:
+        container.remove(v=True, force=True)
+
+
+def user_namespace(client: docker.DockerClient) -> str:
+    """Return the mode in which a container can have the user's own ids, or "" for the engine's default."""
+    if client not in _modes:
+        options = client.info().get("SecurityOptions") or ()
+        if "name=rootless" in options and is_podman(client):
+            _modes[client] = KEEP_ID
+        elif "name=userns" in options:
+            _modes[client] = "host"  # under `userns-remap` no id is the user's, unless the container opts out
+        else:
+            _modes[client] = ""
+    return _modes[client]
