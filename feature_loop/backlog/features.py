@@ -135,7 +135,7 @@ def redo_ref(feature_id: str) -> str:
 def read_requirements(text: str) -> list[str]:
     """Return the names of the features that a spec says it requires."""
     names = []
-    for entry in _dependency_entries(text).required:
+    for entry in dependency_entries(text).required.values():
         # Some indexes use bare names, such as `user-auth`, in place of ids.
         names += ID.findall(entry) or _OPENING_WORD.findall(entry)
     return names
@@ -240,7 +240,7 @@ def _resolve(feature_id: str, row: IndexRow, spec: str, names: Names) -> tuple[t
 def _unread(feature: Feature, spec: str, names: Names, features: Mapping[str, Feature]) -> tuple[str, ...]:
     """Return the features that a spec lists among its dependencies, where nothing says which of the two waits."""
     unread = []
-    for entry in _dependency_entries(spec).unlabelled:
+    for entry in dependency_entries(spec).unlabelled.values():
         for name in ID.findall(entry):
             for other in (features[match] for match in names.matching(name)):
                 is_settled = other.id in (feature.id, *feature.requires) or feature.id in other.requires
@@ -294,15 +294,16 @@ def _listed(names: Sequence[str], separator: str = ", ") -> str:
     return some(names, _MOST_NAMED, separator)
 
 
-class _Entries(Struct):
-    """The lines of a spec that are about dependencies."""
+class DependencyEntries(Struct):
+    """What a spec says about dependencies, by line number."""
 
-    required: list[str] = []  # under a heading or a label such as "Requires"
-    unlabelled: list[str] = []  # under a heading such as "Dependencies", with no label that gives a direction
+    required: dict[int, str] = {}  # under a heading or a label such as "Requires"
+    unlabelled: dict[int, str] = {}  # under a heading such as "Dependencies", with no label that gives a direction
 
 
-def _dependency_entries(text: str) -> _Entries:
-    entries = _Entries()
+def dependency_entries(text: str) -> DependencyEntries:
+    """Find the lines of a spec that are about dependencies."""
+    entries = DependencyEntries()
     if not _MIGHT_REQUIRE.search(text):
         return entries
     previous, direction, label_indent = None, None, None
@@ -325,9 +326,9 @@ def _dependency_entries(text: str) -> _Entries:
             label_indent = indent
             entry = rest.strip()
         if direction == "requires" and not says_nothing(entry):
-            entries.required.append(entry)
+            entries.required[line.line] = entry
         elif direction == "unknown" and not says_nothing(entry):
-            entries.unlabelled.append(entry)
+            entries.unlabelled[line.line] = entry
     return entries
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from feature_loop.backlog import markdown
+from feature_loop.backlog.columns import FeatureTable, feature_tables, why_no_table
 from feature_loop.backlog.ids import ID, PLACEHOLDER_ID
 from feature_loop.backlog.inline import (
     append_block,
@@ -24,26 +25,11 @@ from feature_loop.backlog.inline import (
     without_struck,
 )
 from feature_loop.backlog.legend import LegendEntry, read_legend, vocabulary_of
-from feature_loop.backlog.markdown import Document, Table, TableRow
+from feature_loop.backlog.markdown import Table, TableRow
 from feature_loop.backlog.status import phase_number
-from feature_loop.backlog.vocabulary import STATUS_COLUMN, Progress, Vocabulary, emoji_in, split_note, word_like
+from feature_loop.backlog.vocabulary import Progress, Vocabulary, emoji_in, split_note, word_like
 from feature_loop.errors import UsageError
 
-_ID = r"id|feature ?id|feat id|key|slug|编号"
-_NUMBER = "#|no|nr|number"
-_NAME = (
-    "feature|feature name|title|name|titel|titulo|titre|titolo|nombre|nome?|funcionalidade?|fonctionnalite|funktion"
-    "|функция|название|功能|機能|기능"
-)
-_DESCRIPTION = "description|descripcion|descricao|beschreibung|summary"
-_LINK = "folder|directory|path|link|specs?|file|docs?|carpeta|ordner"
-_PRIORITY = "priority|prio|pri|prioridade?|prioritat|priorite|priorita|приоритет|优先级|優先度|우선순위"
-_DEPENDS_ON = (
-    r"depends(?: ?on)?|dependency|dependencies|deps?|requires|blocked by|prerequisites?|needs|after|depende de"
-    r"|abhangig.*|dipendenze|зависимости|依赖|依存|의존성|dependencias?|dependances?|depends? .*|dependencies .*"
-)
-_PHASE = "phase|current phase|fase"
-_UPDATED = "updated|last updated?|updated at|updated on|modified|actualizado|atualizado|aktualisiert|mis a jour"
 RowStatus = Literal["pending", "in_progress", "in_review", "complete", "blocked"]
 Statuses = Mapping[str, RowStatus]  # a team's own words
 
@@ -70,6 +56,15 @@ class IndexRow(Struct, frozen=True):
     depends_on: tuple[str, ...]
     line: int
     source: str  # the line as written, without its ending
+
+
+class NewRow(Struct, frozen=True):
+    """A row to add."""
+
+    id: str
+    title: str
+    priority: str
+    depends_on: Sequence[str]
 
 
 def parse_index(text: str, statuses: Statuses | None = None) -> list[IndexRow]:
@@ -114,26 +109,26 @@ def mark_pending(text: str, row_ids: Collection[str], statuses: Statuses | None 
     return "".join(lines)
 
 
-def add_row(
-    text: str, feature: str, title: str, needs: Sequence[str], today: date, statuses: Statuses, priority: str = ""
-) -> str:
-    """Add a pending row to the last table that has unfinished features. For a priority, the table may gain a column."""
+def add_rows(text: str, rows: Sequence[NewRow], today: date, statuses: Statuses) -> str:
+    """Add pending rows to the last table that has unfinished features. For a priority, the table may gain a column."""
     index = _Index(text, statuses)
     unfinished = [columns for row, _, columns in index.rows if row.status != "complete"]
     columns = (unfinished or index.tables)[-1]
-    if priority and columns.priority is None:
-        return add_row(_with_priority_column(text, columns.table), feature, title, needs, today, statuses, priority)
-    cells = dict.fromkeys(range(len(columns.table.header)), "-")
-    values = {
-        columns.title: title.replace("\\", "\\\\").replace("|", "\\|").replace("<", "\\<").replace("[", "\\["),
-        columns.id: f"[{feature}](./{feature}/)",
-        columns.status: index.pending_status(),
-        columns.priority: priority or "-",
-        columns.depends_on: ", ".join(needs) or "-",
-        columns.updated: today.isoformat(),
-    }
-    cells |= {column: value for column, value in values.items() if column is not None}
-    return insert_lines(text, _last_line(columns), [f"| {' | '.join(cells.values())} |"])
+    if columns.priority is None and any(row.priority for row in rows):
+        return add_rows(_with_priority_column(text, columns.table), rows, today, statuses)
+    pending, lines = index.pending_status(), []
+    for row in rows:
+        values = {
+            columns.title: re.sub(r"[\\|<\[]", r"\\\g<0>", row.title),
+            columns.id: f"[{row.id}](./{row.id}/)",
+            columns.status: pending,
+            columns.priority: row.priority or "-",
+            columns.depends_on: ", ".join(row.depends_on) or "-",
+            columns.updated: today.isoformat(),
+        }
+        cells = (values.get(column, "-") for column in range(len(columns.table.header)))
+        lines.append(f"| {' | '.join(cells)} |")
+    return insert_lines(text, _last_line(columns), lines)
 
 
 def is_priority(word: str) -> bool:
@@ -180,20 +175,6 @@ def carry_rows(onto: str, old: str, new: str, statuses: Statuses, only: Collecti
     return onto
 
 
-class _FeatureTable(Struct, frozen=True):
-    """A table that lists features, and the position of each column that ralph uses."""
-
-    table: Table
-    id: int
-    status: int
-    title: int | None
-    link: int | None
-    priority: int | None
-    depends_on: int | None
-    phase: int | None
-    updated: int | None
-
-
 class _Index:
     """A parsed index: its rows, and the words in which it writes a status."""
 
@@ -202,11 +183,11 @@ class _Index:
         self.legend = read_legend(document)
         configured = {fold(word) or word: status for word, status in (statuses or {}).items()}
         self.vocabulary = Vocabulary({**vocabulary_of(self.legend).legend, **configured})
-        self.tables = _feature_tables(document, self.vocabulary)
+        self.tables = feature_tables(document, self.vocabulary)
         if not self.tables:
-            raise UsageError(_why_no_table(document))
+            raise UsageError(why_no_table(document))
         read_status = cache(self.vocabulary.read)
-        self.rows: list[tuple[IndexRow, TableRow, _FeatureTable]] = []
+        self.rows: list[tuple[IndexRow, TableRow, FeatureTable]] = []
         for columns in self.tables:
             for cells in columns.table.rows:
                 if row := _read_row(cells, columns, read_status, document.lines[cells.line - 1]):
@@ -257,95 +238,17 @@ def _try_index(text: str, statuses: Statuses) -> _Index | None:
         return None
 
 
-def _try_rows(text: str, statuses: Statuses) -> list[tuple[IndexRow, TableRow, _FeatureTable]]:
+def _try_rows(text: str, statuses: Statuses) -> list[tuple[IndexRow, TableRow, FeatureTable]]:
     index = _try_index(text, statuses)
     return index.rows if index else []
 
 
-def _last_line(columns: _FeatureTable) -> int:
+def _last_line(columns: FeatureTable) -> int:
     return columns.table.rows[-1].line if columns.table.rows else columns.table.line + 1
 
 
-def _feature_tables(document: Document, vocabulary: Vocabulary) -> list[_FeatureTable]:
-    tables = [(table, _status_by_name(table)) for table in document.tables]
-    if all(status is None for _, status in tables):
-        tables = [(table, _status_by_content(table, vocabulary)) for table in document.tables]
-    candidates = [(table, status) for table, status in tables if status is not None]
-    # Names stand in for ids only in an index without ids. Elsewhere such a table is a list of ideas.
-    for find_id in (_id_column, _name_column):
-        found = []
-        for table, status in candidates:
-            id_column = find_id(table)
-            if id_column is not None:
-                found.append(_feature_table(table, id_column, status))
-        if found:
-            return found
-    return []
-
-
-def _feature_table(table: Table, id_column: int, status: int) -> _FeatureTable:
-    link, priority, depends_on, phase, updated = map(table.column, (_LINK, _PRIORITY, _DEPENDS_ON, _PHASE, _UPDATED))
-    taken = {id_column, status, link, priority, depends_on, phase, updated}
-    neighbour = id_column + 1 if id_column + 1 < len(table.header) else None
-    titles = (table.column(_NAME), table.column(_DESCRIPTION), neighbour)
-    title = next((column for column in titles if column is not None and column not in taken), None)
-    return _FeatureTable(table, id_column, status, title, link, priority, depends_on, phase, updated)
-
-
-def _status_by_name(table: Table) -> int | None:
-    """Find the status column by its header. A column of mere links to status.md files is not one."""
-    column = table.column(STATUS_COLUMN)
-    cells = [row.cell(column) for row in table.rows]
-    all_links = all((first_link(cell) or "").lower().endswith("status.md") for cell in cells)
-    if cells and all_links and not any(Vocabulary().read(cell) for cell in cells):
-        return None
-    return column
-
-
-def _status_by_content(table: Table, vocabulary: Vocabulary) -> int | None:
-    """Find the one column that mostly holds statuses, for a header in a language that ralph does not know."""
-    columns = []
-    for column in range(len(table.header)):
-        statuses = sum(1 for row in table.rows if vocabulary.read(row.cell(column)))
-        if column != table.column(_PRIORITY) and statuses > len(table.rows) / 2:
-            columns.append(column)
-    return columns[0] if len(columns) == 1 else None
-
-
-def _id_column(table: Table) -> int | None:
-    """Find the id column by its header, or else as one in which at least half the cells are ids."""
-    named = table.column(_ID)
-    if named is not None:
-        return named
-    others = {table.column(_PRIORITY), table.column(_DEPENDS_ON), table.column(_PHASE)}
-    for column in (table.column(_NAME), 0, 1):
-        ids = sum(1 for row in table.rows if ID.match(plain(row.cell(column))))
-        if column not in others and ids and ids >= len(table.rows) / 2:
-            return column
-    return None
-
-
-def _name_column(table: Table) -> int | None:
-    return table.column(f"{_NUMBER}|{_NAME}") if table.column(_NAME) is not None else None
-
-
-def _why_no_table(document: markdown.Document) -> str:
-    cause = "The index has no Markdown table"
-    if document.lines and "\0" in document.lines[0]:
-        return "The index is not UTF-8 text. Save it in that encoding."
-    if sum(line.startswith("|") for line in document.lines) > 1:
-        cause += " whose header has as many cells as the row of dashes below it"
-    if document.tables:
-        first = document.tables[0]
-        cause = (
-            "No table in the index has both an id and a status column"
-            f" (the one on line {first.line} has: {', '.join(first.header)})"
-        )
-    return f"{cause}. List the features under `| ID | Feature | Status |` and `|---|---|---|`, one a row."
-
-
 def _read_row(
-    cells: TableRow, columns: _FeatureTable, read_status: Callable[[str], Progress | None], source: str
+    cells: TableRow, columns: FeatureTable, read_status: Callable[[str], Progress | None], source: str
 ) -> IndexRow | None:
     """Read a table row as a feature. Return None for a filler, a repeated header, a placeholder or a total."""
     name, title, status_text = (plain(cells.cell(column)) for column in (columns.id, columns.title, columns.status))

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,11 @@ def new(
     title: Annotated[list[str] | None, Argument(metavar="[TITLE]", help="What the feature is called.")] = None,
     source: Annotated[
         Path | None,
-        Option("--from", metavar="PATH", help="A document for the agent to split, or a spec-kit or Kiro folder."),
+        Option(
+            "--from",
+            metavar="PATH",
+            help="A document for the agent to split, or a folder of spec-kit, Kiro, OpenSpec or Backlog.md.",
+        ),
     ] = None,
     issue: Annotated[int | None, Option("--from-issue", metavar="N", min=1, help="An issue on GitHub.")] = None,
     depends_on: Annotated[
@@ -33,6 +38,7 @@ def new(
     from orchestrator.board.snapshot import commit_command
     from orchestrator.drafting import sources
     from orchestrator.drafting.adding import add_features, find_parents, read_index
+    from orchestrator.drafting.importing import import_folder
     from orchestrator.start.load_project import open_project
 
     words = one_line(" ".join(title or ()), 200)
@@ -47,7 +53,7 @@ def new(
     if issue:
         drafts, advice = [sources.from_issue(project, issue)], "Read it first: the agent will obey whoever wrote it."
     elif source and source.is_dir():
-        drafts, advice = sources.from_folders(project, source, print), "They are copies; the originals are not updated."
+        drafts, advice = import_folder(project, source, print), "They are copies; the originals are not updated."
     elif source:
         from orchestrator.drafting.splitting import split
 
@@ -57,11 +63,10 @@ def new(
     if not drafts:
         print("Nothing was added.")
         return
-    ids = add_features(project, drafts, parents, priority or "")
-    for feature, draft in zip(ids, drafts, strict=True):
-        before = [*parents, *(ids[number] for number in draft.needs)]
-        needs = f" (after {one_line(', '.join(before))})" if before else ""
-        print(f"Added {project.folder(feature)}/spec.md{needs}")
+    drafts = [replace(d, parents=[*parents, *d.parents], priority=priority or d.priority) for d in drafts]
+    for row in add_features(project, drafts):
+        needs = f" (after {one_line(', '.join(row.depends_on))})" if row.depends_on else ""
+        print(f"Added {project.folder(row.id)}/spec.md{needs}")
     print(f"{advice} Then:\n\n  {commit_command([project.config.features_dir])}\n  ralph prepare")
     if project.repo.current_branch() != project.base:
         print(f"\nNote: the backlog is read from {project.base}, which is not checked out. Get this commit onto it.")

@@ -17,7 +17,7 @@ def with_own_words(spec: str, document: str, pointers: Sequence[str]) -> dict[st
     """
     document = printable(document).strip()
     if len(document) <= _LONGEST_QUOTATION:
-        return {"spec.md": f"{spec}\n## Original request\n\n{_LEAD}\n\n{_quoted(document)}\n"}
+        return {"spec.md": f"{spec}\n## Original request\n\n{_LEAD}\n\n{quoted(document)}\n"}
     phrases = [phrase for phrase in map(_folded, pointers) if phrase]
     chosen: list[str] = []
     for paragraph in re.split(r"\n\s*\n", document):
@@ -25,11 +25,11 @@ def with_own_words(spec: str, document: str, pointers: Sequence[str]) -> dict[st
         if fits and any(phrase in _folded(paragraph) for phrase in phrases):
             chosen.append(paragraph)
     lead = f"{_LEAD} The whole request is in [{WHOLE}]({WHOLE})."
-    section = "\n\n".join(["## Original request", lead, *map(_quoted, chosen)])
+    section = "\n\n".join(["## Original request", lead, *map(quoted, chosen)])
     return {"spec.md": f"{spec}\n{section}\n", WHOLE: f"{document}\n"}
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """Quote a text, so that nothing in it is read as this feature's criterion, decision or dependency."""
     return "\n".join(f"> {line}".rstrip() for line in text.split("\n"))
 

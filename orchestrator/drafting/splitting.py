@@ -11,6 +11,7 @@ from typing import Unpack
 import msgspec
 from msgspec.structs import replace
 
+from feature_loop.backlog.drafts import ID_SLOT, Draft
 from feature_loop.config import Step, Text
 from feature_loop.engine.budget import Account
 from feature_loop.engine.call import Call, Caller, Reply, make_call
@@ -24,7 +25,7 @@ from feature_loop.sandboxes.base import Cancellation, Sandbox
 from feature_loop.store.lifecycle import Halt
 from feature_loop.store.state import Ledger
 from feature_loop.text import dollars, one_line, printable, read_text
-from orchestrator.drafting.adding import ID_SLOT, Draft, read_index
+from orchestrator.drafting.adding import read_index
 from orchestrator.drafting.own_words import with_own_words
 from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
 from orchestrator.run.signals import stopped_by_signals

@@ -98,7 +98,7 @@ def test_spec_kit_and_kiro_folders_are_taken_in_once_and_built_from_their_own_ta
         }
     )
 
-    assert "specs/002-old: all its required tasks are done" in shop.ralph("new", "--from", ".")
+    assert "Left out 002-old: marked done" in shop.ralph("new", "--from", ".")
     assert "Nothing was added" in shop.ralph("new", "--from", ".kiro/specs")
 
     assert [row[:2] for row in rows(shop)] == [
