@@ -1,16 +1,15 @@
 """ralph.yaml, and the settings that a run hands to its feature loops."""
 
-import difflib
 import re
 import shlex
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
-import msgspec.inspect
 from msgspec import Meta, field
 
 from feature_loop.bounded_yaml import BadYaml, NotText, load_yaml
+from feature_loop.config_errors import explain
 from feature_loop.errors import UsageError
 
 CONFIG_FILE = "ralph.yaml"
@@ -210,8 +209,22 @@ class Config(Section, frozen=True):
     notify: tuple[Text, ...] = ()
 
     @property
+    def gate_settings(self) -> dict[str, GateConfig]:
+        return {name: GateConfig(gate) if isinstance(gate, str) else gate for name, gate in self.gates.items()}
+
+    @property
     def gate_commands(self) -> dict[str, str]:
-        return {name: gate if isinstance(gate, str) else gate.run for name, gate in self.gates.items()}
+        return {name: gate.run for name, gate in self.gate_settings.items()}
+
+    @property
+    def landing_gates(self) -> list[str]:
+        """The names of the gates that run only at landing."""
+        return [name for name, gate in self.gate_settings.items() if gate.when == "landing"]
+
+    @property
+    def everyday_gates(self) -> dict[str, str]:
+        """The commands of the other gates, by name."""
+        return {name: gate.run for name, gate in self.gate_settings.items() if gate.when != "landing"}
 
     @property
     def index_path(self) -> str:
@@ -288,7 +301,7 @@ def _validated(document: object, source: str) -> Config:
     try:
         config = msgspec.convert(document, Config)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{source}: {_explain(str(error))}") from error
+        raise UsageError(f"{source}: {explain(str(error), document, Config)}") from error
     inside = [("features", config.features), ("activity", config.activity), *(("copy", p) for p in config.copy)]
     for key, value in inside:
         path = PurePosixPath(value)
@@ -299,45 +312,3 @@ def _validated(document: object, source: str) -> Config:
     if config.features_dir == ".":
         raise UsageError(f"{source}: `features` must be in a folder of its own, such as docs/features/_index.md.")
     return config
-
-
-def _explain(message: str) -> str:
-    """Put a msgspec error in the file's own terms."""
-    problem, _, location = message.partition(" - at ")
-    key = location.rpartition("`$")[2].strip("`.").removesuffix("[...]")
-    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        return _explain_unknown(key, unknown[1])
-    if invalid := re.fullmatch(r"Invalid enum value (.*)", problem, re.DOTALL):
-        return f"this version does not support {invalid[1]} for `{key}`. It supports: {', '.join(_choices(key))}."
-    if key == "sandbox.memory":
-        return "`sandbox.memory` must be a size with its unit, such as 512m or 4g."
-    if problem.endswith(r"matching regex '\\S'"):
-        return f"`{key}` has blank text. Give it a value, or leave it out."
-    if not key:
-        return "it must be a list of `key: value` lines."
-    quote = (
-        " Put the value in quotes." if re.match(r"Expected `str.*got `(bool|int|float|date|datetime)`", problem) else ""
-    )
-    return f"`{key}` has a wrong value. {problem}.{quote}"
-
-
-def _explain_unknown(section: str, name: str) -> str:
-    defaults = msgspec.to_builtins(Config())
-    path = section.split(".") if section else []
-    for part in path:
-        defaults = defaults[part]
-    close = difflib.get_close_matches(name, list(defaults), n=1, cutoff=0.8)
-    cure = f"Did you mean `{close[0]}`?" if close else f"Remove it. The keys here are: {', '.join(defaults)}."
-    return f"this version has no key `{'.'.join([*path, name])}`. {cure}"
-
-
-def _choices(key: str) -> list[str]:
-    """Return the values that a dotted key may take."""
-    kind: Any = msgspec.inspect.type_info(Config)
-    for name in key.split("."):
-        kind = next(f.type for f in kind.fields if f.name == name)
-    if isinstance(kind, msgspec.inspect.DictType):
-        kind = kind.key_type
-    elif isinstance(kind, msgspec.inspect.UnionType):  # a choice or None
-        kind = kind.types[0]
-    return list(kind.values)
