@@ -13,6 +13,7 @@ from tests.support.shop import Shop
 pytest_plugins = [
     "tests.support.inbox",
     "tests.support.engine",
+    "tests.support.service_images",
     "tests.support.cluster_fixture",
     "tests.support.toolchains",
 ]

@@ -37,7 +37,7 @@ def _backend(
     if kind == "docker":
         from feature_loop.sandboxes.docker.backend import DockerBackend
 
-        return DockerBackend(repo, settings)
+        return DockerBackend(repo, settings, services)
     if kind == "kubernetes":
         from feature_loop.sandboxes.kubernetes.backend import KubernetesBackend
 

@@ -19,6 +19,7 @@ ENVIRONMENT = {
     "HOME": HOME,
     "USER": "agent",
     "LANG": "C.UTF-8",
+    "RALPH_PORT": "20000",  # as on the host, though here every port is the sandbox's own
     "XDG_CACHE_HOME": CACHE,  # pip, uv, Poetry, Yarn and Go's build cache
     "npm_config_cache": f"{CACHE}/npm",
     "npm_config_store_dir": f"{CACHE}/pnpm",
@@ -29,9 +30,10 @@ ENVIRONMENT = {
 }
 
 
-def proxy_variables(url: str) -> dict[str, str]:
-    """Return the variables that send programs through the proxy at this address."""
-    variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
+def proxy_variables(url: str, services: Iterable[str] = ()) -> dict[str, str]:
+    """Return the variables that send programs through the proxy at this address, unless they call on a service."""
+    local = ",".join(["localhost", "127.0.0.1", "::1", "0.0.0.0", *services])
+    variables = {"http_proxy": url, "https_proxy": url, "no_proxy": local}
     return {
         **variables,
         **{name.upper(): value for name, value in variables.items()},

@@ -38,3 +38,9 @@ def arguments(service: ServiceConfig) -> list[str] | None:
 def variables(service: ServiceConfig) -> dict[str, str]:
     """Return a service's variables as text, with `true` and `false` spelt as in YAML."""
     return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in service.env.items()}
+
+
+def ready_command(ready: str) -> list[str]:
+    """Return the command that asks a service, in its own container, whether it is ready."""
+    # PostgreSQL's image first runs a passing server on the unix socket alone, which must not count.
+    return ["sh", "-ec", f'export PGHOST="${{PGHOST:-127.0.0.1}}"\n{ready}']

@@ -12,10 +12,11 @@ COMMIT = "git add -A; git -c user.name=Agent -c user.email=agent@example.com com
 class Box:
     """A sandbox with the shop's newest commit loaded."""
 
-    def __init__(self, kind, prepared, shop, copy):
+    def __init__(self, kind, prepared, shop, copy, **spec):
         self.repo, self.start = Repo(shop.root), shop.git("rev-parse", "HEAD")
         self.path = (shop.root.parent / "a [box]").resolve()
-        self.sandbox = create_sandbox(SandboxSpec(self.repo, self.path, SandboxConfig(kind=kind), prepared))
+        spec.setdefault("settings", SandboxConfig(kind=kind))
+        self.sandbox = create_sandbox(SandboxSpec(self.repo, self.path, prepared=prepared, **spec))
         self.checkout = Checkout(self.repo, self.sandbox, copy)
 
     def run(self, script, deadline=None, on_output=lambda: None, **command):

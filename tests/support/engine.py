@@ -21,6 +21,7 @@ import pytest
 from tests.support.real_claude import claude_bin_dir
 
 ROOTFS = Path(__file__).resolve().parents[2] / ".tools" / "engine" / "rootfs.tar"
+SERVICES_ROOTFS = ROOTFS.with_name("services.tar")
 BASE_IMAGE = "ralph-test:base"
 CLAUDE_IMAGE = "ralph-test:claude"
 # What the Dockerfiles in templates/docker start from.
@@ -140,9 +141,11 @@ class Engine:
                     Path(folder).rmdir()
         shutil.rmtree(self._folder)
 
-    def add_programs(self, tag: str, programs: dict[str, bytes | Path]) -> None:
-        """Makes an image: the base, with these in /usr/local/bin."""
-        container = self.client.containers.create(BASE_IMAGE)
+    def add_programs(
+        self, tag: str, programs: dict[str, bytes | Path], base: str = BASE_IMAGE, changes: Sequence[str] = ()
+    ) -> None:
+        """Makes an image: the base, with these in /usr/local/bin, and changed by these lines of a Dockerfile."""
+        container = self.client.containers.create(base)
         with tempfile.TemporaryFile(dir=self._folder) as archive:
             with tarfile.open(fileobj=archive, mode="w") as tar:
                 for name, content in programs.items():
@@ -153,7 +156,7 @@ class Engine:
                         tar.addfile(entry, source)
             archive.seek(0)
             container.put_archive("/usr/local/bin", archive)
-        container.commit(*tag.split(":"))
+        container.commit(*tag.split(":"), changes="\n".join(changes) or None)
         container.remove()
 
     def _end(self, how: signal.Signals) -> None:

@@ -5,7 +5,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -36,7 +36,9 @@ from feature_loop.sandboxes.docker.images import Builder, Images, ensure_images,
 from feature_loop.sandboxes.docker.in_place import InPlaceSandbox
 from feature_loop.sandboxes.docker.ownership import Ownership
 from feature_loop.sandboxes.docker.sandbox import DockerSandbox
+from feature_loop.sandboxes.docker.services import ensure_service_images
 from feature_loop.sandboxes.network import is_open
+from feature_loop.sandboxes.services import Services
 
 # Prints on one line the host's files that it sees, then every interface that has a route.
 _PROBE = "echo /probe/*/token; tail -n +2 /proc/net/route | cut -f1 | grep -vx lo; true"
@@ -49,8 +51,9 @@ class DockerBackend:
     contained = True
     own_credentials = None
 
-    def __init__(self, repo: Repo, settings: SandboxConfig) -> None:
+    def __init__(self, repo: Repo, settings: SandboxConfig, services: Services) -> None:
         self._repo = repo
+        self._services = services
         self._settings = settings
 
     def check_in_place(self) -> None:
@@ -80,6 +83,7 @@ class DockerBackend:
                     report=report,
                     cancelled=lambda: False,
                 )
+                images = replace(images, services=ensure_service_images(client, self._services, report))
                 Ownership(client, repo).settle(images.proxy)
                 _check_containment(client, repo, [repo.common_dir, worktrees], images, hosts)
         except RalphError as error:

@@ -58,7 +58,13 @@ class Egress:
     """
 
     def __init__(
-        self, client: DockerClient, image: str, name: str, labels: Mapping[str, str], hosts: Sequence[str]
+        self,
+        client: DockerClient,
+        image: str,
+        name: str,
+        labels: Mapping[str, str],
+        hosts: Sequence[str],
+        services: Sequence[str] = (),
     ) -> None:
         self._client = client
         self._image = image
@@ -74,7 +80,7 @@ class Egress:
         self.env: dict[str, str] = {}
         if self._proxied:
             self.network_mode = f"container:{name}-relay"
-            self.env = inside.proxy_variables(f"http://{_TCP}")
+            self.env = inside.proxy_variables(f"http://{_TCP}", services)
         elif self._open:
             self.network_mode = "bridge"
         else:
@@ -85,12 +91,15 @@ class Egress:
         """Names to add to the agent's container, which resolves names itself only on the open network."""
         return self._engine_host() if self._open else {}
 
-    def start(self) -> None:
-        """Start the proxy and the relay, if any are needed, and wait until the proxy answers."""
+    def start(self, within: str = "none") -> None:
+        """Start the proxy and the relay, if any are needed, and wait until the proxy answers.
+
+        `within` is the relay's network mode: a network of its own, or the one that a sandbox's services have.
+        """
         if not self._proxied:
             return
         try:
-            self._create()
+            self._create(within)
             with ThreadPoolExecutor() as pool:
                 list(pool.map(Container.start, self._containers))
             self._wait()
@@ -119,7 +128,7 @@ class Egress:
         self._reported = max(fresh, default=self._reported)
         return list(dict.fromkeys(fresh.values()))[:REFUSED_LIMIT]
 
-    def _create(self) -> None:
+    def _create(self, within: str) -> None:
         volume = self._client.volumes.create(f"{self._name}-socket", labels=self._labels)
         # Under SELinux, two containers can share a socket only at the same level.
         level = "s0:c{},c{}".format(*sorted(random.sample(range(1024), 2)))
@@ -153,7 +162,7 @@ class Egress:
         self._reported = -1
         self._containers = [
             create("proxy", _PROXY, "bridge", {"SQUID_CONF": network.squid_configuration(self._hosts)}, hosts),
-            create("relay", _RELAY, "none", {}, {}),
+            create("relay", _RELAY, within, {}, {}),
         ]
 
     def _engine_host(self) -> dict[str, str]:

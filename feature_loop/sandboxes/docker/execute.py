@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import selectors
 import socket
 import struct
@@ -18,16 +19,25 @@ from feature_loop.sandboxes.base import LAST_WORDS_SECONDS, Command, Deadline, E
 # `kill -1` reaches every process of this user's but the caller, however it was detached. The container's own
 # processes belong to another user.
 WRAPPER = 'read -r _ || exit; trap : INT; "$@"; code=$?; kill -9 -1 2>/dev/null; exit $code'
+_AS_IT_IS = 'read -r _ || exit; exec "$@"'
+_OOM_COUNTERS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null"
 _HEADER = struct.Struct(">BxxxI")  # the stream's number, and the length of what follows
 _STDERR = 2
 TICK_SECONDS = 0.1
+MAX_PROCESSES = 4096  # in a container; threads count too
 
 
 def execute(
-    api: docker.APIClient, container: str, user: str, command: Command, deadline: Deadline, output: Output
+    api: docker.APIClient,
+    container: str,
+    user: str,
+    command: Command,
+    deadline: Deadline,
+    output: Output,
+    wrapper: str = WRAPPER,
 ) -> Exit:
     """Run a command, and wait for it. If the deadline comes first it is left running: hanging up ends nothing."""
-    argv = ["sh", "-c", WRAPPER, "ralph", *command.argv]
+    argv = ["sh", "-c", wrapper, "ralph", *command.argv]
     # The variables go to this one command, so credentials are no part of the container.
     exec_id = api.exec_create(container, argv, stdin=True, user=user, environment=dict(command.env))["Id"]
     received = bytearray()
@@ -45,6 +55,23 @@ def execute(
         ending = deadline.reached()
         time.sleep(0.005)
     return Exit(ending)
+
+
+def ask(api: docker.APIClient, container: str, command: Command, deadline: Deadline) -> tuple[int | None, str]:
+    """Run a command as the container's own user, and end no process afterwards. Returns its exit code and output."""
+    said = bytearray()
+    ended = execute(api, container, "", command, deadline, lambda _, chunk: said.extend(chunk), _AS_IT_IS)
+    return ended.code, said.decode(errors="replace")
+
+
+def memory_kills(api: docker.APIClient, container: str) -> int:
+    """Count the processes that were killed for their memory since the container started.
+
+    The cgroup is asked, since the engine's own OOMKilled flag stays false while the container runs.
+    """
+    _, counters = ask(api, container, Command(["sh", "-c", _OOM_COUNTERS]), Deadline(10))
+    kills = re.search(r"^oom_kill (\d+)", counters, re.MULTILINE)
+    return int(kills[1]) if kills else 0
 
 
 @contextlib.contextmanager

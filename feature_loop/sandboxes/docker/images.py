@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +38,11 @@ EngineMessage = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Images:
-    """The ids of a run's two images. Not their tags, so that one which moves in the night changes nothing."""
+    """The ids of a run's images. Not their tags, so that one which moves in the night changes nothing."""
 
     work: str
     proxy: str
+    services: dict[str, str] = field(default_factory=dict)
 
 
 class BuildFailed(Exception):

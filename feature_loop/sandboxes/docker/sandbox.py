@@ -29,15 +29,15 @@ from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account, han
 from feature_loop.sandboxes.docker.attach import attach, published
 from feature_loop.sandboxes.docker.egress import Egress
 from feature_loop.sandboxes.docker.engine import EngineError, engine_errors
-from feature_loop.sandboxes.docker.execute import execute
+from feature_loop.sandboxes.docker.execute import MAX_PROCESSES, execute, memory_kills
 from feature_loop.sandboxes.docker.images import Images
+from feature_loop.sandboxes.docker.services import ServiceGroup
+from feature_loop.sandboxes.network import is_open
 from feature_loop.sandboxes.reaper import Lifeline
 
-MAX_PROCESSES = 4096  # threads count too
 _KEEPER = "65534:65534"  # runs the container's own two processes, out of the agent's reach
 # Not the container's own working directory, which its keeper may have no right to enter.
 _IN_CHECKOUT = ("sh", "-c", f'cd {inside.WORK} && exec "$@"', "ralph")
-_OOM_COUNTERS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null"
 
 
 class DockerSandbox:
@@ -53,6 +53,7 @@ class DockerSandbox:
         self._labels = engine.labels_for(spec.repo, spec.in_place.private if spec.in_place else spec.path)
         self._container: Container | None = None
         self._egress: Egress | None = None
+        self._network_mode = ""  # the container's
         self._lifeline: Lifeline | None = None
         self._shared: list[str] = []  # commits that both sides have: the first, and the latest
         self._refused: set[str] = set()
@@ -65,6 +66,11 @@ class DockerSandbox:
     @cached_property
     def _account(self) -> Account:
         return Account.on(self._client)
+
+    @cached_property
+    def _services(self) -> ServiceGroup:
+        spec = self._spec
+        return ServiceGroup(self._client, spec.services, self._images, spec.settings.memory, self._labels)
 
     def exists(self) -> bool:
         return self._spec.path.is_dir() and worktrees.own_git_dir(self._repo, self._spec.path) is not None
@@ -86,6 +92,8 @@ class DockerSandbox:
             if not command.own and self._egress and not self._egress.alive():
                 self._client.ping()  # a dead engine is the likelier cause
                 raise EngineError("The sandbox's proxy has ended, so nothing can be reached. The work is kept.")
+            if not command.own:
+                self._services.check(after_failure=False)
             ended = self._execute(container, command, deadline, output)
             if ended.code:  # not only 137: `make` and the like turn a child's death into a code of their own
                 self._explain_failure(container, output)
@@ -94,12 +102,14 @@ class DockerSandbox:
                 self._restart(container)
             if not command.own:
                 self._report_refusals()
+            if ended.code != 0 and ended.ending != "cancelled" and not (command.own or command.for_model):
+                self._services.check(after_failure=True)  # the agent's call is paid for, so its outcome stands
         return ended
 
     def attach(self, use: HandsOn, cancel: Cancellation) -> int | None:
-        assert self._container and self._container.id and self._egress, "the sandbox is not open"
-        container, network = self._container.id, self._egress.network_mode
-        if not network.startswith("container:"):  # or it is the relay's, which is joined directly
+        assert self._container and self._container.id, "the sandbox is not open"
+        container, network = self._container.id, self._network_mode
+        if not network.startswith("container:"):  # or it is the relay's or the services', which is joined directly
             network = f"container:{container}"
         with engine_errors(), published(self._client, self._images.proxy, network, self._labels, use.ports):
             code = attach(self._client.api, container, str(self._account), [*_IN_CHECKOUT, *use.argv], use, cancel)
@@ -164,18 +174,36 @@ class DockerSandbox:
         self._launch(place)
 
     def _launch(self, place: layout.MountLayout, more_labels: Mapping[str, str] = {}) -> None:
-        """Start the proxy and the container, and set up git inside."""
-        spec, settings = self._spec, self._spec.settings
-        self._give_folders(place)
+        """Start the services, the proxy and the container, and wait until all are ready."""
+        spec = self._spec
         stem = re.sub(r"[^A-Za-z0-9_.-]", "-", spec.path.name)[-40:]
         name = f"ralph-{stem}-{self._labels[engine.SANDBOX]}"
-        self._egress = Egress(self._client, self._images.proxy, name, self._labels, spec.hosts)
-        self._egress.start()
+        egress = self._egress = Egress(
+            self._client, self._images.proxy, name, self._labels, spec.hosts, [*spec.services]
+        )
+        labels = {**self._labels, **more_labels}
+        if not spec.services:
+            egress.start()
+            self._start_container(place, name, labels, egress.network_mode, egress.extra_hosts)
+            return
+        outside = "bridge" if is_open(spec.hosts) else "none"
+        with self._services.starting(name, outside, egress.extra_hosts, spec.cancel) as shared:
+            egress.start(shared)
+            self._start_container(place, name, labels, shared, {})
+
+    def _start_container(
+        self, place: layout.MountLayout, name: str, labels: dict[str, str], network_mode: str, hosts: dict[str, str]
+    ) -> None:
+        """Start the container, and set up git inside."""
+        assert self._egress
+        settings = self._spec.settings
+        self._give_folders(place)
+        self._network_mode = network_mode
         self._container = containers.start(
             self._client,
             self._images.work,
             name=name,
-            labels={**self._labels, **more_labels},
+            labels=labels,
             entrypoint=["sleep", "2147483647"],
             init=True,
             working_dir="/",
@@ -187,9 +215,9 @@ class DockerSandbox:
             nano_cpus=round((settings.cpus or 0) * 1e9),
             pids_limit=MAX_PROCESSES,
             mounts=place.mounts(),
-            network_mode=self._egress.network_mode,
+            network_mode=network_mode,
             environment={**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR), **self._egress.env},
-            extra_hosts=self._egress.extra_hosts,
+            extra_hosts=hosts,
             healthcheck={"test": ["NONE"]},
             log_config=LogConfig(type="none"),
         )
@@ -213,18 +241,13 @@ class DockerSandbox:
         return execute(self._client.api, container.id, str(self._account), wrapped, deadline, output)
 
     def _explain_failure(self, container: Container, output: Output) -> None:
-        """Say so if the container was stopped, or a process was killed for its memory.
-
-        The cgroup is asked, since the engine's own OOMKilled flag stays false for a command run in a container.
-        """
+        """Say so if the container was stopped, or a process was killed for its memory."""
         container.reload()
         if container.status != "running":
             raise EngineError("The container was stopped from outside. The work is kept.")
-        counters = bytearray()
-        self._execute(container, Command(["sh", "-c", _OOM_COUNTERS]), Deadline(10), lambda _, b: counters.extend(b))
-        kills = re.search(rb"^oom_kill (\d+)", counters, re.MULTILINE)
-        if kills and int(kills[1]) > self._memory_kills:
-            self._memory_kills = int(kills[1])
+        kills = memory_kills(self._client.api, str(container.id))
+        if kills > self._memory_kills:
+            self._memory_kills = kills
             message = inside.out_of_memory(self._spec.settings.memory)
             output("stderr", f"\n{message}\n".encode())
             self._spec.warn(message)
