@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from feature_loop.config import AgentConfig
+from feature_loop.key_route import KeyRoute
 
 STDERR_LIMIT = 4000  # characters; the cause is usually at the end
 _CONVERSATION_ID = re.compile(r"[0-9A-Za-z][0-9A-Za-z-]{0,99}")
@@ -18,6 +19,7 @@ class Request:
     model: str | None = None
     allowed_tools: Sequence[str] = ()
     contained: bool = False  # in a container the agent needs no permission checks of its own
+    key_hidden: bool = False  # the sandbox sets the `url_variable` of its `KeyRoute`
     budget_usd: float | None = None
     system_prompt: str | None = None  # added to the agent's own
     hooks: str | None = None  # Claude Code settings, as JSON
@@ -140,6 +142,9 @@ class Agent(Protocol):
 
     def api_hosts(self, environ: Mapping[str, str]) -> list[str]:
         """Return the hosts at which its model is, as entries of `sandbox.allow_hosts`."""
+
+    def key_route(self, environ: Mapping[str, str]) -> KeyRoute | None:
+        """Say where and how it sends its API key. None if it has none, or reaches its model in another way."""
 
     def invocation(self, request: Request) -> Invocation:
         """Build the command line for a request, or raise UsageError if the program would refuse it."""

@@ -27,10 +27,21 @@ from feature_loop.agents.base import (
 )
 from feature_loop.config import AgentConfig
 from feature_loop.errors import UsageError
+from feature_loop.key_route import KeyRoute
 from feature_loop.text import clip
 
 _KEY = "CODEX_API_KEY"  # `codex exec` does not read OPENAI_API_KEY
 _HOME = "CODEX_HOME"
+_BASE_URL = "CODEX_BASE_URL"  # ralph's own: OPENAI_BASE_URL may be set for a host that must not get this key
+_ROUTE = KeyRoute(
+    "codex",
+    "https://api.openai.com/v1",
+    _BASE_URL,
+    {_KEY: "Authorization: Bearer "},
+    ("responses", "responses/compact", "models"),
+)
+# Codex reads no variable for its base, and only the sandbox knows the address.
+_AT_BASE_URL = f'shift; exec "$0" exec "--config=openai_base_url=${_BASE_URL}" "$@"'
 _TEXT_LIMIT = 2000  # characters, of a tool's text or an error
 _STATUS = r"(?:unexpected status|exceeded retry limit, last status:) "
 
@@ -103,6 +114,10 @@ class CodexAgent:
     def api_hosts(self, environ: Mapping[str, str]) -> list[str]:
         return ["api.openai.com"]
 
+    def key_route(self, environ: Mapping[str, str]) -> KeyRoute | None:
+        url = environ.get(_BASE_URL, "").strip() or _ROUTE.url
+        return replace(_ROUTE, url=url) if environ.get(_KEY) else None
+
     def invocation(self, request: Request) -> Invocation:
         argv = [self.program, "exec", "--json", "--skip-git-repo-check", _permissions(request)]
         if not request.remember:
@@ -126,6 +141,8 @@ class CodexAgent:
             env["TZ"] = _own_zone()
         if request.resume:
             argv += ["resume", request.resume]
+        if request.key_hidden:
+            argv = ["sh", "-c", _AT_BASE_URL, *argv]
         files = {"--output-schema": json.dumps(_strict(request.schema))} if request.schema else {}
         # Its setting `developer_instructions` would replace the user's own, not add to them.
         return Invocation([*argv, "-"], env, preamble=request.system_prompt or "", files=files)

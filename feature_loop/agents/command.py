@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from feature_loop.agents.base import Activity, History, Invocation, Outcome, Reader, Request, describe_exit
 from feature_loop.config import AgentConfig
 from feature_loop.errors import UsageError
+from feature_loop.key_route import KeyRoute
 
 TAIL_LIMIT = 256 * 1024  # characters
 
@@ -51,6 +52,9 @@ class CommandAgent:
 
     def api_hosts(self, environ: Mapping[str, str]) -> list[str]:
         return []
+
+    def key_route(self, environ: Mapping[str, str]) -> KeyRoute | None:
+        return None
 
     def invocation(self, request: Request) -> Invocation:
         return Invocation(self._argv, preamble=request.system_prompt or "")

@@ -16,6 +16,7 @@ from feature_loop.engine.signals import Signal, read_signals, without_signals
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.events import Facts, Kind
 from feature_loop.project.project import Project
+from feature_loop.sandboxes import key_proxy
 from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox, Stream, capture
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.journal import TRANSCRIPT
@@ -205,7 +206,10 @@ def agent_variables(project: Project, sandbox: Sandbox) -> dict[str, str]:
 
 
 def _credentials(project: Project, sandbox: Sandbox) -> dict[str, str]:
-    return {} if project.backend.own_credentials else project.agent.credentials(os.environ, sandbox.contained)
+    if project.backend.own_credentials:
+        return {}
+    credentials = project.agent.credentials(os.environ, sandbox.contained)
+    return key_proxy.without_keys(credentials, project.key_routes, os.environ)
 
 
 @contextmanager
@@ -219,6 +223,7 @@ def _command(project: Project, sandbox: Sandbox, call: Call) -> Iterator[Command
         fallback_model=settings.fallback_model,
         allowed_tools=settings.allowed_tools,
         contained=sandbox.contained,
+        key_hidden=bool(project.key_routes),
         budget_usd=call.cap_usd,
         checkout=capture(sandbox, Command(["sh", "-c", "pwd -P"])) if call.request.independent else "",
     )

@@ -54,6 +54,7 @@ def _spec(
         cancel=cancel or Cancellation(),
         held_up=partial(_show_hold_up, project, owner),
         with_model=with_model,
+        key_routes=project.key_routes if with_model else (),
         services=project.config.services,
     )
 

@@ -16,8 +16,9 @@ from feature_loop.config import Config
 from feature_loop.errors import RalphError, Trouble
 from feature_loop.git.pathnames import ignore_pattern
 from feature_loop.git.repo import Repo
+from feature_loop.key_route import KeyRoute
 from feature_loop.paths import LOGS, durable_folder, file_lock
-from feature_loop.sandboxes import backend_for
+from feature_loop.sandboxes import backend_for, key_proxy
 from feature_loop.sandboxes.backend import Backend
 from feature_loop.sandboxes.base import Prepared
 from feature_loop.store.durable import DurableFile
@@ -88,9 +89,18 @@ class Project:
         return backend_for(self.repo, self.config.sandbox, self.config.services)
 
     @property
+    def key_routes(self) -> list[KeyRoute]:
+        """The routes of the API keys that are kept out of the sandbox."""
+        if not self.config.sandbox.hide_key or not self.backend.contained or self.backend.own_credentials:
+            return []
+        route = self.agent.key_route(os.environ)
+        return [route] if route else []
+
+    @property
     def passed_variables(self) -> dict[str, str]:
-        """The variables that `agent.env` names, with their values here."""
-        return {name: os.environ[name] for name in self.config.agent.env if name in os.environ}
+        """The variables that `agent.env` names, with their values here. None holds a hidden key."""
+        named = {name: os.environ[name] for name in self.config.agent.env if name in os.environ}
+        return key_proxy.without_keys(named, self.key_routes, os.environ)
 
     def logs(self, name: str) -> Logs:
         secrets = self.agent.credentials(os.environ) | self.passed_variables

@@ -12,6 +12,7 @@ from typing import IO, Any, Literal, Protocol
 from feature_loop.config import SandboxConfig
 from feature_loop.errors import RalphError, Trouble
 from feature_loop.git.repo import Repo, decode
+from feature_loop.key_route import KeyRoute
 from feature_loop.sandboxes.services import Services
 
 Stream = Literal["stdout", "stderr"]
@@ -175,6 +176,7 @@ class SandboxSpec:
     prepared: Prepared = field(default_factory=dict)
     hosts: Sequence[str] = ()  # all that it may reach
     with_model: bool = False  # an agent runs here, and not only gates
+    key_routes: Sequence[KeyRoute] = ()  # for the keys that a proxy adds; see `key_proxy`
     trusted: bool = False  # only the base's own code runs here, so others may use what it downloads
     in_place: UserCheckout | None = None  # if set, `path` is the user's own checkout
     warn: Callable[[str], None] = warnings.warn

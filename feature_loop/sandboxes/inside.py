@@ -1,11 +1,13 @@
 """The folders and variables of containers and pods, how git is set up there, and how commits leave any sandbox."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from feature_loop.errors import RalphError
 from feature_loop.git.repo import Repo, decode
+from feature_loop.sandboxes import company
 from feature_loop.sandboxes.base import Command, CommandFailed, Sandbox, capture
 
 WORK = "/work"
@@ -14,6 +16,8 @@ GIT_DIR = "/ralph/git"
 CACHE = "/ralph/cache"
 SEED = "/ralph/seed"  # the base's package cache, to start from
 MAX_REFUSALS = 20  # reported for one sandbox
+_AUTHORITIES = f"{HOME}/.ralph-ca.pem"
+_JAVA_AUTHORITIES = f"{HOME}/.ralph-ca.jks"
 
 ENVIRONMENT = {
     "HOME": HOME,
@@ -22,7 +26,8 @@ ENVIRONMENT = {
     "RALPH_PORT": "20000",  # as on the host, though here every port is the sandbox's own
     "XDG_CACHE_HOME": CACHE,  # pip, uv, Poetry, Yarn and Go's build cache
     "npm_config_cache": f"{CACHE}/npm",
-    "npm_config_store_dir": f"{CACHE}/pnpm",
+    "pnpm_config_store_dir": f"{CACHE}/pnpm",
+    "PNPM_HOME": f"{CACHE}/pnpm",  # before version 11, pnpm reads only this, or a variable that npm warns of
     "GOMODCACHE": f"{CACHE}/go-mod",
     "CARGO_HOME": f"{CACHE}/cargo",
     "GRADLE_USER_HOME": f"{CACHE}/gradle",
@@ -32,15 +37,39 @@ ENVIRONMENT = {
 
 def proxy_variables(url: str, services: Iterable[str] = ()) -> dict[str, str]:
     """Return the variables that send programs through the proxy at this address, unless they call on a service."""
-    local = ",".join(["localhost", "127.0.0.1", "::1", "0.0.0.0", *services])
-    variables = {"http_proxy": url, "https_proxy": url, "no_proxy": local}
+    local = ["localhost", "127.0.0.1", "::1", "0.0.0.0", *services]
+    variables = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(local)}
+    proxy = urlsplit(url)
+    # Java reads none of the usual variables, and Maven takes Java's settings only when told to.
+    java = [f"-D{web}.proxyHost={proxy.hostname} -D{web}.proxyPort={proxy.port}" for web in ("http", "https")]
+    java.append(f"-Dhttp.nonProxyHosts={'|'.join(local).replace('::1', '[::1]')}")
+    java.append("-Daether.connector.http.useSystemProperties=true")
     return {
         **variables,
         **{name.upper(): value for name, value in variables.items()},
         "NODE_USE_ENV_PROXY": "1",  # Node's own fetch and http ignore the others without it
         "YARN_HTTP_PROXY": url,
         "YARN_HTTPS_PROXY": url,
+        "JAVA_TOOL_OPTIONS": " ".join(java),
     }
+
+
+def with_certificates(variables: Mapping[str, str]) -> dict[str, str]:
+    """Add to these the variables by which programs trust what `add_certificates` writes."""
+    java = f"{variables.get('JAVA_TOOL_OPTIONS', '')} -Djavax.net.ssl.trustStore={_JAVA_AUTHORITIES}"
+    names = (*company.CA_VARIABLES, "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE")
+    return {**variables, **dict.fromkeys(names, _AUTHORITIES), "JAVA_TOOL_OPTIONS": java.strip()}
+
+
+def add_certificates(sandbox: Sandbox, own: Sequence[str]) -> None:
+    """Write a company's certificates, if any, with the public ones, since most variables replace a program's list."""
+    if not own:
+        return
+    certificates = [*own, *company.public_certificates()]
+    write = 'rm -rf "$0" && cat >"$0"'
+    with_the_images = f'{write} && {{ cat /etc/ssl/certs/ca-certificates.crt >>"$0" || true; }}'
+    capture(sandbox, Command(["sh", "-c", with_the_images, _AUTHORITIES], "".join(certificates).encode()))
+    capture(sandbox, Command(["sh", "-c", write, _JAVA_AUTHORITIES], company.java_trust_store(certificates)))
 
 
 def set_up_git(repo: Repo, sandbox: Sandbox, object_stores: Iterable[str] = ()) -> None:

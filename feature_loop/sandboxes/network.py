@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from feature_loop.errors import UsageError
+from feature_loop.sandboxes.company import ENGINE_HOST, Proxy
 from feature_loop.text import one_line
 
 EVERYWHERE = "*"
-ENGINE_HOST = "host.docker.internal"
 DEFAULT_PORTS = (80, 443)
 
 _ENTRY = re.compile(r"(?:\[(?P<ipv6>[0-9a-f.]*:[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.*-]+))(?::(?P<port>[0-9]{1,9}))?")
@@ -161,18 +161,37 @@ http_access deny manager
 _REFUSAL = re.compile(r"^refused (\d{1,19}) (\S+) (\d{1,5})$", re.MULTILINE)
 
 
-def squid_configuration(hosts: Sequence[Host], everyone: bool = False) -> str:
-    """Write a configuration that lets squid forward only to these hosts.
+def squid_configuration(hosts: Sequence[Host], everyone: bool = False, through: Proxy | None = None) -> str:
+    """Write a configuration that lets squid forward only to these hosts, and `through` a company's proxy if given.
 
     With `everyone`, it listens on every address, and something else must say who may connect.
     """
     listen = PROXY_PORT if everyone else f"127.0.0.1:{PROXY_PORT}"
     rules = "".join(_rule(number, host) for number, host in enumerate(hosts))
-    return f"http_port {listen}\n{_SQUID_SETTINGS}{rules}http_access deny all\n"
+    return f"http_port {listen}\n{_SQUID_SETTINGS}{rules}http_access deny all\n{_parent(through) if through else ''}"
+
+
+def _parent(proxy: Proxy) -> str:
+    """Write squid's lines for the company's proxy."""
+    # Squid takes a login as percent-encoded.
+    login = f" login={proxy.quoted_login}" if proxy.login else ""
+    names = [pattern for name in proxy.direct_names for pattern in (_pattern(name), _pattern(f"*.{name}"))]
+    lines = [
+        f"cache_peer {proxy.host} parent {proxy.port} 0 no-query no-digest no-netdb-exchange default{login}",
+        "dns_timeout 2 seconds",  # there, outside names may never be answered
+        *(f"acl direct_names dstdom_regex -n {pattern}" for pattern in names),
+        *(f"acl direct_networks dst -n {network}" for network in proxy.direct_networks),
+        *(["always_direct allow direct_names"] if names else []),
+        *(["always_direct allow direct_networks"] if proxy.direct_networks else []),
+        "never_direct allow all",
+    ]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _rule(number: int, host: Host) -> str:
     """Write squid's lines for one allowed host."""
+    if host.name == EVERYWHERE:
+        return "http_access allow !local\n"
     # -n forbids reverse lookups. The `dst` tests resolve the name, so they come last: a lookup can carry data out.
     return (
         f"acl host{number} dstdom_regex -n {_pattern(host.name)}\n"

@@ -158,6 +158,8 @@ def _credentials(project: Project) -> Observations:
         yield "ok", f"Set, but not tried: {', '.join(names)}"
     else:
         yield "ok", f"None in the environment; {agent.program} needs none, or its own login, which was not tried"
+    for shortfall in preflight.key_notices(project):
+        yield "warn", shortfall
     if unset := [name for name in project.config.agent.env if name not in os.environ]:
         yield "warn", f"`agent.env` names {', '.join(unset)}, which is not set. Set it, or take it out."
 

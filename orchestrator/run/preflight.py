@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from feature_loop.bounded_yaml import load_yaml
 from feature_loop.checks.gates import Gates, code_key, remember_pass
@@ -15,6 +15,7 @@ from feature_loop.git import submodules
 from feature_loop.git.pathnames import is_text
 from feature_loop.project.project import Project
 from feature_loop.project.surroundings import check_branch_names, check_room, check_worktrees_place, worktrees_place
+from feature_loop.sandboxes import company, key_proxy
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.sandboxes.checkout import required_filters
 from feature_loop.sandboxes.network import parse_host
@@ -23,8 +24,10 @@ from feature_loop.sandboxes.network import parse_host
 LATER_KEYS = {
     "verify": ("proves each feature by running tests", "verify: {tests: COMMAND}"),
     "review.enabled": ("has a reviewer try each acceptance criterion", "review: {enabled: true}"),
+    "sandbox.hide_key": ("keeps the API key out of the agent's container", "sandbox: {hide_key: true}"),
     "stack": ("builds dependants before you approve their parents", "stack: true"),
 }
+_LOSSES = {"sandbox.hide_key": "the agent can read its key", "stack": "dependants wait for their parents to land"}
 
 
 def prerequisites(features: Collection[str], with_worktrees: bool = True) -> dict[str, Callable[[Project], None]]:
@@ -58,13 +61,15 @@ def lacking_keys(project: Project) -> list[str]:
     document = load_yaml(path.read_bytes().replace("\N{NO-BREAK SPACE}".encode(), b" "))
     sections = document if isinstance(document, dict) else {}
     nested = {f"{name}.{key}" for name, section in sections.items() if isinstance(section, dict) for key in section}
-    return [key for key in LATER_KEYS if key not in sections and key not in nested]
+    needless = set() if project.backend.contained else {"sandbox.hide_key"}
+    return [key for key in LATER_KEYS if key not in {*sections, *nested, *needless}]
 
 
 def lacking_keys_notice(project: Project) -> str | None:
     """Return the one line in which a run mentions them."""
-    keys = " or ".join(f"`{key}`" for key in lacking_keys(project))
-    loss = "dependants wait for their parents to land" if keys == "`stack`" else "less is checked"
+    lacking = lacking_keys(project)
+    keys = " or ".join(f"`{key}`" for key in lacking)
+    loss = " and ".join(_LOSSES[key] for key in lacking) if set(lacking) <= set(_LOSSES) else "less is checked"
     return f"{CONFIG_FILE} has no {keys}, so {loss}. For what to add: ralph doctor --quick" if keys else None
 
 
@@ -88,6 +93,7 @@ def check_agent(project: Project) -> None:
     """Refuse settings that the agent cannot honour, and an agent that this machine must have and lacks."""
     config, agent = project.config, project.agent
     agent.check_settings(config.agent)
+    key_proxy.check(project.key_routes, os.environ)
     if (config.limits.budget_usd or config.limits.feature_budget_usd) and not agent.reports_cost:
         raise UsageError(f"The `{config.agent.name}` agent reports no cost, so a budget could not be kept. Remove it.")
     if project.backend.contained:
@@ -124,8 +130,32 @@ def check_copies(project: Project) -> None:
 def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
     """Return the project with its sandbox back end made ready. It never falls back to another."""
     report_gaps(project, report)
+    for notice in key_notices(project):
+        report(notice)
     prepared = project.backend.prepare(project.agent, worktrees_place(project), report)
     return project.updated(prepared=prepared)
+
+
+def key_notices(project: Project) -> Iterator[str]:
+    """Say where `sandbox.hide_key` falls short, and what it takes away."""
+    config, routes = project.config, project.key_routes
+    if not config.sandbox.hide_key:
+        return
+    if not project.backend.contained:
+        yield "`sandbox.hide_key` needs a container, so on this machine the agent can read its credentials."
+    elif not routes:
+        yield (
+            "`sandbox.hide_key` hides only an API key of claude or codex, and this machine has none in use. "
+            "The agent can read any other credentials, such as a subscription's token or a cloud's."
+        )
+    own = project.agent.credentials(os.environ)
+    for name in config.agent.env:
+        if name not in own and key_proxy.holds_key(os.environ.get(name, ""), routes, os.environ):
+            yield f"{name} holds the API key, so it is not passed on. Take it out of `agent.env`."
+    for name in config.copy if routes else ():
+        path = project.repo.root / name
+        if path.is_file() and key_proxy.holds_key(path.read_text(errors="replace"), routes, os.environ):
+            yield f"`copy` gives the agent {name}, which holds the API key. Take the key out of that file."
 
 
 def report_gaps(project: Project, report: Callable[[str], None]) -> None:
@@ -134,6 +164,8 @@ def report_gaps(project: Project, report: Callable[[str], None]) -> None:
         report(advice)
     if project.backend.contained:
         _report_filters(project, report)
+        if notice := company.proxy_notice(os.environ):
+            report(notice)
 
 
 def _report_filters(project: Project, report: Callable[[str], None]) -> None:

@@ -1,8 +1,8 @@
-# The sandbox's only way out.
+# The sandbox's only way out. nginx adds a hidden API key.
 FROM debian:bookworm-slim
 
-RUN if ! command -v squid || ! command -v socat; then \
+RUN if ! command -v squid || ! command -v socat || ! command -v nginx; then \
         apt-get update \
-        && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends socat squid \
+        && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates nginx socat squid \
         && rm -rf /var/lib/apt/lists/*; \
     fi

@@ -8,11 +8,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from feature_loop.errors import UsageError
+from feature_loop.key_route import KeyRoute
 
 _BEDROCK = "CLAUDE_CODE_USE_BEDROCK"
 _VERTEX = "CLAUDE_CODE_USE_VERTEX"
 _SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
-_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")  # in claude's order of preference; both beat a subscription
+# With their headers, in claude's order of preference. Both beat a subscription.
+_KEYS = {"ANTHROPIC_AUTH_TOKEN": "Authorization: Bearer ", "ANTHROPIC_API_KEY": "X-Api-Key: "}
+_MODEL_PATHS = ("v1/messages", "v1/messages/count_tokens", "v1/models")
 _KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 _BASE_URLS = {None: "ANTHROPIC_BASE_URL", _BEDROCK: "ANTHROPIC_BEDROCK_BASE_URL", _VERTEX: "ANTHROPIC_VERTEX_BASE_URL"}
 
@@ -97,6 +100,15 @@ def api_hosts(environ: Mapping[str, str]) -> list[str]:
     if cloud == _VERTEX and not _on(environ, "CLAUDE_CODE_SKIP_VERTEX_AUTH"):
         hosts.append("oauth2.googleapis.com")
     return list(dict.fromkeys(hosts))
+
+
+def key_route(environ: Mapping[str, str]) -> KeyRoute | None:
+    """Say where claude sends its API key: to a gateway, or to Anthropic. None with a cloud or a subscription."""
+    headers = {name: header for name, header in _KEYS.items() if environ.get(name)}
+    if not headers or _cloud(environ):
+        return None
+    url = environ.get("ANTHROPIC_BASE_URL", "").strip() or "https://api.anthropic.com"
+    return KeyRoute("claude", url, "ANTHROPIC_BASE_URL", headers, _MODEL_PATHS, unused=[_SUBSCRIPTION])
 
 
 def check_credentials(environ: Mapping[str, str], contained: bool) -> str | None:

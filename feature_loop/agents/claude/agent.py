@@ -43,6 +43,7 @@ class ClaudeAgent:
     credential_files = staticmethod(access.credential_files)
     check_credentials = staticmethod(access.check_credentials)
     api_hosts = staticmethod(access.api_hosts)
+    key_route = staticmethod(access.key_route)
 
     def check_settings(self, settings: AgentConfig) -> None:
         """Accept: it has a flag for each."""

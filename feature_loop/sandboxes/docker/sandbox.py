@@ -179,12 +179,13 @@ class DockerSandbox:
         stem = re.sub(r"[^A-Za-z0-9_.-]", "-", spec.path.name)[-40:]
         name = f"ralph-{stem}-{self._labels[engine.SANDBOX]}"
         egress = self._egress = Egress(
-            self._client, self._images.proxy, name, self._labels, spec.hosts, [*spec.services]
+            self._client, self._images.proxy, name, self._labels, spec.hosts, [*spec.services], spec.key_routes
         )
         labels = {**self._labels, **more_labels}
         if not spec.services:
             egress.start()
-            self._start_container(place, name, labels, egress.network_mode, egress.extra_hosts)
+            hosts = egress.extra_hosts if egress.network_mode == "bridge" else {}
+            self._start_container(place, name, labels, egress.network_mode, hosts)
             return
         outside = "bridge" if is_open(spec.hosts) else "none"
         with self._services.starting(name, outside, egress.extra_hosts, spec.cancel) as shared:
@@ -222,6 +223,7 @@ class DockerSandbox:
             log_config=LogConfig(type="none"),
         )
         inside.set_up_git(self._repo, self, place.object_stores())
+        inside.add_certificates(self, self._egress.certificates)
 
     def _give_folders(self, place: layout.MountLayout) -> None:
         """Hand the writable folders to the agent's user. At every start: a person may have added files."""
@@ -237,6 +239,8 @@ class DockerSandbox:
 
     def _execute(self, container: Container, command: Command, deadline: Deadline, output: Output) -> Exit:
         assert container.id
+        if command.for_model and self._egress:
+            command = replace(command, env={**command.env, **self._egress.model_env})
         wrapped = replace(command, argv=[*_IN_CHECKOUT, *command.argv])
         return execute(self._client.api, container.id, str(self._account), wrapped, deadline, output)
 
