@@ -27,6 +27,7 @@ Positive = Annotated[float, Meta(gt=0)]
 Money = Annotated[float, Meta(ge=0.01, le=1e9)]
 Text = Annotated[str, Meta(pattern=r"\S")]
 ServiceName = Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9_-]{0,38}[a-z0-9])?$")]
+VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Step = Literal[
     "interview",
     "analysis",
@@ -195,6 +196,7 @@ class Config(Section, frozen=True):
     setup: Text | None = None
     teardown: Text | None = None
     copy: tuple[Text, ...] = ()
+    env: dict[VariableName, str | int] = {}
     services: dict[ServiceName, ServiceConfig] = {}
     gates: dict[Text, Text | GateConfig] = {}
     verify: VerifyConfig | None = None

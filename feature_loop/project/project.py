@@ -98,12 +98,17 @@ class Project:
 
     @property
     def passed_variables(self) -> dict[str, str]:
-        """The variables that `agent.env` names, with their values here. None holds a hidden key."""
+        """The variables for the agent, setup and the gates: those that `env` sets, and over them the user's own."""
+        return {name: str(value) for name, value in self.config.env.items()} | self.private_variables
+
+    @property
+    def private_variables(self) -> dict[str, str]:
+        """The variables that `agent.env` names, with their values here. They may be secret; none holds a hidden key."""
         named = {name: os.environ[name] for name in self.config.agent.env if name in os.environ}
         return key_proxy.without_keys(named, self.key_routes, os.environ)
 
     def logs(self, name: str) -> Logs:
-        secrets = self.agent.credentials(os.environ) | self.passed_variables
+        secrets = self.agent.credentials(os.environ) | self.private_variables
         return Logs(self.root / LOGS / name, secrets)
 
     def lock(self, name: str) -> FileLock:

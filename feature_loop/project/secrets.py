@@ -52,7 +52,7 @@ _NEWER_TOKENS = (re.compile(r"sk-ant-[a-z]+[0-9]{2}-[\w-]{40,}"), re.compile(r"g
 
 def passed_in(project: Project) -> set[str]:
     """Collect the credentials that an agent is given: in its variables, and in the files that are copied for it."""
-    variables = project.agent.credentials(os.environ) | project.passed_variables
+    variables = project.agent.credentials(os.environ) | project.private_variables
     values = _credentials_among(variables)
     values.update(_URL_PASSWORD.findall("\n".join(variables.values())))
     for header in variables.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines():
