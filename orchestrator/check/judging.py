@@ -76,7 +76,8 @@ def check(repo: Repo, order: Order, report: Reporter) -> Judgement:
     began = time.monotonic()
     subject = find_subject(repo, order.ref, order.base)
     with own_place(repo, subject) as place:
-        settings = find_settings(repo, place, subject, order.config_file)
+        contained = order.overrides.get("sandbox.kind") != "host"
+        settings = find_settings(repo, place, subject, order.config_file, contained)
         config = override(settings.config, order.overrides)
         report(f"Checking {subject.name} against {subject.base} (sandbox: {config.sandbox.kind})")
         project = prepared_project(repo, place, subject, config, order.review, report)

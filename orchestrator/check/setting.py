@@ -90,7 +90,7 @@ def own_place(repo: Repo, subject: Subject) -> Iterator[Path]:
             return
 
 
-def find_settings(repo: Repo, place: Path, subject: Subject, file: Path | None) -> Settings:
+def find_settings(repo: Repo, place: Path, subject: Subject, file: Path | None, contained: bool = True) -> Settings:
     """Read the base's settings. If it has none, take the user's uncommitted ones, or else what `init` would write."""
     files = place / "base"
     if file:
@@ -104,7 +104,7 @@ def find_settings(repo: Repo, place: Path, subject: Subject, file: Path | None) 
         return Settings(config, "uncommitted", f"{lacking}, so the settings are from your uncommitted one.")
 
     names = frozenset(repo.paths("ls-tree", "-r", "--name-only", subject.base_commit))
-    found = survey(repo, Folder(files, "", names, names))
+    found = survey(repo, Folder(files, "", names, names), contained, subject.base_commit)
     if repo.resolve(f"{subject.commit}:{CONFIG_FILE}"):
         lacking += f", and that of {subject.name} is not trusted (to use it, pass `--config {CONFIG_FILE}`)"
     if not found.gates:
@@ -112,10 +112,11 @@ def find_settings(repo: Repo, place: Path, subject: Subject, file: Path | None) 
             f"{lacking}. ralph found no tests there to run. Run `ralph init`, and put your test command under `gates`."
         )
     _put(files / CONFIG_FILE, render_config(found))
-    if found.dockerfile:
-        _put(files / DOCKERFILE, found.dockerfile)
-    commands = some([f"`{command}`" for command in [*found.setup, *found.gates.values()]])
-    return Settings(load_config(files), "detected", f"{lacking}. ralph used what `ralph init` finds: {commands}.")
+    if found.toolchain.text:
+        _put(files / DOCKERFILE, found.toolchain.text)
+    config = load_config(files)
+    commands = some([f"`{command}`" for command in [*found.setup, *config.gate_commands.values()]])
+    return Settings(config, "detected", f"{lacking}. ralph used what `ralph init` finds: {commands}.")
 
 
 def _users_own(repo: Repo, files: Path, file: Path, is_named: bool) -> Config:

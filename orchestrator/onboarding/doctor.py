@@ -26,8 +26,12 @@ from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import commit_command, take_snapshot, uncommitted_paths
 from orchestrator.onboarding.formatters import formatter_warnings
 from orchestrator.onboarding.rehearsal import rehearse
+from orchestrator.onboarding.services import find_services
 from orchestrator.onboarding.stacks import find_parts, root_folder
+from orchestrator.onboarding.stacks.base import read
 from orchestrator.onboarding.stacks.proving import verify_tests
+from orchestrator.onboarding.stacks.sites import site_warnings
+from orchestrator.onboarding.survey import committed_text
 from orchestrator.run import preflight
 from orchestrator.run.registration import refuse_blind_budget, refuse_second_orchestrator
 from orchestrator.start.load_project import find_base
@@ -136,6 +140,23 @@ def _gates(project: Project) -> Observations:
     else:
         yield "warn", f"There are none, so nothing checks the work. Add `gates: {{test: COMMAND}}` to {CONFIG_FILE}."
     yield from (("warn", warning) for warning in formatter_warnings(project.repo, config))
+
+
+def _site(project: Project) -> Observations:
+    warnings = site_warnings(root_folder(project.repo), project.config.features_dir)
+    yield from (("warn", warning) for warning in warnings)
+
+
+def _unused_services(project: Project) -> Observations:
+    """Name the services of a Compose file, if ralph.yaml says nothing of any."""
+    if not project.backend.contained or re.search("^services:", read(project.root / CONFIG_FILE), re.M):
+        return
+    root = root_folder(project.repo)
+    folders = [part.folder.name for part in find_parts(root)]
+    found = find_services(root, folders, None, partial(committed_text, project.repo, "HEAD"))
+    if found.kept:
+        cure = f"If the tests need them, list them under `services` in {CONFIG_FILE}; if not, add `services: {{}}`."
+        yield "warn", f"{found.files[0]} has {', '.join(found.kept)}, which no sandbox gets. {cure}"
 
 
 def _prompts(project: Project) -> Observations:
@@ -260,6 +281,8 @@ def diagnostics_for(project: Project, depth: Depth) -> list[Diagnostic]:
         check("backlog", _backlog, "base"),
         check("uncommitted", _uncommitted, "backlog"),
         check("gates", _gates, CONFIG_FILE),
+        check("site", _site, CONFIG_FILE),
+        check("compose", _unused_services, CONFIG_FILE),
         check("prompts", _prompts),
         check("agent", _agent),
         check("credentials", _credentials),

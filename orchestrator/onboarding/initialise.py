@@ -1,5 +1,6 @@
 """`ralph init`: writes what is missing, and says what it found and what comes next."""
 
+import json
 import os
 import shlex
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ import jinja2
 import yaml
 
 from feature_loop.backlog.index import parse_index
-from feature_loop.config import CONFIG_FILE, Config, SandboxKind, load_config, override
+from feature_loop.config import CONFIG_FILE, Config, GateConfig, SandboxKind, load_config, override
 from feature_loop.errors import UsageError
 from feature_loop.git.pathnames import literal
 from feature_loop.git.repo import Repo
@@ -18,6 +19,7 @@ from orchestrator.drafting.adding import EMPTY_INDEX
 from orchestrator.onboarding.formatters import formatter_warnings
 from orchestrator.onboarding.stacks import root_folder
 from orchestrator.onboarding.stacks.base import Folder, read
+from orchestrator.onboarding.stacks.sites import site_warnings
 from orchestrator.onboarding.survey import Survey, foreign_specs, possible_indexes, survey
 
 DOCKERFILE = ".ralph/templates/Dockerfile"  # there git tracks it, the audit protects it, and its context is small
@@ -32,11 +34,11 @@ def initialise(repo: Repo, with_skill: bool, sandbox: str | None = None) -> Iter
     found = None
     files = {CONFIG_FILE: ""}
     if not os.path.lexists(repo.root / CONFIG_FILE):
-        found = survey(repo, root)
+        found = survey(repo, root, contained=kind != "host")
         config = Config(features=found.index)
         files[CONFIG_FILE] = render_config(found, kind)
-        if found.dockerfile:
-            files[DOCKERFILE] = found.dockerfile
+        if found.toolchain.text:
+            files[DOCKERFILE] = found.toolchain.text
         yield from _findings(found, kind)
     files[config.index_path] = EMPTY_INDEX
     template = f"{config.features_dir}/_template"
@@ -49,6 +51,7 @@ def initialise(repo: Repo, with_skill: bool, sandbox: str | None = None) -> Iter
     config = load_config(repo.root)
     notes = list(_notes(repo, found)) if found else []
     notes += formatter_warnings(repo, config)
+    notes += site_warnings(root, config.features_dir)
     notes += _unread_indexes(root, config)
     if sandbox and config.sandbox.kind != kind:
         notes.append(f"{CONFIG_FILE} was kept, so --sandbox changed nothing. Set `sandbox.kind: {kind}` there.")
@@ -83,13 +86,15 @@ def render_config(found: Survey, sandbox: SandboxKind = "docker") -> str:
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
-    environment.filters["yaml"] = _scalar
+    environment.filters["yaml"] = _yaml
     template = environment.from_string((TEMPLATES / "ralph.yaml.jinja").read_text("utf-8"))
     return template.render(found=found, sandbox=sandbox, usual_index=Config().index_path, dockerfile=DOCKERFILE)
 
 
-def _scalar(text: str) -> str:
-    """Quote a text as YAML needs it, on one line."""
+def _yaml(text: str | tuple[str, ...]) -> str:
+    """Write a text, or a list of them, as YAML needs it, on one line."""
+    if isinstance(text, tuple) or not text.isprintable():
+        return json.dumps(text)
     return yaml.safe_dump([text], width=1 << 20, allow_unicode=True).removeprefix("- ").rstrip("\n")
 
 
@@ -117,13 +122,17 @@ def _folded(names: list[str], template: str) -> list[str]:
 def _findings(found: Survey, sandbox: SandboxKind) -> Iterator[str]:
     """Yield the table of what the survey found."""
     yield f"Found  {', '.join(map(str, found.parts)) or 'no Python, Node, Go, Rust or Make project'}"
+    toolchain, services = found.toolchain, found.services
     rows = {
         "setup": found.setup,
-        "gates": list(found.gates.values()),
+        "gates": [
+            f"{gate.run}  (at landing)" if isinstance(gate, GateConfig) else gate for gate in found.gates.values()
+        ],
         "verify": [found.tests or ""],
-        "image": [found.image or (DOCKERFILE if found.dockerfile else "the bundled one")],
+        "image": [toolchain.image or toolchain.dockerfile or (DOCKERFILE if toolchain.text else "the bundled one")],
+        "beside": [f"{name} ({service.image}), from {services.files[0]}" for name, service in services.kept.items()],
         "hosts": [", ".join(found.registries.hosts)],
-        "env": [", ".join(found.registries.variables)],
+        "env": [", ".join([*services.env, *found.registries.variables])],
         "forge": [found.forge],
         "base": [found.base or ""],
         "index": [found.index],
@@ -147,6 +156,7 @@ def _notes(repo: Repo, found: Survey) -> Iterator[str]:
         yield f"The backlog is read from {found.base}, which is not checked out. Switch to it, or change `base`."
     if found.forge == "github" and not repo.git("for-each-ref", "--count=1", "refs/remotes/origin"):
         yield "Nothing of origin is here yet. Run `git push -u origin HEAD`, or `git fetch origin`."
+    yield from found.notes
     yield from found.registries.notes
 
 

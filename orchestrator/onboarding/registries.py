@@ -5,6 +5,7 @@ Of an address only the host is kept: the rest may be secret.
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -82,6 +83,7 @@ def find_registries(parts: list[Part]) -> Registries:
                 defaults[manager] = _add_defaults(found, part)
             _add_variables(found, part, settings)
             _add_files(found, part, settings, defaults[manager])
+            _add_hosts(found, _locked_by_yarn(part), part.folder.path("yarn.lock"))
     return Registries(_unique(found.hosts), _unique(found.variables), _unique(found.notes))
 
 
@@ -97,10 +99,26 @@ def _add_defaults(found: Registries, part: Part) -> list[str]:
             f"The default registry of {part.recipe.manager} could not be found on this machine. Add its hosts to "
             "`sandbox.allow_hosts`; a run names each host that the sandbox refuses."
         )
+    elif part.recipe.manager == "yarn" and not shutil.which("yarn") and not _locked_by_yarn(part):
+        found.notes.append(
+            "Yarn has a default registry of its own, and is not installed here to say which. "
+            "`ralph doctor --gates` names each host that the sandbox refuses: add those to `sandbox.allow_hosts`."
+        )
+    elif part.recipe.language == "Go":
+        found.notes.append(
+            "Go's module proxy sends some downloads on to a storage host, which is not allowed, since anyone can "
+            "upload there. If setup needs it, `ralph doctor --gates` names it: add it to `sandbox.allow_hosts`."
+        )
     found.hosts += hosts
     if part.recipe.language == "Rust":
         found.hosts.append(_RUSTUP)
     return hosts
+
+
+def _locked_by_yarn(part: Part) -> list[str]:
+    """List the addresses in a lock file of Yarn 1, which downloads from them whatever its registry is."""
+    text = part.folder.text("yarn.lock") if part.recipe.manager == "yarn" else ""
+    return _unique(re.findall(r'^ +resolved "?(https?://[^/\s"]+)/', text, re.M))
 
 
 def _add_variables(found: Registries, part: Part, settings: _Settings) -> None:

@@ -3,19 +3,17 @@
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from feature_loop.config import GateConfig
 from feature_loop.git.repo import Repo
 from orchestrator.onboarding.stacks import compiled, node, python
-from orchestrator.onboarding.stacks.base import Folder, Recipe
+from orchestrator.onboarding.stacks.base import NOT_THE_PRODUCT, Folder, Recipe
+from orchestrator.onboarding.stacks.sites import find_sites
 
 _LANGUAGES = (python.detect, node.detect, compiled.go, compiled.rust)
 _MANIFEST = re.compile(r"pyproject\.toml|setup\.py|requirements\.txt|package\.json|go\.mod|Cargo\.toml")
 _DEEPEST = 2
-NOT_THE_PRODUCT = re.compile(
-    r"(^|/)(\.[^/]*|examples?|samples?|tests?|testdata|fixtures|bench(es|marks?)?|fuzz|vendor|third[-_]party"
-    r"|node_modules|venv|templates?)/"
-)
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,9 @@ def root_folder(repo: Repo) -> Folder:
 def find_parts(root: Folder) -> list[Part]:
     """Find each language's projects. None is looked for below one that covers its subfolders, as a workspace does."""
     names = {posixpath.dirname(file) for file in root.files if _is_manifest_below_root(file)}
+    sites = {posixpath.dirname(site.file): site for site in find_sites(root) if site.tool == "Docusaurus"}
+    sites.pop("", None)  # a site at the top is the project itself
+    names -= sites.keys()
     parts = []
     for detect in _LANGUAGES:
         covered: list[str] = []
@@ -70,6 +71,11 @@ def find_parts(root: Folder) -> list[Part]:
         recipe = compiled.make(root)
         if recipe:
             parts.append(Part(root, recipe))
+    for name, site in sites.items():
+        folder = replace(root, name=name)
+        recipe = node.docusaurus(folder, site.source)
+        if recipe:
+            parts.append(Part(folder, recipe))
     return parts
 
 
@@ -88,21 +94,25 @@ def setup_of(parts: list[Part]) -> list[str]:
 def locks_of(parts: list[Part]) -> dict[str, str]:
     """Give the command for each lock file that git tracks."""
     return {
-        part.folder.path(name): part.from_root(command)
+        posixpath.normpath(part.folder.path(name)): part.from_root(command)
         for part in parts
         for name, command in part.recipe.locks.items()
-        if part.folder.tracks(name)
+        if posixpath.normpath(part.folder.path(name)) in part.folder.tracked
     }
 
 
-def gates_of(parts: list[Part]) -> dict[str, str]:
+def gates_of(parts: list[Part]) -> dict[str, str | GateConfig]:
     """Join the parts' gates. With several parts, a gate's name begins with its folder, its language or both."""
-    gated = [part for part in parts if part.recipe.gates]
-    gates = {}
-    for part in gated:
+    gated = [part for part in parts if part.recipe.gates.keys() - {"docs"}]
+    gates: dict[str, str | GateConfig] = {}
+    for part in parts:
         shares_folder = sum(other.folder.name == part.folder.name for other in gated) > 1
         language = part.recipe.language.lower() if shares_folder or not part.folder.name else ""
-        prefix = [part.folder.name, language] if len(gated) > 1 else []
         for name, command in part.recipe.gates.items():
-            gates["-".join(filter(None, [*prefix, name]))] = part.from_root(command)
+            needs_prefix = (len(gated) > 1 and part in gated) or name in gates
+            prefix = [part.folder.name, language] if needs_prefix else []
+            gate: str | GateConfig = part.from_root(command)
+            if name in part.recipe.at_landing:
+                gate = GateConfig(part.from_root(command), "landing", part.recipe.at_landing[name])
+            gates["-".join(filter(None, [*prefix, name]))] = gate
     return gates

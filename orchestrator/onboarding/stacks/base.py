@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,17 @@ from pathlib import Path
 from typing import Any
 
 _LARGEST_MANIFEST = 1 << 20
+NOT_THE_PRODUCT = re.compile(
+    r"(^|/)(\.[^/]*|examples?|samples?|tests?|testdata|fixtures|bench(es|marks?)?|fuzz|vendor|third[-_]party"
+    r"|node_modules|venv|templates?)/"
+)
+
+
+class Unreadable(Exception):
+    """A file that `ralph init` would have taken settings from is broken. It says so, and goes on without."""
+
+    def __init__(self, file: str, why: str) -> None:
+        super().__init__(f"Nothing was taken from {file}: {why}.")
 
 
 @dataclass
@@ -23,6 +35,10 @@ class Recipe:
     image: str | None = None  # a published image that makes those needless, if the project has no other language
     locks: dict[str, str] = field(default_factory=dict)  # each lock file's command, which upgrades nothing
     covers_below: bool = True  # whether projects in its subfolders are installed and tested with it
+    at_landing: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the slow gates, each with its `paths`
+    pre_commit: str | None = None  # how to start it, if setup installs it
+    migrate: str | None = None  # what gives an empty database its tables, if the tests do not
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -74,6 +90,13 @@ def parse(name: str, text: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return document if isinstance(document, dict) else {}
+
+
+def items(value: object) -> list[Any]:
+    """Return a setting that may be one value or several as a list. Of a table, that is its keys."""
+    if isinstance(value, list | tuple | dict):
+        return list(value)
+    return [value] if value else []
 
 
 def table(document: object, *keys: str) -> dict[str, Any]:

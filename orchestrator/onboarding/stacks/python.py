@@ -1,16 +1,21 @@
 """Recipes for Python. Each checkout gets an environment of its own, so that no gate imports the user's copy."""
 
 import configparser
+import posixpath
 import re
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
 
-from orchestrator.onboarding.stacks.base import Folder, Recipe, table
+from orchestrator.onboarding.stacks.base import Folder, Recipe, items, table
+from orchestrator.onboarding.stacks.python_checks import Requirements, add_checks, add_extras
 
 BUNDLED_MINOR = 11
 _TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
 _REQUIREMENTS = re.compile(r"(?:(dev|tests?|testing)[-_])?requirements(?:[-_./](dev|tests?|testing|base))?\.txt")
+_ANY_REQUIREMENTS = re.compile(r"(?:docs?/)?[\w-]*requirements[\w./-]*\.txt")
 _FOR_TESTS = ("test", "tests", "testing")
 _LOCKS = {
     "uv": {"uv.lock": "uv lock"},
@@ -25,8 +30,11 @@ def detect(folder: Folder) -> Recipe | None:
         return None
     pyproject = folder.data("pyproject.toml")
     tools = table(pyproject, "tool")
-    if folder.has("uv.lock") or ("uv" in tools and not folder.has("poetry.lock", "pdm.lock")):
-        recipe = _uv(folder)
+    if not folder.name and _workspace_members(folder):  # each is tested in its own folder, with its own settings
+        return None
+    is_member = folder.name in _workspace_members(replace(folder, name=""))
+    if is_member or folder.has("uv.lock") or ("uv" in tools and not folder.has("poetry.lock", "pdm.lock")):
+        recipe = _uv(folder, is_member)
     elif folder.has("poetry.lock") or "poetry" in tools:
         recipe = _poetry(folder)
     elif folder.has("pdm.lock") or "dev-dependencies" in table(tools, "pdm"):
@@ -38,80 +46,116 @@ def detect(folder: Folder) -> Recipe | None:
         recipe = _pip(folder)
     else:  # a pyproject.toml with only a tool's settings
         return None
-    recipe.locks = _LOCKS.get(recipe.manager, {})
+    recipe.locks = (
+        {posixpath.relpath("uv.lock", folder.name): "uv lock"} if is_member else _LOCKS.get(recipe.manager, {})
+    )
     minor = _minor(folder)
     if minor != BUNDLED_MINOR:
         recipe.layers.insert(0, f"COPY --from=python:3.{minor}-slim-bookworm /usr/local /usr/local\nRUN ldconfig")
-        recipe.image = f"python:3.{minor}" if recipe.manager in ("pip", "tox") else None
+        needs_node = "-m pyright" in recipe.gates.get("types", "")
+        recipe.image = f"python:3.{minor}" if recipe.manager in ("pip", "tox") and not needs_node else None
     return recipe
 
 
-def _uv(folder: Folder) -> Recipe:
-    extras, groups = _chosen(_extras(folder)), _chosen(_groups(folder))
-    sync = ["uv sync"]
-    sync += [f"--extra {name}" for name in extras]
-    sync += [f"--group {name}" for name in groups if name != "dev"]
-    installed = _dependencies(folder, extras, [*groups, "dev"])
-    installed += str(table(folder.data("pyproject.toml"), "tool", "uv").get("dev-dependencies"))
-    gates = _gates(folder, "uv run python", installed)
-    if "pytest" in gates.get("test", "") and not _names(installed, "pytest"):
-        gates["test"] = "uv run --with pytest python -m pytest"
-    return Recipe("Python", "uv", [" ".join(sync)], gates)
+def _uv(folder: Folder, is_member: bool) -> Recipe:
+    always = _own(folder) + str(table(folder.data("pyproject.toml"), "tool", "uv").get("dev-dependencies"))
+    always += str(_groups(folder).get("dev"))
+    requirements = _declared(always, extra=_extras(folder), group=_groups(folder))
+    requirements.chosen = [key for key in requirements.chosen if key != ("group", "dev")]  # uv's default
+    recipe = _checked(Recipe("Python", "uv"), folder, "uv run python", requirements)
+    if "pytest" in recipe.gates.get("test", "") and not requirements.installs("pytest"):
+        recipe.gates["test"] = "uv run --with pytest python -m pytest"
+    sync = "uv sync --inexact" if is_member else "uv sync"  # a workspace's members share one environment
+    recipe.setup = [" ".join([sync, *(f"--{kind} {shlex.quote(name)}" for kind, name in requirements.chosen)])]
+    return recipe
 
 
 def _poetry(folder: Folder) -> Recipe:
     settings = table(folder.data("pyproject.toml"), "tool", "poetry")
-    optional = [name for name in table(settings, "group") if table(settings, "group", name).get("optional")]
-    extras = _chosen([*_extras(folder), *table(settings, "extras")])
+    groups = table(settings, "group")
+    optional = {name: group for name, group in groups.items() if table(group).get("optional")}
+    usual = [group for name, group in (_groups(folder) | groups).items() if name not in optional]
+    always = _own(folder) + str([usual, settings.get("dependencies"), settings.get("dev-dependencies")])
+    requirements = _declared(always, extra=_extras(folder) | table(settings, "extras"), group=optional)
+    recipe = Recipe("Python", "poetry", layers=[_tool("poetry")])
+    _checked(recipe, folder, "poetry run python", requirements, adds_pytest=False)
     install = ["POETRY_VIRTUALENVS_IN_PROJECT=true poetry install --no-interaction"]
-    install += [*(f"--extras {name}" for name in extras), *(f"--with {name}" for name in _chosen(optional))]
-    groups = [group for name, group in table(settings, "group").items() if name not in optional or _chosen([name])]
-    installed = _dependencies(folder, extras, _groups(folder))
-    installed += str([groups, settings.get("dependencies"), settings.get("dev-dependencies")])
-    gates = _gates(folder, "poetry run python", installed, adds_pytest=False)
-    return Recipe("Python", "poetry", [" ".join(install)], gates, [_tool("poetry")])
+    install += [f"--extras {shlex.quote(name)}" for name in requirements.names("extra")]
+    install += [f"--with {shlex.quote(name)}" for name in requirements.names("group")]
+    recipe.setup = [" ".join(install)]
+    return recipe
 
 
 def _pdm(folder: Folder) -> Recipe:
-    extras = _chosen(_extras(folder))
-    installed = _dependencies(folder, extras, _groups(folder))
-    installed += str(table(folder.data("pyproject.toml"), "tool", "pdm", "dev-dependencies"))
-    install = " ".join(["PDM_VENV_IN_PROJECT=true pdm install", *(f"--group {name}" for name in extras)])
-    gates = _gates(folder, "pdm run python", installed, adds_pytest=False)
-    return Recipe("Python", "pdm", [install], gates, [_tool("pdm")])
+    for_development = table(folder.data("pyproject.toml"), "tool", "pdm", "dev-dependencies")
+    always = _own(folder) + str([*_groups(folder).values(), *for_development.values()])
+    requirements = _declared(always, extra=_extras(folder))
+    recipe = Recipe("Python", "pdm", layers=[_tool("pdm")])
+    _checked(recipe, folder, "pdm run python", requirements, adds_pytest=False)
+    groups = [f"--group {shlex.quote(name)}" for name in requirements.names("extra")]
+    recipe.setup = [" ".join(["PDM_VENV_IN_PROJECT=true pdm install", *groups])]
+    return recipe
 
 
 def _pip(folder: Folder) -> Recipe:
-    extras, groups, files = _chosen(_extras(folder)), _chosen(_groups(folder)), _requirements(folder)
+    requirements = _declared(_own(folder), extra=_extras(folder), group=_groups(folder))
+    files = [*_requirements(folder), *filter(_ANY_REQUIREMENTS.fullmatch, folder.contents())]
+    requirements.offered |= {("file", name): re.sub("#.*", "", folder.text(name)) for name in files}
+    requirements.chosen += [("file", name) for name in _requirements(folder)]
+    recipe = _checked(Recipe("Python", "pip"), folder, ".venv/bin/python", requirements)
+    extras, groups = requirements.names("extra"), requirements.names("group")
     wanted = []
     if _is_package(folder):
         wanted += ["-e", f".[{','.join(extras)}]" if extras else "."]
-    for file in files:
+    for file in requirements.names("file"):
         wanted += ["-r", file]
     for group in groups:
         wanted += ["--group", group]
-    installed = "\n".join([_dependencies(folder, extras, groups), *map(folder.text, files)])
-    gates = _gates(folder, ".venv/bin/python", installed)
-    if "pytest" in gates.get("test", "") and not _names(installed, "pytest"):
+    if "pytest" in recipe.gates.get("test", "") and not requirements.installs("pytest"):
         wanted.append("pytest")
-    setup = ["python3 -m venv .venv"]
+    recipe.setup = ["python3 -m venv .venv"]
     if groups:
-        setup.append(".venv/bin/pip install 'pip>=25.1'")  # the first with --group
-    return Recipe("Python", "pip", [*setup, f".venv/bin/pip install {shlex.join(wanted)}"], gates)
+        recipe.setup.append(".venv/bin/pip install 'pip>=25.1'")  # the first with --group
+    recipe.setup.append(f".venv/bin/pip install {shlex.join(wanted)}")
+    return recipe
 
 
-def _gates(folder: Folder, python: str, installed: str, adds_pytest: bool = True) -> dict[str, str]:
-    """Choose the gates for lint and tests. `installed` is the text of the requirements that setup installs."""
-    gates = {}
-    has_rules = folder.has("ruff.toml", ".ruff.toml") or "ruff" in table(folder.data("pyproject.toml"), "tool")
-    if has_rules and _names(installed, "ruff"):
-        gates["lint"] = f"{python} -m ruff check ."
-    if not _has_tests(folder):  # pytest fails when it finds none
-        return gates
-    if folder.has("manage.py") and not _names(installed, "pytest"):
-        return gates | {"test": f"{python} manage.py test"}
-    runner = "pytest" if adds_pytest or _names(installed, "pytest") else "unittest"
-    return gates | {"test": f"{python} -m {runner}"}
+def _declared(always: str, **lists_by_kind: dict[str, object]) -> Requirements:
+    """Return a project's requirements, with the extras and groups for its tests chosen."""
+    requirements = Requirements(always, {})
+    for kind, lists in lists_by_kind.items():
+        requirements.offered |= {(kind, name): str(listed) for name, listed in lists.items()}
+        requirements.chosen += [(kind, name) for name in _chosen(lists)]
+    return requirements
+
+
+def _checked(
+    recipe: Recipe, folder: Folder, python: str, requirements: Requirements, adds_pytest: bool = True
+) -> Recipe:
+    """Give a recipe its gates, the quick ones first, and choose the requirements that they need."""
+    add_checks(recipe, folder, python, requirements)
+    if _has_tests(folder):  # pytest fails when it finds none
+        if requirements.installs("pytest"):
+            runner = "-m pytest"
+        elif folder.has("manage.py"):
+            runner = "manage.py test"
+        else:
+            runner = "-m pytest" if adds_pytest else "-m unittest"
+        recipe.gates["test"] = f"{python} {runner}"
+    add_extras(recipe, folder, python, requirements)
+    return recipe
+
+
+def _workspace_members(folder: Folder) -> list[str]:
+    """List the folders of the members, if this is the top of a uv workspace with no project or tests of its own."""
+    pyproject = folder.data("pyproject.toml")
+    patterns = items(table(pyproject, "tool", "uv", "workspace").get("members"))
+    if "project" in pyproject or not patterns:
+        return []
+    projects = [name.removesuffix("/pyproject.toml") for name in folder.contents() if name.endswith("/pyproject.toml")]
+    members = [name for name in projects if any(fnmatchcase(name, str(pattern)) for pattern in patterns)]
+    tests = filter(_TEST_FILE.search, folder.contents())
+    return members if all(test.startswith(tuple(f"{name}/" for name in members)) for test in tests) else []
 
 
 def _tool(name: str) -> str:
@@ -167,16 +211,9 @@ def _groups(folder: Folder) -> dict[str, object]:
     return table(folder.data("pyproject.toml"), "dependency-groups")
 
 
-def _dependencies(folder: Folder, extras: Iterable[str], groups: Iterable[str]) -> str:
-    """Return the requirements of the project and of these extras and groups, as text to search."""
-    own = table(folder.data("pyproject.toml"), "project").get("dependencies")
-    lists = [own, *map(_extras(folder).get, extras), *map(_groups(folder).get, groups)]
-    return "\n".join(map(str, lists))
-
-
-def _names(requirements: str, package: str) -> bool:
-    """Whether the text of some requirements names this package."""
-    return bool(re.search(rf"(?<![\w-]){package}(?![\w-])", requirements))
+def _own(folder: Folder) -> str:
+    """Return the project's own requirements, as text to search."""
+    return str(table(folder.data("pyproject.toml"), "project").get("dependencies"))
 
 
 def _minor(folder: Folder) -> int:
