@@ -70,7 +70,9 @@ def survey(repo: Repo, root: Folder, contained: bool, commit: str = "HEAD") -> S
         _add_migrations(parts)
     index = _index(root)
     if index == _INDEX_OUTSIDE_SITES:
-        notes.append(f"The backlog is in {posixpath.dirname(index)}/, to keep it out of the site that docs/ is built into.")
+        notes.append(
+            f"The backlog is in {posixpath.dirname(index)}/, to keep it out of the site that docs/ is built into."
+        )
     hooks = find_hooks(root, parts, posixpath.dirname(index), contained)
     gates = gates_of(parts)
     if hooks.command and not hooks.note:
