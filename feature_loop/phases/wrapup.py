@@ -13,19 +13,28 @@ from feature_loop.landing.landed import Landing, landing_of, retire_branch
 from feature_loop.landing.proposal import cost_report, gate_report, shown_paths, task_report
 from feature_loop.project.specs import WRAP_UP
 from feature_loop.project.unpushed import index_with_unpushed
-from feature_loop.status import PHASES
+from feature_loop.status import PHASES, Phase
 from feature_loop.store.lifecycle import Halt
 
 FIGURES = "## Measured by ralph"
 
 
-def run(job: Job) -> None:
+class _LandingGone(Exception):
+    """The base was rewritten while the wrap-up was being made."""
+
+
+def run(job: Job) -> Phase | None:
     landing = landing_of(job.project, job.id)
     if landing is None:
         raise RalphError(f"Its landing commit is no longer on {job.project.base}. The work is on {job.branch.name}.")
     if not _wrapped_up(job, landing, job.project.base_tip()):
-        job.forge.publish(partial(_write, job, landing, _agents_part(job)))
+        try:
+            job.forge.publish(partial(_write, job, landing, _agents_part(job)))
+        except _LandingGone:  # it has a new id after a rebase, or must land again
+            job.work.proposed = job.work.proposed if landing_of(job.project, job.id) else None
+            return "merge"
     _clean_up(job, landing)
+    return None
 
 
 def _wrapped_up(job: Job, landing: Landing, commit: str) -> bool:
@@ -53,6 +62,8 @@ def _write(job: Job, landing: Landing, learned: str, base: str) -> str:
     """Commit the wrap-up, the status, the index and the learnings onto `base`, and return the commit."""
     if _wrapped_up(job, landing, base):  # before a crash, in a rolling PR
         return base
+    if not job.repo.is_ancestor(landing.commit, base):  # a complete row would let its dependants land without it
+        raise _LandingGone
     config = job.config
     status, task_list = f"{job.folder}/status.md", f"{job.folder}/tasks.md"
     old = job.repo.texts(job.repo.files(base, config.index_path, config.learnings_path, status, task_list))

@@ -73,3 +73,13 @@ def test_a_copy_of_the_features_commit_on_the_base_does_not_let_a_dropped_commit
 
     assert (shop.root / "more.txt").exists()
     assert "a secret" not in shop.git("log", "-p", "main")
+
+
+def test_a_landing_that_is_dropped_during_the_wrap_up_is_not_marked_complete_but_lands_again(shop):
+    shop.add(A)
+    shop.script(A, wrapup=f"git -C {shop.root} reset -q --hard HEAD^; honest")
+
+    shop.run()
+
+    assert (shop.landed(), shop.steps(A)) == ([A], ["implement", "wrapup"])
+    assert shop.git("log", "-2", "--first-parent", "--format=%s").splitlines() == [f"{A}: wrap up", f"{A}: A feature"]
