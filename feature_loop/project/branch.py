@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from feature_loop.backlog.features import branch_name
+from feature_loop.backlog.features import branch_name, redo_ref
 from feature_loop.errors import GitError, RalphError
 from feature_loop.git import worktrees
 from feature_loop.git.commits import Commit
@@ -361,7 +361,8 @@ class Branch:
         """Whether a range of commits holds one that ralph made for this feature, or took in from its agent."""
         marks = (self.checkpoint_trailer, self.agent_trailer, f"{self._feature}: begin the ")  # the last is a release's
         taken_in = {commit for commit, reason in self._moves() if reason == _TOOK_IN}
-        for entry in self._repo.paths("log", "--format=%H%n%B", span, "--"):
+        undone = self._repo.resolve(redo_ref(self._feature))  # an earlier attempt's commits have the same marks
+        for entry in self._repo.paths("log", "--format=%H%n%B", span, *([f"^{undone}"] if undone else []), "--"):
             commit, *lines = entry.split("\n")
             if commit in taken_in or any(line in marks or line.startswith(marks[-1]) for line in lines):
                 return True

@@ -4,9 +4,11 @@ import random
 
 import pytest
 
+from feature_loop.backlog.features import redo_ref
 from feature_loop.config import Config
 from feature_loop.landing.landed import landing_of, undoing_of
 from feature_loop.landing.reversal import without_additions
+from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 
 A = "FEAT-001-auth"
@@ -131,3 +133,19 @@ def test_whatever_others_add_to_a_changelog_stays_in_its_order():
         left = without_additions(*map("".join, versions[1:]))
 
         assert left == "".join(line for line in versions[-1] if "mine" not in line)
+
+
+def test_an_undone_attempt_that_the_base_drops_is_no_part_of_the_next_attempts_change(shop, project):
+    branch, start = Branch(project, A), shop.git("rev-parse", "main")
+    shop.commit({"secret.txt": "by mistake\n"})
+    shop.git("switch", "-qc", "work")
+    shop.write({"login.txt": "code\n"})
+    shop.git("add", "login.txt")
+    shop.git("commit", "-m", f"Build\n\n{branch.agent_trailer}")
+    undo = revert(shop, merge(shop, "work", f"{SUBJECT}\n\nRalph-Feature: {A}"))
+    shop.git("update-ref", redo_ref(A), undo)
+    branch.create()
+
+    shop.git("reset", "--hard", start)
+
+    assert branch.fork_point() == undo
