@@ -153,8 +153,8 @@ class GitHubForge:
     def _land(self, tracker: Tracker, merge: MergeOrder) -> bool:
         """Look at the PR once more, and merge it if it is still ready and the base has not moved."""
         number = tracker.known.number
-        pull = _among(self._reader.read([number]), number)
         with self._origin.turn(self._project.base):  # so that no wrap-up comes between this look and the merge
+            pull = _among(self._reader.read([number]), number)
             base = self._origin.fetch(self._project.base)  # first, or an "Update branch" would look like new code
             ruling = self._follower(tracker).follow(pull, self._red_on_base([pull]))
             if ruling != "ready" or base != merge.base:

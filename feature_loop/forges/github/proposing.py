@@ -41,7 +41,10 @@ class Proposer:
         found = self._find()
         if not found:
             return False
-        if not self._merged(found) and found["state"] == "open":
+        if self._merged_into_base(found):
+            was_on_base = self._project.state.read_feature(self._feature).merged is not None
+            return self._merged(found) or not was_on_base  # one that the base has dropped needs another PR
+        if found["state"] == "open":
             self._require_own(found)
             known = self._remember(found)
             tip = self._origin.fetch(self._branch.name)
@@ -68,6 +71,8 @@ class Proposer:
         if found and self._merged(found):
             return str(found["html_url"])
         if found and self._merged_into_base(found):  # and the base has since been reset to before it
+            # Its branch may be left, with merges of the base that the one here lacks. The merged PR keeps them.
+            self._origin.push(proposal.commit, self._branch.name, replacing=found["head"]["sha"])
             found = None
         ours = found is not None  # origin's branch
         if found and found["state"] == "closed":

@@ -7,6 +7,7 @@ from filelock import Timeout
 
 from feature_loop.forges.github import forge
 from feature_loop.forges.github.origin import Origin
+from tests.support.github.desk import A
 
 pytestmark = pytest.mark.github
 BRANCH = "feature/001-auth"
@@ -82,3 +83,32 @@ def test_what_github_is_working_out_gets_a_few_early_polls_and_no_more(desk, hub
 
     assert [desk.record().pull.fresh, *(desk.poll().pull.fresh for _ in range(3))] == [True, True, False, False]
     assert (desk.record().pull.holding, desk.poll().waiting_for) == (True, "queue")
+
+
+def test_a_merge_that_the_base_drops_before_the_wrap_up_is_proposed_again(desk, hub):
+    desk.queued()
+    base = hub.push_commit("main", {"news.txt": "News"})
+    desk.poll()
+    assert not desk.forge.merge(desk.candidate())  # it pushes a merge of the base, which the branch here lacks
+    desk.poll()
+    assert desk.forge.merge(desk.candidate())
+    hub.bare.move("main", base, hub.tip())
+
+    assert not desk.forge.recall(A)
+    commit = desk.propose(text="Built again")
+
+    assert [pull.state for pull in hub.pulls] == ["MERGED", "OPEN"] and hub.pulls[1].head == commit
+
+
+def test_a_change_request_that_comes_while_a_merge_waits_for_its_turn_is_heard(desk, hub, monkeypatch):
+    merge, turn = desk.queued(), Origin.turn
+
+    def after_a_review(origin, branch):
+        monkeypatch.setattr(Origin, "turn", turn)
+        hub.review(1, "CHANGES_REQUESTED", "Not like this")
+        return turn(origin, branch)
+
+    monkeypatch.setattr(Origin, "turn", after_a_review)
+
+    assert not desk.forge.merge(merge)
+    assert hub.pulls[0].state == "OPEN" and "Not like this" in desk.record().work.request
