@@ -25,7 +25,7 @@ from benchmarks.measures import (
     stack,
     stopping,
 )
-from benchmarks.rig import shops
+from benchmarks.rig import FORGES, shops
 from benchmarks.table import Bench, Row
 
 
@@ -65,7 +65,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"all, unless some are named: {', '.join(MEASURES)}")
     parser.add_argument("--quick", action="store_true", help="once each at a small size, to see that they run")
+    parser.add_argument("--forge", choices=FORGES, default="local", help="for `stack`; GitHub is a scripted server")
     args = parser.parse_args()
+    if args.forge != "local" and args.names != ["stack"]:
+        parser.error("--forge is for `stack` alone")
     unknown = [name for name in args.names if name not in MEASURES]
     if unknown:
         parser.error(f"no measure is named {', '.join(unknown)}. Choose from: {', '.join(MEASURES)}")
@@ -88,7 +91,7 @@ def main() -> int:
     for name, measure in chosen.items():
         began = time.monotonic()
         try:
-            with shops(measure.sandbox) as new_shop:
+            with shops(measure.sandbox, forge=args.forge) as new_shop:
                 rows += list(measure.take(Bench(new_shop, args.quick)))
         except pytest.skip.Exception as reason:  # a program that the measure needs is missing
             rows.append(Row(f"`{name}`", f"not run: {reason}"))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from benchmarks.hosted import HostedShop
 from benchmarks.rig import STATE_FILE, read_state
 from tests.support.shop import INDEX, Shop
 
@@ -22,6 +23,7 @@ _USER_LINE = re.compile(rf"{USER_MARK}\d+")
 _AGENT_WORD = re.compile(r"by-agent-[0-9a-f]{12}")
 _JUNK = re.compile(r"(^|/)(\.env$|node_modules/)|\.(pem|bak)$")
 _DOCUMENT = re.compile(r"docs/features/.*\.md")
+_SETTING_UP = re.compile(r": By the user$|\tfetch ")  # in the reflog, from `Shop.commit` and `Hub.publish`
 _RAW_ERROR = re.compile(r"Traceback|\[Errno \d+\]")
 
 
@@ -92,11 +94,11 @@ def no_raw_error(shop: Shop, output: str) -> list[str]:
 
 def moves_by_ralph(shop: Shop) -> list[Move]:
     """Lists the moves of the base that no person made, from its reflog. So those that the user has undone count too."""
-    moves = []
-    for entry in (shop.root / ".git/logs/refs/heads/main").read_text().splitlines():
+    moves, holder = [], shop.hub.bare.path if isinstance(shop, HostedShop) else shop.root / ".git"
+    for entry in (holder / "logs/refs/heads/main").read_text().splitlines():
         old, new, name = entry.split()[:3]
-        if name != USER and not entry.endswith(": By the user"):  # as `Shop` sets the project up
-            named = re.search(r"FEAT-\d+-\w+", shop.git("log", "-1", "--format=%B", new))
+        if name != USER and not _SETTING_UP.search(entry):
+            named = re.search(r"FEAT-\d+-\w+", shop.git("log", "-1", "--format=%B", new, cwd=holder))
             moves.append(Move(old, new, named[0] if named else "no feature"))
     return moves
 
@@ -199,6 +201,8 @@ def belongings(shop: Shop) -> dict[str, set[str]]:
     """Lists what is the user's alone, by kind. The base is not: ralph moves it."""
     refs = shop.git("for-each-ref", "--format=%(refname) %(objectname)").splitlines()
     shared = ("refs/heads/main ", "refs/heads/feature/", "refs/ralph/")
+    if isinstance(shop, HostedShop):
+        shared += ("refs/remotes/origin/",)
     lines = set()
     for folder, folders, files in os.walk(shop.root):
         folders[:] = [name for name in folders if name not in (".git", ".ralph")]

@@ -2,7 +2,7 @@
 
     python -m benchmarks.chaos --sandbox host --kills 150 --seed 1
     python -m benchmarks.chaos --actions 1000 --seed 1
-    python -m benchmarks.chaos --actions 300 --stacks
+    python -m benchmarks.chaos --actions 300 --stacks --forge github
 
 The seed fixes the draws. What each process is doing at that moment is up to the machine.
 With --actions, each backlog has the next seed, and logs what is done in agent/actions.log. To play one again, give its
@@ -25,8 +25,8 @@ from typing import Any
 import psutil
 
 from benchmarks import aftermath
-from benchmarks.rig import LOOP_MODULE, SANDBOXES, descendants, read_state, shops
-from benchmarks.stacked_day import StackedDay
+from benchmarks.rig import FORGES, LOOP_MODULE, SANDBOXES, descendants, read_state, shops
+from benchmarks.stacked_day import HostedDay, StackedDay
 from benchmarks.workday import PLACE, Findings, Workday
 from feature_loop.engine.retries import Thresholds
 from tests.support.shop import Shop
@@ -217,10 +217,10 @@ def chaos(new_shop: Callable[[], Shop], kills: int, seed: int, pace: float, back
     return tally
 
 
-def workdays(actions: int, seed: int, overlap: bool, day: type[Workday]) -> None:
+def workdays(actions: int, seed: int, overlap: bool, day: type[Workday], forge: str) -> None:
     """Plays backlogs, each in a new project, until the user and the agent have acted that often. Exits on a fault."""
     began, findings = time.monotonic(), Findings()
-    with shops("host", PLACE) as new_shop:
+    with shops("host", PLACE, forge) as new_shop:
         while findings.actions.total() < actions and len(findings.faults) <= 20:
             known = len(findings.faults)
             day(new_shop(), seed, findings, overlap).play(_TURNS)
@@ -243,11 +243,15 @@ def main() -> None:
     parser.add_argument("--actions", type=int, help="instead of kills, this many by a user and an agent, on the host")
     parser.add_argument("--overlap", action="store_true", help="run the user's git commands during ralph's own")
     parser.add_argument("--stacks", action="store_true", help="with stacks, and a user who also undoes and redoes")
+    parser.add_argument("--forge", choices=FORGES, default="local", help="for --stacks; GitHub is a scripted server")
     args = parser.parse_args()
+    if args.forge != "local" and not (args.actions and args.stacks):
+        parser.error("--forge needs --actions and --stacks")
     if args.actions:
         if args.sandbox != "host":
             parser.error("--actions needs the host sandbox")
-        workdays(args.actions, args.seed, args.overlap, StackedDay if args.stacks else Workday)
+        stacked = HostedDay if args.forge == "github" else StackedDay
+        workdays(args.actions, args.seed, args.overlap, stacked if args.stacks else Workday, args.forge)
         return
     began = time.monotonic()
     with shops(args.sandbox) as new_shop:

@@ -12,18 +12,20 @@ from typing import Any
 
 import psutil
 
+from benchmarks.hosted import HostedShop
 from tests.support.contained_shop import ContainedShop
 from tests.support.engine import _running_engine
 from tests.support.shop import Shop
 
 SANDBOXES = ("host", "docker")
+FORGES = {"local": Shop, "github": HostedShop}
 STATE_FILE = "feature-loop-state.json"
 LOOP_MODULE = "feature_loop"  # a feature loop is `python -P -m feature_loop`
 
 
 @contextlib.contextmanager
-def shops(sandbox: str, name: str = "shop") -> Iterator[Callable[[], Shop]]:
-    """Yields a function that makes a new project for that sandbox.
+def shops(sandbox: str, name: str = "shop", forge: str = "local") -> Iterator[Callable[[], Shop]]:
+    """Yields a function that makes a new project for that sandbox, and on the host for that forge.
 
     It replaces this process's environment for good. After an error the files stay, to be looked at.
     """
@@ -39,7 +41,7 @@ def shops(sandbox: str, name: str = "shop") -> Iterator[Callable[[], Shop]]:
 
         def make() -> Shop:
             parent = Path(tempfile.mkdtemp(dir=folder))
-            shop = ContainedShop(parent, engine) if engine else Shop(parent, name)
+            shop = ContainedShop(parent, engine) if engine else FORGES[forge](parent, name)
             stack.callback(shop.close)
             return shop
 

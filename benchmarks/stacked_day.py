@@ -5,8 +5,9 @@ import re
 from typing import ClassVar
 
 from benchmarks import aftermath
-from benchmarks.user import HABITS
+from benchmarks.user import HABITS, PushingUser
 from benchmarks.workday import Findings, Workday
+from tests.support.github.records import Pull
 from tests.support.shop import Shop
 
 A, B, C, D = "FEAT-001-a", "FEAT-002-b", "FEAT-003-c", "FEAT-004-d"
@@ -14,7 +15,9 @@ DIAMOND = {A: "-", B: A, C: A, D: f"{B}, {C}"}
 # A rebase flattens a landing's merge, so that nobody could say afterwards which feature a revert is of.
 _FLATTENING = ("rebase", "stop_in_rebase", "pull")
 _RESETS = ("reset", "reset_past_landing")
-_DECISIONS = {"approve": 10, "reject": 2, "undo": 3, "revert": 4, "redo": 1}
+_DECISIONS = {"approve": 10, "reject": 3, "undo": 6, "revert": 4, "redo": 1}
+_REQUEST = "Add another file."
+_SPELLS = 4  # of work, in one backlog
 
 
 class StackedDay(Workday):
@@ -32,6 +35,22 @@ class StackedDay(Workday):
         self._redone: set[str] = set()
         self._excused: set[str] = set()  # a reset after a redo may bring back the landing that the work was to replace
 
+    def _work_beside_it(self, turns: int, only_at_moments: bool) -> None:
+        """Lets something land between spells of work, and undoes it. Little lands while the user is busy."""
+        for spell in range(_SPELLS):
+            if spell:
+                self._calmly_until(lambda: self._open_to("undo"))
+                (self._shop.out / "calm").unlink()
+                self._undo_one()
+            super()._work_beside_it(turns // _SPELLS, only_at_moments)
+
+    def _undo_one(self) -> None:
+        """Tries from the last feature to the first, since a dependant may land in the meantime."""
+        for name in reversed(self._features):
+            record = self._records().get(name)
+            if record and record["phase"] in ("merge", "wrapup") and not record["cause"] and self._undo(name):
+                return
+
     def _act(self, action: str, moment: str = "other") -> None:
         if action in _RESETS:
             self._excused |= self._redone
@@ -44,9 +63,9 @@ class StackedDay(Workday):
         if action == "approve":
             self._approve(name)
         elif action == "reject":
-            self._decide("reject", name, "-m", "Add another file.")
+            self._reject(name)
         elif action == "undo":
-            self._decide("undo", name)
+            self._undo(name)
         else:
             self._redo(name)
 
@@ -55,7 +74,8 @@ class StackedDay(Workday):
         records = self._records()
         complete = [name for name, record in records.items() if record["status"] == "complete"]
         if action in ("undo", "revert"):
-            return [name for name in complete if not any(name in self._needs[other] for other in complete)]
+            landed = {*complete, *(name for name, record in records.items() if record["phase"] == "wrapup")}
+            return [name for name in complete if not any(name in self._needs[other] for other in landed)]
         if action == "redo":
             return [name for name, record in records.items() if record["started_at"] and name not in complete]
         return [name for name, record in records.items() if record["cause"] == "approval"]
@@ -65,20 +85,33 @@ class StackedDay(Workday):
         verb, name = args[:2]
         self._findings.counts[f"{verb} {'done' if agreed else 'refused'}"] += 1
         if agreed and verb in ("reject", "redo"):
-            for approval in self._approvals:
-                if approval.feature == name and approval.until is None:
-                    approval.until = len(aftermath.moves_by_ralph(self._shop))
+            self._withdraw_approvals(name)
         return agreed
 
-    def _approve(self, name: str) -> None:
+    def _withdraw_approvals(self, name: str) -> None:
+        for approval in self._approvals:
+            if approval.feature == name and approval.until is None:
+                approval.until = len(aftermath.moves_by_ralph(self._shop))
+
+    def _approve(self, name: str) -> bool:
         record = self._records().get(name)
         if not record or record["cause"] != "approval":
-            return
+            return False
         commit, moves = record["proposed"], len(aftermath.moves_by_ralph(self._shop))
         words = aftermath.words_in(self._shop, commit)
-        if self._decide("approve", name, "--commit", commit):
+        if agreed := self._say_yes(name, commit):
             self._approvals.append(aftermath.Approval(name, words, moves))
             self._findings.counts["approvals of stacked work"] += bool(record["built_on"])
+        return agreed
+
+    def _say_yes(self, name: str, commit: str) -> bool:
+        return self._decide("approve", name, "--commit", commit)
+
+    def _reject(self, name: str) -> None:
+        self._decide("reject", name, "-m", _REQUEST)
+
+    def _undo(self, name: str) -> bool:
+        return self._decide("undo", name)
 
     def _redo(self, name: str) -> None:
         """Redoes a feature between calls. What its agent has written so far need not land, but must be kept."""
@@ -92,9 +125,7 @@ class StackedDay(Workday):
         receipts.write_text(receipts.read_text().replace(f"lands {name} ", f"kept {name} "))
 
     def _approve_when_asked(self, name: str) -> bool:
-        if is_calm := (self._shop.out / "calm").exists():
-            self._approve(name)
-        return is_calm
+        return (self._shop.out / "calm").exists() and self._approve(name)
 
     def _standings(self) -> dict[str, str]:
         """Asks ralph, since no record shows a revert by hand."""
@@ -135,3 +166,56 @@ class StackedDay(Workday):
             shop, moves, self._needs
         )
         self._findings.faults += [f"Seed {self._seed}, in {shop.out.parent}: {fault}" for fault in faults]
+
+
+class HostedDay(StackedDay):
+    """The same on GitHub, where half of the approvals and rejections are reviews. It needs a `HostedShop`."""
+
+    user = PushingUser
+
+    def _use_git(self, habit: str, moment: str) -> None:
+        with self._shop.between_merges():
+            super()._use_git(habit, moment)
+
+    def _say_yes(self, name: str, commit: str) -> bool:
+        pull = self._shop.pull_request(name)
+        if pull and pull.reviews and (pull.reviews[-1].state, pull.reviews[-1].commit) == ("APPROVED", commit):
+            return False  # ralph has yet to poll. If it never counts the review, the run does not end.
+        if not pull or self._dice.random() < 0.5:
+            return super()._say_yes(name, commit)
+        self._review(pull, "APPROVED", commit)
+        return True
+
+    def _reject(self, name: str) -> None:
+        pull = self._shop.pull_request(name)
+        if not pull or self._dice.random() < 0.5:
+            super()._reject(name)
+            return
+        with self._shop.between_merges():
+            self._review(pull, "CHANGES_REQUESTED", pull.head)
+            self._withdraw_approvals(name)
+
+    def _review(self, pull: Pull, state: str, commit: str) -> None:
+        self._shop.hub.review(pull.number, state, _REQUEST if state == "CHANGES_REQUESTED" else "", commit=commit)
+        self._log("user review", f"{state} on {pull.branch} at {commit[:8]}")
+        self._findings.counts[f"reviews {state}"] += 1
+
+    def _undo(self, name: str) -> bool:
+        """Merges the revert's pull request, by either method, or closes it if it has come to conflict."""
+        hub = self._shop.hub
+        Workday._decide(self, "undo", name)  # which never exits with 0 here
+        with self._shop.between_merges(), hub.lock:
+            revert = next((p for p in hub.pulls if p.state == "OPEN" and p.branch.startswith("ralph/undo-")), None)
+            done = revert is not None and not hub.conflicts(revert)
+            if done:
+                merged = hub.merge_by_hand(revert.number, self._dice.choice(["merge", "squash"]))
+                self._log("user merge", f"{revert.branch} as {merged[:8]}")
+            elif revert:
+                hub.close(revert.number)
+        self._findings.counts[f"undo {'done' if done else 'refused'}"] += 1
+        self._use_git("look", "other")
+        return done
+
+    def _judge(self) -> None:
+        self._use_git("look", "other")
+        super()._judge()

@@ -207,3 +207,23 @@ class User:
     def _run(self, *args: str) -> subprocess.CompletedProcess[str]:
         streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
         return subprocess.run(["git", *args], cwd=self._shop.root, env=self._env, **streams)
+
+
+class PushingUser(User):
+    """Brings main up to date with GitHub before each habit, and pushes what became of it, by force if need be."""
+
+    def do(self, habit: str) -> None:
+        with self._shop.hub.lock:
+            self._git("fetch", "origin", "main")
+            if self._branch() != "main":
+                self._git("branch", "--force", "--no-track", "main", "origin/main")
+            elif not self._git("merge", "--ff-only", "--autostash", "origin/main"):
+                self._git("reset", "--hard", "origin/main")
+            self._drop_conflicts()
+            is_current = self._read("rev-parse", "main") == self._shop.hub.tip()
+            super().do(habit)
+            if is_current:  # or a lock was in the way, and the push would drop what the user has never seen
+                self._git("push", "--force", "origin", "main")
+
+    def look(self) -> None:
+        """Only catches up."""

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, ClassVar
@@ -51,6 +52,7 @@ class Workday:
     """One backlog. The user acts until their turns are used, and then only does what ralph asks of them."""
 
     actions: ClassVar[dict[str, int]] = {**HABITS, "reject": 1, "move_parent": 1}  # how often each is drawn
+    user: ClassVar[type[User]] = User
 
     def __init__(self, shop: Shop, seed: int, findings: Findings, overlap: bool, backlog: dict[str, str] = BACKLOG):
         """With `overlap` the user's git commands run while ralph's do. Otherwise they fall between any two."""
@@ -65,7 +67,7 @@ class Workday:
         self._secrets = [base64.b64encode(dice.randbytes(48)).decode() for _ in range(2)]
         self._moments = Moments(shop)
         self._set_up(backlog)
-        self._user = User(shop, self._features, dice)
+        self._user = self.user(shop, self._features, dice)
         self._left = aftermath.belongings(shop)
         self._log(f"seed {seed}", f"flags {self._flags}, merge {shop.config['merge']}, overlap {overlap}")
 
@@ -111,8 +113,7 @@ class Workday:
         self._start()
         try:
             self._work_beside_it(turns, only_at_moments)
-            (self._shop.out / "calm").touch()
-            self._see_it_through()
+            self._calmly_until(self._is_over)
         finally:
             self._stop()
         self._judge()
@@ -137,11 +138,12 @@ class Workday:
                 self._attend()
             last = time.monotonic()
 
-    def _see_it_through(self) -> None:
-        """Does only what ralph asks, until the run ends with everything complete."""
+    def _calmly_until(self, is_done: Callable[[], object]) -> None:
+        """Does only what ralph asks, while the agent behaves."""
+        (self._shop.out / "calm").touch()
         self._act("tidy")
         rescues, state, changed = 0, self._records(), time.monotonic()
-        while not self._faults and not self._is_over():
+        while not self._faults and not is_done():
             self._moments.release_all()
             records = self._records()
             if records != state:
@@ -221,7 +223,7 @@ class Workday:
             if self._overlap and habit != "gc":
                 turn.enter_context(self._moments.between_git_commands())
             self._left = aftermath.belongings(self._shop)
-            if self._user.commands:
+            if self._user.commands and habit != "look":  # which is no action
                 self._log(f"user {habit}", f"at {moment}: {'; '.join(self._user.commands)}")
 
     def _decide(self, *args: str) -> bool:

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 
 from benchmarks.contenders import expect
+from benchmarks.hosted import HostedShop
 from benchmarks.rig import read_state
 from benchmarks.table import Bench, Row
 from tests.support.shop import Shop
@@ -25,7 +26,10 @@ def twenty(bench: Bench) -> Iterator[Row]:
     night = _building_calls(shop, names)
     yield _exactly("Building calls for those", sum(night.values()), total)
 
-    shop.ralph("reject", root, "-m", "Do it better.")
+    if isinstance(shop, HostedShop):
+        shop.hub.review(shop.pull_request(root).number, "CHANGES_REQUESTED", "Do it better.")
+    else:
+        shop.ralph("reject", root, "-m", "Do it better.")
     _run(shop, WAITING)
     rejected = _building_calls(shop, names)
     for_root = rejected[root] - night[root]
@@ -34,9 +38,18 @@ def twenty(bench: Bench) -> Iterator[Row]:
     for name in names[: len(_FAMILY)]:
         expect(shop.git("show", f"{shop.stored(name)['branch']}:{root}.txt").count("built") == 2, f"{name} is behind")
 
-    for name in random.Random(1).sample(names, total):
-        shop.ralph("approve", name)
+    if isinstance(shop, HostedShop):
+        yield _exactly("Pull requests that show only their own change", sum(_is_own(shop, n) for n in names), total)
+
+    for number, name in enumerate(random.Random(1).sample(names, total)):
+        if isinstance(shop, HostedShop) and number % 2:
+            shop.hub.review(shop.pull_request(name).number, "APPROVED")
+        else:
+            shop.ralph("approve", name)
     _run(shop, 0)
+    if isinstance(shop, HostedShop):
+        shop.git("merge", "--ff-only", "origin/main")
+        yield _exactly("Pushes over a branch's commits", _forced_pushes(shop), 0)
     landed = shop.landed()
     in_order = all(landed.index(parent) < landed.index(name) for name in names for parent in _parents(names, name))
     expect(in_order, f"They landed as {landed}")
@@ -67,6 +80,16 @@ def _run(shop: Shop, code: int) -> None:
 
 def _asking(shop: Shop) -> list[str]:
     return [name for name, record in read_state(shop)["features"].items() if record["waiting_for"] == "approval"]
+
+
+def _is_own(shop: HostedShop, name: str) -> bool:
+    files = shop.hub.files(shop.pull_request(name))
+    return f"{name}.txt" in files and all(name in path for path in files)
+
+
+def _forced_pushes(shop: HostedShop) -> int:
+    moves = [(old, new) for _, old, new in shop.hub.pushes if old.strip("0") and new.strip("0")]
+    return sum(not shop.hub.bare.contains(new, old) for old, new in moves)
 
 
 def _building_calls(shop: Shop, names: list[str]) -> dict[str, int]:
