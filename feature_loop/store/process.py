@@ -10,7 +10,7 @@ class Process(msgspec.Struct, frozen=True):
     """A pid with its start time, since a pid alone may come to belong to a stranger."""
 
     pid: int
-    started: float  # seconds after boot, which setting the clock does not change
+    started: float  # as the kernel recorded it: seconds after boot on Linux, and after 1970 on macOS
 
     @classmethod
     def current(cls) -> "Process":
@@ -37,4 +37,8 @@ class Process(msgspec.Struct, frozen=True):
 
 
 def _start_time(process: psutil.Process) -> float:
-    return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
+    """Return the start time by which psutil itself tells processes apart.
+
+    The public `create_time` moves when the clock is set, and a live process would then be taken for a stranger.
+    """
+    return float(process._proc.create_time(monotonic=True))  # type: ignore[attr-defined]
