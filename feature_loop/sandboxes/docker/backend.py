@@ -13,6 +13,7 @@ import docker
 import psutil
 from docker.errors import APIError
 from docker.types import Mount
+from docker.utils import parse_bytes
 
 from feature_loop.config import CONFIG_FILE, SandboxConfig
 from feature_loop.errors import RalphError, UsageError
@@ -119,7 +120,11 @@ class DockerBackend:
 
     def _diagnose_engine(self) -> Observations:
         with engine.engine_errors():
-            yield "ok", f"Version {engine.connect().version()['Version']} answers"
+            client = engine.connect()
+            name = "Podman" if engine.is_podman(client) else "Docker"
+            answers = f"{name} {client.version()['Version']} answers"
+            shortage = _memory_shortage(client, self._settings)
+        yield ("warn", f"{answers}. {shortage}") if shortage else ("ok", answers)
 
     def _diagnose_image(self, programs: Collection[str]) -> Observations:
         settings = self._settings
@@ -145,6 +150,20 @@ def _check_limits(client: docker.DockerClient, settings: SandboxConfig, report: 
     for key, what in {"MemoryLimit": "memory", "PidsLimit": "processes"}.items():
         if not info.get(key, True):
             report(f"This engine cannot limit a container's {what}; a rootless one needs cgroup v2 for that")
+    if shortage := _memory_shortage(client, settings):
+        report(shortage)
+
+
+def _memory_shortage(client: docker.DockerClient, settings: SandboxConfig) -> str | None:
+    """Return a warning if the engine's machine would run out of memory before one container reached its limit."""
+    total = client.info()["MemTotal"]
+    if total >= parse_bytes(settings.memory):
+        return None
+    return (
+        f"The container engine has {total / 2**30:.1f} GiB of memory for all containers, less than `sandbox.memory`, "
+        f"{settings.memory}, so a command may be killed before that limit. If the engine runs in a virtual machine "
+        "(Docker Desktop, Colima, `podman machine`), give that more memory."
+    )
 
 
 def _check_objects_are_readable(client: docker.DockerClient, repo: Repo) -> None:
