@@ -3,11 +3,14 @@
 import contextlib
 import os
 import re
+import sys
 import tempfile
+import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from docker.errors import APIError
 from docker.models.containers import Container
 
 from feature_loop.config import CONFIG_FILE
@@ -17,14 +20,20 @@ from feature_loop.git.repo import Repo
 from feature_loop.sandboxes.base import Command, Deadline, Exit, Output, SandboxSpec
 from feature_loop.sandboxes.checkout import ignore_rules
 from feature_loop.sandboxes.docker.account import BORROWER, Account
-from feature_loop.sandboxes.docker.engine import engine_errors
+from feature_loop.sandboxes.docker.engine import EngineError, engine_errors
+from feature_loop.sandboxes.docker.execute import ask
 from feature_loop.sandboxes.docker.layout import InPlaceLayout
+from feature_loop.sandboxes.docker.mount_table import MountTable
 from feature_loop.sandboxes.docker.ownership import Ownership
 from feature_loop.sandboxes.docker.sandbox import DockerSandbox
+from feature_loop.sandboxes.inside import WORK
 from feature_loop.sandboxes.reaper import Lifeline
+from feature_loop.text import one_line
 
 _SETTINGS = r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode)$"
 _SUBMODULE = "160000"
+# Docker Desktop for Mac has been reported to drop nested mounts up to a second after a container starts.
+_SETTLING_SECONDS = 2 if sys.platform == "darwin" else 0
 # A file's owner, inode and change time may differ inside, and git would then read every file every time.
 _CONFIG = """[extensions]
 objectFormat = {format}
@@ -187,6 +196,7 @@ class InPlaceSandbox(DockerSandbox):
             if self._account.uid == BORROWER:
                 self._ownership.lend(self._images.proxy, self._guarded, self._labels)
             self._launch(self._place, self._ownership.label)
+        time.sleep(_SETTLING_SECONDS)
 
     def _new_lifeline(self, labels: list[str]) -> Lifeline:
         return Lifeline(Ownership.__module__, str(self._spec.path), *labels)
@@ -196,15 +206,35 @@ class InPlaceSandbox(DockerSandbox):
         self._ownership.settle(self._images.proxy)
 
     def _execute(self, container: Container, command: Command, deadline: Deadline, output: Output) -> Exit:
+        if command.own:
+            return super()._execute(container, command, deadline, output)
+        if lost := self._lost_mounts(container):
+            raise UsageError(
+                f"The container engine has lost the mount that keeps the agent from {', '.join(lost)}, as some "
+                "versions of Docker Desktop do. Update the engine, or pass --worktree."
+            )
         ended = super()._execute(container, command, deadline, output)
-        if not command.own:
-            for name in self._replaced():
-                self._warn_of(name)
+        for name in self._replaced():
+            self._warn_of(name, "was replaced from outside")
+        # A container that was stopped, or is at its limits, may not answer. The command's own ending says more.
+        with contextlib.suppress(APIError, EngineError):
+            for name in self._lost_mounts(container):
+                self._warn_of(name, "lost its mount")
         return ended
+
+    def _lost_mounts(self, container: Container) -> list[str]:
+        """List the guarded paths that, seen from inside, lack their read-only mount, though the host left them be."""
+        code, said = ask(self._client.api, str(container.id), Command(["cat", "/proc/self/mountinfo"]), Deadline(60))
+        if code != 0:
+            raise EngineError(f"The container's mounts could not be checked ({one_line(said) or 'no answer'}).")
+        table = MountTable(said)
+        replaced = self._replaced()
+        return [name for name in self._guarded if name not in replaced and not table.is_read_only(f"{WORK}/{name}")]
 
     def _restart(self, container: Container) -> None:
         self._guard()
         super()._restart(container)
+        time.sleep(_SETTLING_SECONDS)
 
     def _guard(self) -> None:
         """Make sure that there is something to mount over at each guarded path, and remember what."""
@@ -234,12 +264,11 @@ class InPlaceSandbox(DockerSandbox):
                     intact.add(name)
         return [name for name in self._mounted if name not in intact]
 
-    def _warn_of(self, name: str) -> None:
+    def _warn_of(self, name: str, event: str) -> None:
         if name not in self._warned:
             self._warned.add(name)
             self._spec.warn(
-                f"{name} was replaced from outside during a command, which could write it from then on. "
-                "Check it before the next run."
+                f"{name} {event} during a command, which could write it from then on. Check it before the next run."
             )
 
     def _forget_mounted(self) -> None:

@@ -10,6 +10,7 @@ from feature_loop.errors import UsageError
 from feature_loop.git.repo import Repo
 from feature_loop.sandboxes import create_sandbox
 from feature_loop.sandboxes.base import Command, Deadline, SandboxSpec, UserCheckout
+from feature_loop.sandboxes.docker import containers
 from tests.feature_loop.sandboxes.docker.conftest import owners
 from tests.support.engine import BASE_IMAGE
 
@@ -151,3 +152,26 @@ def test_git_works_in_a_linked_worktree_that_borrows_its_objects(contained, box,
 
     assert seen == " M app.txt\n1\t0\tapp.txt\nBy the user"
     assert sh(sandbox, SNAPSHOT, folder, "compare", "HEAD", sh(sandbox, SNAPSHOT, folder, "take")) == "app.txt\0"
+
+
+def test_a_lost_mount_is_found_before_a_command_runs(contained, box, monkeypatch):
+    root = contained.root
+    sound = box(root)
+    sound.open("")
+    assert sh(sound, "echo mine >new.txt; test -f .git/HEAD; rm -r .git 2>/dev/null || echo kept") == "kept"
+    sound.destroy()
+    create = containers.create
+
+    def forgetful(*args, mounts, **options):
+        return create(*args, mounts=[mount for mount in mounts if mount["Target"] != "/work/.git"], **options)
+
+    monkeypatch.setattr(containers, "create", forgetful)
+    faulty = box(root)
+    faulty.open("")
+
+    with pytest.raises(UsageError, match=r"keeps the agent from \.git, .* --worktree"):
+        sh(faulty, "touch ran")
+
+    faulty.destroy()
+    assert not (root / "ran").exists()
+    assert (root / "new.txt").stat().st_uid == os.getuid()
