@@ -31,6 +31,7 @@ NODE_IMAGE = "node:22-bookworm-slim"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PROGRAMS = ("dockerd", "tini", "ip", "iptables", "unshare", "nsenter")
 _PATIENCE = 120
+_GIVEN = os.environ.get("RALPH_TEST_ENGINE")  # the address of the engine to use instead
 
 # Stdin closes when pytest ends, however it ends, and the engine follows. Process 1 is this namespace's own tini.
 _BOOT = """
@@ -170,13 +171,31 @@ class Engine:
         self._daemon = None
 
 
+class _GivenEngine(Engine):
+    """One that .ci/try-engine started, in whose network these tests run too."""
+
+    def __init__(self, url: str) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="ralph-test-", dir="/tmp"))
+        self._daemon, self._programs, self._enter = None, [], []
+        self.url = url
+
+    def start(self) -> None:
+        self.client = docker.DockerClient(self.url, timeout=_PATIENCE)
+
+    def close(self) -> None:
+        for process in self._programs:
+            process.kill()
+            process.wait()
+        shutil.rmtree(self._folder)
+
+
 @contextlib.contextmanager
 def _running_engine() -> Iterator[Engine]:
-    if os.geteuid() != 0:
+    if os.geteuid() != 0 and not _GIVEN:
         pytest.skip("Only root can start the private container engine.")
     if not ROOTFS.exists() or not all(shutil.which(program, path=_PATH) for program in _PROGRAMS):
         pytest.skip("The private container engine is missing. Run .ci/install-engine.")
-    with contextlib.closing(Engine()) as engine:
+    with contextlib.closing(_GivenEngine(_GIVEN) if _GIVEN else Engine()) as engine:
         engine.start()
         changes = [f"ENV PATH={_PATH}", 'CMD ["bash"]']
         engine.client.api.import_image_from_file(str(ROOTFS), *BASE_IMAGE.split(":"), changes=changes)
@@ -195,6 +214,8 @@ def engine() -> Iterator[Engine]:
 @pytest.fixture
 def spare_engine() -> Iterator[Engine]:
     """For a test that stops or kills its engine."""
+    if _GIVEN:
+        pytest.skip("The engine in RALPH_TEST_ENGINE is not the tests' to stop.")
     with _running_engine() as running:
         yield running
 
