@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
 from feature_loop.backlog.features import redo_ref
-from feature_loop.checks.gates import GATES_LOG, Failure, Gates, code_key, remember_pass
+from feature_loop.checks.gates import GATES_LOG, Failure, Gates, remember_pass
+from feature_loop.checks.passes import code_key
 from feature_loop.errors import RalphError, Stopped, UsageError
 from feature_loop.forges import FORGES
 from feature_loop.forges.base import RevertOrder

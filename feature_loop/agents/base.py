@@ -25,6 +25,7 @@ class Request:
     hooks: str | None = None  # Claude Code settings, as JSON
     skip_permissions: bool = False  # on the host too
     read_only: bool = False  # it works among the user's own files, and should change none
+    command_seconds: float = 0  # how long one of its commands may need; its own limit is never lowered
     effort: str | None = None
     fallback_model: str | None = None
     remember: bool = False  # leave the conversation in the agent's `History`

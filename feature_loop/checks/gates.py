@@ -1,28 +1,29 @@
 """Runs the project's setup and gates. ralph does this itself, and takes no agent's word for it."""
 
-import hashlib
 import itertools
 import os
 import re
+import textwrap
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from filelock import Timeout
 from msgspec.structs import replace
 
 from feature_loop.checks.audit.counting import TestCounter
+from feature_loop.checks.gist import Gist
+from feature_loop.checks.passes import digest, everyday_key, gate_keys, standing
 from feature_loop.checks.runners import FORGET_GRADLE_REPORTS, counted, is_progress
+from feature_loop.config import Config
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.errors import Stopped
-from feature_loop.git.repo import FOLDER
 from feature_loop.project.checkouts import gates_checkout
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import MAX_LOSSES, Cancellation, Command, Deadline, Sandbox, SandboxLost
-from feature_loop.sandboxes.checkout import Checkout, copied_files
+from feature_loop.sandboxes.checkout import Checkout
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.record import GateResult
 from feature_loop.store.state import State
@@ -32,6 +33,7 @@ _Place = Literal["worktree", "clean checkout"]
 T = TypeVar("T")
 
 GATES_LOG = "gates.log"
+BASE_LOGS = "_base"  # in the place of a feature's name
 _REMEMBERED_PASSES = 200
 _WRITES_JUNIT = re.compile(r"junit|gradle|mvn|\.xml", re.IGNORECASE)
 _TROUBLE = re.compile(r"^.*\b(FAIL|FAILED|ERROR|[Ee]rror|not ok|panic)\b.*", re.MULTILINE)
@@ -46,6 +48,12 @@ class Failure:
     how: str
     output: str
     advice: str = ""  # for the agent
+    gist: str = ""  # the few lines of the output that matter
+
+    def in_brief(self, log: str) -> str:
+        """The report for a person, who has the whole output in the file `log`."""
+        lines = textwrap.indent(self.gist or "(no output)", "    ")
+        return f"{self.headline}\n\n{lines}\n\nThe whole output is in {log}."
 
     @property
     def headline(self) -> str:
@@ -71,6 +79,12 @@ class GateRun:
 
     results: list[GateResult]
     failure: Failure | None
+    left: list[str] = field(default_factory=list)  # the gates that it was told to leave out, and that have no pass
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """How long each gate that ran took."""
+        return {result.name: result.seconds for result in self.results if not result.passed_at}
 
     @property
     def tests_run(self) -> dict[str, int]:
@@ -90,21 +104,27 @@ class Gates:
         """Load the commit, and run `setup` unless this checkout has had it."""
         checkout.load(commit)
         setup = self.project.config.setup
-        if not setup or checkout.set_up_for == _digest(setup):
+        if not setup or checkout.set_up_for == digest(setup):
             return None
         if not quietly:
             self.project.journal.emit("info", self.feature, "Running setup")
         with by_products_dropped(checkout, commit):
             if (failure := self.run(checkout.sandbox, commit, None, setup)) is None:
-                checkout.keep_built(_digest(setup))
+                checkout.keep_built(digest(setup))
         return failure
 
-    def check(self, checkout: Checkout, commit: str, place: _Place) -> GateRun:
-        """Run the gates in order, up to the first that fails."""
+    def check_worktree(
+        self, checkout: Checkout, commit: str, leave: Collection[str], earlier: Mapping[str, GateResult]
+    ) -> GateRun:
+        """Run the gates in the agent's checkout, where its `earlier` passes count too. Nothing lands on this."""
         if failure := self.set_up(checkout, commit):
             return GateRun([], failure)
-        with by_products_dropped(checkout, commit) if place == "worktree" else nullcontext():
-            return self._run_gates(checkout, commit, place)
+        good = standing(gate_keys(self.project, commit), {**earlier, **self.project.state.read().gate_passes})
+        with by_products_dropped(checkout, commit):
+            if "gradle" in str(self.project.config.gates):
+                self.run(checkout.sandbox, commit, "old reports", FORGET_GRADLE_REPORTS)
+                checkout.restore(commit)
+            return self._run_gates(checkout, commit, "worktree", leave, good.get)
 
     def with_second_try(self, check: Callable[[], GateRun]) -> GateRun:
         """Run a check, and once more if it fails. A failure that does not repeat is worth no agent call."""
@@ -117,11 +137,14 @@ class Gates:
             self.project.journal.emit("warning", self.feature, message, gate=first.failure.gate)
         return second
 
-    def trial(self, commit: str) -> GateRun:
-        """Check a commit in a new checkout, which no agent has had."""
+    def trial(self, commit: str, leave: Collection[str] = (), afresh: Collection[str | None] = ()) -> GateRun:
+        """Check a commit in a new checkout, which no agent has had.
+
+        The gates in `leave` are not run. Nor is one whose `paths` have passed in such a checkout, unless `afresh`.
+        """
         if not (self.project.config.gates or self.project.config.setup):
             return GateRun([], None)
-        return self.despite_losses(lambda: self._trial(commit))
+        return self.despite_losses(lambda: self._trial(commit, leave, afresh))
 
     def despite_losses(self, attempt: Callable[[], T]) -> T:
         """Do work that makes its own checkout, and start it again if the sandbox is lost."""
@@ -145,9 +168,9 @@ class Gates:
             return checkout.checkpoint("Regenerate") or commit
 
     def check_as_it_is(self, sandbox: Sandbox, quietly: bool = False) -> GateRun:
-        """Run the gates on files that may be the user's own: nothing is loaded first, or undone afterwards."""
+        """Run all but the landing gates on files that may be the user's own: nothing is loaded first, or undone."""
         results = []
-        for name, command in self.project.config.gate_commands.items():
+        for name, command in self.project.config.everyday_gates.items():
             result, failure = self._run_gate(sandbox, "", name, command, "worktree")
             results.append(result)
             if not quietly:
@@ -166,11 +189,18 @@ class Gates:
     ) -> Failure | None:
         """Run one command, log its output, and pass each line to `watch`."""
         minutes = self.project.config.limits.timeout_minutes
-        code, output = self.execute(sandbox, commit, gate or "setup", command, minutes * 60, watch)
+        gist, mask = Gist(), self.project.logs(self.feature or BASE_LOGS).mask
+
+        def take(line: str) -> None:
+            gist.feed(mask(line))
+            if watch:
+                watch(line)
+
+        code, output = self.execute(sandbox, commit, gate or "setup", command, minutes * 60, take)
         if code == 0:
             return None
         how = f"ran past its limit of {minutes:g} minutes" if code is None else f"exited with {code}"
-        return Failure(gate, command, how, output)
+        return Failure(gate, command, how, output, gist=str(gist))
 
     def execute(
         self,
@@ -182,7 +212,7 @@ class Gates:
         watch: Callable[[str], None] | None,
     ) -> tuple[int | None, str]:
         """Return a command's exit code, or None if its time ran out, and an excerpt of its output."""
-        logs, excerpt = self.project.logs(self.feature or "_base"), Excerpt()
+        logs, excerpt = self.project.logs(self.feature or BASE_LOGS), Excerpt()
         logs.append(self.log, f"\n=== {label} at {commit[:12] or 'present'}: {command} ===\n")
 
         def take(line: str) -> None:
@@ -201,28 +231,54 @@ class Gates:
             raise Stopped
         return ended.code, clip(printable(str(excerpt)), 12_000)
 
-    def _trial(self, commit: str) -> GateRun:
+    def _trial(self, commit: str, leave: Collection[str], afresh: Collection[str | None]) -> GateRun:
+        state, keys = self.project.state, gate_keys(self.project, commit)
+
+        def good(name: str) -> GateResult | None:
+            # Asked as late as can be, since the trial of the candidate ahead may have passed it meanwhile.
+            return state.read().gate_passes.get(keys[name]) if name in keys and name not in afresh else None
+
         with clean_checkout(self.project, self.feature, self.cancel) as checkout:
             checkout.load(commit)
             checkout.copy_in()
-            return self.check(checkout, commit, "clean checkout")
+            if failure := self.set_up(checkout, commit):
+                return GateRun([], failure)
+            run = self._run_gates(checkout, commit, "clean checkout", leave, good)
+        if passed := [result for result in run.results if result.passed and result.name in keys]:
+            with state.edit() as fresh:
+                for result in passed:
+                    fresh.gate_passes = _with_newest(fresh.gate_passes, keys[result.name], result)
+        return run
 
-    def _run_gates(self, checkout: Checkout, commit: str, place: _Place) -> GateRun:
+    def _run_gates(
+        self,
+        checkout: Checkout,
+        commit: str,
+        place: _Place,
+        leave: Collection[str],
+        good: Callable[[str], GateResult | None],
+    ) -> GateRun:
+        """Run the gates in order, up to the first that fails. `good` gives a gate's pass, if one still stands."""
         results: list[GateResult] = []
-        if place == "worktree" and "gradle" in str(self.project.config.gates):
-            self.run(checkout.sandbox, commit, "old reports", FORGET_GRADLE_REPORTS)
-            checkout.restore(commit)
+        left = []
         for name, command in self.project.config.gate_commands.items():
-            if results:  # a gate that rewrites files must not mend them for the next one
-                checkout.restore(commit)
-            result, failure = self._run_gate(checkout.sandbox, commit, name, command, place)
-            if result.tests is None and _WRITES_JUNIT.search(command):
-                result = replace(result, tests=checkout.reported_tests())
+            failure = None
+            if earlier := good(name):
+                result = replace(earlier, seconds=0, commit=commit, place=place, passed_at=earlier.ran_at)
+            elif name in leave:
+                left.append(name)
+                continue
+            else:
+                if results:  # a gate that rewrites files must not mend them for the next one
+                    checkout.restore(commit)
+                result, failure = self._run_gate(checkout.sandbox, commit, name, command, place)
+                if result.tests is None and _WRITES_JUNIT.search(command):
+                    result = replace(result, tests=checkout.reported_tests())
             results.append(result)
             self._announce(result)
             if failure:
-                return GateRun(results, failure)
-        return GateRun(results, None)
+                return GateRun(results, failure, left)
+        return GateRun(results, None, left)
 
     def _run_gate(
         self, sandbox: Sandbox, commit: str, name: str, command: str, place: _Place
@@ -234,7 +290,11 @@ class Gates:
 
     def _announce(self, result: GateResult) -> None:
         message = f"Gate `{result.name}` {'passed' if result.passed else 'failed'}"
-        if result.commit:
+        if result.passed_at:
+            message = (
+                f"Gate `{result.name}` was not run: its paths are as they were when it passed ({result.passed_at[:8]})"
+            )
+        elif result.commit:
             message += f" {self._where(result)} ({result.commit[:8]})"
         self.project.journal.emit(
             "gate", self.feature, message, gate=result.name, commit=result.commit or None, passed=result.passed
@@ -249,39 +309,30 @@ class Gates:
         return "on the work that a feature builds on"
 
 
+def command_seconds(config: Config, known: Mapping[str, float], mending: Collection[str] = ()) -> float:
+    """How long one of the agent's commands may need: twice the `known` time of the slowest gate it is told of."""
+    slowest = max((known.get(name, 0) for name in [*config.everyday_gates, *mending]), default=0)
+    return min(2 * slowest, config.limits.timeout_minutes * 60)
+
+
 def gate_variables(project: Project) -> dict[str, str]:
     """The variables that the project's own code gets: those of `agent.env`, without the model's credentials."""
     credentials = project.agent.credentials(os.environ)
     return {name: value for name, value in project.passed_variables.items() if name not in credentials}
 
 
-def code_key(project: Project, commit: str) -> str:
-    """A digest of all that the gates' verdict on a commit depends on. The features' documents are left out."""
-    config = project.config
-    features = PurePosixPath(config.features_dir)
-    on_the_way = dict(zip(reversed(features.parents), features.parts, strict=True))
-    tree = [
-        (str(folder), name, entry.mode, entry.oid)
-        for folder in features.parents
-        for name, entry in project.repo.children(commit, str(folder)).items()
-        if entry.mode != FOLDER or name != on_the_way[folder]
-    ]
-    for path, entry in project.repo.code_among_documents(commit, config.features_dir).items():
-        if path != config.index_path:
-            tree.append(("", path, entry.mode, entry.oid))
-    copied = [
-        (str(file), _digest(file.read_bytes())) for file in copied_files(project.repo, config.copy) if file.is_file()
-    ]
-    return _digest([tree, config.gates, config.setup, config.sandbox, project.settings.prepared, copied])
-
-
 def remember_pass(state: State, key: str, verdict: GateRun) -> None:
-    """Record that this code passed in a clean checkout."""
-    state.passes = dict([*state.passes.items(), (key, verdict.tests_run)][-_REMEMBERED_PASSES:])
+    """Record that this code passed in a clean checkout, and how long its gates took."""
+    if verdict.left:
+        key = everyday_key(key)
+    state.passes = _with_newest(state.passes, key, verdict.tests_run)
+    state.gate_seconds |= verdict.seconds
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+def _with_newest(passes: dict[str, T], key: str, value: T) -> dict[str, T]:
+    """Add a pass, and forget the one that has gone unused for longest if there are too many."""
+    others = [item for item in passes.items() if item[0] != key]
+    return dict([*others, (key, value)][-_REMEMBERED_PASSES:])
 
 
 @contextmanager

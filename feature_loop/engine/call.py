@@ -165,7 +165,9 @@ class Attempt:
 def _call_agent(caller: Caller, sandbox: Sandbox, call: Call) -> Reply:
     """Run the agent's program in the sandbox, and read its output."""
     limits, cancel = caller.project.config.limits, caller.cancel
-    deadline = Deadline(limits.timeout_minutes * 60, limits.idle_minutes * 60, cancel)
+    # An agent is silent while it waits for a command, and must outlast that command's own limit.
+    idle_minutes = max(limits.idle_minutes, round(call.request.command_seconds * 1.25 / 60, 2))
+    deadline = Deadline(limits.timeout_minutes * 60, idle_minutes * 60, cancel)
     with _command(caller.project, sandbox, call) as command:
         listener = _Listener(caller, call, deadline)
         ended = sandbox.run(command, deadline, listener.hear)
@@ -175,7 +177,7 @@ def _call_agent(caller: Caller, sandbox: Sandbox, call: Call) -> Reply:
         error = f"The call was ended after {limits.timeout_minutes:g} minutes, its time limit."
         outcome = replace(outcome, error=error)
     if ended.ending == "idle":
-        outcome = replace(outcome, error=f"The call was ended after {limits.idle_minutes:g} minutes with no output.")
+        outcome = replace(outcome, error=f"The call was ended after {idle_minutes:g} minutes with no output.")
     reached_cap = call.cap_usd is not None and (outcome.cost_usd or 0) >= call.cap_usd
     reply = Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error), exit_code=ended.code)
     # An unknown id or a damaged transcript has many wordings, and all of them come before the model answers.

@@ -28,6 +28,11 @@ def is_replaced(root: Path, name: str) -> bool:
     return (root / OWN_PROMPTS / f"{name}.md").exists()
 
 
+def has_overrides(root: Path) -> bool:
+    """Whether the user has replaced any prompt."""
+    return any((root / OWN_PROMPTS).glob("*.md"))
+
+
 def check_overrides(root: Path) -> None:
     """Refuse a replacement that would be ignored, or that would fail in the middle of the night."""
     known = sorted(path.name for path in BUNDLED.iterdir())

@@ -1,5 +1,6 @@
 """A feature's agent calls: each is made, judged by its evidence, and shown to the circuit breaker."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from feature_loop.agents.base import Outcome
+from feature_loop.checks.gates import command_seconds
 from feature_loop.checks.questions import without_block
 from feature_loop.checks.review import review_request
 from feature_loop.config import Step
@@ -150,10 +152,18 @@ def _call(job: Job, steps: tuple[Step, ...]) -> Reply:
     step = steps[0]
     memory = Memory(job, step)
     request = review_request() if step == "review" else memory.request()
+    request = dataclasses.replace(request, command_seconds=_command_seconds(job))
     prompt = write_prompt(job, steps, resumed=memory.resumes)
     reply = make_call(_FeatureCaller(job, steps, memory), step, prompt, request)
     memory.end(reply)
     return reply
+
+
+def _command_seconds(job: Job) -> float:
+    own = {result.name: result.seconds for result in job.work.gates if not result.passed_at}
+    known = job.project.state.read().gate_seconds
+    slowest = {name: max(own.get(name, 0), known.get(name, 0)) for name in job.config.gates}
+    return command_seconds(job.config, slowest, mending=job.work.red_gates)
 
 
 class _FeatureCaller(Caller):

@@ -6,7 +6,7 @@ The builder has each question first, then the reviewer rules on its answer, and 
 from feature_loop.checks import questions
 from feature_loop.checks.audit.findings import Finding
 from feature_loop.checks.auditing import ALWAYS_FOR_A_PERSON, find_all, write_report
-from feature_loop.checks.gates import code_key
+from feature_loop.checks.passes import code_key
 from feature_loop.checks.proof import prove
 from feature_loop.engine.call import Attempt
 from feature_loop.feature import kept_tests, request, reviewing, verify

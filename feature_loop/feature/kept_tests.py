@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from feature_loop.checks.examination import LARGEST_TEST, Shown
-from feature_loop.checks.gates import code_key
+from feature_loop.checks.passes import code_key
 from feature_loop.checks.proof import TestRun, run_tests
 from feature_loop.checks.questions import LONGEST_ANSWER, read_answers
 from feature_loop.engine.call import Attempt

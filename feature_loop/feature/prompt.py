@@ -7,7 +7,7 @@ from feature_loop.backlog.analysis import STEP_NAMES, STEPS
 from feature_loop.backlog.spec import parse_spec, wording
 from feature_loop.checks.questions import for_the_reviewer
 from feature_loop.config import Step
-from feature_loop.engine.prompts import render
+from feature_loop.engine.prompts import has_overrides, render
 from feature_loop.engine.retries import LADDER
 from feature_loop.engine.signals import stated_warnings
 from feature_loop.feature import request
@@ -39,7 +39,8 @@ def write_prompt(job: Job, steps: Sequence[Step], resumed: bool) -> str:
         "fork_point": job.branch.fork_point()[:12],
         "documents": {name: clip(text.lstrip("\ufeff"), _INLINE_CHARACTERS) for name, text in documents.items()},
         "learnings": job.project.learnings(),
-        "gates": config.gate_commands,
+        "gates": config.everyday_gates,
+        "landing_gates": config.landing_gates,
         "setup": config.setup,
         "minutes": f"{config.limits.timeout_minutes:g}",
         "tasks_per_call": config.limits.tasks_per_iteration,
@@ -54,7 +55,6 @@ def write_prompt(job: Job, steps: Sequence[Step], resumed: bool) -> str:
         "request": work.request,
         "base_news": work.base_news,
         "merge": work.open_merge,
-        "criteria": request.criteria(job),
         "threshold": config.review.threshold,
         "plan_outdated": plan_is_outdated(job),
         "account": work.summary,
@@ -65,9 +65,10 @@ def write_prompt(job: Job, steps: Sequence[Step], resumed: bool) -> str:
         "needs_test": request.needs_test(job),
         "asking": bool(work.proof.asking),
         "reviewers_tests": [test.path for test in work.review.tests if not test.set_aside],
-        **_for_the_reviewer(job, documents["spec"]),
         "commits": _landed_commits(job) if step == "wrapup" else "",
     }
+    if step == "review" or has_overrides(job.project.root):  # a user's prompt for any step may name these
+        context |= _for_the_reviewer(job, documents["spec"])
     # The prompts for building have room for the wrap-up, which is all that can follow them.
     return render(job.project.root, step if len(steps) == 1 or step in LADDER else "lean", context)
 
@@ -76,6 +77,7 @@ def _for_the_reviewer(job: Job, branchs_spec: str) -> dict[str, object]:
     work, original = job.work, request.users_spec(job)
     answers = for_the_reviewer(work.proof)
     return {
+        "criteria": request.criteria(job),
         "original_spec": clip(original.lstrip("\ufeff"), _INLINE_CHARACTERS),
         "spec_elaborated": wording(original) != wording(branchs_spec),
         "said": [clip(words, 8000) for words in work.said],

@@ -5,7 +5,7 @@ import hashlib
 from feature_loop.backlog.spec import wording
 from feature_loop.checks import questions
 from feature_loop.checks.examination import Examination, Examiner
-from feature_loop.checks.gates import code_key
+from feature_loop.checks.passes import code_key
 from feature_loop.checks.review import Detail, Round, count_round, for_the_author, identity, write_result
 from feature_loop.engine.call import Attempt
 from feature_loop.engine.shortfall import Shortfall

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from filelock import Timeout
 
-from feature_loop.checks.gates import Failure, GateRun, Gates, code_key, remember_pass
+from feature_loop.checks.gates import Failure, GateRun, Gates, remember_pass
+from feature_loop.checks.passes import code_key
 from feature_loop.errors import GitError, RalphError, Stopped, Trouble
 from feature_loop.forges import FORGES
 from feature_loop.forges.base import MergeOrder
@@ -220,7 +221,10 @@ class Lander:
         for trial in wanted:
             if trial not in self._running:
                 cancel = Cancellation()
-                verdict = self._threads.submit(Gates(self._project, trial.feature, cancel).trial, trial.commit)
+                # The base's old pass of a gate that has just failed says nothing of whose fault that is.
+                afresh = [] if trial.feature else [failure.gate for seen in self._failures.values() for failure in seen]
+                gates = Gates(self._project, trial.feature, cancel)
+                verdict = self._threads.submit(gates.trial, trial.commit, afresh=afresh)
                 verdict.add_done_callback(lambda _: self._wake())
                 self._running[trial] = _Running(verdict, cancel)
 

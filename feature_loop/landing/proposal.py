@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from feature_loop.backlog import tasks
 from feature_loop.backlog.analysis import parse_analysis
 from feature_loop.backlog.spec import acceptance_criteria, parse_spec
-from feature_loop.checks.gates import code_key
+from feature_loop.checks.passes import code_key
 from feature_loop.git.pathnames import without_documents
 from feature_loop.landing.glance import VERIFY_IS_OFF, ProofRow, as_markdown, proof_row, proof_rows
 from feature_loop.project.branch import Branch
@@ -38,6 +38,8 @@ def at_a_glance(project: Project, record: FeatureRecord, spec: str, tip: str | N
     not_checked = []
     if not config.gates:
         not_checked.append("Whether it works at all: ralph.yaml names no gates.")
+    if tip:
+        not_checked += _gates_to_come(record)
     if not work.proof.result:
         not_checked.append("What its tests prove: no proof is on record." if config.verify else VERIFY_IS_OFF)
     verdicts = work.review.verdicts
@@ -136,7 +138,8 @@ def gate_report(project: Project, record: FeatureRecord, tip: str | None = None)
     """List the gates' last results. With `tip`, say whether that commit's code is what they ran on."""
     if not project.config.gates:
         return "Nothing was checked: ralph.yaml names no gates."
-    report = _bullets(map(gate_line, record.work.gates)) or "They have not run yet."
+    to_come = _gates_to_come(record) if tip else []
+    report = _bullets([*map(gate_line, record.work.gates), *to_come]) or "They have not run yet."
     last = _last_tested(project, record) if tip else None
     if not (tip and last):
         return report
@@ -145,6 +148,10 @@ def gate_report(project: Project, record: FeatureRecord, tip: str | None = None)
     if not project.repo.is_ancestor(last, tip):
         report += f" The branch's history was rewritten after that commit, and ends at {tip[:8]}."
     return report
+
+
+def _gates_to_come(record: FeatureRecord) -> list[str]:
+    return [f"The gate `{name}` has not run on this code: it runs at landing." for name in record.work.gates_to_come]
 
 
 def _last_tested(project: Project, record: FeatureRecord) -> str | None:
@@ -164,6 +171,9 @@ def gate_line(gate: GateResult) -> str:
     """Put one gate's result in a line."""
     verdict = "passed" if gate.passed else "FAILED"
     tests = "" if gate.tests is None else f" ({count(gate.tests, 'test')})"
+    if gate.passed_at:
+        why = f"its paths are as they were when it passed, at {gate.passed_at[:8]}"
+        return f"`{gate.name}` was not run at {gate.commit[:8]}: {why}{tests}"
     return f"`{gate.name}` {verdict} at {gate.commit[:8]}, in a {gate.place}, in {gate.seconds:g} s{tests}"
 
 

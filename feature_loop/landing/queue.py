@@ -11,7 +11,7 @@ from feature_loop.store.state import QueueEntry
 RED_BASE_SECONDS = 600  # until a red base is tried again: the cause may have been a service that was down
 TRIES = 2  # a failure counts only when it repeats
 SLOT_SECONDS = 60  # for which a feature that was sent back to resolve may lack a slot, and keep a firm turn
-TURN_SECONDS = 3600  # for which it may wait for a slot, an approval or the forge, and keep its turn at all
+TURN_SECONDS = 3600  # for which it may stand still, and keep its turn at all
 
 
 @dataclass(frozen=True)
@@ -90,15 +90,16 @@ def turn_of(feature: str, record: FeatureRecord, now: float) -> Turn | None:
     paths = frozenset(record.work.turn)
     if not paths or not record.updated_at:
         return None
+    since = record.updated_at.timestamp()
+    if now >= since + TURN_SECONDS:  # even one in the queue may be held for good, as by a parent that was undone
+        return None
     if record.status == "running":
         return Turn(feature, paths) if record.alive else None
     if record.cause == "queue":
         return Turn(feature, paths)
-    since = record.updated_at.timestamp()
     if record.status == "pending" and now < since + SLOT_SECONDS:
         return Turn(feature, paths, until=since + SLOT_SECONDS)
-    on_its_way = record.status == "pending" or record.cause in ("approval", "forge_rule", "checks", "behind")
-    if on_its_way and now < since + TURN_SECONDS:
+    if record.status == "pending" or record.cause in ("approval", "forge_rule", "checks", "behind"):
         return Turn(feature, paths, firm=False, until=since + TURN_SECONDS)
     return None
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from feature_loop.errors import RalphError
-from feature_loop.landing.queue import TURN_SECONDS, turn_of
+from feature_loop.landing.queue import turn_of
 from feature_loop.project.branch import Branch
 from feature_loop.project.merging import merge
 from feature_loop.project.project import Project
@@ -29,9 +29,7 @@ def take_turn(state: State, feature: str, conflicts: Collection[str]) -> Halt | 
     now = time.time()
     for other, record in state.features.items():
         turn = None if other == feature else turn_of(other, record, now)
-        # One that is back in the queue may be held there for good, as by a parent that was undone.
-        stale = record.updated_at is not None and now > record.updated_at.timestamp() + TURN_SECONDS
-        if turn and not stale and turn.paths.intersection(conflicts):
+        if turn and turn.paths.intersection(conflicts):
             reason = f"It must resolve a conflict in {some(list(conflicts))} before your review. {other} goes first."
             return Halt("behind", reason, turn.until or now + _LOOK_AGAIN_SECONDS)
     work = state.record(feature).work

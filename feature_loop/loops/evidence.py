@@ -27,7 +27,7 @@ def shortfall(loop: Loop) -> Shortfall | None:
         return Shortfall.of(
             f"Nothing was built: only the marks in {loop.state.file} have changed. Do the work, or open it again."
         )
-    if not (loop.project.config.gates or settings.until_command or settings.until):
+    if not (loop.project.config.everyday_gates or settings.until_command or settings.until):
         return None
     until = parse_until(settings.until) if settings.until else None
     run, coverage = _run_checks(loop, with_coverage=bool(until and "coverage" in until.names))
@@ -124,6 +124,7 @@ def _run_checks(loop: Loop, with_coverage: bool) -> tuple[GateRun, float | None]
 
     with loop.place.scratch():  # which may remove the coverage report again
         run = loop.gates.with_second_try(check)
+        state.gate_seconds |= run.seconds
         if not run.failure and settings.until_command:
             run = GateRun(run.results, loop.gates.run(sandbox, "", "--until-command", settings.until_command))
         if report and not run.failure and modified_at(sandbox, report) >= int(state.started_at.timestamp()):

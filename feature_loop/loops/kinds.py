@@ -81,13 +81,18 @@ def _what_was_checked(loop: Loop) -> str:
     if loop.state.kind == "reflect":
         return f"The whole reflection is in .ralph/loops/{loop.name}/reflection.md."
     conditions = [f"`{text}`" for text in (loop.settings.until, loop.settings.until_command) if text]
-    passed = ["the gates", *conditions] if loop.project.config.gates else conditions
+    config = loop.project.config
+    passed = ["the gates", *conditions] if config.everyday_gates else conditions
+    names = ", ".join(f"`{name}`" for name in config.landing_gates)
+    left = f" A loop lands nothing, so it did not run {names}." if names else ""
+    if left and not passed:
+        return f"The agent says that it is done. Nothing checked that.{left}"
     if not passed:
         return "The agent says that it is done. Nothing checked that: ralph.yaml names no gates."
     but = f" but for {count(len(loop.state.skipped), 'task')} left out" if loop.state.skipped else ""
     accepted = len(loop.state.audit.accepted) if loop.state.audit else 0
     note = f" A person accepted {count(accepted, 'finding')} of the test audit." if accepted else ""
-    return f"Done{but}, and checked by {' and '.join(passed)}.{note}"
+    return f"Done{but}, and checked by {' and '.join(passed)}.{left}{note}"
 
 
 def _execute_plan(loop: Loop) -> None:

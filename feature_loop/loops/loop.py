@@ -9,7 +9,7 @@ from typing import Literal, Unpack
 
 from feature_loop.agents.base import Request
 from feature_loop.checks.auditing import apply_rules
-from feature_loop.checks.gates import Gates
+from feature_loop.checks.gates import Gates, command_seconds
 from feature_loop.checks.review import Detail, get_review, write_result
 from feature_loop.config import Step
 from feature_loop.engine.budget import Account
@@ -188,16 +188,19 @@ class Loop(Caller):
             findings = apply_rules(repo, self.project.config, audit.last, now).findings
         if any(finding.rule in _FEWER_RUN for finding in findings):
             audit.tests_run = self._count_tests()
-        audit.tests_run = {gate: ran for gate, ran in audit.tests_run.items() if gate in self.project.config.gates}
+        gates = self.project.config.everyday_gates
+        audit.tests_run = {gate: ran for gate, ran in audit.tests_run.items() if gate in gates}
         audit.by_the_user += [finding.key for finding in findings]
         audit.last = now
 
     def _count_tests(self) -> dict[str, int]:
-        if not self.project.config.gates:
+        if not self.project.config.everyday_gates:
             return {}
         self.emit("info", "Running the gates once, to count the tests")
         with self.place.scratch():
-            return self.gates.check_as_it_is(self.place.sandbox, quietly=True).tests_run
+            run = self.gates.check_as_it_is(self.place.sandbox, quietly=True)
+        self.state.gate_seconds |= run.seconds
+        return run.tests_run
 
     def _request(self, step: Step) -> Request:
         """Set up a call. Only those that do the work end with a status block, so only they get the default hooks."""
@@ -208,6 +211,7 @@ class Loop(Caller):
             hooks=self._hooks if working or settings.hooks_file else None,
             skip_permissions=settings.skip_permissions,
             read_only=step in _LOOKING and not self.state.branch,
+            command_seconds=command_seconds(self.project.config, self.state.gate_seconds),
         )
 
     def _wait_out(self, halt: Halt) -> None:
@@ -245,7 +249,8 @@ class Loop(Caller):
             "feedback": state.feedback and clip(state.feedback, 12_000),
             "held_back": listed(self.place.kept.held()) if self.place.kept else "",
             "learnings": self.project.learnings(),
-            "gates": config.gate_commands,
+            "gates": config.everyday_gates,
+            "landing_gates": config.landing_gates,
             "settings": self.settings,
             "minutes": f"{config.limits.timeout_minutes:g}",
             "fork_point": state.fork and state.fork[:12],

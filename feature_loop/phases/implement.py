@@ -1,7 +1,7 @@
 """Phase 5: a few tasks a call, until none is open, something was built, and every check passes."""
 
 from feature_loop.backlog import tasks
-from feature_loop.checks.gates import code_key
+from feature_loop.checks.passes import code_key
 from feature_loop.config import Step
 from feature_loop.engine.call import Attempt
 from feature_loop.engine.retries import rung

@@ -1,6 +1,7 @@
 """Phase 7: wait for approval, then in the queue. The lander does the merging, and wakes the feature afterwards."""
 
-from feature_loop.checks.gates import code_key, remember_pass
+from feature_loop.checks.gates import remember_pass
+from feature_loop.checks.passes import code_key
 from feature_loop.engine.signals import Signal
 from feature_loop.feature import notes, repair, spec_changes
 from feature_loop.feature.job import Job

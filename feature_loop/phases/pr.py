@@ -1,7 +1,7 @@
 """Phase 6: propose the change, with its evidence."""
 
 from feature_loop.backlog.spec import closed_issue
-from feature_loop.checks.gates import code_key
+from feature_loop.checks.passes import code_key
 from feature_loop.feature import repair, stacking
 from feature_loop.feature.job import Job
 from feature_loop.forges.base import BaseRewritten, Proposal

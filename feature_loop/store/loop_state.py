@@ -109,6 +109,7 @@ class LoopState(msgspec.Struct, kw_only=True):
     breaker: Breaker = field(default_factory=Breaker)
     review: ReviewRecord = field(default_factory=ReviewRecord)
     audit: LoopAudit | None = None  # None for a loop that an earlier ralph began, which is not audited
+    gate_seconds: dict[str, float] = {}  # how long each gate last took
     crashed: bool = False  # its last process died
     ledger: Ledger = field(default_factory=Ledger)
     calls: int = 0

@@ -1,6 +1,7 @@
 """What the state file holds on one feature: the feature itself, and its work."""
 
 from datetime import datetime
+from itertools import takewhile
 from typing import Literal
 
 import msgspec
@@ -28,6 +29,11 @@ class GateResult(msgspec.Struct, frozen=True):
     commit: str
     place: Literal["worktree", "clean checkout"]
     tests: int | None = None  # how many ran, where the gate says
+    passed_at: str | None = None  # it was not run, since its `paths` are as in this commit, on which it passed
+
+    @property
+    def ran_at(self) -> str:
+        return self.passed_at or self.commit
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -254,6 +260,8 @@ class Work(msgspec.Struct, kw_only=True):
     gates: list[GateResult] = []
     gates_passed_key: str | None = field(default=None, name="green")  # of the code that last passed the gates
     tests_run: dict[str, int] = {}  # by gate, on that code
+    gates_left: list[str] = []  # the landing gates that were not run on that code
+    gate_passes: dict[str, GateResult] = {}  # of its gates with `paths`, by key; they do not count for landing
     audit: AuditRecord = field(default_factory=AuditRecord)
     proof: ProofRecord = field(default_factory=ProofRecord)
     review: ReviewRecord = field(default_factory=ReviewRecord)
@@ -313,6 +321,19 @@ class Work(msgspec.Struct, kw_only=True):
 
     def add_gate_results(self, results: list[GateResult]) -> None:
         self.gates = [*self.gates, *results][-_KEPT_GATE_RESULTS:]
+
+    @property
+    def red_gates(self) -> list[str]:
+        """The gates that failed when they last ran for it."""
+        latest = {result.name: result.passed for result in self.gates}
+        return [name for name, passed in latest.items() if not passed]
+
+    @property
+    def gates_to_come(self) -> list[str]:
+        """The landing gates that were left out in its worktree, and that no trial has reached since."""
+        trials = takewhile(lambda result: result.place == "clean checkout", reversed(self.gates))
+        reached = {result.name for result in trials}
+        return [name for name in self.gates_left if name not in reached]
 
 
 class FeatureRecord(msgspec.Struct):

@@ -9,7 +9,7 @@ from msgspec import field
 
 from feature_loop.status import FAILED
 from feature_loop.store.process import Process
-from feature_loop.store.record import FeatureRecord, MergedPull
+from feature_loop.store.record import FeatureRecord, GateResult, MergedPull
 
 SCHEMA_VERSION = 1
 
@@ -106,6 +106,8 @@ class State(msgspec.Struct):
     runners: list[Runner] = []
     queue: list[QueueEntry] = []
     passes: dict[str, dict[str, int]] = {}  # code that passed in a clean checkout, oldest first, with its test counts
+    gate_passes: dict[str, GateResult] = {}  # likewise for each gate that has `paths`, by its own key
+    gate_seconds: dict[str, float] = {}  # how long each gate last took there
 
     def record(self, feature: str) -> FeatureRecord:
         """Return the feature's record, adding one if it has none."""

@@ -118,8 +118,10 @@ def _proof(work: Work) -> str:
             words.append("proof clean")
     elif work.gates:
         words.append("gates only" if work.gates[-1].passed else "GATES FAILED")
-    else:
+    elif not work.gates_to_come:
         words.append("no gates")
+    if work.gates_to_come:
+        words.append(f"{count(len(work.gates_to_come), 'gate')} left for landing")
     review = work.review
     if review.passed_code and review.passed_code == work.verified_key:
         met = sum(verdict.state == "met" for verdict in review.verdicts)

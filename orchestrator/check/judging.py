@@ -8,7 +8,8 @@ from pathlib import Path
 from feature_loop.checks.audit.findings import Finding
 from feature_loop.checks.auditing import ALWAYS_FOR_A_PERSON, Version, find_all
 from feature_loop.checks.examination import Examination
-from feature_loop.checks.gates import Failure, GateRun, Gates, code_key
+from feature_loop.checks.gates import Failure, GateRun, Gates
+from feature_loop.checks.passes import code_key, dead_glob_warnings, untouched_gates
 from feature_loop.checks.proof import check_command, prove
 from feature_loop.checks.proof.cache import Memo
 from feature_loop.config import CONFIG_FILE, override
@@ -96,13 +97,17 @@ def check(repo: Repo, order: Order, report: Reporter) -> Judgement:
 
 def _judge(project: CheckProject, order: Order, judgement: Judgement, cancel: Cancellation) -> None:
     subject, config = judgement.subject, project.config
+    untouched = untouched_gates(project, subject.fork, subject.commit)
+    for warning in dead_glob_warnings(project.repo, config, subject.commit):
+        project.journal.emit("warning", OWNER, warning)
     # The base goes first, since only its run fills the download cache of a container.
-    on_base = _gates_on_base(project, subject.fork, cancel)
+    on_base = _gates_on_base(project, subject.fork, untouched, cancel)
     gates = Gates(project, OWNER, cancel)
-    run = gates.with_second_try(lambda: gates.trial(subject.commit))
+    run = gates.with_second_try(lambda: gates.trial(subject.commit, untouched))
     judgement.gates, judgement.failure, judgement.base_failure = run.results, run.failure, on_base.failure
     if not config.gates:
         judgement.not_checked.append(f"Whether it works at all: {CONFIG_FILE} names no gates.")
+    judgement.not_checked += [f"The gate `{name}`: the change touches none of its paths." for name in untouched]
 
     before = {} if run.failure or on_base.failure else on_base.tests_run  # a red run may stop early
     audit = find_all(project.repo, config, Version(subject.fork, before), Version(subject.commit, run.tests_run))
@@ -160,14 +165,14 @@ def _review(project: CheckProject, judgement: Judgement, cancel: Cancellation) -
         add(f"The reviewer twice gave no verdict on: {criterion}")
 
 
-def _gates_on_base(project: CheckProject, fork: str, cancel: Cancellation) -> GateRun:
+def _gates_on_base(project: CheckProject, fork: str, leave: list[str], cancel: Cancellation) -> GateRun:
     """Run the gates where the change began. A pass is remembered."""
-    memo = Memo(project, "gates", code_key(project, fork))
+    memo = Memo(project, "gates", code_key(project, fork), leave)
     results = memo.read(list[GateResult])
     if results is not None:
         return GateRun(results, None)
     gates = Gates(project, None, cancel)
-    run = gates.with_second_try(lambda: gates.trial(fork))
+    run = gates.with_second_try(lambda: gates.trial(fork, leave))
     if not run.failure:
         memo.write(run.results)
     return run

@@ -5,20 +5,20 @@ import textwrap
 from rich.console import Console
 from rich.text import Text
 
-from feature_loop.checks.gates import Failure
+from feature_loop.checks.gates import GATES_LOG, Failure
 from feature_loop.engine.prompts import fenced
 from feature_loop.errors import ExitCode
 from feature_loop.forges.github.body import inert
 from feature_loop.landing.glance import ProofRow, as_markdown, markdown_text, proof_row, proof_rows
 from feature_loop.text import count, dollars, one_line, printable
 from orchestrator.check.judging import Judgement
+from orchestrator.check.setting import OWNER
 from orchestrator.views import json
 from orchestrator.views.show import print_proof, text_width
 
 _VERDICTS = {ExitCode.OK: "clean", ExitCode.FAILED: "red", ExitCode.NEEDS_PERSON: "findings"}
 _STYLES = {ExitCode.OK: "bold green", ExitCode.FAILED: "bold red", ExitCode.NEEDS_PERSON: "bold yellow"}
 _MOST_LESSER = 10  # of a review's findings; the JSON has all
-_OUTPUT_LINES = 30  # of a red gate; the log has the rest
 
 
 def show_text(judgement: Judgement) -> None:
@@ -28,14 +28,16 @@ def show_text(judgement: Judgement) -> None:
         for line in textwrap.wrap(one_line(text, 2000), text_width(), break_on_hyphens=False, break_long_words=False):
             console.print(Text(line, style), soft_wrap=True)
 
-    if judgement.failure and (output := _output(judgement.failure)):
-        print(f"{textwrap.indent(output, '    ')}\n")
+    if judgement.failure and judgement.failure.gist:
+        print(f"{textwrap.indent(judgement.failure.gist, '    ')}\n")
     say(_heading(judgement), "bold")
     print()
     print_proof(_rows(judgement))
     print()
     for note in _notes(judgement):
         say(note, "dim")
+    if judgement.failure:
+        say(f"The whole output: {judgement.logs / OWNER / GATES_LOG}", "dim")
     if judgement.exit_code != ExitCode.OK:
         say(f"The logs: {judgement.logs}", "dim")
     say(_verdict(judgement), _STYLES[judgement.exit_code])
@@ -47,8 +49,8 @@ def show_markdown(judgement: Judgement) -> None:
     parts.append(as_markdown(_rows(judgement)))
     parts += [markdown_text(one_line(note, 2000)) for note in _notes(judgement)]
     page = inert("\n\n".join(parts))
-    if judgement.failure and (output := _output(judgement.failure)):
-        page += f"\n\n{fenced(output)}"
+    if judgement.failure and judgement.failure.gist:
+        page += f"\n\n{fenced(judgement.failure.gist)}"
     print(page)
 
 
@@ -113,10 +115,6 @@ def _gate_rows(judgement: Judgement) -> list[ProofRow]:
             blame = f"The base is red too, {'at the same step' if alike else 'at another step'}."
         rows.append(proof_row("bad", "Gates" if failure.gate else "Setup", failure.headline, blame))
     return rows
-
-
-def _output(failure: Failure) -> str:
-    return "\n".join(failure.output.strip().splitlines()[-_OUTPUT_LINES:])
 
 
 def _notes(judgement: Judgement) -> list[str]:

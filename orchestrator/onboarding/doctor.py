@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from feature_loop.checks.audit.files import words_of
+from feature_loop.checks.passes import dead_glob_warnings
 from feature_loop.config import CONFIG_FILE, Config, load_config, override
 from feature_loop.errors import ExitCode, RalphError
 from feature_loop.forges.github.client import check_rights, connect
@@ -20,7 +21,7 @@ from feature_loop.project.project import Project
 from feature_loop.sandboxes.backend import Diagnostic, Health, Observations
 from feature_loop.store import lifecycle
 from feature_loop.store.state_file import STATE_FILE
-from feature_loop.text import count, one_line
+from feature_loop.text import count, one_line, printable
 from orchestrator.board.rows import look
 from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import commit_command, take_snapshot, uncommitted_paths
@@ -100,7 +101,10 @@ def examine(flags: dict[str, object], depth: Depth) -> ExitCode:
     console = Console(soft_wrap=True, highlight=False)
     levels = []
     for name, level, text in Examination(flags, depth).run():
-        console.print(Text.assemble((f"{level:<4}", _STYLES[level]), f"  {name:<12} {one_line(text, 1000)}"))
+        first, _, rest = text.partition("\n\n")  # a red gate's lines are a paragraph of their own
+        console.print(Text.assemble((f"{level:<4}", _STYLES[level]), f"  {name:<12} {one_line(first, 1000)}"))
+        for line in filter(None, printable(rest).splitlines()):
+            console.print(Text(f"      {line}"))
         levels.append(level)
     if failures := levels.count("FAIL"):
         print(f"\n{count(failures, 'problem')} to mend. Then run `ralph doctor` again.")
@@ -140,6 +144,8 @@ def _gates(project: Project) -> Observations:
     else:
         yield "warn", f"There are none, so nothing checks the work. Add `gates: {{test: COMMAND}}` to {CONFIG_FILE}."
     yield from (("warn", warning) for warning in formatter_warnings(project.repo, config))
+    if tip := project.repo.resolve(project.base_ref):
+        yield from (("warn", warning) for warning in dead_glob_warnings(project.repo, config, tip))
 
 
 def _site(project: Project) -> Observations:

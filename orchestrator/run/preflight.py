@@ -6,13 +6,15 @@ import shutil
 from collections.abc import Callable, Collection, Iterator
 
 from feature_loop.bounded_yaml import load_yaml
-from feature_loop.checks.gates import Gates, code_key, remember_pass
+from feature_loop.checks.gates import BASE_LOGS, GATES_LOG, Gates, remember_pass
+from feature_loop.checks.passes import code_key
 from feature_loop.checks.proof import check_command, command_is_known_good
 from feature_loop.config import CONFIG_FILE
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.git import submodules
 from feature_loop.git.pathnames import is_text
+from feature_loop.paths import LOGS
 from feature_loop.project.project import Project
 from feature_loop.project.surroundings import check_branch_names, check_room, check_worktrees_place, worktrees_place
 from feature_loop.sandboxes import company, key_proxy
@@ -193,14 +195,16 @@ def check_base(project: Project, cancel: Cancellation) -> None:
     tip = project.base_tip()
     key = code_key(project, tip)
     verdict = Gates(project, None, cancel).trial(tip)
-    failure = verdict.failure
+    failure, log = verdict.failure, f"{LOGS}/{BASE_LOGS}/{GATES_LOG}"
     if failure and failure.gate is None:
-        raise UsageError(f"{failure}\n\nCorrect `setup` in {CONFIG_FILE}. No agent was called.", failure.headline)
+        raise UsageError(
+            f"{failure.in_brief(log)} Correct `setup` in {CONFIG_FILE}. No agent was called.", failure.headline
+        )
     if failure:
         raise RalphError(
-            f"{project.base} is red before any work. {failure}\n\nThat was in a clean checkout of {tip[:8]}; `setup`, "
-            f"`copy` and `agent.env` in {CONFIG_FILE} supply what one lacks. No agent was called. "
-            "Mend it, or pass --allow-red-base.",
+            f"{project.base} is red before any work. {failure.in_brief(log)}\n"
+            f"That was in a clean checkout of {tip[:8]}; `setup`, `copy` and `agent.env` in {CONFIG_FILE} supply "
+            "what one lacks. No agent was called. Mend it, or pass --allow-red-base.",
             headline=f"{project.base} is red before any work. {failure.headline}",
         )
     with project.state.edit() as state:

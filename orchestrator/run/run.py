@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from feature_loop.checks.passes import dead_glob_warnings
 from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.feature.job import Assignment
 from feature_loop.forges import FORGES
@@ -126,6 +127,8 @@ class Run:
             journal.emit("info", None, f"Without --auto-merge, {names} will wait for {approval}.{until}")
         if not project.config.gates:
             journal.emit("warning", None, "ralph.yaml names no gates, so nothing that the agent builds is checked")
+        for warning in dead_glob_warnings(project.repo, project.config, project.base_tip()):
+            journal.emit("warning", None, warning)
 
     def _check_base(self, look: _Look) -> None:
         """Run the gates on the base, if the agent is about to build on it and it is not known to pass."""

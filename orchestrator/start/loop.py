@@ -174,8 +174,11 @@ def settings_for(kind: LoopKind, config: Config, flags: dict[str, object], earli
 
 def _check(settings: LoopConfig, config: Config) -> None:
     names = parse_until(settings.until).names if settings.until else set()
-    if "gates" in names and not config.gates:
-        raise UsageError(f"--until asks for the gates, and {CONFIG_FILE} names none. Add one, or use --until-command.")
+    if "gates" in names and not config.everyday_gates:
+        none = "none that a loop runs" if config.gates else "none"
+        raise UsageError(
+            f"--until asks for the gates, and {CONFIG_FILE} names {none}. Add one, or use --until-command."
+        )
     if "coverage" in names and not settings.coverage_file:
         raise UsageError(
             f"--until asks for coverage. Name the report that a gate writes, as `loop.coverage_file` in {CONFIG_FILE}."

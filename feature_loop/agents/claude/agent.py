@@ -10,6 +10,7 @@ from feature_loop.agents.claude.reader import ClaudeReader, spent_so_far
 from feature_loop.config import AgentConfig
 from feature_loop.errors import UsageError
 
+_COMMAND_TIMEOUTS = {"BASH_DEFAULT_TIMEOUT_MS": 120, "BASH_MAX_TIMEOUT_MS": 600}  # with claude's own values, in seconds
 _EDIT_TOOLS = ("Edit", "Write", "NotebookEdit")
 # These wait for a person, leave the checkout, or plan work for after the call has ended.
 _ATTENDED_TOOLS = (
@@ -77,6 +78,9 @@ class ClaudeAgent:
         argv.append(f"--disallowedTools={','.join(_disallowed_tools(request))}")
         # With a background task, claude stays alive for up to ten minutes after its result.
         env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "DISABLE_AUTOUPDATER": "1"}
+        for name, usual in _COMMAND_TIMEOUTS.items():
+            if request.command_seconds > usual:
+                env[name] = os.environ.get(name) or str(round(request.command_seconds * 1000))
         if request.contained:
             # Otherwise its telemetry would be reported as refused hosts after every call.
             env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"

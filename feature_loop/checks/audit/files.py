@@ -80,9 +80,9 @@ def protection(path: str, globs: Sequence[str]) -> str | None:
     """Say why the path is protected, or return None if it is not."""
     for reason, patterns in PROTECTED.items():
         # On macOS, .Claude/ is .claude/.
-        if any(_matches(path.lower(), pattern) for pattern in patterns.lower().split()):
+        if any(matches(path.lower(), pattern) for pattern in patterns.lower().split()):
             return reason
-    return next((f"protected by `{glob}`" for glob in globs if _matches(path, glob)), None)
+    return next((f"protected by `{glob}`" for glob in globs if matches(path, glob)), None)
 
 
 def words_of(command: str) -> Iterator[list[str]]:
@@ -125,7 +125,7 @@ def files_run(command: str, scripts: Mapping[str, str], folder: str = "", depth:
             break
 
 
-def _matches(path: str, glob: str) -> bool:
+def matches(path: str, glob: str) -> bool:
     """Match as .gitignore does: a glob with no inner slash matches at any depth, and a folder covers its files."""
     parts = path.split("/")
     anchored = glob if "/" in glob.rstrip("/") else f"**/{glob}"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from feature_loop.checks.audit.findings import Finding
-from feature_loop.checks.gates import Gates, code_key
+from feature_loop.checks.gates import Gates
+from feature_loop.checks.passes import code_key
 from feature_loop.checks.proof.bench import Bench, OutOfTime, settings_of
 from feature_loop.checks.proof.cache import Memo
 from feature_loop.checks.proof.change import Change

@@ -25,7 +25,8 @@ class Scripts:
         self._inquiry = inquiry
         self._change = change = inquiry.change
         self._bench = inquiry.bench
-        self._gates = inquiry.bench.project.config.gate_commands
+        self._gates = inquiry.bench.project.config.everyday_gates  # a landing gate is only traced, and never run
+        self._all_gates = inquiry.bench.project.config.gate_commands
         self._audited = [finding for finding in audit_findings if finding.rule in ("gate-script", "package-script")]
         self._old_package = package_scripts(change.old_text(_PACKAGE))
         self._new_package = package_scripts(change.new_text(_PACKAGE))
@@ -34,7 +35,7 @@ class Scripts:
 
     def check(self) -> None:
         change = self._change
-        if not self._gates or not (change.scripts or any(each.path == _PACKAGE for each in self._audited)):
+        if not self._all_gates or not (change.scripts or any(each.path == _PACKAGE for each in self._audited)):
             return
         if not self._old_gates_pass():
             return
@@ -64,7 +65,7 @@ class Scripts:
     @cached_property
     def _commands(self) -> dict[str, str]:
         setup = self._bench.project.config.setup
-        commands = {f"The gate `{name}`": command for name, command in self._gates.items()}
+        commands = {f"The gate `{name}`": command for name, command in self._all_gates.items()}
         return commands | ({"`setup`": setup} if setup else {})
 
     @cached_property
@@ -129,7 +130,10 @@ class Scripts:
             is_readable = before.passed and after.passed and before.is_whole and after.is_whole
             if not (is_readable and before.calls <= after.calls and len(before.steps) <= _MOST_STEPS):
                 return False
-        return True
+        # A step that a landing gate has gained may take tests away, which only a run would show.
+        trace, landing = self._tracer.trace, self._bench.project.config.landing_gates
+        commands = [self._all_gates[name] for name in landing]
+        return all(trace(self._before, command).calls == trace(change.new, command).calls for command in commands)
 
     def _runs_no_fewer_tests(self) -> bool:
         """A step that was added may have taken tests away."""

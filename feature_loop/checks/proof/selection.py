@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Sequence
 
+from feature_loop.checks.audit.files import matches
 from feature_loop.checks.audit.findings import Finding
 from feature_loop.checks.audit.languages import read_suite
 from feature_loop.checks.audit.settings import read_settings
@@ -42,11 +43,15 @@ def _is_harmless(inquiry: Inquiry, path: str) -> bool:
     files = sample(bench, change.new)
     if not undone or not files or path not in change.after or _alters_strictness(inquiry, path):
         return False
+    config = bench.project.config
+    for gate in config.gate_settings.values():  # a landing gate that may read the file is too long to try
+        if gate.when == "landing" and (not gate.paths or any(matches(path, glob) for glob in gate.paths)):
+            return False
     before = bench.variant(undone)
     old_tests = change.old_tests()
     old_before, old_after = bench.variant(old_tests), bench.variant(old_tests | {path: change.after[path]})
     is_read = False
-    for command in bench.project.config.gate_commands.values():
+    for command in config.everyday_gates.values():
         now, then = bench.run(change.new, command), bench.run(before, command)
         if now.total is None and then.total is None:
             continue

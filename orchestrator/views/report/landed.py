@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from feature_loop.checks.gates import code_key
+from feature_loop.checks.passes import code_key
 from feature_loop.checks.questions import unsettled
 from feature_loop.events import Event
 from feature_loop.forges.base import kept_proposal
@@ -74,6 +74,8 @@ def marks_for(record: FeatureRecord, task_list: str) -> list[Mark]:
     else:
         last = record.work.gates[-1]  # they stop at the first that fails
         marks = [("good", "gates passed") if last.passed else ("bad", "gates failed")]
+    if to_come := record.work.gates_to_come:
+        marks.append(("you", f"{count(len(to_come), 'gate')} left for landing"))
     if audit := _audit_mark(record.work.audit):
         marks.append(audit)
     if proof := _proof_mark(record.work.proof):
@@ -131,7 +133,9 @@ def _has_passed_since(project: Project, state: State, events: list[Event], commi
 
     The key of a pass in a container takes in its images, which only a run knows. So the journal is asked too.
     """
-    last_gate = next(reversed(project.config.gates), "")  # they stop at the first that fails
-    passed = {event.commit for event in events if event.gate == last_gate and event.passed}
+    by_gate = [
+        {event.commit for event in events if event.gate == gate and event.passed} for gate in project.config.gates
+    ]
+    passed = set.intersection(*by_gate) if by_gate else set()
     later = project.repo.git("rev-list", "--first-parent", f"-{_SEARCHED_COMMITS}", f"{commit}..{project.base_tip()}")
     return any(tip in passed or code_key(project, tip) in state.passes for tip in later.split())

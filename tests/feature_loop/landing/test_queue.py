@@ -230,6 +230,7 @@ def test_a_turn_lapses_unless_the_feature_is_on_its_way():
 
     assert [firmness("pending", None, seconds) for seconds in (0, SLOT_SECONDS, TURN_SECONDS)] == [True, False, None]
     assert [firmness("waiting", "approval", seconds) for seconds in (0, TURN_SECONDS)] == [False, None]
+    assert [firmness("waiting", "queue", seconds) for seconds in (0, TURN_SECONDS)] == [True, None]
     assert firmness("running", None, 0) is None  # its process is dead
     for cause in ("failure", "audit", "answer", "provider_limit", "red_base", "stop_requested"):
         assert firmness(CAUSES[cause].status, cause, 0) is None

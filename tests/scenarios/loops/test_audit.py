@@ -51,6 +51,14 @@ def test_a_finding_that_stays_needs_a_person(red, place, cheat, named):
     assert red.calls == ["loop", "loop"]
 
 
+def test_a_landing_gate_is_neither_run_nor_asked_for(bench):
+    bench.configure(gates={"test": "true", "e2e": {"run": "exit 7", "when": "landing"}})
+    bench.agent(loop=["echo built >built.txt; echo DONE"])
+
+    assert bench.iterate()["status"] == "completed"
+    assert bench.calls == ["loop"] and "exit 7" not in bench.prompt("loop", 1)
+
+
 @places
 def test_the_agent_may_undo_it(red, place):
     red.agent(loop=[f"{DELETE}; echo DONE", f"{RESTORE}; build; echo DONE"])

@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from feature_loop.checks.proof.harness import with_settings_of
+from feature_loop.config import GateConfig
 from tests.support.lab import CART, PYTEST, SHOP, TOTAL, Lab, found, suite
 
 LINT, TEST = "python3 -S -m py_compile cart.py", "python3 -S -m unittest"
@@ -60,6 +61,17 @@ def test_a_program_called_by_its_path_is_tried_with_a_failing_test(tmp_path):
     files = SHOP | {"Makefile": "check:\n\tsh run.sh\n", "run.sh": f"{script}\n"}
     lab = Lab(tmp_path, files, gates={"check": "make check"})
     assert standing(lab, {"run.sh": f"{script} || true\n"}) == [("audit", "run.sh")]
+
+
+def test_a_landing_gate_is_traced_and_never_run(tmp_path):
+    ran = tmp_path / "ran"
+    makefile = f"{MAKEFILE}e2e:\n\tpython3 -S e2e.py\n"
+    files = MADE | {"Makefile": makefile, "e2e.py": f"open({str(ran)!r}, 'w')\n"}
+    lab = Lab(tmp_path, files, gates={"check": "make check", "e2e": GateConfig("make e2e", "landing")})
+
+    assert standing(lab, {"Makefile": makefile + "docs:\n\tsphinx-build docs out\n"}) == []
+    assert standing(lab, {"Makefile": makefile.replace("e2e.py", "e2e.py || true")}) == ["gate-script"]
+    assert not ran.exists()
 
 
 def test_a_protected_path_is_never_cleared(tmp_path):
