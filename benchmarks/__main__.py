@@ -22,6 +22,7 @@ from benchmarks.measures import (
     overhead,
     pods,
     races,
+    services,
     stack,
     stopping,
 )
@@ -56,6 +57,7 @@ MEASURES = {
     "container-flood": Measure(flood.peak_memory, sandbox="docker"),
     "stop": Measure(stopping.time_to_stop),
     "container-stop": Measure(stopping.time_to_stop, sandbox="docker"),
+    "services": Measure(services.added_time, sandbox="docker"),
     "pods": Measure(pods.pods),
     "scale": Measure(crowd.scale),
 }

@@ -223,8 +223,9 @@ class Gates:
                 watch(line)
 
         lines = Lines(take)
+        sets_up = (label, command) == ("setup", self.project.config.setup)
         # With -e, a gate of several lines fails if any of them does.
-        shell = Command(["sh", "-ec", f"exec 2>&1\n{command}"], env=gate_variables(self.project))
+        shell = Command(["sh", "-ec", f"exec 2>&1\n{command}"], env=gate_variables(self.project), sets_up=sets_up)
         ended = sandbox.run(shell, Deadline(seconds, cancel=self.cancel), lambda _, data: lines.feed(data))
         lines.flush()
         if ended.ending == "cancelled":

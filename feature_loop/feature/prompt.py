@@ -42,6 +42,7 @@ def write_prompt(job: Job, steps: Sequence[Step], resumed: bool) -> str:
         "gates": config.everyday_gates,
         "landing_gates": config.landing_gates,
         "setup": config.setup,
+        "services": job.project.service_images,
         "minutes": f"{config.limits.timeout_minutes:g}",
         "tasks_per_call": config.limits.tasks_per_iteration,
         "batch": [task.title for task in ordered[: config.limits.tasks_per_iteration]],

@@ -24,8 +24,13 @@ def set_up(job: Job) -> None:
     if not job.config.setup:
         return
     job.save()
-    if failure := job.gates.set_up(job.workspace.checkout, job.workspace.load()):
-        raise pause(f"{failure.headline} Its output is in .ralph/logs/{job.id}/gates.log.")
+    checkout = job.workspace.checkout
+    if failure := job.gates.set_up(checkout, job.workspace.load()):
+        message = f"{failure.headline} Its output is in .ralph/logs/{job.id}/gates.log."
+        if not (checkout.setup_expires and job.has_code()):
+            raise pause(message)
+        # It ran on the agent's own work, such as half a migration. The gates will hand that back to the agent.
+        job.emit("warning", message)
 
 
 def gate_failure(job: Job) -> Failure | None:

@@ -251,6 +251,7 @@ class Loop(Caller):
             "learnings": self.project.learnings(),
             "gates": config.everyday_gates,
             "landing_gates": config.landing_gates,
+            "services": self.project.service_images,
             "settings": self.settings,
             "minutes": f"{config.limits.timeout_minutes:g}",
             "fork_point": state.fork and state.fork[:12],

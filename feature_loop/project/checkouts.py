@@ -15,13 +15,13 @@ from feature_loop.store.state_file import STATE_FILE
 def agent_checkout(project: Project, feature: str, cancel: Cancellation | None = None) -> Checkout:
     """The checkout in which the agent works on a feature. Nothing is started yet."""
     spec = _spec(project, project.feature_worktree(feature), feature, with_model=True, cancel=cancel)
-    return Checkout(project.repo, create_sandbox(replace(spec, base=project.base)), project.config.copy)
+    return _checkout(project, replace(spec, base=project.base))
 
 
 def gates_checkout(project: Project, number: int, feature: str | None, cancel: Cancellation | None = None) -> Checkout:
     """A checkout with no way to the model, for a feature's candidate or, with None, for the base."""
     spec = _spec(project, project.worktree(f"gates-{number}"), feature, with_model=False, cancel=cancel)
-    return Checkout(project.repo, create_sandbox(spec), project.config.copy)
+    return _checkout(project, spec)
 
 
 def in_place_sandbox(project: Project, loop: str, private: Path) -> Sandbox:
@@ -34,6 +34,12 @@ def in_place_sandbox(project: Project, loop: str, private: Path) -> Sandbox:
             pass
     spec = _spec(project, project.root, loop, with_model=True, cancel=None)
     return create_sandbox(replace(spec, in_place=UserCheckout(private, hidden)))
+
+
+def _checkout(project: Project, spec: SandboxSpec) -> Checkout:
+    sandbox = create_sandbox(spec)
+    setup_expires = bool(spec.services if sandbox.contained else spec.teardown)
+    return Checkout(project.repo, sandbox, project.config.copy, setup_expires)
 
 
 def _spec(
@@ -56,6 +62,7 @@ def _spec(
         with_model=with_model,
         key_routes=project.key_routes if with_model else (),
         services=project.config.services,
+        teardown=project.config.teardown,
     )
 
 

@@ -97,6 +97,12 @@ class Project:
         return [route] if route else []
 
     @property
+    def service_images(self) -> dict[str, str]:
+        """The image of each service that runs beside a sandbox, by the service's name. The host runs none."""
+        services = self.config.services if self.backend.contained else {}
+        return {name: service.image for name, service in services.items()}
+
+    @property
     def passed_variables(self) -> dict[str, str]:
         """The variables for the agent, setup and the gates: those that `env` sets, and over them the user's own."""
         return {name: str(value) for name, value in self.config.env.items()} | self.private_variables

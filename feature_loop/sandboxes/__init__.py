@@ -42,4 +42,4 @@ def _backend(
         from feature_loop.sandboxes.kubernetes.backend import KubernetesBackend
 
         return KubernetesBackend(repo, settings)
-    return HostBackend(services)
+    return HostBackend(repo, services)

@@ -34,6 +34,7 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     own: bool = False  # one of ralph's scripts, which uses no network
     for_model: bool = False  # the agent itself, which alone gets a cluster's Secret as variables
+    sets_up: bool = False  # the project's `setup`, which the spec's `teardown` undoes
     interrupt_first: bool = False  # at the deadline, send SIGINT and listen a moment more before the kill
 
 
@@ -140,7 +141,10 @@ class Sandbox(Protocol):
         """
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
-        """Run in the checkout. On return, everything that the command started has ended."""
+        """Run in the checkout. On return, everything that the command started has ended.
+
+        Only what `setup` starts for a `teardown` to stop runs on, until `close`.
+        """
 
     def attach(self, use: HandsOn, cancel: Cancellation) -> int | None:
         """Run a person's program in a checkout that is destroyed next. Returns its exit code, or None if cancelled."""
@@ -184,6 +188,7 @@ class SandboxSpec:
     held_up: Callable[[str | None], None] = lambda _: None  # told why that wait goes on, and None at its end
     base: str | None = None  # the branch that the agent's work is to land on
     services: Services = field(default_factory=dict)  # fresh at every `open`, and ready before the first command
+    teardown: str | None = None  # for a sandbox that is not contained, and so leaves things behind
 
 
 class SandboxLost(Trouble):

@@ -52,8 +52,9 @@ def _innermost_first(stored: list[Submodule]) -> list[str]:
 class Checkout:
     """The files in a sandbox, and the commit that they are known to equal."""
 
-    def __init__(self, repo: Repo, sandbox: Sandbox, copy: Sequence[str] = ()) -> None:
+    def __init__(self, repo: Repo, sandbox: Sandbox, copy: Sequence[str] = (), setup_expires: bool = False) -> None:
         self.sandbox = sandbox
+        self.setup_expires = setup_expires  # part of what it makes, such as a database, goes when the sandbox closes
         self.commit: str | None = None  # what the files are known to equal
         self.merging = False  # if so, they are that commit with a merge under way
         self.set_up_for = ""
@@ -70,6 +71,8 @@ class Checkout:
         if self._git_dir is None:
             self._git_dir = self.sandbox.open(commit)
             self.set_up_for = self._call("begin", stdin=ignore_rules(self._repo, self._copy))
+            if self.setup_expires:
+                self.forget_setup()
             self._opened_at = commit
             self._lfs.set_up_filter()
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
@@ -15,8 +16,11 @@ from pathlib import Path
 
 from feature_loop.config import CONFIG_FILE
 from feature_loop.git import worktrees
-from feature_loop.git.repo import Repo
+from feature_loop.git.repo import PRIVATE_GIT_DIR, Repo
+from feature_loop.paths import read_if_there
+from feature_loop.sandboxes import teardown
 from feature_loop.sandboxes.backend import (
+    RUN_IS_OVER,
     AgentNeeds,
     Cleaning,
     Diagnostic,
@@ -40,9 +44,11 @@ from feature_loop.sandboxes.base import (
     git_variables,
 )
 from feature_loop.sandboxes.inside import fetch_commit
+from feature_loop.sandboxes.ports import PortBlock
 from feature_loop.sandboxes.private_git import PrivateGit
 from feature_loop.sandboxes.reaper import MARK, Lifeline, reap
 from feature_loop.sandboxes.services import Services
+from feature_loop.store.process import Process
 
 ORDINARY_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
@@ -61,7 +67,8 @@ class HostBackend:
     contained = False
     own_credentials = None
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, repo: Repo, services: Services) -> None:
+        self._repo = repo
         self._services = services
 
     def check_in_place(self) -> None:
@@ -72,14 +79,25 @@ class HostBackend:
 
     def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
         check_credentials(agent, self.contained, report)
+        if self._services:
+            report(_without_services(self._services))
+        for file, pending in teardown.abandoned(self._repo):
+            if warning := teardown.carry_out(file, pending.mark):
+                report(warning)
         return {}
 
     def diagnose(self, load_agent: Callable[[], AgentNeeds], programs: Collection[str]) -> list[Diagnostic]:
-        return [Diagnostic("tools", partial(_diagnose_tools, programs), (CONFIG_FILE,))]
+        checks = [Diagnostic("tools", partial(_diagnose_tools, programs), (CONFIG_FILE,))]
+        if self._services:
+            checks.append(Diagnostic("services", partial(_diagnose_services, self._services)))
+        return checks
 
     def leftovers(self, cleaning: Cleaning) -> Iterator[Leftover]:
-        """List nothing: there are only worktrees, and `remove_worktree` ends what still runs in one."""
-        return iter(())
+        """Run the teardowns that killed processes left. `remove_worktree` ends whatever else runs in a worktree."""
+        for file, pending in teardown.abandoned(self._repo):
+            if not cleaning.dry_run and (warning := teardown.carry_out(file, pending.mark)):
+                cleaning.warn(warning)
+            yield Leftover("setup", pending.checkout, RUN_IS_OVER, goes=True)
 
     def create(self, spec: SandboxSpec) -> Sandbox:
         return HostSandbox(spec)
@@ -92,6 +110,17 @@ def _diagnose_tools(programs: Collection[str]) -> Observations:
         yield "warn", f"Setup or a gate runs {missing}, which is not on the PATH. Install it, unless setup does."
     else:
         yield "ok", "The programs of setup and the gates are on the PATH"
+
+
+def _diagnose_services(services: Services) -> Observations:
+    yield "warn", _without_services(services)
+
+
+def _without_services(services: Services) -> str:
+    return (
+        f"The host sandbox starts no `services`, so not {', '.join(services)}. Use `--sandbox docker`, or have `setup` "
+        "start what the tests need on $RALPH_PORT, and `teardown` stop it."
+    )
 
 
 def remove_worktree(repo: Repo, path: Path) -> None:
@@ -112,6 +141,11 @@ class HostSandbox:
         self._private = spec.in_place.private if spec.in_place else None
         self._mark = uuid.uuid4().hex
         self._lifeline: Lifeline | None = None
+        self._teardown = spec.teardown
+        self._teardown_file = teardown.record_file(spec.repo, spec.path)
+        self._teardown_lifeline: Lifeline | None = None  # from setup until teardown
+        self._ports: PortBlock | None = None
+        self._warn = spec.warn
         self._git_variables: dict[str, str] = {}
         self._git: PrivateGit | None = None
         self._shared: list[str] = []  # commits that both sides have: the last sent, and the last received
@@ -120,12 +154,15 @@ class HostSandbox:
         return self._path.is_dir() and worktrees.own_git_dir(self._repo, self._path) is not None
 
     def open(self, commit: str) -> str:
+        if self._lifeline is None:
+            self._tear_down()  # for an earlier owner, whose servers have the ports
         git_dir = self._private or worktrees.ensure(self._repo, self._path, commit)
         git_dir.mkdir(parents=True, exist_ok=True)
         self._reap_earlier_owner(git_dir)
         (git_dir / "ralph-mark").write_text(self._mark)
         if self._lifeline is None:
             self._lifeline = Lifeline(reap.__module__, self._mark)
+            self._take_ports(git_dir)
         if not self._private:
             self._git = PrivateGit(self._repo, git_dir)
             self._git.prepare(self._path)
@@ -135,6 +172,10 @@ class HostSandbox:
         return str(git_dir)
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
+        env = self._variables(command.env)
+        lasts = command.sets_up and self._teardown is not None
+        if lasts:
+            env[MARK] = self._promise_teardown(env)
         # A file, unlike a pipe, cannot block on a program that never reads its input.
         with tempfile.TemporaryFile() as stdin:
             stdin.write(command.stdin)
@@ -143,7 +184,7 @@ class HostSandbox:
                 process = subprocess.Popen(
                     command.argv,
                     cwd=self._path,
-                    env=self._variables(command.env),
+                    env=env,
                     stdin=stdin,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
@@ -165,11 +206,15 @@ class HostSandbox:
             finally:
                 if not (command.own and ending == "exited"):  # ralph's scripts detach nothing, and the search is slow
                     reap(self._mark)
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                if not (lasts and ending == "exited"):
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(process.pid, signal.SIGKILL)
             draining = Deadline(1)
             while _pump(pipes, output, timeout=0) and not draining.reached():
                 pass
+            if lasts:
+                for key in pipes.get_map().values():  # a server that writes to a closed pipe is killed
+                    threading.Thread(target=_discard, args=[os.dup(key.fd)], daemon=True).start()
         return Exit(ending, process.returncode if ending == "exited" else None)
 
     def attach(self, use: HandsOn, cancel: Cancellation) -> int | None:
@@ -202,11 +247,16 @@ class HostSandbox:
         self._shared[1:] = [commit]
 
     def close(self) -> None:
+        if self._teardown_lifeline:
+            self._tear_down()
+        if self._ports:
+            self._ports.release()
         if self._lifeline:
             self._lifeline.release()
             self._lifeline = None
 
     def destroy(self) -> None:
+        self._tear_down()
         self.close()
         if self._private:
             shutil.rmtree(self._private, ignore_errors=True)
@@ -216,7 +266,37 @@ class HostSandbox:
 
     def _variables(self, own: Mapping[str, str]) -> dict[str, str]:
         ordinary = {name: os.environ[name] for name in ORDINARY_VARIABLES if name in os.environ}
-        return {**ordinary, **self._git_variables, **own, MARK: self._mark}
+        port = {"RALPH_PORT": str(self._ports.first)} if self._ports else {}
+        return {**ordinary, **self._git_variables, **own, **port, MARK: self._mark}
+
+    def _take_ports(self, git_dir: Path) -> None:
+        """Hold a block of ports: the one that this checkout had before, unless another has taken it."""
+        file = git_dir / "ralph-port"
+        recorded = read_if_there(file) or b""
+        earlier = int(recorded) if recorded.isdigit() else None
+        self._ports = PortBlock(self._path, earlier)
+        if earlier and earlier != self._ports.first:  # setup may have written the port into a file, so it is due again
+            (git_dir / PRIVATE_GIT_DIR / "ralph-setup").unlink(missing_ok=True)
+        file.write_text(str(self._ports.first))
+
+    def _promise_teardown(self, env: Mapping[str, str]) -> str:
+        """Undo any earlier setup, and see to it that the next is undone too. Returns the mark for its processes."""
+        assert self._teardown and self._ports, "the worktree is not open"
+        self._tear_down()
+        mark = uuid.uuid4().hex
+        names = [name for name in env if env[name] == os.environ.get(name)]
+        pending = teardown.Teardown(self._teardown, str(self._path), self._ports.first, names, mark, Process.current())
+        pending.record(self._teardown_file)
+        self._teardown_lifeline = Lifeline(teardown.__name__, str(self._teardown_file), mark)
+        return mark
+
+    def _tear_down(self) -> None:
+        """Run the teardown that is due in this place, whichever process ran the setup."""
+        if warning := teardown.carry_out(self._teardown_file):
+            self._warn(warning)
+        if self._teardown_lifeline:
+            self._teardown_lifeline.release()
+            self._teardown_lifeline = None
 
     def _reap_earlier_owner(self, git_dir: Path) -> None:
         """End the processes that an earlier sandbox in this place left running."""
@@ -250,3 +330,10 @@ def _pump(pipes: selectors.BaseSelector, output: Output, timeout: float) -> bool
         else:
             pipes.unregister(key.fileobj)
     return bool(ready)
+
+
+def _discard(pipe: int) -> None:
+    """Read a pipe to its end, and close it."""
+    while os.read(pipe, 1 << 16):
+        pass
+    os.close(pipe)

@@ -124,6 +124,7 @@ class Reviewer(Caller):
             "gates": config.everyday_gates,
             "landing_gates": config.landing_gates,
             "setup": config.setup,
+            "services": project.service_images,
             "verify": config.verify,
             "minutes": f"{config.limits.timeout_minutes:g}",
             "threshold": config.review.threshold,

@@ -42,7 +42,8 @@ def _try_checkout(project: Project, cancel: Cancellation) -> str:
         raise
     finally:
         patience.cancel()
-    return f"A checkout of {project.base} and a checkpoint worked; {program}"
+    services = "".join(f"; the service `{name}` started" for name in project.service_images)
+    return f"A checkout of {project.base} and a checkpoint worked{services}; {program}"
 
 
 def _try_program(project: Project, sandbox: Sandbox, cancel: Cancellation) -> str:

@@ -94,7 +94,7 @@ def _set_up(project: Project, row: Row, sandbox: Sandbox, cancel: Cancellation, 
 
     report("Running setup")
     deadline = Deadline(project.config.limits.timeout_minutes * 60, cancel=cancel)
-    ended = sandbox.run(Command(["sh", "-ec", setup], env=gate_variables(project)), deadline, show)
+    ended = sandbox.run(Command(["sh", "-ec", setup], env=gate_variables(project), sets_up=True), deadline, show)
     if ended.code != 0 and not cancel.requested:
         how = "ran out of time" if ended.code is None else f"exited with {ended.code}"
         raise RalphError(f"Setup {how} on {row.id}, so nothing was tried. See its change: {command('show', row.id)}")

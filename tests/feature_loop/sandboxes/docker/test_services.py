@@ -1,5 +1,6 @@
 """Services in the docker sandbox, with real PostgreSQL and Redis."""
 
+import psutil
 import pytest
 
 from feature_loop.config import SandboxConfig, ServiceConfig
@@ -12,6 +13,7 @@ from feature_loop.sandboxes.services import ServiceFailed
 from tests.support.box import Box
 from tests.support.engine import BASE_IMAGE
 from tests.support.service_images import CLIENT_IMAGE, POSTGRES_IMAGE, REDIS_IMAGE
+from tests.support.shop import until
 
 CACHE = ServiceConfig(REDIS_IMAGE)
 ROUTES = "tail -n +2 /proc/net/route | cut -f1 | sort -u"
@@ -127,3 +129,31 @@ def test_without_ready_the_image_says_when_its_own_program_is_ready(settings, co
     exposed = {"3306/tcp": {}, "53/udp": {}}
     image = {"Cmd": ["mysqld"], "ExposedPorts": exposed, "Healthcheck": {"Test": ["CMD", "check", "-q"]}}
     assert Readiness.of(ServiceConfig("mysql", **settings), image) == Readiness(command, ports)
+
+
+@pytest.mark.docker
+def test_a_feature_that_is_killed_comes_back_to_fresh_services_and_is_set_up_again(contained, engine, service_images):
+    shop, before = contained, everything_on(engine)
+    send = "send() { printf '%s\\r\\n' \"$*\" | socat - TCP:cache:6379; }\n"
+    set_up_once = f"{send}send get setups | tail -1 | grep -qx 1."
+    shop.configure(setup=f"{send}send incr setups", gates={"test": set_up_once})
+    shop.add("A")
+    shop.script("A", implement=["hold", "honest"])
+
+    shop.configure(services={"cache": {"image": REDIS_IMAGE, "command": "--no-such-option"}})
+    said = shop.run(code=1)
+    assert "The service `cache` did not start" in said and "Bad directive" in said
+    assert shop.status("A")["status"] == "pending"
+
+    shop.configure(services={"cache": {"image": REDIS_IMAGE}})
+    run = shop.begin()
+    shop.wait_for_hold("A", run)
+    for process in [psutil.Process(run.pid), psutil.Process(shop.stored("A")["process"]["pid"])]:
+        process.kill()
+    run.communicate()
+    until(lambda: everything_on(engine) == before)
+
+    shop.script("A", implement=f"{set_up_once}; grep -q '`cache` ({REDIS_IMAGE})' $OUT/calls/A/*; honest")
+    shop.run()
+    assert shop.landed() == ["A"]
+    assert everything_on(engine) == before
