@@ -281,11 +281,12 @@ class HostSandbox:
 
     def _promise_teardown(self, env: Mapping[str, str]) -> str:
         """Undo any earlier setup, and see to it that the next is undone too. Returns the mark for its processes."""
-        assert self._teardown and self._ports, "the worktree is not open"
+        assert self._teardown
         self._tear_down()
         mark = uuid.uuid4().hex
-        names = [name for name in env if env[name] == os.environ.get(name)]
-        pending = teardown.Teardown(self._teardown, str(self._path), self._ports.first, names, mark, Process.current())
+        inherited = [name for name in env if env[name] == os.environ.get(name)]
+        own = {name: value for name, value in env.items() if name not in inherited}
+        pending = teardown.Teardown(self._teardown, str(self._path), own, inherited, mark, Process.current())
         pending.record(self._teardown_file)
         self._teardown_lifeline = Lifeline(teardown.__name__, str(self._teardown_file), mark)
         return mark

@@ -28,8 +28,8 @@ class Teardown(msgspec.Struct, frozen=True):
 
     command: str
     checkout: str
-    port: int
-    variables: list[str]  # only their names, since the values may be secret
+    variables: dict[str, str]
+    inherited: list[str]  # the names of more, whose values may be secret and so are not written down
     mark: str  # of the processes that setup starts
     owner: Process
 
@@ -65,14 +65,15 @@ def carry_out(file: Path, mark: str | None = None) -> str | None:
         reap(pending.mark)
         file.unlink()
     if failure:
-        return f"Teardown in {pending.checkout} {failure}. Remove by hand what setup made for port {pending.port}."
+        port = pending.variables.get("RALPH_PORT")
+        return f"Teardown in {pending.checkout} {failure}. Remove by hand what setup made with RALPH_PORT={port}."
     return None
 
 
 def _run(pending: Teardown) -> str | None:
     """Run the command, and say how it failed if it did."""
-    env = {name: os.environ[name] for name in pending.variables if name in os.environ}
-    env |= {"RALPH_PORT": str(pending.port), MARK: pending.mark}
+    env = {name: os.environ[name] for name in pending.inherited if name in os.environ}
+    env |= {**pending.variables, MARK: pending.mark}
     with tempfile.TemporaryDirectory(prefix="ralph-") as nowhere, tempfile.TemporaryFile() as output:
         try:
             code = subprocess.call(

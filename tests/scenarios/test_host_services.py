@@ -1,7 +1,6 @@
 """What stands in for services on the host: a block of ports for each checkout, `setup` and `teardown`."""
 
 import contextlib
-import json
 import shlex
 import socket
 import sys
@@ -90,14 +89,14 @@ def test_teardown_runs_after_a_kill(shop, log, lifelines_too):
 def test_a_failed_teardown_is_a_warning_and_its_record_holds_no_secret(shop, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2")
     warnings = []
-    box = Box("host", {}, shop, (), teardown="echo no database; exit 7", warn=warnings.append)
+    box = Box("host", {}, shop, (), teardown="echo no $KIND for ${#TOKEN}; exit 7", warn=warnings.append)
     box.checkout.load(box.start)
-    box.run("true", sets_up=True, env={"TOKEN": "hunter2"})
+    box.run("true", sets_up=True, env={"TOKEN": "hunter2", "KIND": "database"})
     [record] = shop.root.glob(".git/ralph/teardown/*.json")
-    assert "TOKEN" in json.loads(record.read_text())["variables"] and "hunter2" not in record.read_text()
+    assert "hunter2" not in record.read_text()
 
     box.sandbox.destroy()
-    assert len(warnings) == 1 and "exited with 7 (no database)" in warnings[0]
+    assert len(warnings) == 1 and "exited with 7 (no database for 7)" in warnings[0]
 
 
 def test_a_checkout_whose_ports_were_taken_gets_others_and_is_set_up_again(shop):

@@ -222,12 +222,14 @@ def test_the_users_gc_takes_nothing_that_a_checkout_borrows(shop, box):
     assert box.save() == {"unlanded": "on no branch", "a": "a\n"}
 
 
-def test_reopening_after_a_crash_finds_the_work(open_box):
+def test_reopening_after_a_crash_finds_the_work(open_box, kind):
     first = open_box(load=False)
     assert not first.sandbox.exists()
     first.checkout.load(first.start)
     first.checkout.keep_built("recipe")
     first.sh(f"echo a >a; {COMMIT} Mine; echo b >b")
+    if kind == "host":
+        first.sandbox.close()  # a process that has crashed holds no ports
 
     second = open_box(load=False)
     assert second.sandbox.exists()
