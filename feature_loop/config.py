@@ -107,6 +107,7 @@ class SandboxConfig(Section, frozen=True):
     kind: SandboxKind = "docker"
     image: Text | None = None
     dockerfile: Text | None = None
+    agent_version: Annotated[str, Meta(pattern=r"^[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?$")] | None = None
     memory: Annotated[str, Meta(pattern=r"(?i)^[0-9]+(\.[0-9]+)?[mg]b?$")] = "4g"
     cpus: Annotated[float, Meta(ge=0.01)] | None = None
     allow_hosts: tuple[Text, ...] = ()

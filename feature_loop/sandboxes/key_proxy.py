@@ -19,7 +19,9 @@ PORT = 3129
 DUMMY = "ralph-hides-the-key"
 _FOLDER = "/tmp/key-proxy"
 _KEY = "[A-Za-z0-9._~+/=:@!#%&*,|^-]+"  # nothing that means something in nginx's quotes
-_BASE_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[0-9]+)?(?:/[\w.~%:@+=,-]*)*", re.ASCII | re.I)
+_BASE_URL = re.compile(
+    r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::(?P<port>[0-9]+))?(?:/[\w.~%:@+=,-]*)*", re.ASCII | re.I
+)
 _SHORTEST_REAL_KEY = 16  # a shorter one is a gateway's placeholder, and may be part of any text
 
 # It needs sh, grep, sed, printenv, nginx, socat for tunnels, and a /tmp to write to. It ends when nginx does.
@@ -86,7 +88,8 @@ http {{
 def check(routes: Iterable[KeyRoute], environ: Mapping[str, str]) -> None:
     """Raise UsageError for an address or a key that the proxy cannot take. Neither is shown."""
     for route in routes:
-        if not _BASE_URL.fullmatch(route.url):
+        url = _BASE_URL.fullmatch(route.url)
+        if not url or not 0 < int(url["port"] or 443) < 65536:
             raise UsageError(
                 f"With `sandbox.hide_key`, {route.url_variable} may have only a host, a port and a plain path. "
                 "Correct it, or set `sandbox.hide_key: false`."

@@ -3,12 +3,15 @@
 import json
 import re
 import shlex
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from feature_loop.agents.base import Request
+from feature_loop.agents.codex import CodexAgent
 from tests.scenarios.test_real_claude import STEPS, work
 from tests.support.model_server import INPUT_TOKENS, OUTPUT_TOKENS, HttpError, in_order
 from tests.support.real_codex import codex_env
@@ -88,3 +91,12 @@ def test_a_loop_completes_on_the_key_that_ralph_says_is_billed(shop, tmp_path):
     assert re.search("---LOOP_STATUS---.*Say hello", server.requests[0].prompt, re.DOTALL)
     assert "CODEX_API_KEY is set, so it will be billed" in output
     assert {request.headers["authorization"] for request in server.requests} == {f"Bearer {KEY}"}
+
+
+def test_with_its_key_hidden_it_calls_the_address_that_the_sandbox_gives(tmp_path):
+    invocation = CodexAgent().invocation(Request(contained=True, key_hidden=True, independent=True, checkout="/work"))
+    with ResponsesServer(in_order("Reached.")) as proxy:
+        env = codex_env(proxy.url, tmp_path) | {"CODEX_BASE_URL": f"{proxy.url}/v1"}
+        (tmp_path / ".codex/config.toml").unlink()
+        said = subprocess.check_output(invocation.argv, input="Hello", env=env, cwd=tmp_path, text=True, timeout=60)
+    assert "Reached." in said

@@ -2,7 +2,8 @@
 
 import ipaddress
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,13 +12,15 @@ from feature_loop.errors import UsageError
 from feature_loop.key_route import KeyRoute
 
 _BEDROCK = "CLAUDE_CODE_USE_BEDROCK"
+_FOUNDRY = "CLAUDE_CODE_USE_FOUNDRY"
+_ANTHROPIC_AWS = "CLAUDE_CODE_USE_ANTHROPIC_AWS"
+_MANTLE = "CLAUDE_CODE_USE_MANTLE"
 _VERTEX = "CLAUDE_CODE_USE_VERTEX"
 _SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
 # With their headers, in claude's order of preference. Both beat a subscription.
 _KEYS = {"ANTHROPIC_AUTH_TOKEN": "Authorization: Bearer ", "ANTHROPIC_API_KEY": "X-Api-Key: "}
 _MODEL_PATHS = ("v1/messages", "v1/messages/count_tokens", "v1/models")
 _KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
-_BASE_URLS = {None: "ANTHROPIC_BASE_URL", _BEDROCK: "ANTHROPIC_BEDROCK_BASE_URL", _VERTEX: "ANTHROPIC_VERTEX_BASE_URL"}
 
 _VARIABLES = (
     *_KEYS,
@@ -33,31 +36,57 @@ _VARIABLES = (
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
 )
 
+_AWS_VARIABLES = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION"),
+    *("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
+)
+
+
+@dataclass(frozen=True)
+class _Cloud:
+    """The names of a cloud's variables."""
+
+    base_url: str
+    skip_auth: str
+    keys: tuple[str, ...]  # any one is enough to sign in
+    others: tuple[str, ...]
+
+
+# By their switches, in claude's order of preference.
 # Cloud credentials open far more than a model, so they pass only when their switch is on.
-_CLOUD_VARIABLES = {
-    _BEDROCK: (
+_CLOUDS = {
+    _BEDROCK: _Cloud(
         "ANTHROPIC_BEDROCK_BASE_URL",
-        "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION",
         "CLAUDE_CODE_SKIP_BEDROCK_AUTH",
-        "AWS_BEARER_TOKEN_BEDROCK",
-        "AWS_ACCESS_KEY_ID",
-        "AWS_SECRET_ACCESS_KEY",
-        "AWS_SESSION_TOKEN",
-        "AWS_PROFILE",
-        "AWS_CONFIG_FILE",
-        "AWS_SHARED_CREDENTIALS_FILE",
-        "AWS_REGION",
-        "AWS_DEFAULT_REGION",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        ("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION", *_AWS_VARIABLES),
     ),
-    _VERTEX: (
+    _FOUNDRY: _Cloud(
+        "ANTHROPIC_FOUNDRY_BASE_URL",
+        "CLAUDE_CODE_SKIP_FOUNDRY_AUTH",
+        ("ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_AUTH_TOKEN"),
+        ("ANTHROPIC_FOUNDRY_RESOURCE",),
+    ),
+    _ANTHROPIC_AWS: _Cloud(
+        "ANTHROPIC_AWS_BASE_URL",
+        "CLAUDE_CODE_SKIP_ANTHROPIC_AWS_AUTH",
+        ("ANTHROPIC_AWS_API_KEY",),
+        ("ANTHROPIC_AWS_WORKSPACE_ID", *_AWS_VARIABLES),
+    ),
+    _MANTLE: _Cloud(
+        "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+        "CLAUDE_CODE_SKIP_MANTLE_AUTH",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        _AWS_VARIABLES,
+    ),
+    _VERTEX: _Cloud(
         "ANTHROPIC_VERTEX_BASE_URL",
-        "ANTHROPIC_VERTEX_PROJECT_ID",
         "CLAUDE_CODE_SKIP_VERTEX_AUTH",
-        "CLOUD_ML_REGION",
-        "VERTEX_REGION_CLAUDE_*",
-        "GCLOUD_PROJECT",
-        "GOOGLE_CLOUD_PROJECT",
-        _KEY_FILE,
+        (_KEY_FILE,),
+        (
+            *("ANTHROPIC_VERTEX_PROJECT_ID", "GCLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT"),
+            *("CLOUD_ML_REGION", "VERTEX_REGION_CLAUDE_*"),
+        ),
     ),
 }
 
@@ -68,8 +97,9 @@ _HOST_ONLY = {"CLAUDE_CONFIG_DIR", "AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED
 def credentials(environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
     """Pick out the variables by which claude reaches its model."""
     patterns = list(_VARIABLES)
-    if cloud := _cloud(environ):
-        patterns += [cloud, *_CLOUD_VARIABLES[cloud]]
+    for switch in _switches(environ):
+        cloud = _CLOUDS[switch]
+        patterns += [switch, cloud.base_url, cloud.skip_auth, *cloud.keys, *cloud.others]
     picked = {}
     for name, value in environ.items():
         if contained and name in _HOST_ONLY:
@@ -87,25 +117,19 @@ def credential_files(environ: Mapping[str, str]) -> dict[str, str]:
 
 def api_hosts(environ: Mapping[str, str]) -> list[str]:
     """Return the hosts that claude must reach: a gateway's, a cloud's or Anthropic's own."""
-    cloud = _cloud(environ)
-    gateway = _gateway(environ)
-    if cloud is None:
-        return [gateway or "api.anthropic.com"]
-    if gateway:
-        hosts = [gateway]
-    elif cloud == _BEDROCK:
-        hosts = _bedrock_hosts(environ)
-    else:
-        hosts = _vertex_hosts(environ)
-    if cloud == _VERTEX and not _on(environ, "CLAUDE_CODE_SKIP_VERTEX_AUTH"):
-        hosts.append("oauth2.googleapis.com")
+    hosts = []
+    for switch in _switches(environ) or (None,):
+        gateway = _gateway(environ, switch)
+        hosts += [gateway] if gateway else _own_hosts(environ, switch)
+        if switch == _VERTEX and not _on(environ, _CLOUDS[_VERTEX].skip_auth):
+            hosts.append("oauth2.googleapis.com")
     return list(dict.fromkeys(hosts))
 
 
 def key_route(environ: Mapping[str, str]) -> KeyRoute | None:
     """Say where claude sends its API key: to a gateway, or to Anthropic. None with a cloud or a subscription."""
     headers = {name: header for name, header in _KEYS.items() if environ.get(name)}
-    if not headers or _cloud(environ):
+    if not headers or _switches(environ):
         return None
     url = environ.get("ANTHROPIC_BASE_URL", "").strip() or "https://api.anthropic.com"
     return KeyRoute("claude", url, "ANTHROPIC_BASE_URL", headers, _MODEL_PATHS, unused=[_SUBSCRIPTION])
@@ -118,7 +142,7 @@ def check_credentials(environ: Mapping[str, str], contained: bool) -> str | None
         if cure := _missing_credentials(environ):
             raise UsageError(f"claude has no credentials that work in a container. {cure}")
     key = next((name for name in _KEYS if environ.get(name)), None)
-    if key and environ.get(_SUBSCRIPTION) and not _cloud(environ):
+    if key and environ.get(_SUBSCRIPTION) and not _switches(environ):
         return (
             f"Both {key} and {_SUBSCRIPTION} are set: {key} will be billed, not the subscription. "
             f"To use the subscription, unset {key}."
@@ -128,36 +152,40 @@ def check_credentials(environ: Mapping[str, str], contained: bool) -> str | None
 
 def _missing_credentials(environ: Mapping[str, str]) -> str | None:
     """Say which credentials to set for a container, or return None if it has enough."""
-    cloud = _cloud(environ)
-    if cloud == _BEDROCK:
-        keys = environ.get("AWS_ACCESS_KEY_ID") and environ.get("AWS_SECRET_ACCESS_KEY")
-        if keys or environ.get("AWS_BEARER_TOKEN_BEDROCK") or _on(environ, "CLAUDE_CODE_SKIP_BEDROCK_AUTH"):
+    switch = next(iter(_switches(environ)), None)
+    if switch is None:
+        if any(environ.get(name) for name in (*_KEYS, _SUBSCRIPTION)):
             return None
         return (
-            "AWS profiles stay on the host. Set AWS_BEARER_TOKEN_BEDROCK, or AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY, which `aws configure export-credentials --format env` prints."
+            f"A login stays on the host. Set ANTHROPIC_API_KEY; or for a subscription run `claude setup-token` and "
+            f"set {_SUBSCRIPTION}; or set a switch such as {_BEDROCK}=1 or {_VERTEX}=1 with that cloud's credentials."
         )
-    if cloud == _VERTEX:
-        if path := environ.get(_KEY_FILE):
-            return None if Path(path).is_file() else f"{_KEY_FILE} names no file. Set it to the path of a key file."
-        skipped = _on(environ, "CLAUDE_CODE_SKIP_VERTEX_AUTH")
-        return None if skipped else f"A gcloud login stays on the host. Set {_KEY_FILE} to the path of a key file."
-    if any(environ.get(name) for name in (*_KEYS, _SUBSCRIPTION)):
+    cloud = _CLOUDS[switch]
+    if switch == _VERTEX and (path := environ.get(_KEY_FILE)):
+        return None if Path(path).is_file() else f"{_KEY_FILE} names no file. Set it to the path of a key file."
+    if _on(environ, cloud.skip_auth) or any(environ.get(name) for name in cloud.keys):
+        return None
+    if switch == _VERTEX:
+        return f"A gcloud login stays on the host. Set {_KEY_FILE} to the path of a key file."
+    if switch == _FOUNDRY:
+        return f"An Azure login stays on the host. Set {' or '.join(cloud.keys)}."
+    if environ.get("AWS_ACCESS_KEY_ID") and environ.get("AWS_SECRET_ACCESS_KEY"):
         return None
     return (
-        f"A login stays on the host. Set ANTHROPIC_API_KEY; or for a subscription run `claude setup-token` and set "
-        f"{_SUBSCRIPTION}; or set {_BEDROCK}=1 or {_VERTEX}=1 with that cloud's credentials."
+        f"AWS profiles stay on the host. Set {cloud.keys[0]}, or AWS_ACCESS_KEY_ID and "
+        "AWS_SECRET_ACCESS_KEY, which `aws configure export-credentials --format env` prints."
     )
 
 
 def _check_gateway(environ: Mapping[str, str]) -> None:
-    gateway = _gateway(environ)
-    if gateway and _is_loopback(urlsplit(f"//{gateway}").hostname or ""):
-        raise UsageError(
-            f"{_BASE_URLS[_cloud(environ)]} points at {gateway}, which in a container is the container itself. "
-            "Use host.docker.internal as its host. On Linux the server must then listen on the engine's bridge, "
-            "not only on loopback."
-        )
+    for switch in _switches(environ) or (None,):
+        gateway = _gateway(environ, switch)
+        if gateway and _is_loopback(urlsplit(f"//{gateway}").hostname or ""):
+            raise UsageError(
+                f"{_url_variable(switch)} points at {gateway}, which in a container is the container itself. "
+                "Use host.docker.internal as its host. On Linux the server must then listen on the engine's bridge, "
+                "not only on loopback."
+            )
 
 
 def _is_loopback(name: str) -> bool:
@@ -168,9 +196,13 @@ def _is_loopback(name: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def _gateway(environ: Mapping[str, str]) -> str | None:
+def _url_variable(switch: str | None) -> str:
+    return _CLOUDS[switch].base_url if switch else "ANTHROPIC_BASE_URL"
+
+
+def _gateway(environ: Mapping[str, str], switch: str | None) -> str | None:
     """Return the base URL's host, with its port if it gives one."""
-    variable = _BASE_URLS[_cloud(environ)]
+    variable = _url_variable(switch)
     if not environ.get(variable):
         return None
     try:
@@ -185,8 +217,22 @@ def _gateway(environ: Mapping[str, str]) -> str | None:
     raise UsageError(f"{variable} is not a URL. Set it to one such as https://gateway.example.com, or unset it.")
 
 
-def _bedrock_hosts(environ: Mapping[str, str]) -> list[str]:
+def _own_hosts(environ: Mapping[str, str], switch: str | None) -> list[str]:
+    """Return the hosts of a cloud, or with None of Anthropic, where no gateway takes their place."""
+    if switch is None:
+        return ["api.anthropic.com"]
+    if switch == _VERTEX:
+        return _vertex_hosts(environ)
+    if switch == _FOUNDRY:
+        resource = environ.get("ANTHROPIC_FOUNDRY_RESOURCE", "").strip().lower()
+        if not re.fullmatch(r"[a-z0-9-]+", resource):
+            raise UsageError(f"With {_FOUNDRY}, set ANTHROPIC_FOUNDRY_RESOURCE to the name of your resource.")
+        return [f"{resource}.services.ai.azure.com"]
     main = _region(environ, "AWS_REGION") or _region(environ, "AWS_DEFAULT_REGION") or "us-east-1"
+    if switch == _MANTLE:
+        return [f"bedrock-mantle.{main}.api.aws"]
+    if switch == _ANTHROPIC_AWS:
+        return [f"aws-external-anthropic.{main}.api.aws"]
     small = _region(environ, "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION") or main
     # The second service lists the account's inference profiles.
     return [
@@ -214,9 +260,10 @@ def _region(environ: Mapping[str, str], variable: str) -> str:
     return region
 
 
-def _cloud(environ: Mapping[str, str]) -> str | None:
-    """Return the variable that switches claude to Bedrock or Vertex, if one is on."""
-    return next((switch for switch in _CLOUD_VARIABLES if _on(environ, switch)), None)
+def _switches(environ: Mapping[str, str]) -> Sequence[str]:
+    """Return the switch of the cloud that claude uses, if any. Only Mantle can be on beside another, Bedrock."""
+    on = [switch for switch in _CLOUDS if _on(environ, switch)]
+    return [_BEDROCK, _MANTLE] if _BEDROCK in on and _MANTLE in on else on[:1]
 
 
 def _on(environ: Mapping[str, str], switch: str) -> bool:

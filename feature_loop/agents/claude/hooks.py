@@ -28,7 +28,7 @@ _EVENTS = (
     *("Stop", "StopFailure", "SubagentStart", "SubagentStop", "TaskCreated", "TaskCompleted", "TeammateIdle"),
     *("PreCompact", "PostCompact", "PreModelSwitch", "PostModelSwitch", "Elicitation", "ElicitationResult"),
     *("ConfigChange", "CwdChanged", "DirectoryAdded", "FileChanged", "WorktreeCreate", "WorktreeRemove"),
-    *("Notification", "MessageDisplay"),
+    *("Notification", "MessageDisplay", "Interrupt", "PreSkillShellCommand"),
 )
 _EXAMPLE = '{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "./check.sh"}]}]}}'
 

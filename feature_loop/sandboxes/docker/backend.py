@@ -30,7 +30,7 @@ from feature_loop.sandboxes.backend import (
     check_credentials,
 )
 from feature_loop.sandboxes.base import Prepared, Sandbox, SandboxSpec
-from feature_loop.sandboxes.docker import containers, engine
+from feature_loop.sandboxes.docker import containers, downloads, engine
 from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account
 from feature_loop.sandboxes.docker.egress import Egress
 from feature_loop.sandboxes.docker.images import Builder, Images, ensure_images, find_dockerfile
@@ -80,7 +80,7 @@ class DockerBackend:
                     image=settings.image,
                     dockerfile=settings.dockerfile,
                     program=agent.program,
-                    install=agent.package,
+                    install=downloads.versioned(agent.package, agent.program, settings.agent_version),
                     report=report,
                     cancelled=lambda: False,
                 )
@@ -97,6 +97,7 @@ class DockerBackend:
         return [
             Diagnostic("engine", self._diagnose_engine),
             Diagnostic("image", partial(self._diagnose_image, programs), (CONFIG_FILE, "engine")),
+            Diagnostic("version", partial(self._diagnose_version, load_agent), (CONFIG_FILE, "engine")),
         ]
 
     def leftovers(self, cleaning: Cleaning) -> Iterator[Leftover]:
@@ -125,6 +126,13 @@ class DockerBackend:
             answers = f"{name} {client.version()['Version']} answers"
             shortage = _memory_shortage(client, self._settings)
         yield ("warn", f"{answers}. {shortage}") if shortage else ("ok", answers)
+
+    def _diagnose_version(self, load_agent: Callable[[], AgentNeeds]) -> Observations:
+        agent = load_agent()
+        if agent.package:
+            yield "ok", downloads.describe_agent(agent.program, self._settings.agent_version)
+        else:
+            yield "ok", f"The {agent.program} of the image or the repository, which ralph does not update"
 
     def _diagnose_image(self, programs: Collection[str]) -> Observations:
         settings = self._settings

@@ -19,7 +19,7 @@ from urllib3.exceptions import HTTPError
 
 from feature_loop.errors import Stopped, UsageError
 from feature_loop.paths import TEMPLATES
-from feature_loop.sandboxes.docker import containers
+from feature_loop.sandboxes.docker import containers, downloads
 from feature_loop.sandboxes.docker.engine import engine_errors, remove_labelled
 from feature_loop.sandboxes.inside import WORK
 from feature_loop.store.process import Process
@@ -66,18 +66,20 @@ class Builder:
 
     def pull(self, name: str) -> str:
         """Pull an image, and return its id."""
+        downloads.skip_broken_logins(self.client, self.report)
         for message in self._follow(lambda: self.client.api.pull(name, stream=True, decode=True)):
             self._report_pull(message)
         return self._made(name)
 
     def build(self, dockerfile: Path, arguments: Mapping[str, str], tag: str | None = None) -> str:
         """Build an image with the Dockerfile's folder as its context, and return its id."""
+        downloads.skip_broken_logins(self.client, self.report)
 
         def request() -> Iterable[EngineMessage]:
             return self.client.api.build(
                 path=str(dockerfile.parent),
                 dockerfile=dockerfile.name,
-                buildargs=dict(arguments),
+                buildargs={**downloads.proxy_arguments(), **arguments},
                 tag=tag,
                 rm=True,
                 forcerm=True,
@@ -166,7 +168,7 @@ def _translate(error: Exception) -> Exception:
         return BuildFailed(error.explanation)
     if isinstance(error, HTTPError):  # the SDK lets these through when a stream breaks
         return ConnectionError(error)
-    # A bad name, a broken credential helper, or an unreadable file in the context. Not a lost connection.
+    # A bad name, or an unreadable file in the context. Not a lost connection.
     if isinstance(error, DockerException | PermissionError) or type(error) is OSError:
         return BuildFailed(error)
     return error
@@ -239,7 +241,8 @@ def ensure_images(
 ) -> Images:
     """Find, pull or build the two images.
 
-    `install` is "npm:PACKAGE", or None if the image must bring `program`. Raises Stopped once `cancelled`.
+    `install` is "npm:PACKAGE", perhaps with "@VERSION", or None if the image must bring `program`.
+    Raises Stopped once `cancelled`.
     """
     builder = Builder(client, report, cancelled)
     with engine_errors():
@@ -294,7 +297,8 @@ def _bundled(builder: Builder, kind: str) -> str:
         return found
     builder.report(f"Building the {kind} image (first use only)")
     try:
-        return builder.build(_template(kind), {}, tag)
+        with downloads.trusting(_template(kind)) as dockerfile:
+            return builder.build(dockerfile, {}, tag)
     except BuildFailed as error:
         raise UsageError(f"The bundled {kind} image did not build: {error}\n{_RETRY}") from error
 
@@ -311,9 +315,12 @@ def _equipped(builder: Builder, image: str, name: str, program: str, install: st
     def add(what: str, layer: str, arguments: Mapping[str, str]) -> str:
         builder.report(f"Adding {what} to {name}")
         try:
-            return builder.build(_template(layer), {"BASE": image, **arguments})
+            with downloads.trusting(_template(layer)) as dockerfile:
+                return builder.build(dockerfile, {"BASE": image, **arguments})
         except BuildFailed as error:
             cure = f"{_RETRY} Or install it in {_OWN_IMAGE}."
+            if layer == "agent":
+                cure += f" For another version than {arguments['PACKAGE']}, set `sandbox.agent_version`."
             raise UsageError(f"Could not add {what} to {name}: {error}\n{cure}") from error
 
     def require(what: str, script: str) -> None:

@@ -10,6 +10,9 @@ KEY = {"ANTHROPIC_API_KEY": "secret"}
 TOKEN = {"CLAUDE_CODE_OAUTH_TOKEN": "secret"}
 BEDROCK = {"CLAUDE_CODE_USE_BEDROCK": "1"}
 VERTEX = {"CLAUDE_CODE_USE_VERTEX": "1"}
+FOUNDRY = {"CLAUDE_CODE_USE_FOUNDRY": "1", "ANTHROPIC_FOUNDRY_RESOURCE": "Team"}
+MANTLE = {"CLAUDE_CODE_USE_MANTLE": "1", "AWS_REGION": "eu-west-1"}
+ON_AWS = {"CLAUDE_CODE_USE_ANTHROPIC_AWS": "1", "AWS_REGION": "eu-west-1", "ANTHROPIC_AWS_WORKSPACE_ID": "id"}
 GOOGLE_TOKENS = "oauth2.googleapis.com"
 
 
@@ -24,6 +27,13 @@ GOOGLE_TOKENS = "oauth2.googleapis.com"
             ["bedrock-runtime.eu-west-1.amazonaws.com", "bedrock.eu-west-1.amazonaws.com"],
         ),
         (BEDROCK | {"ANTHROPIC_BEDROCK_BASE_URL": "https://gateway.test:4000/bedrock"}, ["gateway.test:4000"]),
+        (FOUNDRY | ON_AWS | MANTLE | VERTEX, ["team.services.ai.azure.com"]),
+        (ON_AWS | MANTLE | VERTEX, ["aws-external-anthropic.eu-west-1.api.aws"]),
+        (MANTLE | VERTEX, ["bedrock-mantle.eu-west-1.api.aws"]),
+        (
+            MANTLE | BEDROCK | {"ANTHROPIC_BEDROCK_BASE_URL": "https://gateway.test"},
+            ["gateway.test", "bedrock-mantle.eu-west-1.api.aws"],
+        ),
         (VERTEX | {"CLOUD_ML_REGION": "eu"}, ["aiplatform.eu.rep.googleapis.com", GOOGLE_TOKENS]),
         (
             VERTEX | {"CLOUD_ML_REGION": "global", "VERTEX_REGION_CLAUDE_HAIKU_4_5": "us-east5"},
@@ -98,6 +108,19 @@ def test_the_hosts_paths_and_profiles_stay_out_of_a_container():
     paths = dict.fromkeys(["CLAUDE_CONFIG_DIR", "AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], "x")
     assert claude.credentials(BEDROCK | paths) == BEDROCK | paths
     assert claude.credentials(BEDROCK | paths, contained=True) == BEDROCK
+
+
+@pytest.mark.parametrize(
+    ("cloud", "key"),
+    [(FOUNDRY, "ANTHROPIC_FOUNDRY_API_KEY"), (MANTLE, "AWS_BEARER_TOKEN_BEDROCK"), (ON_AWS, "ANTHROPIC_AWS_API_KEY")],
+)
+def test_a_clouds_key_is_required_and_passes_only_with_its_switch(cloud, key):
+    with pytest.raises(UsageError, match=key):
+        claude.check_credentials(cloud | KEY, contained=True)
+    environ = cloud | {key: "secret"}
+    assert claude.check_credentials(environ, contained=True) is None
+    assert claude.credentials(environ, contained=True) == environ
+    assert claude.credentials({key: "secret"}) == {}
 
 
 def test_the_key_file_is_offered_only_for_vertex(tmp_path, monkeypatch):

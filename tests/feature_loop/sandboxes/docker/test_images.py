@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import ssl
 import subprocess
 import sys
 import uuid
@@ -9,6 +10,7 @@ import uuid
 import pytest
 
 from feature_loop.errors import Stopped, UsageError
+from feature_loop.sandboxes.docker.downloads import versioned
 from feature_loop.sandboxes.docker.engine import EngineError
 from feature_loop.sandboxes.docker.images import ensure_images
 from tests.support.engine import BASE_IMAGE, DEBIAN_IMAGE, NODE_IMAGE, ROOTFS
@@ -128,9 +130,11 @@ def test_a_tag_that_has_moved_is_followed(project, engine):
         assert project.run(project.ensure(image="ralph-test:moving").work, "tool") == version
 
 
-def test_an_absent_image_is_pulled_once(project, registry):
+def test_an_absent_image_is_pulled_once_though_the_credential_helper_is_missing(project, registry, monkeypatch):
+    (project.root / "config.json").write_text('{"credsStore": "absent"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(project.root))
     images = project.ensure(image=f"{registry}/team/tools:1")
-    assert project.saw("Pulling from team/tools")
+    assert project.saw("Pulling from team/tools") and project.saw("credential helper failed")
     assert project.ensure(image=f"{registry}/team/tools:1") == images
     assert project.lines == []
 
@@ -155,6 +159,44 @@ def test_the_agent_is_added_whatever_the_images_user_and_entrypoint(project):
     dockerfile = project.dockerfile("USER 1234", 'ENTRYPOINT ["false"]', 'CMD ["ignored"]')
     images = project.ensure(dockerfile=dockerfile, **CLAUDE)
     assert project.run(images.work, "! command -v npm && claude") == b"stand-in for claude\n"
+
+
+def test_the_agent_is_added_at_this_machines_version_through_a_companys_network(project, engine, monkeypatch):
+    """With a broken credential helper, as an expired login leaves."""
+    (project.root / "claude").write_text('#!/bin/sh\necho "2.1.${ANTHROPIC_API_KEY:-7} (Claude Code)"')
+    (project.root / "claude").chmod(0o755)
+    (project.root / "config.json").write_text('{"credsStore": "absent", "credHelpers": {"gcr.test": "absent"}}')
+    certificate = ssl.DER_cert_to_PEM_cert(b"the company's")
+    (project.root / "ca.pem").write_text(certificate)
+    for name, value in {
+        "PATH": f"{project.root}:/usr/bin",
+        "ANTHROPIC_API_KEY": "8",
+        "DOCKER_CONFIG": str(project.root),
+        "NODE_EXTRA_CA_CERTS": str(project.root / "ca.pem"),
+        "https_proxy": "http://alice:secret@proxy.test:8080",
+    }.items():
+        monkeypatch.setenv(name, value)
+    # This npm makes a claude that says how it was downloaded.
+    npm = b"""#!/bin/sh
+        mkdir -p /tmp/npm/bin && cd /tmp/npm/bin
+        for package; do :; done
+        printf '#!/bin/sh\\necho %s' "$package ${https_proxy#*@} $(sed -n 2p "$NODE_EXTRA_CA_CERTS")" >claude
+        chmod 755 claude
+    """
+    usual = engine.client.images.get(NODE_IMAGE)
+    engine.add_programs(NODE_IMAGE, {"npm": npm})
+    try:
+        install = versioned(CLAUDE["install"], "claude", None)
+        image = project.ensure(image=BASE_IMAGE, program="claude", install=install).work
+    finally:
+        usual.tag(NODE_IMAGE)
+
+    said = project.run(image, "claude").decode().split()
+    assert said == ["@anthropic-ai/claude-code@2.1.7", "proxy.test:8080", certificate.split("\n")[1]]
+    assert project.saw("credential helper failed for gcr.test")
+    assert "secret" not in json.dumps([engine.client.api.history(image), engine.client.api.inspect_image(image)])
+    assert versioned(CLAUDE["install"], "claude", "2.0.0") == "npm:@anthropic-ai/claude-code@2.0.0"
+    assert versioned(CLAUDE["install"], "absent", None) == CLAUDE["install"]
 
 
 def test_an_agent_that_only_root_can_run_counts_as_missing(project):
