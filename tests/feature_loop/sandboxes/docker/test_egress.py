@@ -85,10 +85,10 @@ class Box:
         self.client, self.name, self.filters = client, name, {"label": f"{LABEL}={name}"}
         self.egress = Egress(client, image, name, {LABEL: name}, hosts)
         self.egress.start()
-        self.container = client.containers.run(
+        self.container = containers.start(
+            client,
             BASE_IMAGE,
             ["sleep", "infinity"],
-            detach=True,
             user="1234",
             labels={LABEL: name},
             network_mode=self.egress.network_mode,
