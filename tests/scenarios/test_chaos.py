@@ -1,5 +1,6 @@
 """The short form of benchmarks/chaos.py, and proof that each of its checks can fail."""
 
+import random
 import shutil
 import subprocess
 
@@ -8,6 +9,8 @@ import pytest
 from benchmarks import aftermath
 from benchmarks.aftermath import Approval
 from benchmarks.chaos import A, B, chaos
+from benchmarks.hosted import HostedShop
+from benchmarks.user import PushingUser
 from benchmarks.workday import PLACE, Findings, Workday
 from tests.support.contained_shop import ContainedShop
 from tests.support.engine import BASE_IMAGE
@@ -60,6 +63,21 @@ def test_the_checks_notice_a_landing_without_its_approval_or_its_parent(shop):
     for approval in (Approval(A, seen, 0), Approval(B, set(), 0), Approval(B, seen, 1), Approval(B, seen, 0, until=0)):
         assert aftermath.only_approved(shop, moves, [approval])
     assert aftermath.parents_first(shop, moves, {B: [A]}) and not aftermath.parents_first(shop, moves, {B: []})
+
+
+@pytest.mark.github
+def test_on_github_the_checks_see_each_move_of_its_base_that_is_not_the_users(tmp_path, request):
+    shop = HostedShop(tmp_path)
+    request.addfinalizer(shop.close)
+    user = PushingUser(shop, [A], random.Random(1))
+    user.do("commit")
+    red = shop.hub.push_commit("main", {"broken": ""}, f"{A}: land")
+    user.do("reset")
+
+    moves = aftermath.moves_by_ralph(shop)
+
+    assert [move.new for move in moves] == [red] and shop.hub.show(shop.hub.tip(), "broken") is None
+    assert aftermath.green_at_each_move(shop, moves)
 
 
 def test_the_checks_notice_a_red_commit_even_after_it_is_undone(shop):
