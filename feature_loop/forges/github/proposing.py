@@ -62,8 +62,11 @@ class Proposer:
 
     def propose(self, proposal: Proposal) -> str:
         """Push the commit, open or update the PR, and return its address."""
+        if not proposal.parent:
+            return self._propose(proposal)
         # The parent's branch must not be deleted between the look at it and the opening of a PR into it.
-        with self._origin.turn(proposal.parent) if proposal.parent else contextlib.nullcontext():
+        # The base's turn comes first, as in a merge, or each could wait for the other.
+        with self._origin.turn(self._project.base), self._origin.turn(proposal.parent):
             return self._propose(proposal)
 
     def _propose(self, proposal: Proposal) -> str:

@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from filelock import Timeout
 
+from feature_loop.forges.base import Proposal
 from feature_loop.forges.github import forge
 from feature_loop.forges.github.origin import Origin
-from tests.support.github.desk import A
+from feature_loop.project.branch import Branch
+from tests.support.github.desk import A, B
 
 pytestmark = pytest.mark.github
 BRANCH = "feature/001-auth"
@@ -112,3 +114,20 @@ def test_a_change_request_that_comes_while_a_merge_waits_for_its_turn_is_heard(d
 
     assert not desk.forge.merge(merge)
     assert hub.pulls[0].state == "OPEN" and "Not like this" in desk.record().work.request
+
+
+def test_a_stacked_proposal_does_not_hold_its_parents_branch_while_it_waits_for_the_base(desk, hub, monkeypatch):
+    """A merge holds the base while it pushes to the parent's branch, so each would wait for the other for ever."""
+    parent = desk.propose()
+    Branch(desk.project, B).stack_on(parent)
+    commit, turn, held_first = desk.commit(B), Origin.turn, []
+
+    def watched(origin, branch):
+        if branch == "main" and not turn(origin, "main").is_locked:
+            held_first.append(turn(origin, BRANCH).is_locked)
+        return turn(origin, branch)
+
+    monkeypatch.setattr(Origin, "turn", watched)
+    desk.forge.propose(Proposal(B, commit, "Built", "A title", parent=BRANCH))
+
+    assert hub.pulls[1].base == BRANCH and held_first and not any(held_first)
