@@ -13,7 +13,7 @@ from tests.support.github.hub import Hub
 from tests.support.github.real_gh import gh_env, gh_program
 from tests.support.github.records import Pull
 from tests.support.github.server import serving
-from tests.support.shop import Shop
+from tests.support.shop import PATIENCE_SECONDS, Shop
 
 _POLLING = {"poll_seconds": 3, "grace_seconds": 0}
 
@@ -49,7 +49,7 @@ class HostedShop(Shop):
     @contextlib.contextmanager
     def between_merges(self) -> Iterator[None]:
         """Keeps out of the moment between ralph's last look and its merge, which only GitHub's protection closes."""
-        with Origin(Repo(self.root)).turn("main"):
+        with Origin(Repo(self.root)).turn("main").acquire(timeout=PATIENCE_SECONDS):
             yield
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from typing import ClassVar
 
 from benchmarks import aftermath
@@ -17,6 +18,7 @@ _FLATTENING = ("rebase", "stop_in_rebase", "pull")
 _RESETS = ("reset", "reset_past_landing")
 _DECISIONS = {"approve": 10, "reject": 3, "undo": 6, "revert": 4, "redo": 1}
 _REQUEST = "Add another file."
+_LOOK_SECONDS = 5
 _SPELLS = 4  # of work, in one backlog
 
 
@@ -32,6 +34,7 @@ class StackedDay(Workday):
         self._budget_cents += 10 * len(backlog)
         self._needs = {name: re.findall(r"FEAT-\d+-\w+", needs) for name, needs in backlog.items()}
         self._approvals: list[aftermath.Approval] = []
+        self._next_look = 0.0
         self._redone: set[str] = set()
         self._excused: set[str] = set()  # a reset after a redo may bring back the landing that the work was to replace
 
@@ -39,10 +42,17 @@ class StackedDay(Workday):
         """Lets something land between spells of work, and undoes it. Little lands while the user is busy."""
         for spell in range(_SPELLS):
             if spell:
-                self._calmly_until(lambda: self._open_to("undo"))
+                self._calmly_until(self._has_landed)
                 (self._shop.out / "calm").unlink()
                 self._undo_one()
             super()._work_beside_it(turns // _SPELLS, only_at_moments)
+
+    def _has_landed(self) -> bool:
+        """A record may say complete after a revert, so ralph is asked too, though not at every look."""
+        if not self._open_to("undo") or time.monotonic() < self._next_look:
+            return False
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        return "complete" in self._standings().values()
 
     def _undo_one(self) -> None:
         """Tries from the last feature to the first, since a dependant may land in the meantime."""
