@@ -13,7 +13,7 @@ from itertools import combinations
 from typing import Any
 
 import docker
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 from docker.models.containers import Container
 from docker.types import LogConfig
 
@@ -108,7 +108,10 @@ class ServiceGroup:
     def check(self, after_failure: bool) -> None:
         """Raise SandboxLost if a service has ended, or, `after_failure`, has lost a process for want of memory."""
         for name, container in self._containers.items():
-            ending = self._ending(container)
+            try:
+                ending = self._ending(container)
+            except NotFound:
+                raise SandboxLost(f"The service `{name}` was removed from outside.") from None
             if not ending and after_failure and memory_kills(self._client.api, str(container.id)):
                 ending = self._out_of_memory()
             if ending:
