@@ -86,7 +86,7 @@ class Service:
         """Its health check as a shell command, or ""."""
         check = table(self.settings, "healthcheck")
         test = check.get("test", "")
-        if isinstance(test, list):
+        if isinstance(test, list) and is_filled(test):
             kind, *words = map(str, test or ["NONE"])
             test = {"CMD": shlex.join(words), "CMD-SHELL": " ".join(words)}.get(kind, "")
         is_usable = isinstance(test, str) and is_filled(test) and check.get("disable") != "true"
@@ -94,8 +94,10 @@ class Service:
 
 
 def is_filled(value: object) -> bool:
-    """Whether every variable in a setting, be it text or a list, had a value."""
-    return not any(_UNSET in str(part) for part in items(value))
+    """Whether a setting is text, or a list of it, in which every variable had a value."""
+    if isinstance(value, list):
+        return all(map(is_filled, value))
+    return isinstance(value, str) and _UNSET not in value
 
 
 def find_projects(root: Folder, more_folders: list[str]) -> Iterator[list[str]]:

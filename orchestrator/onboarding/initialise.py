@@ -163,6 +163,7 @@ def _notes(repo: Repo, found: Survey) -> Iterator[str]:
 def _unread_indexes(root: Folder, config: Config) -> Iterator[str]:
     """Yield a note for each list of features that ralph cannot use, and would otherwise pass over in silence."""
     others = [name for name in possible_indexes(root) if name.lower().endswith("index.md")]
+    others = [name for name in others if (root.root / name).exists()]  # git lists one that was just moved
     for name in dict.fromkeys([config.index_path, *others]):
         try:
             parse_index(read(root.root / name), config.statuses)

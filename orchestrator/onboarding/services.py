@@ -178,7 +178,7 @@ def _objection(
     """Say why a service that is not the project's own is left out, or return "" if it is kept."""
     conditions = [table(each.settings, "depends_on", service.name).get("condition") for each in services]
     if (profiles := items(service.settings.get("profiles"))) and not is_wanted:
-        return f"optional, in the profile {profiles[0]}"
+        return f"optional, in the profile {profiles[0]}" if is_filled(profiles) else "optional"
     if not service.text("image"):
         return "no committed file names its image"
     if _FOR_PEOPLE.fullmatch(service.software):

@@ -110,7 +110,8 @@ def _for_the_host(services: Services) -> Services:
     note = (
         f"{services.files[0]} has {', '.join(services.kept)}, and the host sandbox starts no services. Start them in "
         "`setup`, on ports from $RALPH_PORT, and stop them in `teardown`. Or keep your own running, pass their address "
-        "by `agent.env`, and set `max_parallel: 1` and `merge.depth: 1`, since every checkout would share them."
+        "by `agent.env`, and set `max_parallel: 1` and `merge.depth: 1`, since every checkout would share them. "
+        "docs/reference/services.md in ralph has a recipe."
     )
     return Services(notes=[note])
 
