@@ -77,7 +77,7 @@ def _surroundings(project: Project) -> list[object]:
     copied = [
         (str(file), digest(file.read_bytes())) for file in copied_files(project.repo, config.copy) if file.is_file()
     ]
-    return [config.setup, config.services, config.sandbox, project.settings.prepared, copied]
+    return [config.setup, config.env, config.services, config.sandbox, project.settings.prepared, copied]
 
 
 def _with_paths(config: Config) -> dict[str, GateConfig]:

@@ -54,7 +54,7 @@ def check_command(project: Project, cancel: Cancellation, base: str) -> None:
 def _memo(project: Project, base: str) -> Memo:
     config, command = project.config, settings_of(project).tests
     scripts = sorted(runner_scripts(project.repo, base, [command]).items())
-    return Memo(project, "command", command, scripts, config.setup, config.sandbox)
+    return Memo(project, "command", command, scripts, config.setup, config.env, config.services, config.sandbox)
 
 
 def _try_command(project: Project, cancel: Cancellation, base: str) -> None:
