@@ -52,7 +52,7 @@ def open_with(engine, service_images, shop, monkeypatch):
 def test_services_are_ready_by_name_with_no_way_out_and_outlast_a_timeout(open_with, engine):
     variables = {"POSTGRES_PASSWORD": "test", "POSTGRES_DB": "shop", "INIT_SECONDS": 1}
     database = ServiceConfig(POSTGRES_IMAGE, variables, "-c fsync=off", "pg_isready")
-    box = open_with({"db": database, "cache": CACHE}, settings=SandboxConfig(memory="200m"))
+    box = open_with({"db": database, "cache": CACHE})
 
     box.sh("psql -h db -U postgres shop -c 'create table stock as select 7'; redis-cli -h cache set colour red")
     assert box.sh(ROUTES) == ""
@@ -62,9 +62,14 @@ def test_services_are_ready_by_name_with_no_way_out_and_outlast_a_timeout(open_w
     assert box.sh("psql -h localhost -U postgres shop -Atc 'table stock'; redis-cli get colour") == "7\nred"
     assert box.run("exit 3")[0].code == 3
 
-    # The server survives this, so its container still runs.
-    with pytest.raises(SandboxLost, match=r"`db` was killed for using more than `sandbox.memory`, 200m"):
-        box.run("""psql -h db -U postgres -c "select repeat('x', 900000000)" """)
+
+@pytest.mark.docker
+def test_a_service_that_loses_a_process_for_its_memory_is_no_red_gate(open_with):
+    # Like PostgreSQL, it survives the end of the process that serves a connection.
+    greedy = ServiceConfig(BASE_IMAGE, command="socat TCP4-LISTEN:81,fork EXEC:'tail /dev/zero'", ready="pgrep socat")
+    box = open_with({"db": greedy}, settings=SandboxConfig(memory="100m"))
+    with pytest.raises(SandboxLost, match=r"`db` was killed for using more than `sandbox.memory`, 100m"):
+        box.run("bash -c 'cat </dev/tcp/db/81'; exit 1")
 
 
 @pytest.mark.docker
