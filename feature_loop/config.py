@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import string
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
@@ -310,8 +311,22 @@ def _validated(document: object, source: str) -> Config:
         path = PurePosixPath(value)
         if path.is_absolute() or ".." in path.parts or "\\" in value or not path.parts or path.parts[0] == ".git":
             raise UsageError(f"{source}: `{key}` must be a path inside the repository, with `/`; it is `{value}`.")
+    if config.merge.message and not _is_subject_template(config.merge.message):
+        raise UsageError(
+            f'{source}: `merge.message` must be one line with {{title}} in it, such as "feat: {{title}}". '
+            "The only other placeholder is {id}. For a brace itself, write two."
+        )
     if config.sandbox.image and config.sandbox.dockerfile:
         raise UsageError(f"{source}: give `sandbox.image` or `sandbox.dockerfile`, not both.")
     if config.features_dir == ".":
         raise UsageError(f"{source}: `features` must be in a folder of its own, such as docs/features/_index.md.")
     return config
+
+
+def _is_subject_template(template: str) -> bool:
+    try:
+        fields = {part[1:] for part in string.Formatter().parse(template) if part[1] is not None}
+    except ValueError:  # a lone brace
+        return False
+    title, feature = ("title", "", None), ("id", "", None)  # with no format and no conversion
+    return title in fields and fields <= {title, feature} and template.strip().isprintable()

@@ -13,6 +13,7 @@ from feature_loop.errors import RalphError, Stopped, UsageError
 from feature_loop.forges import FORGES
 from feature_loop.forges.base import RevertOrder
 from feature_loop.git.commits import Commit
+from feature_loop.git.signing import check_signer, signed
 from feature_loop.git.worktrees import CheckoutInTheWay, claim
 from feature_loop.landing.attempts import Attempts
 from feature_loop.landing.landed import landing_of
@@ -40,13 +41,14 @@ _CLAIM_SECONDS = 15  # for a wrap-up to end, or a stopped process to exit
 def undo(project: Project, row: Row, why: str | None, cancel: Cancellation, say: Say) -> bool:
     """Revert the feature's landing. False if the revert waits on the forge, for a person to merge it."""
     _reversal(project, row)  # what is refused needs no sandbox and no lock
+    check_signer(project.repo)
     project.hide_own_files()
     project = prepare_sandbox(project, say)
     forge = FORGES[project.config.forge](project)
     with _claimed(project, row.id), _landing_lock(project.lock("landing"), cancel, say):
         for _ in range(_MOST_TRIES):
             base, reversal = project.base_tip(), _reversal(project, row)
-            candidate = _tested_revert(reversal, base, why, cancel, say)
+            candidate = signed(project.repo, _tested_revert(reversal, base, why, cancel, say), [base])
             try:
                 outcome = forge.revert(RevertOrder(row.id, reversal.landing, base, candidate))
             except CheckoutInTheWay as obstacle:
@@ -176,6 +178,7 @@ def redo(project: Project, row: Row, text: str | None, say: Say) -> None:
     if text is not None and not text.strip():
         raise UsageError("The message is empty, so nothing was done. Give it with -m TEXT, or leave -m out.")
     _require_redoable(project, row)
+    check_signer(project.repo)
     project.hide_own_files()
     if row.record.work.worktree or project.feature_worktree(row.id).exists():
         project = prepare_sandbox(project, say)

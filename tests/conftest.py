@@ -15,6 +15,7 @@ pytest_plugins = [
     "tests.support.engine",
     "tests.support.service_images",
     "tests.support.cluster_fixture",
+    "tests.support.signing",
     "tests.support.toolchains",
 ]
 

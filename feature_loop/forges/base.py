@@ -8,11 +8,13 @@ from feature_loop.config import Config
 from feature_loop.errors import RalphError
 from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
+from feature_loop.project.subjects import chore_subject
 from feature_loop.store.durable import DurableFile
 from feature_loop.store.lifecycle import Halt
 from feature_loop.store.state import QueueEntry
 
 Writer = Callable[[str], str]  # given a commit, returns it with documents committed on top
+WRAP_UP_TRAILER = "Ralph-Wrap-Up:"
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,9 @@ class Forge(Protocol):
     def find_base(repo: Repo, config: Config, online: bool = False) -> str:
         """Name the branch that features land on. A remote forge is asked only if `online`."""
 
+    def check_rules(self) -> None:
+        """Raise `UsageError` if the rules of the base would refuse what ralph proposes."""
+
     def recall(self, feature: str) -> bool:
         """Bring the feature's record and branch in line with the forge. False if that has no proposal of it."""
 
@@ -109,6 +114,11 @@ class Forge(Protocol):
 
     def withdraw(self, feature: str, pushed: str | None) -> list[str]:
         """Give up the feature's proposal, and its work there if that is still `pushed`. Lists the addresses closed."""
+
+
+def wrap_up_message(config: Config, feature: str) -> str:
+    """Word the commit that a `Writer` makes."""
+    return f"{chore_subject(config, feature, 'wrap up')}\n\n{WRAP_UP_TRAILER} {feature}"
 
 
 def _proposal_file(project: Project, feature: str) -> DurableFile:

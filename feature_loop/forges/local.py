@@ -16,6 +16,7 @@ from feature_loop.forges.base import (
 )
 from feature_loop.git import fast_forward
 from feature_loop.git.repo import Repo
+from feature_loop.git.signing import signed
 from feature_loop.project.project import Project
 from feature_loop.store.lifecycle import IN_QUEUE, Halt
 from feature_loop.store.state_file import StateFile
@@ -43,6 +44,9 @@ class LocalForge:
         if not repo.tip(base):
             raise UsageError(f"There is no local branch `{base}`. Create it, or correct `base` in {CONFIG_FILE}.")
         return base
+
+    def check_rules(self) -> None:
+        """Accept: a local branch has none."""
 
     def recall(self, feature: str) -> bool:
         return kept_proposal(self._project, feature) is not None
@@ -87,7 +91,8 @@ class LocalForge:
         return []
 
     def _advance(self, old: str, new: str) -> bool:
-        return fast_forward.advance(self._project.repo, self._project.base, old, new)
+        repo = self._project.repo
+        return fast_forward.advance(repo, self._project.base, old, signed(repo, new, [old]))
 
 
 def _base_in_use(repo: Repo) -> str | None:

@@ -4,10 +4,11 @@ Only its `Git` class is used: its repository, commit and tree classes know neith
 """
 
 import os
+import signal
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -104,6 +105,10 @@ class GitClient(Git):
         with started.proc as process:
             try:
                 stdout, stderr = process.communicate(stdin, timeout=seconds)
+            except subprocess.TimeoutExpired:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)  # with what it waits for, such as ssh or gpg
+                raise
             except BaseException:
                 process.kill()
                 raise

@@ -1,7 +1,7 @@
 """Reads a commit as git stores it, and writes an altered copy."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from feature_loop.git.repo import Repo
 
@@ -18,7 +18,7 @@ class Commit:
     committer: str
     message: str
     encoding: str | None = None
-    signed: bool = False
+    signed: bool = field(default=False, compare=False)
 
     @classmethod
     def parse(cls, text: str) -> "Commit":

@@ -134,6 +134,11 @@ class Repo:
         roles = ("AUTHOR", "COMMITTER")
         return {f"GIT_{role}_NAME": name for role in roles} | {f"GIT_{role}_EMAIL": email for role in roles}
 
+    @cached_property
+    def signs(self) -> bool:
+        """Whether the user's git signs its commits."""
+        return self.git("config", "--type=bool", "--default", "false", "commit.gpgsign") == "true"
+
     def close(self) -> None:
         """End the processes that read objects. Any later use starts them again."""
         self._client.close()
@@ -345,7 +350,7 @@ class Repo:
             yield env
 
     def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
-        """Write a commit and return its id. No ref moves."""
+        """Write a commit, unsigned, and return its id. No ref moves."""
         flags = [flag for parent in parents for flag in ("-p", parent)]
         return self.git("commit-tree", tree, *flags, stdin=f"{message}\n".encode(errors="replace"), env=self.identity)
 

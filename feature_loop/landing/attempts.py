@@ -3,10 +3,13 @@
 from collections.abc import Collection
 
 from feature_loop.backlog.features import redo_ref
+from feature_loop.git.commits import Commit
+from feature_loop.git.signing import write_signed
 from feature_loop.paths import conversation_file
 from feature_loop.project.branch import Branch
 from feature_loop.project.checkouts import agent_checkout
 from feature_loop.project.project import Project
+from feature_loop.project.subjects import chore_subject
 
 
 class Attempts:
@@ -36,14 +39,16 @@ class Attempts:
             *(commit for ref, commit in refs.items() if not ref.endswith("/fork")),
         ]
         commits: list[str] = []
-        for commit in filter(None, newest_first):
+        for original in filter(None, newest_first):
+            commit = self._branch.signed(original, f"{self._records}/replaced")  # that may hold a whole former base
             if not any(repo.is_ancestor(commit, later) for later in commits):
                 commits.append(commit)
         if not commits:
             return None
         whole = commits[0]
         if len(commits) > 1:
-            whole = repo.commit(f"{whole}^{{tree}}", commits, f"{self._feature}: an earlier attempt")
+            subject = chore_subject(self._project.config, self._feature, "an earlier attempt")
+            whole = write_signed(repo, Commit.read(repo, repo.commit(f"{whole}^{{tree}}", commits, subject)))
         number = 1
         while repo.resolve(ref := f"{self._records}/attempts/{number}") or not repo.swap_ref(ref, None, whole):
             number += 1

@@ -158,6 +158,8 @@ def unlanded(project: Project, feature: str, landing: Landing, commit: str) -> l
     if source and repo.is_ancestor(commit, source):
         return []
     own_pages = [f"{project.folder(feature)}/{name}" for name in (WRAP_UP, "status.md")]
+    if source and not repo.changed(source, commit, without=own_pages):  # the branch has been signed since, say
+        return []
     # From where the two parted: what someone added to a PR before merging it is not this commit's work.
     parted = Branch(project, feature).untidy_part(commit) or repo.merge_base(source or project.base_tip(), commit)
     return repo.changed(parted, commit, without=own_pages)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from filelock import Timeout
 
@@ -14,6 +14,7 @@ from feature_loop.checks.passes import code_key
 from feature_loop.errors import GitError, RalphError, Stopped, Trouble
 from feature_loop.forges import FORGES
 from feature_loop.forges.base import MergeOrder
+from feature_loop.git.signing import signed
 from feature_loop.git.worktrees import CheckoutInTheWay
 from feature_loop.landing.forge_worker import ForgeWorker
 from feature_loop.landing.landed import landing_message, landing_of, landing_parents, trailers
@@ -324,7 +325,8 @@ class Lander:
     def _merge_here(self, merge: MergeOrder) -> None:
         entry = merge.entry
         try:
-            self._merge(merge)
+            # Only now, since most candidates are built again, and a forge makes its own.
+            self._merge(replace(merge, candidate=signed(self._project.repo, merge.candidate, [merge.base])))
             self._built = {}  # the base has moved, or the candidate was pruned
             self._tries[entry, merge.base] += 1
             if self._tries[entry, merge.base] >= _MOST_TRIES:

@@ -14,6 +14,7 @@ from feature_loop.project.history import History
 from feature_loop.project.holdback import REMOVED
 from feature_loop.project.project import Project
 from feature_loop.project.specs import WRAP_UP
+from feature_loop.project.subjects import CLOSING, feature_subject
 from feature_loop.text import one_line, printable
 
 _WIDTH = 72
@@ -21,8 +22,7 @@ _LONGEST_PARAGRAPH = 1200
 _MOST_PARTS = 12  # paragraphs and bullets on what was built
 _BUILT = re.compile(r"what was built|what changed|summary")
 _DEFUSED = (
-    # It would close an issue. With a word in between, it only links to it.
-    (r"\b((?:clos(?:e[sd]?|ing)|fix(?:e[sd])?|resolve[sd]?)\b:?)\s*(?=\S*(?:#\d|GH-\d|/issues/\d))", r"\1 issue "),
+    CLOSING,
     # It would skip CI.
     (r"\[(?=\s*(?:skip|no[ _-]ci|[\w-]+[ _-]skip))([^\[\]]*)\]", r"(\1)"),
     (r"\*+(NO_CI)\*+", r"\1"),
@@ -34,7 +34,10 @@ _DEFUSED = (
 
 def subject(project: Project, feature: str, title: str) -> str:
     """Write the first line of a commit that holds a whole feature."""
-    return _harmless(f"{feature}: {title}", len(feature) + 100, secrets.passed_in(project))
+    credentials = secrets.passed_in(project)
+    if project.config.merge.message:  # the user's own words stay as they are
+        return feature_subject(project.config, feature, _harmless(title, 100, credentials))
+    return _harmless(f"{feature}: {title}", len(feature) + 100, credentials)
 
 
 def body(project: Project, feature: str, commit: str) -> str:

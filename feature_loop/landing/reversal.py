@@ -13,6 +13,7 @@ from feature_loop.project.lines import edits, split_lines, text_of
 from feature_loop.project.merging import is_changelog
 from feature_loop.project.project import Project
 from feature_loop.project.specs import WRAP_UP
+from feature_loop.project.subjects import chore_subject
 from feature_loop.project.union import headings_over
 from feature_loop.text import command, one_line, printable
 
@@ -60,7 +61,7 @@ class Reversal:
             "Neither it nor what depends on it is built until:"
         )
         paragraphs = (
-            f'Revert "{subject}"',
+            chore_subject(self.project.config, self.feature, "undo the feature", f'Revert "{subject}"', kind="revert"),
             printable(why or "").strip(),
             textwrap.fill(effect, _WIDTH, break_long_words=False, break_on_hyphens=False),
             f"    {command('redo', self.feature)}",

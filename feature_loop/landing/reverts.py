@@ -96,6 +96,8 @@ def _effect(
             if commit.startswith(name):
                 return brought
     for title in titles & suspect.quoted.keys():
+        if project.config.merge.message and feature not in title and feature not in suspect.folders:
+            continue  # without the id, two features' subjects may be the same
         # A rebase leaves it naming a commit that is gone. One that is still there is another, with the same subject.
         if not any(project.repo.is_ancestor(name, suspect.commit) for name in suspect.named):
             return suspect.quoted[title]

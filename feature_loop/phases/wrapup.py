@@ -9,6 +9,7 @@ from feature_loop.engine.signals import stated_warnings
 from feature_loop.errors import RalphError
 from feature_loop.feature.calls import ask
 from feature_loop.feature.job import Job
+from feature_loop.forges.base import wrap_up_message
 from feature_loop.landing.landed import Landing, landing_of, retire_branch
 from feature_loop.landing.proposal import cost_report, gate_report, shown_paths, task_report
 from feature_loop.project.specs import WRAP_UP
@@ -76,7 +77,7 @@ def _write(job: Job, landing: Landing, learned: str, base: str) -> str:
         texts[config.index_path] = mark_complete(index, job.row, date.today(), config.statuses)
     if learnings := extract_learnings(learned):
         texts[config.learnings_path] = add_learnings(old.get(config.learnings_path), job.id, learnings)
-    return job.repo.commit_texts(base, texts, f"{job.id}: wrap up")
+    return job.repo.commit_texts(base, texts, wrap_up_message(config, job.id))
 
 
 def _figures(job: Job, landing: Landing, task_list: str) -> list[str]:

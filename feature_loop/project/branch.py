@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from feature_loop.backlog.features import branch_name, redo_ref
 from feature_loop.errors import GitError, RalphError
-from feature_loop.git import worktrees
+from feature_loop.git import signing, worktrees
 from feature_loop.git.commits import Commit
 from feature_loop.git.repo import Merged
 from feature_loop.project.merging import merge, replay
 from feature_loop.project.project import Project
+from feature_loop.project.subjects import chore_subject
 from feature_loop.project.unpushed import documents_off_base
 
 # Why a branch moved, in its reflog. Any other reason is a person's.
@@ -188,7 +189,33 @@ class Branch:
 
     def message(self, what: str) -> str:
         """Word the message of a commit that ralph makes on the branch."""
-        return f"{self._feature}: {what}\n\n{self.checkpoint_trailer}"
+        return f"{chore_subject(self._project.config, self._feature, what)}\n\n{self.checkpoint_trailer}"
+
+    def signed(self, commit: str, *others: str) -> str:
+        """The commit, with the feature's own history signed, if git signs. What is pushed, or in `others`, stays."""
+        if not self._repo.signs:
+            return commit
+        return signing.signed(self._repo, commit, [*self._beneath(commit), signing.PUSHED, *others])
+
+    def lacks_signatures(self, commit: str) -> bool:
+        """Whether git signs, and the feature's own history up to this commit, pushed or not, is not all signed."""
+        return self._repo.signs and signing.lacks_signatures(self._repo, commit, self._beneath(commit))
+
+    def sign(self, pushed_too: bool) -> bool:
+        """Sign a branch that was begun unsigned, and say if it moved. With `pushed_too` it sheds what it has pushed."""
+        if not self._repo.signs:
+            return False
+
+        def copied(tip: str) -> str:
+            if not (pushed_too and self.lacks_signatures(tip)):
+                return tip  # every move signs the rest
+            copy = signing.signed(self._repo, tip, self._beneath(tip))
+            self._update_refs(self._remembering(self._replaced_ref, tip))
+            return copy
+
+        before = self.tip()
+        self._move(copied)
+        return self.tip() != before
 
     def write(self, documents: Mapping[str, str], message: str) -> None:
         """Commit files in the feature's folder."""
@@ -199,7 +226,8 @@ class Branch:
         """Add a commit, keeping whatever a person has committed meanwhile."""
         if not self.exists():  # deleted by hand, but this work has no other home
             self._repo.swap_ref(self._ref, None, commit)
-        self._move(lambda tip: self._join(tip, commit, "join the agent's work"), _TOOK_IN)
+        commit = self.signed(commit)  # before the join: the branch has only the copies of its history
+        self._move(lambda tip: self._join(self.signed(tip), commit, "join the agent's work"), _TOOK_IN)
 
     def rewrite(self, tidied: Callable[[str], str]) -> None:
         """Move the branch to what `tidied` makes of its tip: the same tree with another history. The old is kept."""
@@ -225,6 +253,7 @@ class Branch:
 
     def carried_over(self, commit: str) -> str:
         """The commit, or if it builds on a history that tidying has replaced, its new work on top of the tip."""
+        commit = self.signed(commit, self.untidy_ref)  # it was the signed copies that were tidied
         since = self.untidy_part(commit)
         if since is None:
             return commit
@@ -288,7 +317,7 @@ class Branch:
         if tree == repo.resolve(f"{parent}^{{tree}}"):
             return False
         message = "take in its documents"
-        commit = repo.commit(tree, [parent], self.message(message))
+        commit = self.signed(repo.commit(tree, [parent], self.message(message)))
         # From `parent`, which a tidied history no longer has.
         self._move(lambda tip: self._join(tip, commit, message, user_wins=True, since=parent))
         self._update_refs(f"update {self._unpushed_ref} {commit}")
@@ -320,7 +349,9 @@ class Branch:
             return self._settled(tip, upstream, merged, user_wins=True)
         except Conflict as conflict:
             # A plain `git merge` of this counts from the fork point, and so takes out what was dropped.
-            stand_in = repo.commit(f"{upstream}^{{tree}}", [fork, upstream], f"{self._project.base}, as rewritten")
+            what = f"{self._project.base}, as rewritten"
+            subject = chore_subject(self._project.config, self._feature, what, default=what)
+            stand_in = self.signed(repo.commit(f"{upstream}^{{tree}}", [fork, upstream], subject), fork)
             self._update_refs(f"update {self._fork_ref} {fork}", f"update {self._stand_in_ref} {stand_in}")
             raise Conflict(self.name, stand_in, conflict.paths) from None
 
@@ -331,7 +362,7 @@ class Branch:
         parent = upstream
         if unpushed := repo.resolve(self._unpushed_ref):  # later documents are merged from here
             documents = repo.edit_tree(upstream, repo.files(unpushed, self._folder))
-            parent = repo.commit(documents, [upstream], self.message("take in its documents"))
+            parent = self.signed(repo.commit(documents, [upstream], self.message("take in its documents")))
             commands.append(f"update {self._unpushed_ref} {parent}")
         self._update_refs(*commands)
         if self.former_upstreams():
@@ -344,6 +375,12 @@ class Branch:
         if earlier and earlier != tip:
             tip = self._repo.commit(f"{tip}^{{tree}}", [tip, earlier], "Earlier histories")
         return f"update {ref} {tip}"
+
+    def _beneath(self, commit: str) -> list[str]:
+        """Commits and refs, which need not exist, whose history is none of the feature's own work."""
+        fork = self._repo.resolve(self._fork_ref) or self._repo.fork_in_reflog(self.upstream, commit)
+        upstreams = [self.upstream_tip(), self._project.base_ref, self._former_ref, f"{self._stand_in_ref}^2"]
+        return [*upstreams, fork] if fork else upstreams
 
     def _has_merged_stand_in(self, commit: str) -> bool:
         return self._repo.is_ancestor(self._stand_in_ref, commit)
@@ -383,10 +420,10 @@ class Branch:
         self._repo.git("update-ref", "--stdin", stdin="".join(f"{command}\n" for command in commands).encode())
 
     def _move(self, target: Callable[[str], str], reason: str = _MOVED) -> None:
-        """Move the branch to what `target` makes of its tip, and try again if someone else moves it first."""
+        """Move the branch to what `target` makes of its tip, signed, and try again if someone else moves it first."""
         while True:
             tip = self.tip()
-            new = target(tip)
+            new = self.signed(target(tip))
             if new == tip:
                 return
             self.require_free()

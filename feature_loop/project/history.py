@@ -1,6 +1,6 @@
 """Tidies a feature's history into one line of the commits that the agent and people made, with the same tree.
 
-ralph's own commits, and all merges, are folded into the agent's. What is published or signed is never rewritten.
+ralph's own commits, and all merges, are folded into the agent's. What is published, or signed by hand, stays.
 """
 
 import re
@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from feature_loop.git.commits import Commit, with_trailer
+from feature_loop.git.signing import is_signed_by_hand
 from feature_loop.project.branch import Branch
 from feature_loop.project.merging import merge
 from feature_loop.project.project import Project
@@ -66,7 +67,7 @@ class History:
         fork = self._branch.fork_point(tip)
         fixed = [fork, *filter(self._repo.resolve, published), "--remotes"]
         span, floor = self._span(tip, fixed)
-        if signed := [name for name, commit in span.items() if commit.signed]:
+        if signed := [name for name, commit in span.items() if is_signed_by_hand(self._repo, name, commit)]:
             span, floor = self._span(tip, [*fixed, *signed])
         if not span or not all(commit.parents for commit in span.values()):  # an unrelated history cannot be replayed
             return tip

@@ -271,6 +271,12 @@ class _Rewrite:
     def _was_made_in_container(self, commit: str) -> bool:
         return self._contained or bool(self._from_container and self._repo.is_ancestor(commit, self._from_container))
 
+    def _is_signed_in_sandbox(self, commit: str, parts: Commit) -> bool:
+        """Whether the commit has a signature of the agent's making, which would keep the user's off it."""
+        if not (parts.signed and self._repo.signs):
+            return False
+        return bool(self._repo.git("rev-list", "-1", commit, "--not", "--branches", "--tags", "--remotes", "--"))
+
     def _is_merged_in(self, path: str, entry: Entry, other_parents: list[str]) -> bool:
         """Whether a merge took the file from its other side, where nothing was held against it."""
         return any(
@@ -310,7 +316,7 @@ class _Rewrite:
         if kind:
             self.found[_MESSAGE] = _Found(Held(_MESSAGE, kind))
         new_parents = [self._rewritten.get(parent, parent) for parent in parents]
-        if not edits and not kind and new_parents == parents:
+        if not edits and not kind and new_parents == parents and not self._is_signed_in_sandbox(commit, parts):
             return
         tree = repo.edit_tree(commit, edits)
         if is_checkpoint and len(parents) == 1 and tree == repo.resolve(f"{new_parents[0]}^{{tree}}"):

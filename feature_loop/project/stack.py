@@ -3,9 +3,11 @@
 from collections.abc import Collection, Mapping
 
 from feature_loop.git.commits import Commit
+from feature_loop.git.signing import write_signed
 from feature_loop.project.branch import Branch
 from feature_loop.project.merging import merge
 from feature_loop.project.project import Project
+from feature_loop.project.subjects import chore_subject
 from feature_loop.status import Cause
 from feature_loop.store.record import FeatureRecord
 from feature_loop.text import some
@@ -50,9 +52,9 @@ def join(project: Project, feature: str, parents: Mapping[str, str]) -> str:
             raise ParentsClash(f"{name} conflicts with {some(rivals)} in {some(merged.conflicts)}")
         tree = merged.tree
         # With no history but the base's, so that the next merge counts from its own fork point.
-        joined = _commit(project, feature, tree, [base], message)
+        joined = _commit(project, feature, tree, [base], message).write(project.repo)
     heads = project.repo.git("merge-base", "--independent", *parents.values()).split()
-    return _commit(project, feature, tree, list(dict.fromkeys([base, *heads])), message)
+    return write_signed(project.repo, _commit(project, feature, tree, list(dict.fromkeys([base, *heads])), message))
 
 
 def with_own_documents(project: Project, feature: str, commit: str) -> str:
@@ -63,7 +65,8 @@ def with_own_documents(project: Project, feature: str, commit: str) -> str:
         return commit
     files = repo.entries(base, paths)
     tree = repo.edit_tree(commit, {path: files.get(path) for path in paths})
-    return _commit(project, feature, tree, [commit], f"The documents of {feature}, from {project.base}")
+    message = f"The documents of {feature}, from {project.base}"
+    return write_signed(repo, _commit(project, feature, tree, [commit], message))
 
 
 def has_work_beyond(project: Project, commit: str, known: Collection[str]) -> bool:
@@ -84,9 +87,10 @@ def _changing(project: Project, parents: Mapping[str, str], paths: Collection[st
     return found
 
 
-def _commit(project: Project, feature: str, tree: str, parents: list[str], subject: str) -> str:
-    """Write a commit that is dated as the newest of its parents is."""
+def _commit(project: Project, feature: str, tree: str, parents: list[str], what: str) -> Commit:
+    """Draft a commit that is dated as the newest of its parents is."""
     repo = project.repo
     date = max((Commit.read(repo, parent).committer.split()[-2:] for parent in parents), key=lambda at: int(at[0]))
     who = f"{repo.identity['GIT_AUTHOR_NAME']} <{repo.identity['GIT_AUTHOR_EMAIL']}> {' '.join(date)}"
-    return Commit(tree, tuple(parents), who, who, f"{subject}\n\n{_TRAILER} {feature}\n").write(repo)
+    subject = chore_subject(project.config, feature, what, default=what)
+    return Commit(tree, tuple(parents), who, who, f"{subject}\n\n{_TRAILER} {feature}\n")

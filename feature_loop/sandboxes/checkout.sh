@@ -6,7 +6,8 @@
 #   ralph-exclude  the user's ignore rules
 #   ralph-built    ignore rules for what setup made
 #   ralph-folders  the empty folders that setup made
-#   ralph-config   points the agent's own git at those rules, so that its `git add -A` heeds them too
+#   ralph-config   points the agent's own git at those rules, so that its `git add -A` heeds them too, and keeps it
+#                  from signing, which the host does
 #   ralph-merging  the commit that is being merged in, until the agent has staged every conflicted path
 #   ralph-since    as old as the start of the gates
 #   ralph-setup    what setup last ran for
@@ -164,8 +165,12 @@ lfs_give() {
 begin() {
     cat >"$GIT_DIR/ralph-exclude"
     join_ignore_rules
-    discard "$GIT_DIR/ralph-config.lock"
-    holds ralph-config '[core]' || git config --file "$GIT_DIR/ralph-config" core.excludesFile "$GIT_DIR/ralph-ignored"
+    if ! holds ralph-config '[commit]'; then
+        discard "$GIT_DIR/ralph-config.new.lock"
+        printf '%s\n' '[commit]' 'gpgSign = false' '[tag]' 'gpgSign = false' >"$GIT_DIR/ralph-config.new"
+        git config --file "$GIT_DIR/ralph-config.new" core.excludesFile "$GIT_DIR/ralph-ignored"
+        mv "$GIT_DIR/ralph-config.new" "$GIT_DIR/ralph-config"
+    fi
     [ ! -f "$GIT_DIR/ralph-setup" ] || cat "$GIT_DIR/ralph-setup"
 }
 

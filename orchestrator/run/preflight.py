@@ -12,7 +12,8 @@ from feature_loop.checks.proof import check_command, command_is_known_good
 from feature_loop.config import CONFIG_FILE
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
-from feature_loop.git import submodules
+from feature_loop.forges import FORGES
+from feature_loop.git import signing, submodules
 from feature_loop.git.pathnames import is_text
 from feature_loop.paths import LOGS
 from feature_loop.project.project import Project
@@ -43,7 +44,9 @@ def prerequisites(features: Collection[str], with_worktrees: bool = True) -> dic
     }
     if with_worktrees:
         checks["worktrees"] = check_worktrees
+        checks["signing"] = lambda project: signing.check_signer(project.repo)
     if features:
+        checks["rules"] = lambda project: FORGES[project.config.forge](project).check_rules()
         checks["path"] = check_path
         checks["branches"] = lambda project: check_branch_names(project, features)
     return checks
@@ -134,6 +137,8 @@ def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
     report_gaps(project, report)
     for notice in key_notices(project):
         report(notice)
+    if warning := signing.signer_warning(project.repo):
+        report(warning)
     prepared = project.backend.prepare(project.agent, worktrees_place(project), report)
     return project.updated(prepared=prepared)
 

@@ -28,6 +28,7 @@ _PAGE = 100  # the most that GitHub gives at once
 _PATIENCE_SECONDS = 60
 _LEAST_REST_SECONDS = 60  # what GitHub asks for after a secondary limit that names no time
 _ALLOW_ESCAPES = "--allow-escape-sequences"
+_API_VERSION = "X-GitHub-Api-Version: 2022-11-28"  # later ones have no `merge_commit_sha`
 _NO_LOGIN = 4  # gh's exit code
 _RIGHTS_FIELDS = "viewerPermission isArchived defaultBranchRef { name } mergeCommitAllowed squashMergeAllowed"
 
@@ -127,7 +128,7 @@ class Client:
 
     def _request(self, method: str, path: str, body: Mapping[str, object] | None) -> tuple[dict[str, str], str]:
         """Return an answer's headers and text, or raise the error that its status stands for."""
-        flags = ["--hostname", self.address.host, "--include", "--method", method]
+        flags = ["--hostname", self.address.host, "--include", "--method", method, "--header", _API_VERSION]
         if body:
             flags += ["--input", "-"]
         if path == "graphql":

@@ -24,11 +24,13 @@ from feature_loop.forges.github.rules import (
     judge,
 )
 from feature_loop.forges.github.stacks import merged_elsewhere
+from feature_loop.git.signing import signed
 from feature_loop.project.branch import Branch
 from feature_loop.project.last_look import keep_look
 from feature_loop.project.merging import merge as merge_upstream
 from feature_loop.project.project import Project
 from feature_loop.project.specs import spec_has_changed
+from feature_loop.project.subjects import chore_subject
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import Halt, MovedOn
 from feature_loop.store.record import FeatureRecord, LastLook, MergedPull, PullRecord
@@ -84,7 +86,8 @@ class Tracker:
     def push_update(self, tree: str, base: str, wait: PullWait) -> None:
         """Push a merge of the base to the PR. `tree` is the head's clean merge with it, so an approval covers it."""
         name = self.known.base or self._project.base
-        update = self._project.repo.commit(tree, [self.head, base], f"{self.feature}: merge {name}")
+        repo, subject = self._project.repo, chore_subject(self._project.config, self.feature, f"merge {name}")
+        update = signed(repo, repo.commit(tree, [self.head, base], subject), [self.head, base])
         if not self._origin.push(update, branch_name(self.feature)):  # someone else has pushed
             self.wait(UNSEEN)
             return
@@ -167,6 +170,8 @@ class PullFollower:
             return f"{project.base} has dropped commits that its PR holds"
         if spec_has_changed(project, self._feature, work):
             return "Its spec has changed"
+        if work.proposed and not known.shared and Branch(project, self._feature).lacks_signatures(work.proposed):
+            return "Its PR holds commits that are not signed"
         return None
 
     def _judge(self, pull: Pull, red_on_base: Collection[str]) -> Ruling:

@@ -21,12 +21,12 @@ from feature_loop.forges.base import (
     forget_proposal,
     keep_proposal,
 )
-from feature_loop.forges.github import stacks, undoing
+from feature_loop.forges.github import protection, stacks, undoing
 from feature_loop.forges.github.client import Client, LoggedOut, check_rights, connect, find_address
 from feature_loop.forges.github.following import Merger, PullFollower, Tracker
 from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.proposing import Proposer
-from feature_loop.forges.github.pulls import Pull, PullReader, may_squash
+from feature_loop.forges.github.pulls import Pull, PullReader
 from feature_loop.forges.github.rules import PullWait
 from feature_loop.forges.github.wrapup_pr import Publisher
 from feature_loop.git.repo import Repo
@@ -66,6 +66,10 @@ class GitHubForge:
     @staticmethod
     def find_base(repo: Repo, config: Config, online: bool = False) -> str:
         return _fetch_base(repo, config) if online else _last_fetched_base(repo, config)
+
+    def check_rules(self) -> None:
+        project = self._project
+        protection.check_rules(connect(project.repo), project.base, project.config.merge.method, project.repo.signs)
 
     def recall(self, feature: str) -> bool:
         return Proposer(self._project, self._client, self._origin, feature).recall()
@@ -164,17 +168,20 @@ class GitHubForge:
     def _with_method_for(self, merge: MergeOrder) -> Project:
         """The project, set to squash a PR whose commits are not fit to keep, if the repository allows that.
 
-        They are not if they are all ralph's, or if they include those of a parent that was squashed.
+        They are not if they are all ralph's, if they include those of a parent that was squashed, or if someone
+        has pushed one that lacks a signature.
         """
         project, config, entry = self._project, self._project.config, merge.entry
         if config.merge.method == "squash":
             return project
-        former = Branch(project, entry.feature).former_upstreams()
+        branch = Branch(project, entry.feature)
+        former = branch.former_upstreams()
         beneath = project.repo.git("merge-base", "--all", entry.commit, *former).split() if former else []
         carries_parent = any(has_work_beyond(project, commit, [merge.base]) for commit in beneath)
-        if History(project, entry.feature).own_commits(entry.commit) and not carries_parent:
+        unfit = carries_parent or branch.lacks_signatures(entry.commit)
+        if History(project, entry.feature).own_commits(entry.commit) and not unfit:
             return project
-        if not may_squash(self._client, project.base):
+        if not protection.may_squash(self._client, project.base):
             return project
         return project.updated(config=replace(config, merge=replace(config.merge, method="squash")))
 

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import Unreachable
-from feature_loop.git import submodules
+from feature_loop.git import signing, submodules
 from feature_loop.git.lfs import LfsStore
 from feature_loop.git.repo import Repo, decode
 from feature_loop.git.worktrees import git_lock
@@ -83,7 +83,14 @@ class Origin:
         self._run(*_FETCH, "origin", f"refs/pull/{number}/head")
 
     def push(self, commit: str, branch: str, replacing: str | None = None) -> bool:
-        """Push a commit to a branch. Return False if that has commits which this one lacks, and is not `replacing`."""
+        """Push a commit to a branch. Return False if that has commits which this one lacks, and is not `replacing`.
+
+        What origin lacks is signed, if git signs. So a caller that keeps the commit's id signs it first.
+        """
+        return self.push_as_it_is(signing.signed(self._repo, commit, [signing.PUSHED]), branch, replacing)
+
+    def push_as_it_is(self, commit: str, branch: str, replacing: str | None = None) -> bool:
+        """Push a commit that origin has had before, as `push` does."""
         flags = ["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
         if replacing:
             flags.append(f"--force-with-lease=refs/heads/{branch}:{replacing}")

@@ -19,6 +19,7 @@ from feature_loop.project.branch import Branch
 from feature_loop.project.change import approval_of
 from feature_loop.project.project import Project
 from feature_loop.project.specs import is_new_work
+from feature_loop.project.subjects import feature_subject
 from feature_loop.store.lifecycle import Halt
 from feature_loop.store.record import MergedPull, PullRecord
 from feature_loop.text import one_line
@@ -88,6 +89,9 @@ class Proposer:
         self._origin.fetch(self._project.base)
         if self._branch.has_dropped_commits(proposal.commit):
             raise BaseRewritten(f"{self._project.base} has dropped commits that {self._branch.name} was built on.")
+        known = self._known()
+        if self._branch.sign(pushed_too=ours and known is not None and not known.shared):
+            return str(found["html_url"]) if found else ""  # the branch has moved, so it is proposed again
         base = self._aim(found, proposal)
         if not (self._origin.push(proposal.commit, self._branch.name) or (ours and self._replace(proposal.commit))):
             if not ours:
@@ -170,9 +174,9 @@ class Proposer:
             return True
         command = shlex.join(["git", "push", f"--force-with-lease={name}:{tip}", "origin", name])
         raise RalphError(
-            f"Its PR holds commits that {self._project.base} has dropped, and perhaps other people's, which ralph does "
-            f"not overwrite. {name} is rebuilt here without the dropped ones. Check that it lacks nothing, and run "
-            f"`{command}`."
+            f"Its PR holds commits that {self._project.base} has dropped or that lack a signature, and perhaps other "
+            f"people's, which ralph does not overwrite. {name} is rebuilt here without the former. Check that it lacks "
+            f"nothing, and run `{command}`."
         )
 
     def _take_in(self, tip: str | None) -> None:
@@ -192,7 +196,7 @@ class Proposer:
             raise Unreachable(f"origin could not update {self._branch.name}.")
 
     def _open(self, proposal: Proposal, base: str) -> Any:
-        title = inert(one_line(f"{self._feature}: {proposal.title}", 200))
+        title = inert(one_line(feature_subject(self._project.config, self._feature, proposal.title), 200))
         request = {"title": title, "head": self._branch.name, "base": base, "body": pull_body(proposal)}
         return self._client.rest("POST", "pulls", request)
 
@@ -265,7 +269,7 @@ class Proposer:
 
     def _reopen(self, pull: Any) -> None:
         if not self._origin.fetch(self._branch.name):  # GitHub reopens a PR only with its branch as it was
-            self._origin.push(pull["head"]["sha"], self._branch.name)
+            self._origin.push_as_it_is(pull["head"]["sha"], self._branch.name)
         try:
             self._client.rest("PATCH", f"pulls/{pull['number']}", {"state": "open"})
         except Refused as error:

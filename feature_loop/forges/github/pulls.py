@@ -3,10 +3,11 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, Literal
-from urllib.parse import quote
 
 from feature_loop.forges.github.client import Client, Refused, every_node, paged
+from feature_loop.forges.github.protection import blocking_rules
 from feature_loop.text import clip, one_line, printable
 
 CheckState = Literal["passed", "failed", "pending", "stalled"]  # stalled: cancelled, or waiting for a person
@@ -83,17 +84,6 @@ def pulls_from(client: Client, branch: str, base: str | None) -> list[Any]:
     return sorted(found, key=lambda pull: -pull["number"])
 
 
-def may_squash(client: Client, base: str) -> bool:
-    """Whether the repository's settings, and the rulesets of the base, allow a squash."""
-    if not client.about_repository("squashMergeAllowed")["squashMergeAllowed"]:
-        return False
-    try:
-        rules = client.rest("GET", f"rules/branches/{quote(base)}")
-    except Refused:  # a plan or a server that has no rulesets
-        return True
-    return all("squash" in (rule.get("parameters") or {}).get("allowed_merge_methods", ["squash"]) for rule in rules)
-
-
 class PullReader:
     """Reads many PRs in few requests, and fetches later pages only for those that have changed."""
 
@@ -101,6 +91,7 @@ class PullReader:
         self._client = client
         self._last: dict[int, tuple[Any, Pull]] = {}  # by number: the first page, and what all pages came to
         self._old_server = False
+        self._blocking_rules = cache(partial(blocking_rules, client))
 
     def read(self, numbers: Sequence[int]) -> dict[int, Pull]:
         """Fetch the PRs with these numbers. One that is gone is left out."""
@@ -148,6 +139,10 @@ class PullReader:
         commits = (node["commit"] for node in page["commits"]["nodes"])
         # Another commit's checks say nothing about the head.
         checks = self._checks(head, next((commit for commit in commits if commit["oid"] == head), None))
+        other_rules = tuple(words for key, words in _RULES.items() if rule.get(key))
+        # A ruleset shows in none of these fields, and may leave even a missing review without a decision.
+        if page["mergeStateStatus"] == "BLOCKED" and not other_rules and not page["reviewDecision"]:
+            other_rules = self._blocking_rules(page["baseRefName"])
         return Pull(
             number=page["number"],
             head=head,
@@ -164,7 +159,7 @@ class PullReader:
             reviews=self._reviews(page),
             required_reviews=rule.get("requiredApprovingReviewCount") or 0,
             required_checks=tuple(rule.get("requiredStatusCheckContexts") or ()),
-            other_rules=tuple(words for key, words in _RULES.items() if rule.get(key)),
+            other_rules=other_rules,
         )
 
     def _reviews(self, page: Any) -> tuple[PullReview, ...]:

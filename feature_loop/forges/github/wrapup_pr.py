@@ -7,15 +7,18 @@ from urllib.parse import quote
 
 from feature_loop.backlog.index import carry_rows
 from feature_loop.errors import RalphError
-from feature_loop.forges.base import Unreachable, Writer
-from feature_loop.forges.github.client import Client, Refused
+from feature_loop.forges.base import WRAP_UP_TRAILER, Unreachable, Writer
+from feature_loop.forges.github.client import Client
 from feature_loop.forges.github.origin import Origin, PushRefused
+from feature_loop.forges.github.protection import ruleset_rules
 from feature_loop.forges.github.pulls import pulls_from
 from feature_loop.git.repo import Entry
 from feature_loop.project.project import Project
+from feature_loop.project.subjects import chore_subject
 
 _TRIES = 5  # at a branch that others push to
 _TITLE = "Wrap-ups of finished features"
+_OWNER = "backlog"  # in a message, where a feature's id would be
 _BODY = (
     "ralph may not push to `{base}`, so the wrap-ups of features that have landed gather here: each one's figures and "
     "learnings, and its row in the index. Only `{folder}` changes. Nothing waits for this; merge it when it suits you."
@@ -47,13 +50,8 @@ class Publisher:
 
     def _protected(self) -> bool:
         """Whether the base is protected. Trying a push would not tell, since GitHub lets an administrator's through."""
-        name = quote(self._base)
-        if self._client.rest("GET", f"branches/{name}")["protected"]:
-            return True
-        try:
-            return bool(self._client.rest("GET", f"rules/branches/{name}"))
-        except Refused:  # a plan or a server that has no rulesets
-            return False
+        branch = self._client.rest("GET", f"branches/{quote(self._base)}")
+        return bool(branch["protected"] or ruleset_rules(self._client, self._base))
 
     def _push_to_base(self, write: Writer) -> bool:
         for _ in range(_TRIES):
@@ -82,7 +80,7 @@ class Publisher:
         last = self._last_pull()  # it may just have been merged
         if not last or last["state"] != "open":
             body = _BODY.format(base=self._base, folder=self._project.config.features_dir)
-            request = {"title": _TITLE, "head": self._branch, "base": self._base, "body": body}
+            request = {"title": self._subject(_TITLE), "head": self._branch, "base": self._base, "body": body}
             url = self._client.rest("POST", "pulls", request)["html_url"]
             self._project.journal.emit("info", None, f"{self._base} is protected, so wrap-ups gather in {url}")
         return True
@@ -95,9 +93,9 @@ class Publisher:
         fork = self._repo.fork_in_reflog(self._project.base_ref, tip)
         if fork is None or self._repo.is_ancestor(fork, base):
             return None
-        subjects = self._repo.paths("log", "--no-merges", "--format=%s", f"{fork}..{tip}", "--")
-        own = (": wrap up", f"Merge {self._base}", f"Start again from {self._base}")
-        if not all(subject.endswith(own) for subject in subjects):
+        messages = self._repo.paths("log", "--no-merges", "--format=%B", f"{fork}..{tip}", "--")
+        unmarked = (": wrap up", f"Merge {self._base}", f"Start again from {self._base}")  # by earlier releases
+        if not all(f"\n{WRAP_UP_TRAILER} " in message or message.strip().endswith(unmarked) for message in messages):
             raise RalphError(
                 f"{self._branch} on origin holds commits that {self._base} has dropped, and other people's, which "
                 "ralph does not overwrite. Rebase or rename it there."
@@ -114,7 +112,7 @@ class Publisher:
             return tip
         parents = [base] if dropped else [tip, base]
         if last and last["merged_at"] and last["head"]["sha"] == tip:  # squashed, and the branch was left
-            return repo.commit(f"{base}^{{tree}}", parents, f"Start again from {self._base}")
+            return repo.commit(f"{base}^{{tree}}", parents, self._message(f"Start again from {self._base}"))
         merged = repo.merge(tip, base, since=dropped)
         edits: dict[str, Entry | None] = dict.fromkeys(merged.conflicts)
         if merged.conflicts:  # the rolling branch wins, and a file that it lacks is deleted
@@ -126,7 +124,13 @@ class Publisher:
                 edits[path] = repo.store(carry_rows(newest, fork, ours, config.statuses))
             else:
                 edits[path] = repo.store(self._union(newest, fork, ours))
-        return repo.commit(repo.edit_tree(merged.tree, edits), parents, f"Merge {self._base}")
+        return repo.commit(repo.edit_tree(merged.tree, edits), parents, self._message(f"Merge {self._base}"))
+
+    def _subject(self, what: str) -> str:
+        return chore_subject(self._project.config, _OWNER, what, default=what)
+
+    def _message(self, what: str) -> str:
+        return f"{self._subject(what)}\n\n{WRAP_UP_TRAILER} {_OWNER}"
 
     def _union(self, *texts: str) -> str:
         """Merge two versions of a text, keeping the lines of both. `texts` are one side, the fork and the other."""

@@ -82,6 +82,7 @@ def _repository(hub, owner, name):
         "viewerPermission": hub.permission,
         "isArchived": hub.archived,
         "defaultBranchRef": _ref(hub, hub.default_branch),
+        "ref": lambda _, qualifiedName: _ref(hub, qualifiedName.removeprefix("refs/heads/")),
         "mergeCommitAllowed": "merge" in hub.merge_methods,
         "squashMergeAllowed": "squash" in hub.merge_methods,
         "rebaseMergeAllowed": "rebase" in hub.merge_methods,
@@ -141,7 +142,9 @@ def _pull(hub, pull):
         "baseRef": _ref(hub, pull.base),
         "mergeable": mergeable,
         "mergeStateStatus": lambda _: hub.merge_state(pull),
-        "reviewDecision": hub.review_decision(pull),
+        "reviewDecision": None
+        if (rules := hub.rules(pull.base)) and rules.hides_decision
+        else hub.review_decision(pull),
         "isMergeQueueEnabled": _has_queue(hub, pull),
         "isInMergeQueue": pull.queued,
         "mergeCommit": pull.merge_commit and _commit(hub, pull.merge_commit),

@@ -99,8 +99,10 @@ class Protection:
     merge_queue: bool = False
     linear_history: bool = False
     dismiss_stale: bool = False
+    signatures: bool = False
     ruleset: bool = False
+    methods: tuple[str, ...] = ("merge", "squash", "rebase")  # only a ruleset has these
+    hides_decision: bool = False  # some rulesets leave `reviewDecision` null
     # Each of these blocks every merge for as long as it is set.
     code_owners: bool = False
     conversations: bool = False
-    signatures: bool = False

@@ -3,6 +3,7 @@
 import re
 
 from tests.support.github.records import VIEWER, Check, Protection, Pull, Refused, now
+from tests.support.signing import unsigned
 
 BODY_LIMIT = 65_536
 CLOSING = re.compile(r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +#(\d+)", re.IGNORECASE)
@@ -194,7 +195,7 @@ class Repository:
                 return f'Required status check "{name}" is {state}.'
         if rules.conversations:
             return "All comments must be resolved."
-        if rules.signatures:
+        if rules.signatures and unsigned(self.bare.path, pull.head, f"^refs/heads/{pull.base}"):
             return "Commits must have verified signatures."
         return "Head branch is out of date." if self._behind(pull) else None
 
@@ -224,7 +225,7 @@ class Repository:
             raise Refused(405, "Pull Request is still a draft" if pull.draft else "Pull Request is in the merge queue")
         if sha and not sha == pull.head == self.bare.branches().get(pull.branch):
             raise Refused(409, "Head branch was modified. Review and try the merge again.")
-        if method not in self.merge_methods:
+        if method not in self.merge_methods or method not in rules.methods:
             kind = "Merge commits" if method == "merge" else f"{method.title()} merges"
             raise Refused(405, f"{kind} are not allowed on this repository.")
         broken = (

@@ -204,6 +204,7 @@ def branch_rules(hub, request, branch):
         "require_code_owner_review": rules.code_owners,
         "require_last_push_approval": False,
         "required_review_thread_resolution": rules.conversations,
+        "allowed_merge_methods": list(rules.methods),
     }
     checks = {
         "required_status_checks": [{"context": name} for name in rules.checks],

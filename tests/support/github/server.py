@@ -22,6 +22,7 @@ class Request:
     raw_path: str
     query: dict
     body: dict
+    version: str | None = None  # of the REST API
     status: int | None = None  # None if it got no answer
 
     @property
@@ -90,6 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
         hub, url = self.server.hub, urlsplit(self.path)
         body = json.loads(self._body() or "{}")
         request = Request(self.command, self.headers["Host"], url.path, dict(parse_qsl(url.query)), body)
+        request.version = self.headers["X-GitHub-Api-Version"]
         with hub.lock:
             try:
                 reply = _answer(hub, request)
