@@ -338,6 +338,8 @@ class Lander:
             halt = stop_the_run(error)
             with suppress(MovedOn), self._project.state.edit() as state:
                 lifecycle.require_queued(state, entry)
+                if state.ledger.trouble:  # it has been told of, and the entry keeps its place
+                    return
                 lifecycle.cannot_land(state, entry.feature, halt)
                 state.ledger.trouble = halt.reason
                 self._journal.emit("paused", entry.feature, halt.reason, cause=halt.cause)

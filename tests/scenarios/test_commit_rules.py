@@ -52,6 +52,14 @@ def test_a_signer_that_fails_at_night_stops_the_run_once_and_loses_nothing(keys,
     assert "FAIL  signing" in shop.ralph("doctor", "--quick", "--sandbox", "host", code=64)
 
     away.rename(keys.ssh_key)
+    picky = shop.out / "signer"  # it fails for a landing alone
+    picky.write_text('#!/bin/sh\nfor last; do :; done\n! grep -qs ^Ralph-Feature "$last" && exec ssh-keygen "$@"\n')
+    picky.chmod(0o755)
+    shop.git("config", "gpg.ssh.program", str(picky))
+    assert "cannot sign" in shop.run(code=1)
+    assert shop.git("rev-parse", "main") == start
+
+    shop.git("config", "--unset", "gpg.ssh.program")
     shop.run()
 
     assert sorted(shop.landed()) == [A, B]

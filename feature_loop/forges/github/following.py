@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from feature_loop.backlog.features import branch_name
+from feature_loop.errors import Trouble
 from feature_loop.forges.base import MergeOrder
 from feature_loop.forges.github.body import inert
 from feature_loop.forges.github.client import Client, Refused
@@ -82,6 +83,15 @@ class Tracker:
                 known.enqueued = False
             lifecycle.cannot_land(state, self.feature, halt)
         self._journal.emit("paused", self.feature, halt.reason, cause=halt.cause)
+
+    def stop_the_run(self, trouble: Trouble) -> None:
+        """Have every run stop, for trouble that is no feature's. The next run takes the PR up again."""
+        halt = lifecycle.stop_the_run(trouble)
+        with self.editing() as (state, _):
+            if not state.ledger.trouble:
+                lifecycle.cannot_land(state, self.feature, halt)
+                state.ledger.trouble = halt.reason
+                self._journal.emit("paused", self.feature, halt.reason, cause=halt.cause)
 
     def push_update(self, tree: str, base: str, wait: PullWait) -> None:
         """Push a merge of the base to the PR. `tree` is the head's clean merge with it, so an approval covers it."""

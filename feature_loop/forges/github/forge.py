@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from feature_loop.backlog.features import branch_name
 from feature_loop.config import CONFIG_FILE, Config
-from feature_loop.errors import RalphError, UsageError
+from feature_loop.errors import RalphError, Trouble, UsageError
 from feature_loop.forges.base import (
     MergeOrder,
     Proposal,
@@ -210,6 +210,8 @@ class GitHubForge:
                 yield tracker
             except (Unreachable, LoggedOut):
                 raise
+            except Trouble as trouble:
+                tracker.stop_the_run(trouble)
             except RalphError as error:
                 tracker.pause(pause(str(error)))
             if tracker.expects_news:

@@ -36,6 +36,21 @@ def test_a_review_that_a_ruleset_wants_is_named_though_github_gives_no_decision(
     assert "requires an approving review" in desk.poll().reason
 
 
+def test_a_signer_that_fails_for_an_update_stops_the_run_and_nothing_is_pushed(keys, desk, hub):
+    keys.use_ssh()
+    desk.propose()
+    desk.approve()
+    hub.push_commit("main", {"news": "1"})
+    assert desk.poll().waiting_for == "queue"
+    keys.ssh_key.unlink()
+    pushes = hub.pushes
+
+    assert not desk.forge.merge(desk.candidate())
+
+    assert "cannot sign" in desk.project.state.read().ledger.trouble
+    assert (desk.record().cause, hub.pushes) == ("trouble", pushes)
+
+
 def test_a_pull_that_was_pushed_unsigned_is_replaced_and_lands(keys, team, hub):
     team.configure(merge={"grace_seconds": 0, "poll_seconds": 0.3, "message": "feat: {title}"})
     team.add(A, title="Add a login")

@@ -27,8 +27,8 @@ class Desk:
         branch = Branch(self.project, feature)
         if not branch.exists():
             branch.create()
-        branch.take_in(commit := self.project.repo.commit_texts(branch.tip(), {f"{feature}.txt": text}, "A change"))
-        return commit
+        branch.take_in(self.project.repo.commit_texts(branch.tip(), {f"{feature}.txt": text}, "A change"))
+        return branch.tip()
 
     def propose(self, feature=A, text="Built"):
         """Returns the commit, which then waits."""
