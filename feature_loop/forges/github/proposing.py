@@ -74,10 +74,9 @@ class Proposer:
         found = self._find()
         if found and self._merged(found):
             return str(found["html_url"])
+        spent = None
         if found and self._merged_into_base(found):  # and the base has since been reset to before it
-            # Its branch may be left, with merges of the base that the one here lacks. The merged PR keeps them.
-            self._origin.push(proposal.commit, self._branch.name, replacing=found["head"]["sha"])
-            found = None
+            spent, found = found["head"]["sha"], None
         ours = found is not None  # origin's branch
         if found and found["state"] == "closed":
             self._halt_if_newly_closed(found)
@@ -93,6 +92,8 @@ class Proposer:
         if self._branch.sign(pushed_too=ours and known is not None and not known.shared):
             return str(found["html_url"]) if found else ""  # the branch has moved, so it is proposed again
         base = self._aim(found, proposal)
+        if spent:  # its branch may be left, with commits that the one here lacks; the merged PR keeps them
+            self._origin.push(proposal.commit, self._branch.name, replacing=spent)
         if not (self._origin.push(proposal.commit, self._branch.name) or (ours and self._replace(proposal.commit))):
             if not ours:
                 raise RalphError(

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from filelock import Timeout
 
-from feature_loop.forges.base import Proposal
+from feature_loop.forges.base import BaseRewritten, Proposal
 from feature_loop.forges.github import forge
 from feature_loop.forges.github.origin import Origin
 from feature_loop.project.branch import Branch
@@ -87,7 +87,9 @@ def test_what_github_is_working_out_gets_a_few_early_polls_and_no_more(desk, hub
     assert (desk.record().pull.holding, desk.poll().waiting_for) == (True, "queue")
 
 
-def test_a_merge_that_the_base_drops_before_the_wrap_up_is_proposed_again(desk, hub):
+def test_a_merge_that_the_base_drops_before_the_wrap_up_is_proposed_again(shop, desk, hub):
+    shop.commit({"dropped.txt": "By mistake"})
+    hub.publish()
     desk.queued()
     base = hub.push_commit("main", {"news.txt": "News"})
     desk.poll()
@@ -97,6 +99,10 @@ def test_a_merge_that_the_base_drops_before_the_wrap_up_is_proposed_again(desk, 
     hub.bare.move("main", base, hub.tip())
 
     assert not desk.forge.recall(A)
+    hub.bare.move("main", hub.bare.commit(f"{base}~2", {}, "Rewritten"), base)
+    with pytest.raises(BaseRewritten):
+        desk.propose(text="Built on what is dropped")
+    Branch(desk.project, A).catch_up()
     commit = desk.propose(text="Built again")
 
     assert [pull.state for pull in hub.pulls] == ["MERGED", "OPEN"] and hub.pulls[1].head == commit
