@@ -101,6 +101,7 @@ class KubernetesConfig(Section, frozen=True):
     secret: Text | None = None
     pod_template: Text | None = None
     proxy_image: Text = "ubuntu/squid"
+    key_proxy_image: Text = "nginx:stable-alpine"
     deadline_hours: Annotated[float, Meta(gt=0, le=1000)] = 12.0
 
 

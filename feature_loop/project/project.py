@@ -91,9 +91,10 @@ class Project:
     @property
     def key_routes(self) -> list[KeyRoute]:
         """The routes of the API keys that are kept out of the sandbox."""
-        if not self.config.sandbox.hide_key or not self.backend.contained or self.backend.own_credentials:
+        if not self.config.sandbox.hide_key or not self.backend.contained:
             return []
-        route = self.agent.key_route(os.environ)
+        named = {name: os.environ[name] for name in self.config.agent.env if name in os.environ}
+        route = self.agent.key_route({**self.backend.model_variables(self.settings.prepared), **named})
         return [route] if route else []
 
     @property

@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 from filelock import FileLock, Timeout
 
 from feature_loop.errors import RalphError
+from feature_loop.key_route import KeyRoute
 from feature_loop.sandboxes.base import Prepared, Sandbox, SandboxSpec
 
 Reporter = Callable[[str], None]
@@ -31,6 +32,8 @@ class AgentNeeds(Protocol):
 
     def api_hosts(self, environ: Mapping[str, str]) -> list[str]: ...
 
+    def key_route(self, environ: Mapping[str, str]) -> KeyRoute | None: ...
+
     def check_credentials(self, environ: Mapping[str, str], contained: bool) -> str | None: ...
 
 
@@ -42,6 +45,9 @@ class NoAgent:
 
     def api_hosts(self, environ: Mapping[str, str]) -> list[str]:
         return []
+
+    def key_route(self, environ: Mapping[str, str]) -> KeyRoute | None:
+        return None
 
     def check_credentials(self, environ: Mapping[str, str], contained: bool) -> str | None:
         return None
@@ -94,6 +100,9 @@ class Backend(Protocol):
     @property
     def own_credentials(self) -> str | None:
         """Where it keeps the model's credentials itself, for people to read. If so, this machine's stay here."""
+
+    def model_variables(self, prepared: Prepared) -> Mapping[str, str]:
+        """Return the variables that decide an agent's `KeyRoute`: this machine's, or stand-ins for its own."""
 
     def check_in_place(self) -> None:
         """Raise UsageError if its sandboxes cannot work in the user's own checkout."""

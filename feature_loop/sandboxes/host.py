@@ -71,6 +71,9 @@ class HostBackend:
         self._repo = repo
         self._services = services
 
+    def model_variables(self, prepared: Prepared) -> Mapping[str, str]:
+        return os.environ
+
     def check_in_place(self) -> None:
         """Accept: the user's checkout is a folder like any other."""
 

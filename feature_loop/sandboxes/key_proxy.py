@@ -22,7 +22,7 @@ _KEY = "[A-Za-z0-9._~+/=:@!#%&*,|^-]+"  # nothing that means something in nginx'
 _BASE_URL = re.compile(
     r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::(?P<port>[0-9]+))?(?:/[\w.~%:@+=,-]*)*", re.ASCII | re.I
 )
-_SHORTEST_REAL_KEY = 16  # a shorter one is a gateway's placeholder, and may be part of any text
+SHORTEST_REAL_KEY = 16  # a shorter one is a gateway's placeholder, and may be part of any text
 
 # It needs sh, grep, sed, printenv, nginx, socat for tunnels, and a /tmp to write to. It ends when nginx does.
 SCRIPT = rf"""
@@ -156,7 +156,7 @@ def without_keys(
 
 
 def holds_key(text: str, routes: Sequence[KeyRoute], environ: Mapping[str, str]) -> bool:
-    return any(key in text for key in keys(routes, environ).values() if len(key) >= _SHORTEST_REAL_KEY)
+    return any(key in text for key in keys(routes, environ).values() if len(key) >= SHORTEST_REAL_KEY)
 
 
 def _locations(route: KeyRoute) -> str:

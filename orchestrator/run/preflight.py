@@ -150,7 +150,7 @@ def key_notices(project: Project) -> Iterator[str]:
         return
     if not project.backend.contained:
         yield "`sandbox.hide_key` needs a container, so on this machine the agent can read its credentials."
-    elif not routes:
+    elif not routes and not project.backend.own_credentials:  # those are looked at as it is prepared
         yield (
             "`sandbox.hide_key` hides only an API key of claude or codex, and this machine has none in use. "
             "The agent can read any other credentials, such as a subscription's token or a cloud's."

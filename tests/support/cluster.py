@@ -15,7 +15,7 @@ import pytest
 
 from tests.support import cluster_policy
 from tests.support.cluster_network import Relay, call_inside, serving
-from tests.support.engine import ROOTFS
+from tests.support.engine import ROOTFS, SERVICES_ROOTFS
 
 _REPOSITORY = Path(__file__).resolve().parents[2]
 _SCRIPT = _REPOSITORY / "tests" / "support" / "cluster.sh"
@@ -41,7 +41,7 @@ def _await(condition, what):
 
 
 class Cluster:
-    """What any cluster offers. `image` has sh, git, python3 and squid."""
+    """What any cluster offers. `image` has sh, git, python3, squid and nginx."""
 
     def __init__(self, kubeconfig, context, namespace, image, kubectl, kubectl_env):
         self.env = {"KUBECONFIG": str(kubeconfig)}
@@ -79,6 +79,7 @@ class PrivateCluster(Cluster):
 
     nodes = ("node1", "node2")
     gateway = "10.77.0.1"
+    redis_image = "localhost/redis:1"
 
     @staticmethod
     def obstacle():
@@ -86,7 +87,8 @@ class PrivateCluster(Cluster):
             return "Only root can start the private cluster."
         if not Path("/sys/fs/cgroup/memory").is_dir():
             return "The private cluster needs cgroup v1. Name a cluster with RALPH_TEST_KUBECONFIG instead."
-        if not all(path.exists() for path in (_TOOLS / "installed-versions", ROOTFS, Path("/usr/lib/cni/bridge"))):
+        needed = (_TOOLS / "installed-versions", ROOTFS, SERVICES_ROOTFS, Path("/usr/lib/cni/bridge"))
+        if not all(path.exists() for path in needed):
             return "The private cluster is missing. Run .ci/install-cluster."
         return None
 
@@ -182,7 +184,7 @@ class PrivateCluster(Cluster):
     def _boot(self):
         # Its stdin closes when pytest ends, however it ends, and the cluster follows.
         script = subprocess.Popen(
-            [_SCRIPT, self._folder, "up", ROOTFS],
+            [_SCRIPT, self._folder, "up", ROOTFS, SERVICES_ROOTFS],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={"PATH": _PATH},

@@ -1,9 +1,10 @@
 #!/bin/bash
-# Usage: cluster.sh DIR up ROOTFS.tar. A real two-node Kubernetes cluster, in private namespaces with no route out.
+# Usage: cluster.sh DIR up ROOTFS.tar SERVICES.tar. A real two-node Kubernetes cluster, in private namespaces with no route out.
 #
 # Prints the pid of its init when both nodes are Ready. It ends when stdin closes, and leaves only DIR/log.
-# ROOTFS.tar becomes the image localhost/base:1 and the pause image. A line written to DIR/data/nodeN.power boots a
-# dead node again. Needs root, cgroup v1 and .ci/install-cluster. DIR is empty, and not under /run, /var/lib or /var/log.
+# ROOTFS.tar becomes the image localhost/base:1 and the pause image, and with the Redis of SERVICES.tar,
+# localhost/redis:1. A line written to DIR/data/nodeN.power boots a dead node again. Needs root, cgroup v1 and
+# .ci/install-cluster. DIR is empty, and not under /run, /var/lib or /var/log.
 #
 # Network: control plane 10.77.0.1 on a bridge; node N is 10.77.0.(10+N), behind link vN; its pods are 10.244.N.0/24.
 # There is no kube-proxy, no DNS and no NetworkPolicy enforcement.
@@ -62,19 +63,26 @@ make_pki() {
     for n in $(seq "$NODES"); do identity "node$n" "/O=system:nodes/CN=system:node:node$n" "10.77.0.$((10 + n))"; done
 }
 
-# Two images that share one layer, laid out as `docker save` would.
+# Three images that share one layer, laid out as `docker save` would.
 make_images() {
-    local dir=$D/data/images sum arch
+    local dir=$D/data/images sum redis arch
     mkdir "$dir"; ln -s "$ROOTFS" "$dir/layer.tar"
     sum=$(sha256sum "$ROOTFS" | cut -d' ' -f1) arch=$(dpkg --print-architecture)
-    config() {
-        printf '{"architecture":"%s","os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:%s"]},
-            "config":{"Env":["PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"],%s}}' "$arch" "$sum" "$1"
+    mkdir "$dir/redis"
+    tar -C "$dir/redis" -xf "$SERVICES" --wildcards './usr/bin/redis-*' '*/libjemalloc.so*' '*/liblzf.so*' '*/libatomic.so*'
+    tar -C "$dir/redis" -cf "$dir/redis.tar" usr
+    redis=$(sha256sum "$dir/redis.tar" | cut -d' ' -f1)
+    config() {    # its settings, and the digest of a second layer
+        printf '{"architecture":"%s","os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:%s"%s]},
+            "config":{"Env":["PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"],%s}}' \
+            "$arch" "$sum" "${2:+,\"sha256:$2\"}" "$1"
     }
+    config '"Entrypoint":["redis-server"],"WorkingDir":"/tmp"' "$redis" >"$dir/redis.json"
     config '"Cmd":["bash"]' >"$dir/base.json"
     config '"User":"65535:65535","Entrypoint":["bash","-c","while :; do sleep infinity & wait; done"]' \
         >"$dir/pause.json"    # bash reaps orphans, as the real pause does
     echo '[{"Config":"base.json","RepoTags":["localhost/base:1"],"Layers":["layer.tar"]},
+           {"Config":"redis.json","RepoTags":["localhost/redis:1"],"Layers":["layer.tar","redis.tar"]},
            {"Config":"pause.json","RepoTags":["localhost/pause:1"],"Layers":["layer.tar"]}]' >"$dir/manifest.json"
 }
 
@@ -87,7 +95,7 @@ protect_kernel() {
 }
 
 up() {
-    ROOTFS=$(realpath -e "$1") INIT=
+    ROOTFS=$(realpath -e "$1") SERVICES=$(realpath -e "$2") INIT=
     trap down EXIT
     mkdir -m 700 "$D/pki" "$D/data" "$D/log"
     make_pki
@@ -266,7 +274,7 @@ EOF
     containerd --config /run/containerd.toml >"$D/log/$name-containerd.log" 2>&1 &
     await test -S /run/containerd/containerd.sock
     if [ ! -e /var/lib/imported ]; then
-        tar -C "$D/data/images" -ch base.json pause.json manifest.json layer.tar | ctr -n k8s.io images import -
+        tar -C "$D/data/images" -ch {base,pause,redis,manifest}.json {layer,redis}.tar | ctr -n k8s.io images import -
         touch /var/lib/imported
     fi
     await test -e "$D/data/api-ready"

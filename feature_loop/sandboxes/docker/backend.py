@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -56,6 +56,9 @@ class DockerBackend:
         self._repo = repo
         self._services = services
         self._settings = settings
+
+    def model_variables(self, prepared: Prepared) -> Mapping[str, str]:
+        return os.environ
 
     def check_in_place(self) -> None:
         """Accept: a container can mount the user's checkout."""

@@ -6,7 +6,7 @@ import shlex
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
 from functools import partial
@@ -19,6 +19,7 @@ import msgspec
 from feature_loop.config import CONFIG_FILE, SandboxConfig
 from feature_loop.errors import RalphError, Stopped, UsageError
 from feature_loop.git.repo import Repo, decode
+from feature_loop.sandboxes import company, key_proxy
 from feature_loop.sandboxes.backend import (
     IN_USE,
     RUN_IS_OVER,
@@ -26,6 +27,7 @@ from feature_loop.sandboxes.backend import (
     Cleaning,
     Diagnostic,
     Leftover,
+    NoAgent,
     Observations,
     Reporter,
     Tenant,
@@ -34,7 +36,7 @@ from feature_loop.sandboxes.backend import (
     try_removal,
 )
 from feature_loop.sandboxes.base import Cancellation, Deadline, Prepared, Sandbox, SandboxSpec
-from feature_loop.sandboxes.kubernetes import manifests, pods
+from feature_loop.sandboxes.kubernetes import keys, manifests, pods
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, ClusterRefused
 from feature_loop.sandboxes.kubernetes.execute import Broken, Shell
 from feature_loop.sandboxes.kubernetes.sandbox import NO_HANDS_ON, KubernetesSandbox
@@ -61,6 +63,9 @@ class KubernetesBackend:
         secret = self._settings.kubernetes.secret
         return f"the Secret {secret}" if secret else None
 
+    def model_variables(self, prepared: Prepared) -> Mapping[str, str]:
+        return prepared.get("secret", {}) if self.own_credentials else os.environ
+
     def check_in_place(self) -> None:
         raise UsageError("A pod cannot work in your checkout. Give the loop --worktree, or another --sandbox.")
 
@@ -76,11 +81,16 @@ class KubernetesBackend:
         report(f"Pods go to the namespace {cluster.namespace} of the context `{cluster.context}`")
         try:
             _check_rights(cluster, spec.hosts)
-            list(_check_pods(cluster, spec, agent.program))
+            list(_check_pods(cluster, spec, agent))
+            for health, found in self._check_key_proxy(cluster, spec, agent):
+                if health == "warn":
+                    report(found)
         except RalphError as error:
             raise UsageError(str(error)) from error
         if is_open(spec.hosts):
             report('`sandbox.allow_hosts` holds "*", so the agent can reach any address that the cluster lets it')
+        if company.find_proxy(os.environ):
+            report("Pods connect directly, and not through the proxy in https_proxy or http_proxy")
         return spec.prepared
 
     def diagnose(self, load_agent: Callable[[], AgentNeeds], programs: Collection[str]) -> list[Diagnostic]:
@@ -130,6 +140,19 @@ class KubernetesBackend:
         prepared = asdict(placement)
         return SandboxSpec(self._repo, self._repo.root, self._settings, prepared, hosts, with_model=True, warn=warn)
 
+    def _check_key_proxy(self, cluster: Cluster, spec: SandboxSpec, agent: AgentNeeds) -> Observations:
+        """Start a key proxy if there is a key to hide, or say that the Secret has none. After `_check_pods`."""
+        if not self._settings.hide_key:
+            return
+        route = agent.key_route(self.model_variables(spec.prepared))
+        if route:
+            key_proxy.check([route], {})
+            with _trial_pods(cluster, replace(spec, key_routes=[route]), ["proxy"]):
+                yield "ok", f"A key proxy of {self._settings.kubernetes.key_proxy_image} started"
+        elif self.own_credentials and not isinstance(agent, NoAgent):
+            notice = f"`sandbox.hide_key` hides only an API key of claude or codex, and {self.own_credentials} has none"
+            yield "warn", f"{notice} in use. The agent can read all that it holds."
+
     def _diagnose_context(self) -> Observations:
         cluster, _ = self._connect()
         cluster.request("GET", "/version")
@@ -153,8 +176,9 @@ class KubernetesBackend:
 
         spec = replace(self._trial_spec(placement, agent, give_up), cancel=cancel)
         try:
-            for found in _check_pods(cluster, spec, agent.program):
+            for found in _check_pods(cluster, spec, agent):
                 yield "ok", found
+            yield from self._check_key_proxy(cluster, spec, agent)
         except Stopped:
             yield "warn", f"Not tried, and a run would wait. {obstacles[0]}"
 
@@ -209,8 +233,11 @@ def _check_rights(cluster: Cluster, hosts: Sequence[str]) -> None:
         )
 
 
-def _check_pods(cluster: Cluster, spec: SandboxSpec, program: str) -> Iterator[str]:
-    """Start pods as a feature's would be, and yield what they show: first of the image, then of a closed network."""
+def _check_pods(cluster: Cluster, spec: SandboxSpec, agent: AgentNeeds) -> Iterator[str]:
+    """Start pods as a feature's would be, and yield what they show: first of the image, then of a closed network.
+
+    With `sandbox.hide_key`, what they show of the Secret is added to `spec.prepared`.
+    """
     image = pods.Placement(**spec.prepared).image
     if is_open(spec.hosts):
         networks = ["open"]
@@ -221,8 +248,10 @@ def _check_pods(cluster: Cluster, spec: SandboxSpec, program: str) -> Iterator[s
         _create_shared_policies(cluster)
     try:
         with _trial_pods(cluster, spec, networks) as started:
-            _check_programs(cluster, started[0], image, program)
+            _check_programs(cluster, started[0], image, agent.program)
             _check_secret(cluster, started[0], spec.settings.kubernetes.secret)
+            if spec.settings.hide_key and spec.settings.kubernetes.secret:
+                spec.prepared["secret"] = keys.survey_secret(agent, partial(_run_in_secret, cluster, started[0]))
             yield f"A pod of {image} started, and has git and the agent"
             if not is_open(spec.hosts):
                 _check_enforcement(cluster, *started[:3])
@@ -255,6 +284,10 @@ def _check_secret(cluster: Cluster, pod: Any, secret: str | None) -> None:
             f"The Secret {secret} is missing or empty. Create it: kubectl --namespace {cluster.namespace} "
             f"create secret generic {shlex.quote(secret)} --from-literal=NAME=VALUE"
         )
+
+
+def _run_in_secret(cluster: Cluster, pod: Any, script: str) -> str:
+    return _run(cluster, pod, f"cd {manifests.SECRET_FOLDER} && {{ {script}; }}")[1]
 
 
 def _check_enforcement(cluster: Cluster, listener: Any, free: Any, closed: Any) -> None:
@@ -292,8 +325,8 @@ def _trial_pods(cluster: Cluster, spec: SandboxSpec, networks: list[str]) -> Ite
     wanted = []
     for network in networks:
         labels = pods.labels_for(spec.repo) | {manifests.NETWORK: network}
-        if network == "open":
-            labels[manifests.INSTANCE] = instance
+        if network != "closed":
+            labels[manifests.INSTANCE] = instance if network == "open" else uuid.uuid4().hex
         describe = pods.proxy_manifest if network == "proxy" else pods.work_manifest
         wanted.append(describe(spec, pods.new_name("check"), labels))
     try:

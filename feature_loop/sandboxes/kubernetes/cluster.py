@@ -91,8 +91,9 @@ class Cluster:
             if refusal.status != 404:
                 raise
 
-    def log(self, pod: str, lines: int) -> str:
-        return self.request("GET", self._path("pods", f"{pod}/log"), tailLines=str(lines)).decode(errors="replace")
+    def log(self, pod: str, container: str, lines: int) -> str:
+        path = self._path("pods", f"{pod}/log")
+        return self.request("GET", path, container=container, tailLines=str(lines)).decode(errors="replace")
 
     def may(self, verb: str, kind: str) -> bool:
         """Ask whether the context has this right in the namespace."""

@@ -73,7 +73,7 @@ class Shell:
         """Start a script, after ending whatever an earlier command left."""
         if time.monotonic() > self._free_until:
             self.close()
-            self._connect()
+            self._connect(CONTAINER, _WRAPPER)
         mark = uuid.uuid4().hex
         self._free_until = 0
         self._trailers = {stream: Trailer(mark) for stream in _STREAMS.values()}
@@ -105,6 +105,19 @@ class Shell:
         finally:
             self.close()  # if the command had just ended, that line is taken for the next one's
 
+    def write_file(self, container: str, path: str, content: bytes) -> None:
+        """Make a file appear whole in any container of the pod, and hang up. Unlike a command, it ends no process."""
+        script = f"umask 077; head -c {len(content)} >{path}.part && mv {path}.part {path} && echo; read -r _"
+        deadline = Deadline(_STALL_SECONDS)
+        try:
+            self._connect(container, script)
+            self._send(content)
+            while self._receive() != b"\x01\n":
+                if deadline.reached():
+                    raise Broken("it did not answer")
+        finally:
+            self.close()
+
     def close(self) -> None:
         if self._socket:
             self._socket.shutdown()
@@ -119,13 +132,13 @@ class Shell:
             deadline.heard_output()
             output(stream, chunk)
 
-    def _connect(self) -> None:
+    def _connect(self, container: str, script: str) -> None:
         """Open the connection. A thread does it, since the client's connect has no timeout."""
         results: queue.SimpleQueue[WebSocket | Exception] = queue.SimpleQueue()
 
         def attach() -> None:
             try:
-                results.put(self._cluster.attach(self._pod, CONTAINER, ["sh", "-c", _WRAPPER]))
+                results.put(self._cluster.attach(self._pod, container, ["sh", "-c", script]))
             except Exception as error:
                 results.put(error)
 

@@ -2,16 +2,19 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from feature_loop.bounded_yaml import load_yaml
-from feature_loop.config import SandboxConfig
+from feature_loop.config import SandboxConfig, ServiceConfig
 from feature_loop.errors import UsageError
-from feature_loop.sandboxes import inside, network
+from feature_loop.sandboxes import inside
+from feature_loop.sandboxes.base import LOOPBACK
+from feature_loop.sandboxes.kubernetes import services as sidecars
+from feature_loop.sandboxes.services import Services
 from feature_loop.text import one_line
 
 CONTAINER = "ralph"
@@ -19,6 +22,7 @@ SECRET_FOLDER = "/ralph/secret"
 MANAGED = {"app.kubernetes.io/managed-by": "ralph"}
 CHECKOUT, SANDBOX, INSTANCE, NETWORK = (f"ralph/{name}" for name in ("checkout", "sandbox", "instance", "network"))
 
+_PROXY = "ralph-proxy"  # in a template, the container that adjusts the proxies
 _UID = 10001
 _FOLDERS = {"work": inside.WORK, "home": inside.HOME, "tmp": "/tmp"}
 _FOLDERS |= {name: f"/ralph/{name}" for name in ("git", "cache", "own")}
@@ -27,6 +31,7 @@ _KEEPER = "trap exit TERM; while :; do sleep 86400 & wait; done"
 _SQUID = (
     'PATH=$PATH:/usr/sbin; printf %s "$SQUID_CONF" >/tmp/squid.conf; squid -N -d 0 -f /tmp/squid.conf | cat; exit 1'
 )
+_SMALL_REQUESTS = {"memory": "32Mi", "cpu": "10m"}
 # A template may say anything but what would undo the containment.
 _CONTAINED = {
     "automountServiceAccountToken": False,
@@ -34,7 +39,7 @@ _CONTAINED = {
     "hostNetwork": False,
     "hostPID": False,
     "hostIPC": False,
-    "shareProcessNamespace": False,
+    "shareProcessNamespace": False,  # or the sweep after a command would reach the services
     "restartPolicy": "Always",  # the files outlive a container that is killed for its memory
     "securityContext": {"runAsNonRoot": True},
 }
@@ -53,20 +58,48 @@ _LEAVE_A_DEAD_NODE = [
 
 
 def work_pod(
-    name: str, labels: Mapping[str, str], image: str, settings: SandboxConfig, template: Any, secret: str | None
+    name: str,
+    labels: Mapping[str, str],
+    image: str,
+    settings: SandboxConfig,
+    template: Any,
+    secret: str | None,
+    entries: Collection[str] | None = None,
+    services: Mapping[str, ServiceConfig] = {},
 ) -> Any:
-    """Describe the pod where commands run: ralph's defaults, the user's template, and the containment over both."""
+    """Describe the pod where commands run: ralph's defaults, the user's template, and the containment over both.
+
+    It gets these `entries` of the Secret, or with None all of them.
+    """
     own = {"name": CONTAINER, "image": image, "command": ["sh", "-c", _KEEPER], "args": None, "workingDir": "/"}
     mounts: list[Any] = [{"name": folder, "mountPath": path} for folder, path in _FOLDERS.items()]
     volumes: list[Any] = [{"name": folder, "emptyDir": {}} for folder in _FOLDERS]
-    if secret:
+    if secret and (entries is None or entries):  # to Kubernetes, an empty list means all
         # Optional, since Kubernetes would wait for a missing Secret, and say why only in an event.
+        source: dict[str, Any] = {"secretName": secret, "optional": True}
+        if entries:
+            source["items"] = [{"key": entry, "path": entry} for entry in entries]
         mounts.append({"name": "ralph-secret", "mountPath": SECRET_FOLDER, "readOnly": True})
-        volumes.append({"name": "ralph-secret", "secret": {"secretName": secret, "optional": True}})
-    defaults = {"spec": {"containers": [{"name": CONTAINER, "resources": _resources(settings)}]}}
-    pod = _pod(name, labels, settings, _merged(defaults, template), own | {"volumeMounts": mounts})
+        volumes.append({"name": "ralph-secret", "secret": source})
+    defaults = _merged(_defaults(settings, template, services), template)
+    # A template may adjust what this pod does not have.
+    defaults["spec"]["containers"] = [each for each in defaults["spec"]["containers"] if not _adjusts(each)]
+    pod = _pod(name, labels, settings, defaults, [own | {"volumeMounts": mounts}])
     theirs = {volume.get("name") for volume in pod["spec"].get("volumes", ())}  # a larger disk for `work`, say
     return _merged(pod, {"spec": {"volumes": [volume for volume in volumes if volume["name"] not in theirs]}})
+
+
+def _defaults(settings: SandboxConfig, template: Any, services: Services) -> Any:
+    """Describe the parts of a work pod that the template may overrule."""
+    resources = _resources(settings)
+    containers = [{"name": CONTAINER, "resources": resources}]
+    for name, service in services.items():
+        container = _literal(sidecars.container(name, service))
+        if "startupProbe" in _container_of(template, container["name"]):  # a probe may be of one kind only
+            del container["startupProbe"]["exec"]
+        containers.append(container | {"resources": resources | {"requests": _SMALL_REQUESTS}})
+    names = {"hostAliases": [{"ip": LOOPBACK, "hostnames": list(services)}]} if services else {}
+    return {"spec": {"containers": containers, **names}}
 
 
 def _resources(settings: SandboxConfig) -> Any:
@@ -82,22 +115,52 @@ def _resources(settings: SandboxConfig) -> Any:
 
 
 def proxy_pod(
-    name: str, labels: Mapping[str, str], image: str, settings: SandboxConfig, template: Any, rules: str
+    name: str, labels: Mapping[str, str], settings: SandboxConfig, template: Any, servers: Mapping[int, Any]
 ) -> Any:
-    """Describe a proxy's pod. Of the template, it takes only where pods may go and how images are pulled."""
-    placing = ("nodeSelector", "tolerations", "affinity", "imagePullSecrets", "priorityClassName")
-    spec = {key: value for key, value in template.get("spec", {}).items() if key in placing}
-    own = {
-        "name": CONTAINER,
-        "image": image,
-        "command": ["sh", "-ec", _SQUID],
-        "env": [{"name": "SQUID_CONF", "value": rules.replace("$", "$$")}],
-        "resources": {"limits": {"memory": "512Mi"}, "requests": {"memory": "32Mi", "cpu": "10m"}},
-        "readinessProbe": {"tcpSocket": {"port": network.PROXY_PORT}, "periodSeconds": 1, "failureThreshold": 30},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    """Describe a proxy's pod, with these containers by their ports.
+
+    Of the template, it takes what a cluster may demand of every pod, and nothing that would run or be mounted there.
+    """
+    taken = ("nodeSelector", "tolerations", "affinity", "imagePullSecrets", "priorityClassName", "securityContext")
+    spec = {key: value for key, value in template.get("spec", {}).items() if key in taken}
+    common = {
+        "resources": {"limits": {"memory": "512Mi", "cpu": "500m"}, "requests": _SMALL_REQUESTS},
+        "securityContext": _container_of(template, CONTAINER).get("securityContext", {}),
     }
-    return _pod(name, labels, settings, {"spec": spec | {"volumes": [{"name": "tmp", "emptyDir": {}}]}}, own)
+    common = _merged(common, {key: value for key, value in _container_of(template, _PROXY).items() if key in common})
+    containers = []
+    for port, server in servers.items():
+        running = {
+            "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1, "failureThreshold": 30},
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [{"name": server["name"], "mountPath": "/tmp"}],
+        }
+        containers.append(_literal(server) | common | running)
+    # In memory, so that no key is written to a node's disk.
+    spec["volumes"] = [{"name": each["name"], "emptyDir": {"medium": "Memory"}} for each in containers]
+    metadata = {"labels": template.get("metadata", {}).get("labels", {})}
+    return _pod(name, labels, settings, {"metadata": metadata, "spec": spec}, containers)
+
+
+def squid_container(image: str, rules: str) -> Any:
+    """Describe what is particular to the container that enforces the allowed hosts."""
+    env = [{"name": "SQUID_CONF", "value": rules}]
+    return {"name": CONTAINER, "image": image, "command": ["sh", "-ec", _SQUID], "env": env}
+
+
+def _literal(value: Any) -> Any:
+    """Keep Kubernetes from expanding `$(NAME)` and `$$` in a container's commands and variables."""
+    return json.loads(json.dumps(value).replace("$", "$$"))
+
+
+def _container_of(template: Any, name: str) -> Any:
+    return next((each for each in template.get("spec", {}).get("containers", ()) if each["name"] == name), {})
+
+
+def _adjusts(container: Any) -> bool:
+    """Whether a template's container stands for a service or the proxies, and is none of the user's own."""
+    name = container["name"]
+    return "image" not in container and (name == _PROXY or name.startswith(sidecars.PREFIX))
 
 
 def avoiding(pod: Any, nodes: Sequence[str]) -> Any:
@@ -118,11 +181,12 @@ def shared_policies() -> list[Any]:
     ]
 
 
-def policy_for(owner: Any, port: int) -> Any:
-    """Describe a policy that lets the pods of one sandbox reach each other at one port. It goes with its owner."""
+def policy_for(owner: Any, *numbers: int) -> Any:
+    """Describe a policy that lets the pods of one sandbox reach each other at these ports. It goes with its owner."""
     metadata = owner["metadata"]
     own = {INSTANCE: metadata["labels"][INSTANCE]}
-    peers, ports = [{"podSelector": {"matchLabels": own}}], [{"port": port, "protocol": "TCP"}]
+    peers = [{"podSelector": {"matchLabels": own}}]
+    ports = [{"port": number, "protocol": "TCP"} for number in numbers]
     rules = {"ingress": [{"from": peers, "ports": ports}], "egress": [{"to": peers, "ports": ports}]}
     reference = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
     return _merged(_policy(metadata["name"], own, rules), {"metadata": {"ownerReferences": [reference]}})
@@ -133,14 +197,14 @@ def _policy(name: str, selected: Mapping[str, str], rules: Mapping[str, Any]) ->
     return {"metadata": {"name": name, "labels": MANAGED}, "spec": spec}
 
 
-def _pod(name: str, labels: Mapping[str, str], settings: SandboxConfig, template: Any, container: Any) -> Any:
+def _pod(name: str, labels: Mapping[str, str], settings: SandboxConfig, template: Any, containers: Any) -> Any:
     """Lay what the containment requires over a template."""
     identity = {"runAsUser": _UID, "runAsGroup": _UID, "fsGroup": _UID, "seccompProfile": {"type": "RuntimeDefault"}}
     required = {
         "metadata": {"name": name, "labels": {**MANAGED, **labels}},
         "spec": {
             **_CONTAINED,
-            "containers": [container],
+            "containers": containers,
             "activeDeadlineSeconds": math.ceil(settings.kubernetes.deadline_hours * 3600),
             "tolerations": _LEAVE_A_DEAD_NODE,
         },
@@ -211,9 +275,10 @@ def read_template(root: Path, file: str | None) -> dict[str, Any]:
         known = msgspec.convert(pod, _Pod)
     except msgspec.ValidationError as error:
         raise UsageError(f"{source} is not a pod: {one_line(str(error))}") from error
-    if known.spec.containers and _Named(CONTAINER) not in known.spec.containers:
-        raise UsageError(f"{source} must call the agent's container `{CONTAINER}`. Any other is a sidecar.")
     spec = pod.get("spec", {})
+    names = [container["name"] for container in spec.get("containers", ()) if not _adjusts(container)]
+    if names and CONTAINER not in names:
+        raise UsageError(f"{source} must call the agent's container `{CONTAINER}`. Any other is a sidecar.")
     breaches = sorted(set(_breaches(spec)))
     if breaches:
         raise UsageError(f"{source} would undo the containment. Take out: {', '.join(breaches)}.")

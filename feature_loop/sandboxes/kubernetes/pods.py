@@ -1,22 +1,26 @@
 """Describes a sandbox's pods, starts them, and reads their state."""
 
+import contextlib
 import hashlib
 import os
 import re
 import socket
 import time
 import uuid
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.git.repo import Repo
-from feature_loop.sandboxes import network
+from feature_loop.sandboxes import key_proxy, network
 from feature_loop.sandboxes.base import SandboxLost, SandboxSpec
-from feature_loop.sandboxes.kubernetes import manifests
+from feature_loop.sandboxes.kubernetes import keys, manifests, services
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, ClusterRefused
-from feature_loop.sandboxes.network import parse_host
+from feature_loop.sandboxes.kubernetes.execute import Broken, Shell
+from feature_loop.sandboxes.network import is_open, parse_host
+from feature_loop.sandboxes.services import LOG_LINES, READY_SECONDS, ServiceFailed
 from feature_loop.text import one_line
 
 START_SECONDS = 1800  # an autoscaler and a large image both take a while
@@ -36,6 +40,7 @@ class Placement:
     namespace: str
     image: str
     template: dict[str, Any]
+    secret: dict[str, str] = field(default_factory=dict)  # with `sandbox.hide_key`, from `keys.survey_secret`
 
 
 def labels_for(repo: Repo, path: Path | None = None) -> dict[str, str]:
@@ -57,15 +62,29 @@ def work_manifest(spec: SandboxSpec, name: str, labels: dict[str, str]) -> Any:
     """Describe the pod where a sandbox's commands run. Only one that runs the agent gets the Secret."""
     placement = Placement(**spec.prepared)
     secret = spec.settings.kubernetes.secret if spec.with_model else None
-    return manifests.work_pod(name, labels, placement.image, spec.settings, placement.template, secret)
+    entries = keys.visible(placement.secret, spec.key_routes) if spec.key_routes else None
+    image, template = placement.image, placement.template
+    return manifests.work_pod(name, labels, image, spec.settings, template, secret, entries, spec.services)
+
+
+def proxy_ports(spec: SandboxSpec) -> list[int]:
+    """List the ports of a sandbox's proxy pod. With none, it has no such pod."""
+    ports = [network.PROXY_PORT] if spec.hosts and not is_open(spec.hosts) else []
+    return [*ports, key_proxy.PORT] if spec.key_routes else ports
 
 
 def proxy_manifest(spec: SandboxSpec, name: str, labels: dict[str, str]) -> Any:
-    """Describe the pod through which a sandbox reaches its allowed hosts."""
-    hosts = list(dict.fromkeys(map(parse_host, spec.hosts)))
-    rules = network.squid_configuration(hosts, everyone=True)
-    image, template = spec.settings.kubernetes.proxy_image, Placement(**spec.prepared).template
-    return manifests.proxy_pod(name, labels | {manifests.NETWORK: "proxy"}, image, spec.settings, template, rules)
+    """Describe the pod through which a sandbox reaches its allowed hosts, and the model if its key is hidden."""
+    placement = Placement(**spec.prepared)
+    servers = {}
+    if network.PROXY_PORT in proxy_ports(spec):
+        rules = network.squid_configuration(list(dict.fromkeys(map(parse_host, spec.hosts))), everyone=True)
+        servers[network.PROXY_PORT] = manifests.squid_container(spec.settings.kubernetes.proxy_image, rules)
+    if spec.key_routes:
+        servers[key_proxy.PORT] = keys.container(spec, labels[manifests.INSTANCE], placement.secret)
+    # On an open network ralph makes no policy, so one that an earlier run shared must not shut this pod.
+    kind = "open-proxy" if is_open(spec.hosts) else "proxy"
+    return manifests.proxy_pod(name, labels | {manifests.NETWORK: kind}, spec.settings, placement.template, servers)
 
 
 def label(pod: Any, name: str) -> str:
@@ -74,7 +93,7 @@ def label(pod: Any, name: str) -> str:
 
 
 def is_proxy(pod: Any) -> bool:
-    return label(pod, manifests.NETWORK) == "proxy"
+    return label(pod, manifests.NETWORK) in ("proxy", "open-proxy")
 
 
 def is_ready(pod: Any) -> bool:
@@ -83,6 +102,14 @@ def is_ready(pod: Any) -> bool:
         and not pod["metadata"].get("deletionTimestamp")
         and _condition(pod, "Ready").get("status") == "True"
     )
+
+
+def takes_commands(pod: Any, container: str = manifests.CONTAINER) -> bool:
+    """Whether the pod is ready, or this container runs and only a container is in the way, not the node."""
+    if pod is None or pod["metadata"].get("deletionTimestamp"):
+        return False
+    runs = "running" in container_status(pod, container).get("state", {})
+    return is_ready(pod) or (runs and _condition(pod, "Ready").get("reason") == "ContainersNotReady")
 
 
 def is_restarting(pod: Any) -> bool:
@@ -106,9 +133,9 @@ def fate(pod: Any) -> str | None:
     return "it was deleted" if pod["metadata"].get("deletionTimestamp") else None
 
 
-def container_status(pod: Any) -> Any:
-    """Return the status of ralph's own container in the pod."""
-    return next((c for c in pod["status"].get("containerStatuses", ()) if c["name"] == manifests.CONTAINER), {})
+def container_status(pod: Any, name: str = manifests.CONTAINER) -> Any:
+    """Return the status of a container in the pod, by default ralph's own."""
+    return next((status for status in pod["status"].get("containerStatuses", ()) if status["name"] == name), {})
 
 
 def may_hold_work(pod: Any) -> bool:
@@ -148,22 +175,35 @@ class Starter:
                 self._wait(began, f"A pod waits for room in the namespace's quota. {refusal}", seconds=5)
 
     def started(self, pod: Any) -> Any:
-        """Wait until a pod is ready, and return it as it then is."""
+        """Wait until a pod is ready, and return it as it then is. A key proxy is given its keys on the way."""
+        if is_proxy(pod) and self._spec.key_routes:
+            pod = self._until(pod, lambda pod: takes_commands(pod, keys.CONTAINER))
+            name = pod["metadata"]["name"]
+            content = keys.file_content(self._spec.key_routes, Placement(**self._spec.prepared).secret)
+            try:
+                Shell(self._cluster, name).write_file(keys.CONTAINER, keys.FILE, content)
+            except Broken as cause:
+                raise SandboxLost(f"The pod {name} could not be given the API key: {cause}.") from cause
+        return self._until(pod, is_ready)
+
+    def _until(self, pod: Any, reached: Callable[[Any], bool]) -> Any:
         name = pod["metadata"]["name"]
         began = time.monotonic()
         placed_at = pull_failed_at = None
-        while not is_ready(pod):
+        running_since: dict[str, float] = {}
+        while not reached(pod):
             if pod is None or pod["metadata"].get("deletionTimestamp") or pod["status"].get("phase") == "Failed":
                 why = (fate(pod) or "it failed").rstrip(".")
                 raise SandboxLost(f"The pod {name} ended before it was ready: {why}.")
             now = time.monotonic()
+            self._check_services(pod, running_since)
             reason, trouble = _trouble(pod)
-            if reason in _HOPELESS:
-                raise RalphError(trouble)
             if reason in _PULLING:
                 pull_failed_at = pull_failed_at or now
-                if now >= pull_failed_at + self._pull_seconds:
-                    raise RalphError(trouble)
+            pull_is_over = reason in _PULLING and now >= (pull_failed_at or now) + self._pull_seconds
+            if reason in _HOPELESS or pull_is_over:
+                self._blame_a_service(pod, reason)
+                raise RalphError(trouble)
             node = pod["spec"].get("nodeName")
             if node:
                 placed_at = placed_at or now
@@ -173,8 +213,31 @@ class Starter:
             waited = now - began
             self._wait(began, trouble or _obstacle(pod, waited), seconds=min(0.05 + waited / 10, 3))
             pod = self._cluster.get("pods", name)
+        self._check_services(pod, running_since)  # one may have been started again meanwhile
         self._show(None)
         return pod
+
+    def _check_services(self, pod: Any, running_since: dict[str, float]) -> None:
+        """Raise ServiceFailed if a service has ended, or has run for too long without being ready."""
+        now = time.monotonic()
+        for name, status in services.statuses(pod, self._spec.services):
+            failure = services.ending(status, self._spec.settings.memory)
+            is_starting = "running" in status.get("state", {}) and not status.get("ready")
+            if is_starting and now > running_since.setdefault(name, now) + READY_SECONDS:
+                sign = "its `ready` command fails" if self._spec.services[name].ready else "it listens on no port"
+                failure = failure or (f"was not ready in {READY_SECONDS} seconds ({sign}, or it has no sh)", "")
+            if failure:
+                how, log = failure
+                with contextlib.suppress(RalphError):  # with an open network, the Role may leave out logs
+                    log = log or self._cluster.log(pod["metadata"]["name"], status["name"], LOG_LINES)
+                raise services.start_failure(name, how, log)
+
+    def _blame_a_service(self, pod: Any, reason: str | None) -> None:
+        """Raise ServiceFailed if a service is what cannot start for this reason."""
+        for name, status in services.statuses(pod, self._spec.services):
+            waiting = status.get("state", {}).get("waiting", {})
+            if waiting.get("reason") == reason:
+                raise ServiceFailed(name, f"could not be made ({reason}: {one_line(waiting.get('message', ''), 400)})")
 
     def _wait(self, began: float, obstacle: str | None, seconds: float) -> None:
         """Show the obstacle, warn of it once, and sleep. Raises once the wait is too long or is cancelled."""

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from feature_loop.errors import GitError, RalphError, UsageError
 from feature_loop.git.repo import decode
-from feature_loop.sandboxes import inside, network
+from feature_loop.sandboxes import company, inside, network
 from feature_loop.sandboxes.base import (
     LAST_WORDS_SECONDS,
     Cancellation,
@@ -26,13 +26,14 @@ from feature_loop.sandboxes.base import (
     capture,
     git_variables,
 )
-from feature_loop.sandboxes.kubernetes import manifests, pods
+from feature_loop.sandboxes.kubernetes import keys, manifests, pods, services
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, Unanswered
 from feature_loop.sandboxes.kubernetes.execute import Broken, Killed, Shell
 from feature_loop.sandboxes.network import Host, is_open
 
 _KILLED = 137
 _RECONNECT_SECONDS = 3
+_REPORT_SECONDS = 2  # for a node to report that a container has ended
 _RESTART_SECONDS = 330  # the kubelet waits up to five minutes before it restarts a container again
 NO_HANDS_ON = "A feature cannot be tried in a pod. Add `--sandbox docker`, or `--sandbox host` to run it uncontained."
 _KEPT = "refs/ralph/shared"  # so that the agent's `git gc` leaves what the host believes to be here
@@ -44,7 +45,7 @@ done"""
 
 
 class KubernetesSandbox:
-    """One pod, and a proxy if it needs one. The files are in the pod, and are lost with it."""
+    """One pod with its services, and a proxy if it needs one. The files are in the pod, and are lost with it."""
 
     contained = True
     keeps_running = True
@@ -54,7 +55,8 @@ class KubernetesSandbox:
         self._repo = spec.repo
         self._labels = pods.labels_for(spec.repo, spec.path)
         self._is_open = is_open(spec.hosts)
-        self._needs_proxy = bool(spec.hosts) and not self._is_open
+        self._proxy_ports = pods.proxy_ports(spec)
+        self._certificates = company.own_certificates(os.environ) if spec.hosts else []
         self._shell: Shell | None = None
         self._pod: Any = None
         self._proxy: Any = None
@@ -73,13 +75,14 @@ class KubernetesSandbox:
 
     def exists(self) -> bool:
         with _outage_as_loss():
-            return self._pod is not None or any(map(pods.is_ready, self._cluster.pods(self._labels)))
+            return self._pod is not None or any(map(pods.takes_commands, self._cluster.pods(self._labels)))
 
     def open(self, commit: str) -> str:
         with _outage_as_loss():
             if self._pod is None and not self._adopt():
                 self._start()
         inside.set_up_git(self._repo, self)
+        inside.add_certificates(self, self._certificates)
         list_kept = ["git", "for-each-ref", "--format=%(objectname)", _KEPT]
         listing = capture(self, Command(list_kept, env={"GIT_DIR": inside.GIT_DIR}))
         kept = re.findall(r"\b[0-9a-f]{40,64}\b", listing)
@@ -88,11 +91,13 @@ class KubernetesSandbox:
         return inside.GIT_DIR
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
-        if self._pod and self._needs_proxy and not self._proxy and not command.own:
+        if self._pod and self._proxy_ports and not self._proxy and not command.own:
             self._lose(f"The pod {self._name} has lost its proxy.")
         if self._shell is None:
             raise SandboxLost(self._fate)
         with _outage_as_loss():
+            if not command.own:
+                self._mind_the_services()
             try:
                 self._shell.start(self._script(command), command.stdin)
                 ended = self._shell.follow(deadline, output)
@@ -111,8 +116,11 @@ class KubernetesSandbox:
                 output(
                     "stderr", f"\nIt was killed, most likely for using more than `sandbox.memory`, {memory}.\n".encode()
                 )
+            failed = ended.code != 0 and ended.ending != "cancelled"
             if self._proxy and not command.own:
-                self._mind_the_proxy(failed=ended.code != 0 and ended.ending != "cancelled")
+                self._mind_the_proxy(failed)
+            if failed and not (command.own or command.for_model):  # the agent's call is paid for, so its outcome stands
+                self._mind_the_services(after=_REPORT_SECONDS)
         return ended
 
     def attach(self, use: HandsOn, cancel: Cancellation) -> int | None:
@@ -155,10 +163,10 @@ class KubernetesSandbox:
         """Take over the pod that a killed process left, since it may hold work. False if none is ready."""
         found = self._cluster.pods(self._labels)
         work_pod = proxy = None
-        for pod in filter(pods.is_ready, found):
-            if pods.is_proxy(pod):
+        for pod in found:
+            if pods.is_proxy(pod) and pods.is_ready(pod):
                 proxy = pod
-            else:
+            elif not pods.is_proxy(pod) and pods.takes_commands(pod):
                 work_pod = pod
         if work_pod is None:
             if found:
@@ -176,9 +184,10 @@ class KubernetesSandbox:
         proxy = None
         try:
             pod = self._starter.create(pods.work_manifest(self._spec, name, own_labels))
-            if self._needs_proxy:
+            if self._proxy_ports:
                 proxy = self._starter.create(pods.proxy_manifest(self._spec, f"{name}-proxy", labels))
-                self._cluster.create("networkpolicies", manifests.policy_for(proxy, network.PROXY_PORT))
+                if not self._is_open:
+                    self._cluster.create("networkpolicies", manifests.policy_for(proxy, *self._proxy_ports))
             pod = self._starter.started(pod)
             if proxy:
                 proxy = self._starter.started(proxy)
@@ -194,10 +203,17 @@ class KubernetesSandbox:
     def _script(self, command: Command) -> bytes:
         """Write the shell script that runs a command with its variables."""
         env = {**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR)}
-        if self._proxy:
-            address = str(Host(self._proxy["status"]["podIP"], network.PROXY_PORT))
-            env |= inside.proxy_variables(f"http://{address}")
-        exports = [f"export {shlex.quote(f'{name}={value}')}" for name, value in {**env, **command.env}.items()]
+        if self._proxy and network.PROXY_PORT in self._proxy_ports:
+            address = self._proxy["status"]["podIP"]
+            direct = [*self._spec.services, *([address] if self._spec.key_routes else [])]
+            env |= inside.proxy_variables(f"http://{Host(address, network.PROXY_PORT)}", direct)
+        if self._certificates:
+            env = inside.with_certificates(env)
+        env |= command.env
+        if self._proxy and command.for_model:
+            instance = pods.label(self._proxy, manifests.INSTANCE)
+            env |= keys.agent_variables(self._spec.key_routes, instance, self._proxy["status"]["podIP"])
+        exports = [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items()]
         has_secret = self._spec.with_model and self._spec.settings.kubernetes.secret
         secrets = [_FROM_SECRET] if has_secret and command.for_model else []
         return os.fsencode("\n".join([*secrets, *exports, f"cd {inside.WORK} && exec {shlex.join(command.argv)}"]))
@@ -222,7 +238,7 @@ class KubernetesSandbox:
     def _reach_or_lose(self, cause: str) -> None:
         """Wait until the pod runs a command again, or give it up and raise SandboxLost."""
         began = time.monotonic()
-        while (pod := self._cluster.get("pods", self._name)) and (pods.is_ready(pod) or pods.is_restarting(pod)):
+        while (pod := self._cluster.get("pods", self._name)) and (pods.takes_commands(pod) or pods.is_restarting(pod)):
             if self._answers():
                 return
             patience = _RESTART_SECONDS if pods.is_restarting(pod) else _RECONNECT_SECONDS
@@ -251,14 +267,27 @@ class KubernetesSandbox:
     def _alive(self) -> bool:
         """Whether the pod may still be there, as far as the cluster says."""
         try:
-            return pods.is_ready(self._cluster.get("pods", self._name))
+            return pods.takes_commands(self._cluster.get("pods", self._name))
         except Unanswered:  # which says nothing of the pod
             return True
 
+    def _mind_the_services(self, after: float = 0) -> None:
+        """Give the pod up if one of its services has ended. The work is saved by then, as after every call."""
+        if not self._spec.services:
+            return
+        self._spec.cancel.sleep(after)
+        pod = self._cluster.get("pods", self._name)
+        if pod and (loss := services.loss(pod, self._spec.services, self._spec.settings.memory)):
+            self._lose(loss)
+
     def _mind_the_proxy(self, failed: bool) -> None:
         """Warn of the hosts that the proxy refused, and raise SandboxLost if its loss failed the command."""
+        name, log = self._proxy["metadata"]["name"], ""
         try:
-            log = self._cluster.log(self._proxy["metadata"]["name"], 2000)
+            if network.PROXY_PORT in self._proxy_ports:
+                log = self._cluster.log(name, manifests.CONTAINER, 2000)
+            elif failed and not pods.is_ready(proxy := self._cluster.get("pods", name)):
+                raise RalphError(f"Its pod {name} is not ready: {pods.fate(proxy) or 'it does not answer'}.")
         except RalphError as error:
             if failed:  # very likely for want of a way out
                 self._starter.suspect(self._proxy)

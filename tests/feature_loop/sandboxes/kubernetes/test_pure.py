@@ -1,16 +1,22 @@
 """Manifests, templates and the trailer, with no cluster."""
 
+import os
 import random
+from dataclasses import asdict, replace
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import yaml
 
-from feature_loop.config import SandboxConfig
+from feature_loop.agents.claude.agent import ClaudeAgent
+from feature_loop.config import KubernetesConfig, SandboxConfig, ServiceConfig
 from feature_loop.errors import UsageError
-from feature_loop.sandboxes.kubernetes import manifests
+from feature_loop.sandboxes.base import SandboxSpec
+from feature_loop.sandboxes.kubernetes import keys, manifests, pods
 from feature_loop.sandboxes.kubernetes.execute import Trailer
 from feature_loop.sandboxes.kubernetes.manifests import read_template
+from feature_loop.sandboxes.services import ServiceFailed
 
 HOSTILE = """
 metadata:
@@ -43,6 +49,16 @@ template:
     containers:
       - {name: ralph, resources: {requests: {cpu: 2}}, volumeMounts: [{name: secret, mountPath: /certificates}]}
 """
+ADJUSTING = """
+metadata: {labels: {team: shop}}
+spec:
+  securityContext: {runAsUser: 4000}
+  containers:
+    - {name: ralph, resources: {requests: {cpu: 8}}, securityContext: {readOnlyRootFilesystem: true}}
+    - {name: ralph-proxy, resources: {limits: {cpu: 2}}, securityContext: {privileged: true}, command: [theirs]}
+    - {name: service-db, securityContext: {runAsUser: 70, capabilities: {add: [NET_ADMIN]}}}
+    - {name: service-mail, startupProbe: {tcpSocket: {port: 25}}}
+"""
 
 
 def template_of(folder, content):
@@ -52,6 +68,14 @@ def template_of(folder, content):
 
 def pod_with(template, secret=None):
     return manifests.work_pod("ours", {manifests.NETWORK: "closed"}, "ours", SandboxConfig(), template, secret)
+
+
+def proxy_with(template):
+    return manifests.proxy_pod("ours", {}, SandboxConfig(), template, {3128: manifests.squid_container("squid", "a$")})
+
+
+def by_name(items):
+    return {item["name"]: item for item in items}
 
 
 def test_a_template_cannot_undo_the_containment(tmp_path):
@@ -68,7 +92,7 @@ def test_a_template_cannot_undo_the_containment(tmp_path):
 @pytest.mark.parametrize("content", [USEFUL, "\ufeff" + USEFUL.replace("\n", "\r\n"), USEFUL.encode("utf-16")])
 def test_a_template_adds_to_the_pod_and_only_places_the_proxy(tmp_path, content):
     template = template_of(tmp_path, content)
-    pod, proxy = pod_with(template, "model"), manifests.proxy_pod("ours", {}, "squid", SandboxConfig(), template, "a$")
+    pod, proxy = pod_with(template, "model"), proxy_with(template)
     [container], volumes = pod["spec"]["containers"], {each["name"]: each for each in pod["spec"]["volumes"]}
 
     assert pod["metadata"]["annotations"] == {"since": "2030-01-02", "owner": "Zoë"}
@@ -101,6 +125,69 @@ def test_a_template_adds_to_the_pod_and_only_places_the_proxy(tmp_path, content)
 def test_a_bad_template_is_refused_by_name(tmp_path, content, complaint):
     with pytest.raises(UsageError, match=rf"\(pod.yaml\) .*{complaint}"):
         template_of(tmp_path, content)
+
+
+def test_the_proxy_has_limits_and_takes_what_a_cluster_may_demand_from_the_template(tmp_path):
+    template = template_of(tmp_path, ADJUSTING)
+    proxy = proxy_with(template)
+    [plain], [container] = proxy_with({})["spec"]["containers"], proxy["spec"]["containers"]
+
+    assert plain["resources"]["limits"] == {"memory": "512Mi", "cpu": "500m"}
+    assert container["resources"] == plain["resources"] | {"limits": {"memory": "512Mi", "cpu": 2}}
+    assert container["securityContext"] == plain["securityContext"] | {"readOnlyRootFilesystem": True}
+    assert container["env"] == [{"name": "SQUID_CONF", "value": "a$$"}]
+    assert (proxy["metadata"]["labels"]["team"], proxy["spec"]["securityContext"]["runAsUser"]) == ("shop", 4000)
+    assert [each["name"] for each in pod_with(template)["spec"]["containers"]] == ["ralph"]
+
+
+def test_services_are_contained_sidecars_which_the_template_adjusts(tmp_path):
+    services = {
+        "db": ServiceConfig("postgres", {"PASSWORD": "a$(HOME)$$", "FAST": True}, "-c 'a b'", "pg_isready"),
+        "mail": ServiceConfig("mail"),
+    }
+    template = template_of(tmp_path, ADJUSTING)
+    spec = manifests.work_pod("ours", {}, "ours", SandboxConfig(), template, "model", services=services)["spec"]
+    own, db, mail = spec["containers"]
+
+    assert spec["hostAliases"] == [{"ip": "127.0.0.1", "hostnames": ["db", "mail"]}]
+    assert spec["shareProcessNamespace"] is False
+    assert (db["image"], db["args"], "command" in db, "volumeMounts" in db) == ("postgres", ["-c", "a b"], False, False)
+    assert [each["value"] for each in db["env"]] == ["a$$(HOME)$$$$", "true"]
+    assert db["startupProbe"]["exec"]["command"][-1].endswith("pg_isready")
+    assert mail["startupProbe"].keys() & {"exec", "tcpSocket"} == {"tcpSocket"}
+    assert (db["securityContext"]["runAsUser"], mail["securityContext"]["runAsUser"]) == (70, 999)
+    assert db["securityContext"]["capabilities"] == own["securityContext"]["capabilities"]
+    assert db["resources"]["limits"] == own["resources"]["limits"]
+    with pytest.raises(ServiceFailed, match=r"`test_db` .* has `_` in its name"):
+        manifests.work_pod("ours", {}, "ours", SandboxConfig(), {}, None, services={"test_db": services["db"]})
+
+
+@pytest.mark.parametrize(
+    ("in_secret", "mounted"),
+    [
+        ({}, None),
+        ({"ANTHROPIC_API_KEY": "1", "CLAUDE_CODE_OAUTH_TOKEN": "1", "ANTHROPIC_BASE_URL": ""}, None),
+        ({"ANTHROPIC_API_KEY": "1", "OTHER": "1"}, ["OTHER"]),
+    ],
+)
+def test_no_manifest_holds_a_hidden_key_and_only_the_proxy_refers_to_it(monkeypatch, in_secret, mounted):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "of-this-machine")
+    routes = [ClaudeAgent().key_route(in_secret or os.environ)]
+    settings = SandboxConfig(kubernetes=KubernetesConfig(secret="model" if in_secret else None))
+    prepared = asdict(pods.Placement("context", "namespace", "ours", {}, in_secret))
+    spec = SandboxSpec(None, Path("ours"), settings, prepared, ["api.test"], with_model=True, key_routes=routes)
+    labels = {manifests.INSTANCE: "0f0f"}
+    pod, proxy = pods.work_manifest(spec, "ours", labels), pods.proxy_manifest(spec, "ours", labels)
+    volume = by_name(pod["spec"]["volumes"]).get("ralph-secret")
+    variables = by_name(by_name(proxy["spec"]["containers"])[keys.CONTAINER]["env"])
+
+    assert (volume and [item["key"] for item in volume["secret"]["items"]]) == mounted
+    assert "ANTHROPIC" not in repr(pod) and "of-this-machine" not in repr(proxy)
+    assert ("ANTHROPIC_API_KEY" in variables) == bool(in_secret)
+    assert (b"of-this-machine" in keys.file_content(routes, in_secret)) == (not in_secret)
+    assert pods.proxy_ports(spec) == [3128, 3129]
+    assert pods.proxy_ports(replace(spec, hosts=["*"])) == [3129]
+    assert pods.proxy_ports(replace(spec, hosts=[], key_routes=())) == []
 
 
 def test_the_trailer_passes_all_output_and_gives_a_code_only_when_whole():
