@@ -139,6 +139,10 @@ class VerifyConfig(Section, frozen=True):
     minutes: Positive = 10
 
 
+class IssuesConfig(Section, frozen=True):
+    label: Text
+
+
 class HooksConfig(Section, frozen=True):
     file: Text | None = None
 
@@ -205,6 +209,7 @@ class Config(Section, frozen=True):
     verify: VerifyConfig | None = None
     protected: tuple[Text, ...] = ()
     forge: Literal["local", "github"] = "local"
+    issues: IssuesConfig | None = None
     merge: MergeConfig = field(default_factory=MergeConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
     sandbox: SandboxConfig = field(default_factory=SandboxConfig)
@@ -319,6 +324,8 @@ def _validated(document: object, source: str) -> Config:
         )
     if config.sandbox.image and config.sandbox.dockerfile:
         raise UsageError(f"{source}: give `sandbox.image` or `sandbox.dockerfile`, not both.")
+    if config.issues and config.forge != "github":
+        raise UsageError(f"{source}: `issues` needs `forge: github`. Set that, or take `issues` out.")
     if config.features_dir == ".":
         raise UsageError(f"{source}: `features` must be in a folder of its own, such as docs/features/_index.md.")
     return config

@@ -54,6 +54,7 @@ Cause = Literal[
     "interrupted",  # its process died, or its run did
     "provider_refused",
     "trouble",  # something that is not the feature's doing stopped the run, such as a full disk
+    "withdrawn",  # its issue is closed, or has lost the label. The backlog says so, and never a record.
 ]
 
 
@@ -92,6 +93,7 @@ CAUSES: dict[Cause, Shown] = {
     "interrupted": Shown("stopped"),
     "provider_refused": Shown("stopped"),
     "trouble": Shown("stopped"),
+    "withdrawn": Shown("stopped"),
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
+from feature_loop.backlog.ids import issue_number
 from feature_loop.backlog.index import NewRow, Statuses, add_rows, parse_index
 from feature_loop.text import one_line
 
@@ -63,7 +64,7 @@ def add_drafts(
 
 def _next_ids(taken: list[str], drafts: Sequence[Draft]) -> list[str]:
     """Number the drafts in the scheme that most of the backlog uses."""
-    found = [match.groups() for name in taken if (match := _NUMBERED.match(name))]
+    found = [match.groups() for name in taken if not issue_number(name) and (match := _NUMBERED.match(name))]
     scheme = next((scheme for scheme, _ in Counter(scheme for scheme, _ in found).most_common(1)), "FEAT-")
     last = max((number for prefix, number in found if prefix.casefold() == scheme.casefold()), key=int, default="000")
     numbers = (f"{scheme}{int(last) + step:0{len(last)}}" for step in range(1, len(drafts) + 1))

@@ -15,6 +15,17 @@ PLACEHOLDER_ID = re.compile(r"\b[A-Z]{1,12}-(?:X+|Y{2,}|Z{2,}|N{2,}|x{3})\b")
 _NUMBERED = re.compile(r"#?((?:[a-z]{1,12}[-_ ]?){0,2}?)(\d{1,9}[a-z]?(?:\.\d{1,9})*+)(?![^\W_])")
 
 
+def issue_id(number: int) -> str:
+    """Name the feature that a labelled issue becomes. Every run arrives at this name, and no other feature has it."""
+    return f"GH-{number}"
+
+
+def issue_number(name: str) -> int | None:
+    """Return the number of the issue that a feature is named after, if it is."""
+    match = re.fullmatch(r"GH-([1-9][0-9]{0,8})", name)
+    return int(match[1]) if match else None
+
+
 @remembered
 def scheme_and_number(name: str) -> tuple[str, str] | None:
     """Split an id for comparing: FEAT-001-auth gives ("feat", "1")."""

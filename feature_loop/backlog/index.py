@@ -109,13 +109,18 @@ def mark_pending(text: str, row_ids: Collection[str], statuses: Statuses | None 
     return "".join(lines)
 
 
-def add_rows(text: str, rows: Sequence[NewRow], today: date, statuses: Statuses) -> str:
-    """Add pending rows to the last table that has unfinished features. For a priority, the table may gain a column."""
+def add_rows(text: str, rows: Sequence[NewRow], today: date, statuses: Statuses, widen: bool = False) -> str:
+    """Add pending rows to the last table that has unfinished features.
+
+    The table may gain a column for a priority and, with `widen`, one for dependencies.
+    """
     index = _Index(text, statuses)
     unfinished = [columns for row, _, columns in index.rows if row.status != "complete"]
     columns = (unfinished or index.tables)[-1]
     if columns.priority is None and any(row.priority for row in rows):
-        return add_rows(_with_priority_column(text, columns.table), rows, today, statuses)
+        return add_rows(_with_column(text, columns.table, "Priority"), rows, today, statuses, widen)
+    if widen and columns.depends_on is None and any(row.depends_on for row in rows):
+        return add_rows(_with_column(text, columns.table, "Depends On"), rows, today, statuses)
     pending, lines = index.pending_status(), []
     for row in rows:
         values = {
@@ -136,10 +141,10 @@ def is_priority(word: str) -> bool:
     return bool(re.fullmatch(r"[Pp]?[0-9]{1,5}|[^\W\d_]+", word)) and _priority(fold(word)) != NO_PRIORITY
 
 
-def _with_priority_column(text: str, table: Table) -> str:
+def _with_column(text: str, table: Table, name: str) -> str:
     """Add a last column to a table's header. Its rows stay as they are: a missing cell is an empty one."""
     lines = split_lines(text)
-    for number, cell in ((table.line - 1, " Priority |"), (table.line, "---|")):
+    for number, cell in ((table.line - 1, f" {name} |"), (table.line, "---|")):
         cells = lines[number].rstrip()
         ending = lines[number][len(lines[number].rstrip("\r\n")) :]
         lines[number] = f"{cells}{'' if cells.endswith('|') else ' |'}{cell}{ending}"

@@ -1,26 +1,26 @@
-"""The backlog as the user wrote it: the base's, with what they have not pushed, and with specs that are one file."""
+"""The backlog as people wrote it: the base's, with what is not pushed, the taken issues, and one-file specs."""
 
 from feature_loop.backlog.index import carry_rows
 from feature_loop.git.repo import Entry
 from feature_loop.project.project import Project
+from feature_loop.project.taken_issues import index_with_issues, issue_specs, issues_version
 
 
 def index_with_unpushed(project: Project, index: str, only: str | None = None) -> str:
-    """Add the user's unpushed changes to an index: those of every row, or `only` one."""
-    span = _unpushed_span(project)
-    if not span:
-        return index
-    old, new = (project.repo.read(commit, project.config.index_path) or "" for commit in span)
-    return carry_rows(index, old, new, project.config.statuses, None if only is None else [only])
+    """Add the user's unpushed changes, and the taken issues, to an index: those of every row, or `only` one."""
+    if span := _unpushed_span(project):
+        old, new = (project.repo.read(commit, project.config.index_path) or "" for commit in span)
+        index = carry_rows(index, old, new, project.config.statuses, None if only is None else [only])
+    return index_with_issues(project, index, only)
 
 
 def backlog_tree(project: Project) -> str:
-    """Return the base's tree with the user's unpushed documents, or the base's commit if there are none."""
+    """Return the base's tree with the unpushed documents and the taken issues, or its commit if there are none."""
     config = project.config
     base = project.base_tip()
-    if not _unpushed_span(project):
+    if not (_unpushed_span(project) or issues_version(project)):
         return base
-    edits = _unpushed_files(project, config.features_dir)
+    edits = issue_specs(project, base) | _unpushed_files(project, config.features_dir)
     edits.pop(config.index_path, None)
     index = project.repo.read(base, config.index_path) or ""
     fuller = index_with_unpushed(project, index)
@@ -30,10 +30,12 @@ def backlog_tree(project: Project) -> str:
 
 
 def documents_off_base(project: Project, feature: str) -> dict[str, Entry | None]:
-    """Find what belongs in a feature's folder and is not on the base: unpushed files, or a spec that is one file."""
+    """Find what belongs in a feature's folder and is not on the base: unpushed files, or a spec from elsewhere."""
     folder = project.folder(feature)
     tree = backlog_tree(project)
     files = _unpushed_files(project, folder)
+    if issue_spec := issue_specs(project, project.base_tip()).get(f"{folder}/spec.md"):
+        files.setdefault(f"{folder}/spec.md", issue_spec)
     if not project.repo.resolve(f"{tree}:{folder}/spec.md") and project.repo.resolve(f"{tree}:{folder}.md"):
         files[f"{folder}/spec.md"] = project.repo.files(tree, f"{folder}.md").get(f"{folder}.md")
     return files

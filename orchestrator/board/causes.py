@@ -68,6 +68,7 @@ MEANINGS: dict[Cause, Meaning] = {
     "hourly_limit": Meaning(Mood.WAITING, "waits for a limit"),
     "budget_reserved": Meaning(Mood.WAITING, "waits for a limit"),
     "dependency": Meaning(Mood.IDLE, "waits for another feature"),
+    "withdrawn": Meaning(Mood.IDLE, "is stopped"),
 }
 
 # For a feature that is not parked, or whose record names a wait that this ralph does not know.

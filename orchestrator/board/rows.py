@@ -198,7 +198,7 @@ def total_cost(rows: list[Row]) -> float | None:
 
 def exit_code(rows: list[Row]) -> ExitCode:
     """Return the exit code of a run that ends with these rows."""
-    statuses = {row.standing.status for row in rows if not row.standing.prepared}
+    statuses = {row.standing.status for row in rows if not row.standing.prepared and row.standing.cause != "withdrawn"}
     if statuses.intersection(FAILED) or any(row.standing.faulty or row.failed_on_base for row in rows):
         return ExitCode.FAILED
     if "needs_input" in statuses:

@@ -74,7 +74,10 @@ def plan(
             standing = Standing("waiting", "provider_limit", hold.reason, until=hold.until)
         analysed = record is not None and record.work.phase not in PREPARING
         excuse = _left_alone(snapshot, feature, record, policy)
-        if record and policy.prepare and analysed and name not in ours and not standing.at_goal:
+        if name in snapshot.holds:
+            cause, reason = snapshot.holds[name]
+            standing = standing if standing.status == "running" else Standing(CAUSES[cause].status, cause, reason)
+        elif record and policy.prepare and analysed and name not in ours and not standing.at_goal:
             standing = Standing(record.status, prepared=True)
         elif excuse and record:
             standing = msgspec.structs.replace(standing, reason=excuse, ready=False)

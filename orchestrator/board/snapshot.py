@@ -17,7 +17,9 @@ from feature_loop.landing.landed import Undoing, is_redone, landings_in, undoing
 from feature_loop.landing.reverts import landing_in_wrap_up
 from feature_loop.project.project import Project
 from feature_loop.project.specs import unfinished_rows
+from feature_loop.project.taken_issues import issues_version, taken_issues
 from feature_loop.project.unpushed import backlog_tree, spec_in
+from feature_loop.status import Cause
 from feature_loop.store.record import FeatureRecord, MergedPull
 from feature_loop.store.state import State
 
@@ -40,6 +42,8 @@ class Snapshot:
     pulls: dict[str, MergedPull] = field(default_factory=dict)  # the merged ones that `landed` was worked out from
     undone: dict[str, Undoing] = field(default_factory=dict)  # their rows count as pending, whatever they say
     stack: bool = False  # whether a feature may be built on parents that have not landed
+    issues: str | None = None  # as `issues_version` gives it
+    holds: dict[str, tuple[Cause, str]] = field(default_factory=dict)  # why a feature's issue keeps it from work
 
     @cached_property
     def merged(self) -> frozenset[str]:
@@ -61,9 +65,10 @@ class Snapshot:
 def take_snapshot(project: Project, state: State, earlier: Snapshot | None = None) -> Snapshot:
     """Read the committed backlog, reusing what has not changed since `earlier`."""
     repo, config, base, own = project.repo, project.config, project.base_tip(), project.repo.tip(project.base)
-    if earlier and (earlier.base, earlier.own, earlier.pulls) == (base, own, state.merged):
-        holds = ((name, undoing.revert) for name, undoing in earlier.undone.items() if undoing.held)
-        if not any(is_redone(repo, name, revert) for name, revert in holds):
+    issues = issues_version(project)
+    if earlier and (earlier.base, earlier.own, earlier.pulls, earlier.issues) == (base, own, state.merged, issues):
+        reverts = ((name, undoing.revert) for name, undoing in earlier.undone.items() if undoing.held)
+        if not any(is_redone(repo, name, revert) for name, revert in reverts):
             return earlier
     tree = backlog_tree(project)
     index = repo.read(tree, config.index_path)
@@ -99,7 +104,14 @@ def take_snapshot(project: Project, state: State, earlier: Snapshot | None = Non
         pulls=state.merged,
         undone=undone,
         stack=config.stack,
+        issues=issues,
+        holds=_holds(project, unfinished - landed - undone.keys()),
     )
+
+
+def _holds(project: Project, unlanded: set[str]) -> dict[str, tuple[Cause, str]]:
+    taken = taken_issues(project).values()
+    return {issue.feature: issue.hold for issue in taken if issue.hold and issue.feature in unlanded}
 
 
 def _undone(project: Project, state: State, features: Mapping[str, Feature]) -> dict[str, Undoing]:

@@ -34,6 +34,7 @@ from orchestrator.onboarding.stacks.proving import verify_tests
 from orchestrator.onboarding.stacks.sites import site_warnings
 from orchestrator.onboarding.survey import committed_text
 from orchestrator.run import preflight
+from orchestrator.run.issues import check_issues
 from orchestrator.run.registration import refuse_blind_budget, refuse_second_orchestrator
 from orchestrator.start.load_project import find_base
 from orchestrator.views.notify import open_channels
@@ -228,6 +229,12 @@ def _forge(project: Project) -> Observations:
     yield "ok", f"gh is signed in, and may push to {client.address}"
 
 
+def _issues(project: Project) -> Observations:
+    if project.config.issues:
+        check_issues(project)
+        yield "ok", f"The label `{project.config.issues.label}` exists, and gh may read issues; no comment was tried"
+
+
 def _notify(project: Project) -> Observations:
     channels = open_channels(project.config.notify)
     for channel in channels:
@@ -296,6 +303,7 @@ def diagnostics_for(project: Project, depth: Depth) -> list[Diagnostic]:
         check("hosts", _hosts, CONFIG_FILE),
         check("worktrees", _worktrees, "base"),
         check("forge", _forge, CONFIG_FILE),
+        check("issues", _issues, "forge"),
         check("notify", _notify, CONFIG_FILE),
         check("state", _state, "git"),
     ]

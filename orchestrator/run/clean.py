@@ -15,6 +15,7 @@ from feature_loop.git.worktree_diff import differences
 from feature_loop.landing.landed import Landing, landings, retire_branch, unlanded
 from feature_loop.paths import conversations_folder
 from feature_loop.project.project import Project
+from feature_loop.project.taken_issues import ISSUES_REF
 from feature_loop.sandboxes import clean_backends
 from feature_loop.sandboxes.backend import IN_USE, RUN_IS_OVER, Cleaning, Leftover, Tenant, held_if_free, try_removal
 from feature_loop.sandboxes.host import remove_worktree
@@ -40,7 +41,7 @@ class Sweep:
         # Each feature takes its own out of these; what remains belongs to none.
         self._worktrees = worktrees.made_here(project.repo)
         listing = self._repo.git("for-each-ref", "--format=%(refname)", "refs/ralph/", "refs/heads/feature/")
-        self._refs = set(listing.splitlines())
+        self._refs = set(listing.splitlines()) - {ISSUES_REF}
         self._kept = {ref for ref in self._refs if ref.startswith("refs/ralph/") and ref.endswith("/kept")}
         self._refs -= self._kept
 

@@ -26,6 +26,7 @@ from orchestrator.board.rows import Row, exit_code, rows_for
 from orchestrator.board.scheduler import Plan, Policy, plan
 from orchestrator.board.snapshot import Snapshot, Watcher, take_snapshot, with_rowless, with_uncommitted
 from orchestrator.board.stacks import free_to_land
+from orchestrator.run.issues import IssueDesk, IssueWorker
 from orchestrator.run.preflight import base_is_known_green, check_base
 from orchestrator.run.registration import registered
 from orchestrator.run.signals import kept_awake, stopped_by_signals
@@ -43,6 +44,10 @@ class RunOptions:
     wait: bool = True
     allow_red_base: bool = False
     new_run: bool = False
+
+    def awaits_issues(self, project: Project) -> bool:
+        """Whether the run stays for issues that are yet to be labelled, and so ends only when it is stopped."""
+        return bool(project.config.issues) and self.wait and self.policy.only is None and not self.policy.prepare
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,9 @@ class _Look:
 class Run:
     """Starts each feature's process when it is ready, and moves the merge queue, until nothing is left to wait for."""
 
-    def __init__(self, project: Project, options: RunOptions, snapshot: Snapshot, view: View) -> None:
+    def __init__(
+        self, project: Project, options: RunOptions, snapshot: Snapshot, view: View, desk: IssueDesk | None
+    ) -> None:
         self._project = project
         self._options = options
         self._view = view
@@ -72,6 +79,8 @@ class Run:
         self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
         self._supervisor = Supervisor(project, self._wake)
         self._lander = Lander(project, self._wake)
+        self._issues = IssueWorker(project, desk, self._wake) if desk else None
+        self._held: set[str] = set()  # the features whose processes are being stopped for their issues
         self._watcher = Watcher(project)
         self._events = EventReader(project.journal)
         self._crashes = Crashes(project)
@@ -111,6 +120,9 @@ class Run:
         total = len(look.rows)
         verb = "prepare" if preparing else "build"
         journal.emit("info", None, f"{count(total, 'feature')} to {verb} on {project.base}", features=total)
+        if project.config.issues and self._options.awaits_issues(project):
+            label = project.config.issues.label
+            journal.emit("info", None, f"The run stays for issues labelled `{label}`. To end it: ralph stop")
         ledger = look.state.ledger
         if ledger.budget_usd:
             budget = f"The run's budget is {dollars(ledger.budget_usd)}, with {dollars(ledger.spent_usd)} spent"
@@ -134,6 +146,7 @@ class Run:
         """Run the gates on the base, if the agent is about to build on it and it is not known to pass."""
         project = self._project
         needs_agent = any(row.standing.ready and row.id not in look.snapshot.landed for row in look.rows)
+        needs_agent = needs_agent or self._options.awaits_issues(project)
         if needs_agent and not self._options.allow_red_base and not base_is_known_green(project):
             project.journal.emit("info", None, f"Checking that {project.base} passes in a clean checkout")
             self._show(look.rows)
@@ -152,6 +165,8 @@ class Run:
                 redoing = redoing or self._redo_under_way()
                 if look.state.ledger.stops_runs or not (redoing or self._worth_staying(look)):
                     return
+            if self._issues:
+                self._issues.tend()
             self._show(look.rows)
             woken = self._sleep()
 
@@ -168,11 +183,14 @@ class Run:
         if self._project.state.read().ledger.trouble:
             with self._project.state.edit() as state:
                 lifecycle.excuse_false_starts(state)
+        if self._issues:
+            self._issues.finish(self._cancel)
         self._show_events()
 
     def _step(self) -> _Look:
         """Start what is ready, poll the forge, and move the merge queue."""
         self._crashes.attend_to(self._supervisor.exited())
+        self._shelve_held()
         self._lander.forge_worker.collect()  # before the look, which then has all of its news
         look = self._dispatch(self._look())  # first, so that no slot stands empty while the queue moves
         self._lander.forge_worker.poll(look.state, [name for name in look.plan.taken if name not in look.reserved])
@@ -186,7 +204,20 @@ class Run:
             if wake_conflicting(self._project, look.state, look.plan.taken):
                 look = self._dispatch(self._look())
         self._report_holds(look.rows)
+        self._widen_budget(look)
         return look
+
+    def _shelve_held(self) -> None:
+        for name in self._held - self._supervisor.children.keys():
+            self._held.remove(name)
+            with contextlib.suppress(lifecycle.MovedOn), self._project.state.edit() as state:
+                lifecycle.shelve(state, name)
+
+    def _widen_budget(self, look: _Look) -> None:
+        """Enter the features that have joined the run in its ledger, or a restart would forget what they spent."""
+        if set(look.plan.taken) - set(look.state.ledger.features):
+            with self._project.state.edit() as state:
+                state.ledger.features = list(dict.fromkeys([*state.ledger.features, *look.plan.taken]))
 
     def _dispatch(self, look: _Look) -> _Look:
         """Start and stop features' processes as the plan says, and return the look that was acted on."""
@@ -194,6 +225,7 @@ class Run:
         if starts_new_feature and self._backlog.reread_checkout():  # the user may have begun to edit it
             look = self._look()
         self._supervisor.ask_to_stop(self._supervisor.children.keys() - look.plan.taken)
+        self._held |= self._supervisor.children.keys() & look.snapshot.holds
         if look.state.ledger.stops_runs:
             return look
         policy = self._options.policy
@@ -242,7 +274,7 @@ class Run:
 
     def _worth_staying(self, look: _Look) -> bool:
         """Whether any work is under way, or is waited for."""
-        if self._supervisor.children or self._lander.forge_worker.busy:
+        if self._supervisor.children or self._lander.forge_worker.busy or self._options.awaits_issues(self._project):
             return True
         for name in look.plan.taken:
             standing = look.plan.standings[name]
@@ -280,7 +312,8 @@ class Run:
     def _report_holds(self, rows: list[Row]) -> None:
         """Say once why the backlog holds a feature back. A feature's process reports its own waits."""
         for row in rows:
-            if row.standing.faulty or (row.standing.waiting_for == "checkout" and row.record.status == "pending"):
+            awaits_commit = row.standing.waiting_for == "checkout" and row.record.status == "pending"
+            if row.standing.faulty or row.standing.cause == "withdrawn" or awaits_commit:
                 self._warn_once(row.id, row.standing.reason or "")
 
     def _warn_once(self, feature: str | None, message: str) -> None:
@@ -344,7 +377,7 @@ def _may_land(look: _Look) -> set[str]:
     for name, feature in look.snapshot.features.items():
         if feature.row.status in ("pending", "in_progress") and look.others_have(name):
             names.add(name)
-    return free_to_land(look.snapshot, names)
+    return free_to_land(look.snapshot, names - look.snapshot.holds.keys())
 
 
 def _dependency_in_other_hands(look: _Look) -> bool:

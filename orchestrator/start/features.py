@@ -9,13 +9,17 @@ import typer
 from feature_loop.backlog.features import find_id
 from feature_loop.errors import ExitCode, RalphError, UsageError
 from feature_loop.events import Event
+from feature_loop.forges.base import Unreachable
+from feature_loop.forges.github.client import Refused
 from feature_loop.project.project import Project
 from feature_loop.store import lifecycle
+from feature_loop.store.journal import EventReader
 from feature_loop.text import command, one_line
 from orchestrator.board.rows import look, rows_for
 from orchestrator.board.scheduler import Plan, Policy
 from orchestrator.board.scheduler import plan as make_plan
 from orchestrator.board.snapshot import take_snapshot, uncommitted_paths, with_uncommitted
+from orchestrator.run.issues import IssueDesk, check_issues
 from orchestrator.run.preflight import check_prerequisites, lacking_keys_notice, prepare_sandbox
 from orchestrator.run.registration import refuse_second_orchestrator
 from orchestrator.run.run import Run, RunOptions
@@ -31,18 +35,24 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     channels = open_channels(project.config.notify)
     if display.interactive:
         _offer_to_commit(project)
+    desk, news = _open_desk(project) if project.config.issues else (None, [])
     options = replace(options, policy=with_full_ids(project, options.policy))
     snapshot, state, plan = look(project, options.policy)
     refuse_second_orchestrator(state, options.policy)
     refuse_hopeless(plan, options.policy)
-    if not plan.taken:
+    if not plan.taken and not options.awaits_issues(project):
         rows = rows_for(list(options.policy.only or ()), snapshot, state, plan)
-        display.view(project, []).finish(rows, ExitCode.OK)
+        view = display.view(project, [])
+        for event in news:
+            view.event(event)
+        view.finish(rows, ExitCode.OK)
         return ExitCode.OK
     check_prerequisites(project, plan.taken)
     if not state.runners:
         project.journal.roll_over()
     view = display.view(project, plan.taken)
+    for event in news:
+        view.event(event)
     for name in plan.taken:
         if notice := snapshot.features[name].notice:
             view.event(Event(type="warning", feature=name, message=one_line(notice, 1000)))
@@ -51,14 +61,26 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     project = project.updated(allow_red_base=options.allow_red_base)
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     if not channels:
-        return Run(project, options, snapshot, view).execute()
+        return Run(project, options, snapshot, view, desk).execute()
     before = rows_for(list(snapshot.features), snapshot, state, plan)
     notifier = Notifier(view, project, channels, before, display.rerun)
     try:
-        return Run(project, options, snapshot, notifier).execute()
+        return Run(project, options, snapshot, notifier, desk).execute()
     except (RalphError, OSError) as error:
         notifier.abort(error)
         raise
+
+
+def _open_desk(project: Project) -> tuple[IssueDesk, list[Event]]:
+    """Do a first round of the issues, so that the run is planned with them. Also return what the round had to say."""
+    project.hide_own_files()
+    desk, events = IssueDesk(project), EventReader(project.journal)
+    try:
+        check_issues(project)
+        desk.poll()
+    except (Unreachable, Refused) as error:
+        raise UsageError(f"{error} Nothing was started.") from error
+    return desk, events.new_events()
 
 
 def dry_run(project: Project, policy: Policy, display: Display) -> None:
@@ -85,6 +107,8 @@ def with_full_ids(project: Project, policy: Policy) -> Policy:
 def refuse_hopeless(plan: Plan, policy: Policy) -> None:
     """Raise if a named feature is not pending, or if faults in the backlog hold every feature back."""
     for name in policy.only or ():
+        if name not in plan.taken and plan.standings[name].cause in ("withdrawn", "dependency"):
+            raise UsageError(f"{name} cannot start. {plan.standings[name].reason}")
         if name not in plan.taken and not plan.standings[name].at_goal:
             raise UsageError(f"{name} is not pending in the index. To run it anyway: {command('feature', name)}")
     standings = {name: plan.standings[name] for name in plan.taken}

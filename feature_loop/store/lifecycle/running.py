@@ -112,6 +112,12 @@ def carry_on(state: State, only: Collection[str] | None, auto_merge: bool = Fals
             set_status(state, feature, "pending")
 
 
+def shelve(state: State, feature: str) -> None:
+    """Let a feature that the run stopped, because its issue said so, go on as soon as its issue allows."""
+    require(state.record(feature).cause == "stop_requested")
+    set_status(state, feature, "pending")
+
+
 def excuse_false_starts(state: State) -> None:
     """Give back the attempts that features spent on an agent that turned out to work for none of them."""
     false_starts, state.ledger.false_starts = state.ledger.false_starts, {}

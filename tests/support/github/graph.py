@@ -6,6 +6,7 @@ from pathlib import Path
 
 import graphql
 
+from tests.support.github.issues import repository_fields
 from tests.support.github.records import VIEWER, Pull, Refused
 
 PAGE_LIMIT = 100
@@ -13,7 +14,7 @@ PAGE_LIMIT = 100
 
 @functools.cache
 def scripted_schema(missing_fields=()):
-    lines = Path(__file__).with_name("schema.graphql").read_text().splitlines()
+    lines = [line for file in Path(__file__).parent.glob("*.graphql") for line in file.read_text().splitlines()]
     return graphql.build_schema("\n".join(x for x in lines if re.split(r"[:(]", x.strip())[0] not in missing_fields))
 
 
@@ -87,6 +88,7 @@ def _repository(hub, owner, name):
         "squashMergeAllowed": "squash" in hub.merge_methods,
         "rebaseMergeAllowed": "rebase" in hub.merge_methods,
         "pullRequest": pull_request,
+        **repository_fields(hub, _page),
         "object": lambda _, oid: _commit(hub, oid),
     }
 

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from tests.support.github.issues import Tracker
 from tests.support.github.records import Comment, Issue, Protection, Review, now
 from tests.support.github.repository import Repository
 
@@ -36,6 +37,7 @@ class Hub(Repository):
         super().__init__(bare)
         self.shop, self.lock = shop, threading.RLock()
         self.requests, self.faults, self.crashes = [], [], []
+        self.tracker = Tracker(self)
         self.missing_fields = ()  # GraphQL fields that an older Enterprise Server would not know
 
     def set_origin(self, url, host="github.com"):
