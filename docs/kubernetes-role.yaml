@@ -15,7 +15,7 @@ rules:
     verbs: [get, create] # a WebSocket opens with a GET, and from 1.35 on it needs both
   # With `allow_hosts: ["*"]`, leave out the rest.
   - apiGroups: [""]
-    resources: [pods/log] # the proxy's refusals
+    resources: [pods/log] # the proxy's refusals, and why a service is not ready
     verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]

@@ -108,7 +108,7 @@ class TestEachPage:
     def test_its_settings_are_valid(self, page):
         examples = [yaml.safe_load(token.content) for token in tokens_on(page) if token.info == "yaml"]
         for example in examples:
-            if not {"confidence", "jobs"} & set(example):  # the front matter of analysis.md; a workflow
+            if not {"confidence", "jobs", "spec"} & set(example):  # analysis.md's front matter; a workflow; a pod
                 msgspec.convert(example, Config)
 
     def test_its_links_lead_somewhere(self, page):

@@ -96,6 +96,12 @@ def is_proxy(pod: Any) -> bool:
     return label(pod, manifests.NETWORK) in ("proxy", "open-proxy")
 
 
+def served_ports(proxy: Any) -> list[int]:
+    """List the ports of a proxy pod, which an earlier run may have made with other settings."""
+    own = [each for each in proxy["spec"]["containers"] if each["name"] in (manifests.CONTAINER, keys.CONTAINER)]
+    return [container["readinessProbe"]["tcpSocket"]["port"] for container in own]
+
+
 def is_ready(pod: Any) -> bool:
     return (
         pod is not None

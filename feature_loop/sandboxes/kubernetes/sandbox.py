@@ -164,7 +164,7 @@ class KubernetesSandbox:
         found = self._cluster.pods(self._labels)
         work_pod = proxy = None
         for pod in found:
-            if pods.is_proxy(pod) and pods.is_ready(pod):
+            if pods.is_proxy(pod) and pods.is_ready(pod) and pods.served_ports(pod) == self._proxy_ports:
                 proxy = pod
             elif not pods.is_proxy(pod) and pods.takes_commands(pod):
                 work_pod = pod

@@ -5,6 +5,7 @@ import random
 from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -14,6 +15,7 @@ from feature_loop.config import KubernetesConfig, SandboxConfig, ServiceConfig
 from feature_loop.errors import UsageError
 from feature_loop.sandboxes.base import SandboxSpec
 from feature_loop.sandboxes.kubernetes import keys, manifests, pods
+from feature_loop.sandboxes.kubernetes.cluster import ClusterRefused
 from feature_loop.sandboxes.kubernetes.execute import Trailer
 from feature_loop.sandboxes.kubernetes.manifests import read_template
 from feature_loop.sandboxes.services import ServiceFailed
@@ -185,9 +187,43 @@ def test_no_manifest_holds_a_hidden_key_and_only_the_proxy_refers_to_it(monkeypa
     assert "ANTHROPIC" not in repr(pod) and "of-this-machine" not in repr(proxy)
     assert ("ANTHROPIC_API_KEY" in variables) == bool(in_secret)
     assert (b"of-this-machine" in keys.file_content(routes, in_secret)) == (not in_secret)
-    assert pods.proxy_ports(spec) == [3128, 3129]
+    assert pods.proxy_ports(spec) == pods.served_ports(proxy) == [3128, 3129]
     assert pods.proxy_ports(replace(spec, hosts=["*"])) == [3129]
     assert pods.proxy_ports(replace(spec, hosts=[], key_routes=())) == []
+
+
+@pytest.mark.parametrize(
+    ("state", "may_read_logs", "message"),
+    [
+        ({"running": {}}, True, r"was not ready in -1 seconds \(it listens on no port.*\n\nwaiting for a peer"),
+        ({"running": {}}, False, r"was not ready .* in ralph.yaml.$"),
+        ({"terminated": {"exitCode": 1, "message": "chmod: Operation not permitted"}}, False, "`runAsUser`.*\n\nchmod"),
+        ({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}, True, "was killed for using more than"),
+        ({"waiting": {"reason": "ErrImagePull", "message": "not found"}}, True, "could not be made .*not found"),
+    ],
+)
+def test_a_service_that_does_not_start_is_named_and_is_no_features_fault(
+    tmp_path, monkeypatch, state, may_read_logs, message
+):
+    def log(pod, container, lines):
+        if not may_read_logs:
+            raise ClusterRefused(403, "forbidden")
+        return "waiting for a peer"
+
+    monkeypatch.setattr(pods, "READY_SECONDS", -1)
+    statuses = [{"name": "ralph", "state": {"running": {}}}, {"name": "service-db", "state": state}]
+    status = {
+        "conditions": [{"type": "Ready", "status": "False", "reason": "ContainersNotReady"}],
+        "containerStatuses": [each | {"image": "any"} for each in statuses],
+    }
+    pod = {"metadata": {"name": "ours", "labels": {}}, "spec": {}, "status": status}
+    spec = SandboxSpec(SimpleNamespace(common_dir=tmp_path), tmp_path, services={"db": ServiceConfig("any")})
+
+    with pytest.raises(ServiceFailed, match=f"The service `db` did not start: it .*{message}"):
+        pods.Starter(SimpleNamespace(log=log), spec, pull_seconds=0).started(pod)
+    assert pods.takes_commands(pod)  # so its work could still be saved
+    del status["conditions"][0]["reason"]  # as when its node is gone
+    assert not pods.takes_commands(pod)
 
 
 def test_the_trailer_passes_all_output_and_gives_a_code_only_when_whole():
