@@ -14,6 +14,14 @@ from feature_loop.sandboxes.inside import HOME
 SECURITY_OPTIONS = ["no-new-privileges", "label=disable"]
 _STAND_IN = 10001
 BORROWER = 10002  # the stand-in in the user's own checkout, where features' files may lie too
+# Podman gives an empty volume to the user of each container that mounts it, so none is left empty.
+_HAND_OVER = """
+for volume in $1; do
+  [ -n "$(ls -A "$volume")" ] || { chown 0 "$volume"; mkdir -p "$volume/.ralph"; }
+done
+shift
+exec chown -hRP "$@"
+"""
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,8 @@ def hand_over(
     labels: Mapping[str, str],
 ) -> None:
     """Give folders to an account, which only the engine can where it maps ids. No link is followed."""
-    argv = ["chown", "-hRP", str(account), *(mount["Target"] for mount in mounts)]
+    volumes = " ".join(mount["Target"] for mount in mounts if mount["Type"] == "volume")
+    argv = ["sh", "-ec", _HAND_OVER, "ralph", volumes, str(account), *(mount["Target"] for mount in mounts)]
     run_as_root(client, image, argv, mounts, labels)
 
 

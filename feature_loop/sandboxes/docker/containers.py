@@ -6,7 +6,7 @@ from typing import Any
 import docker
 from docker.errors import ContainerError
 from docker.models.containers import RUN_HOST_CONFIG_KWARGS, Container
-from docker.types import LogConfig
+from docker.types import LogConfig, Mount
 
 from feature_loop.sandboxes.docker.engine import JOINS, is_podman
 
@@ -17,18 +17,34 @@ _modes: weakref.WeakKeyDictionary[docker.DockerClient, str] = weakref.WeakKeyDic
 def create(client: docker.DockerClient, image: str, command: list[str] | None = None, **options: Any) -> Container:
     """Create a container, and do not start it. The options are the SDK's, but for `userns_mode` and `ports`.
 
-    One that joins another's network, by `network_mode="container:NAME"`, must name the container that owns it.
+    One that joins another's network, by `network_mode="container:NAME"`, must name the running container that owns it.
     """
+    network = options.get("network_mode", "")
+    if network.startswith(JOINS):
+        _share_names(client, network.removeprefix(JOINS), options)
+    # To remove a container Docker kills it. Podman sends this signal, and waits ten seconds if it is ignored.
+    options["stop_signal"] = "SIGKILL"
     host_options = {key: options.pop(key) for key in RUN_HOST_CONFIG_KWARGS if key in options}
     host_config = client.api.create_host_config(**host_options)
     mode = user_namespace(client)
-    network = host_options.get("network_mode", "")
     if mode == KEEP_ID and network.startswith(JOINS):
         mode = network  # runc cannot mount /sys in a network that belongs to another user namespace
     host_config["UsernsMode"] = mode  # set here, since the SDK refuses Podman's modes
     options["use_config_proxy"] = False  # or the SDK adds the proxies of ~/.docker/config.json
     created = client.api.create_container(image, command, host_config=host_config, detach=True, **options)
     return client.containers.get(created["Id"])
+
+
+def _share_names(client: docker.DockerClient, owner: str, options: dict[str, Any]) -> None:
+    """Add the options that give a container the host name and /etc/hosts of the one whose network it joins.
+
+    Docker does that by itself. Podman does not if that network has no way out, and it refuses `extra_hosts` here.
+    """
+    details = client.api.inspect_container(owner)
+    if details["HostConfig"].get("ExtraHosts") and is_podman(client):
+        hosts = Mount("/etc/hosts", details["HostsPath"], "bind", read_only=True)
+        options["mounts"] = [*options.get("mounts", ()), hosts]
+        options["hostname"] = details["Config"]["Hostname"]
 
 
 def start(client: docker.DockerClient, image: str, command: list[str] | None = None, **options: Any) -> Container:

@@ -1,5 +1,6 @@
 """What an agent can and cannot do from its container. Every file and address that it tries is the test's own."""
 
+import os
 import subprocess
 import sys
 
@@ -98,7 +99,7 @@ def test_the_agent_has_its_worktree_and_its_hosts_and_nothing_else(contained, en
         assert listeners.stdout.read().split() == ["18101"]
 
     assert facts(shop.git("show", "main:facts.txt")) == {
-        "uid": "10001 agent",
+        "uid": f"{os.getuid() or 10001} agent",
         "home": "/home/agent/mine",
         "powers": "0000000000000000 1",
         "seen": "",
