@@ -40,6 +40,7 @@ _LAST_WORD_SECONDS = 60
 _HURRIED_SECONDS = 2
 _STATUS = marker("status")
 _OURS = "<!-- ralph: "
+_QUESTION = f"{_OURS}question "
 _LONGEST_QUESTION = 10_000
 
 
@@ -66,6 +67,7 @@ class IssueDesk:
         self._judged: dict[int, Issue] = {}  # each issue, as it was when its labelling was last judged
         self._strangers: set[int] = set()  # the comments that are known to be no writer's
         self._written: dict[tuple[int, str], str] = {}  # the last comment, by issue and marker
+        self._built_elsewhere: set[str] = set()
         self._warned: set[str] = set()
 
     def poll(self, last: bool = False) -> None:
@@ -82,6 +84,9 @@ class IssueDesk:
                     ):  # it has just moved on, or its branch is checked out
                         self._take_answer(issue, row)
                 taken = self._take_in(taken, snapshot)
+                for issue, row in self._rows(taken):
+                    with suppress(AskLater, UsageError):
+                        self._recall_answers(issue, row)
             self._comment(taken, _LAST_WRITES if last else _WRITES_A_POLL)
 
     def _merged_elsewhere(self, snapshot: Snapshot) -> Iterator[int]:
@@ -199,12 +204,37 @@ class IssueDesk:
         asked = _own_comment(issue, mark) if mark else None
         if not asked or issue.number not in self._reader.listed:
             return
-        replies = []
+        if answer := self._replies_to(issue, asked):
+            decisions.answer(self._project, row, answer)
+
+    def _recall_answers(self, issue: Issue, row: Row) -> None:
+        """Give a feature that starts afresh, as in a CI job's new clone, the answers to an earlier run's questions."""
+        is_fresh = row.standing.status in ("pending", "waiting") and not (row.record.started_at or row.landed)
+        if not is_fresh or row.record.notes or row.id in self._built_elsewhere:
+            return
+        exchanges = []
+        for asked in issue.comments:
+            is_question = asked.by_us and asked.stands and asked.body.startswith(_QUESTION)
+            if is_question and (answer := self._replies_to(issue, asked)):
+                question = "\n".join(line for line in asked.body.splitlines() if line.startswith(">"))
+                exchanges.append(f"An earlier call asked:\n\n{question}\n\nThe answer:\n\n{answer}")
+        if not exchanges:
+            return
+        project = self._project
+        if Branch(project, row.id).exists() or FORGES[project.config.forge](project).pushed_work(row.id):
+            self._built_elsewhere.add(row.id)  # that work has had them
+        else:
+            decisions.tell(project, row, "\n\n".join(exchanges))
+
+    def _replies_to(self, issue: Issue, asked: Comment) -> str:
+        """Join what people with write access have written after a question, and before the next."""
+        replies: list[str] = []
         for comment in issue.comments[issue.comments.index(asked) + 1 :]:
+            if comment.by_us and comment.body.startswith(_QUESTION) and any(replies):
+                break
             if comment.stands and not comment.body.startswith(_OURS) and self._is_a_writers(comment):
                 replies.append(own_words(comment.body, comment.by_mail))
-        if answer := "\n\n".join(filter(None, replies)):
-            decisions.answer(self._project, row, answer)
+        return "\n\n".join(filter(None, replies))
 
     def _is_a_writers(self, comment: Comment) -> bool:
         if comment.id not in self._strangers and comment.person not in self._writers:

@@ -89,9 +89,13 @@ def test_a_scheduled_job_ends_and_the_next_wraps_up_with_no_memory_of_it(team, h
     hub.publish()
     ticket = hub.tracker.open("Save carts")
     hub.tracker.open("Mine", labelled_by="stranger")
+    for body, by in (("<!-- ralph: question 1 -->\n> Which store?", VIEWER), ("EVIL", "stranger"), ("SQLite", "owner")):
+        hub.tracker.reply(ticket, body, by)  # in the time of an earlier job
 
     assert "Issue #2 is not taken" in team.ralph("orchestrator", "--no-wait", code=2)
     assert "ready for approval" in status(ticket)
+    first = team.prompts("GH-1")[0]
+    assert "Which store?" in first and "SQLite" in first and "EVIL" not in first
     hub.merge_by_hand(hub.pull_for("feature/GH-1").number, "squash")
     team.lose_state()
     team.git("update-ref", "-d", "refs/ralph/issues")
@@ -100,7 +104,7 @@ def test_a_scheduled_job_ends_and_the_next_wraps_up_with_no_memory_of_it(team, h
     index = hub.show(hub.tip(), INDEX)
     assert (index.count("[GH-1]"), index.count("Complete"), len(hub.pulls)) == (1, 1, 1)
     assert team.steps("GH-1").count("implement") == 1
-    assert len(ticket.comments) == 1 and "has landed" in status(ticket)
+    assert len(ours(ticket, "status")) == 1 and "has landed" in status(ticket)
 
 
 def test_only_the_text_that_a_writer_accepted_is_taken(shop, hub):
