@@ -23,6 +23,42 @@ LAST_WORDS_SECONDS = 1.5
 MAX_LOSSES = 6  # of a sandbox, in a row, before a person is needed
 LOOPBACK = "127.0.0.1"
 _SCRIPT_SECONDS = 600
+_PIECE = 1 << 16
+_MOST_UNSENT = 16 << 20  # bytes
+
+
+class Dialogue:
+    """Keeps a command's stdin open, so that whoever hears its output can answer, in lines of text."""
+
+    def __init__(self, interrupt: Callable[[], None] = lambda: None) -> None:
+        self.interrupt = interrupt  # is called in place of the SIGINT of `interrupt_first`, to say a last word
+        self.unsent = bytearray()
+        self._ending = False
+        self._closed = False
+
+    def say(self, line: str) -> None:
+        """Add a line. It is dropped after `end`, or if the command has long stopped reading."""
+        if not self._ending and len(self.unsent) < _MOST_UNSENT:
+            self.unsent += f"{line}\n".encode()
+
+    def end(self) -> None:
+        """Have stdin closed, after what has been said."""
+        self._ending = True
+
+    def send(self, write: Callable[[bytes], int], close: Callable[[], None]) -> None:
+        """Write the next piece, and close after the last. A sandbox calls this between its reads."""
+        try:
+            if self.unsent:
+                sent = write(bytes(self.unsent[:_PIECE]))
+                del self.unsent[:sent]
+            if self._ending and not self.unsent and not self._closed:
+                self._closed = True
+                close()
+        except BlockingIOError:
+            pass
+        except OSError:  # nobody is reading any more
+            self.unsent.clear()
+            self.end()
 
 
 @dataclass(frozen=True)
@@ -36,6 +72,7 @@ class Command:
     for_model: bool = False  # the agent itself, which alone gets a cluster's Secret as variables
     sets_up: bool = False  # the project's `setup`, which the spec's `teardown` undoes
     interrupt_first: bool = False  # at the deadline, send SIGINT and listen a moment more before the kill
+    dialogue: Dialogue | None = None  # what follows `stdin`
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,7 @@ class HostSandbox:
                     command.argv,
                     cwd=self._path,
                     env=env,
-                    stdin=stdin,
+                    stdin=subprocess.PIPE if command.dialogue else stdin,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
                     start_new_session=True,
@@ -200,12 +200,16 @@ class HostSandbox:
             assert process.stdout and process.stderr
             pipes.register(process.stdout, selectors.EVENT_READ, "stdout")
             pipes.register(process.stderr, selectors.EVENT_READ, "stderr")
+            answer = _answering(process, command)
             ending: ExitReason = "cancelled"
             try:
-                ending = _watch(process, pipes, deadline, output)
+                ending = _watch(process, pipes, deadline, output, answer)
                 if ending != "exited" and command.interrupt_first:
-                    process.send_signal(signal.SIGINT)
-                    _watch(process, pipes, Deadline(LAST_WORDS_SECONDS), output)
+                    if command.dialogue:
+                        command.dialogue.interrupt()
+                    else:
+                        process.send_signal(signal.SIGINT)
+                    _watch(process, pipes, Deadline(LAST_WORDS_SECONDS), output, answer)
             finally:
                 if not (command.own and ending == "exited"):  # ralph's scripts detach nothing, and the search is slow
                     reap(self._mark)
@@ -310,13 +314,27 @@ class HostSandbox:
             reap(mark)
 
 
+def _answering(process: subprocess.Popen[bytes], command: Command) -> Callable[[], None]:
+    """Return what sends the next piece of the command's dialogue, and never waits."""
+    if not (command.dialogue and process.stdin):
+        return lambda: None
+    command.dialogue.unsent[:0] = command.stdin
+    os.set_blocking(process.stdin.fileno(), False)
+    return partial(command.dialogue.send, partial(os.write, process.stdin.fileno()), process.stdin.close)
+
+
 def _watch(
-    process: subprocess.Popen[bytes], pipes: selectors.BaseSelector, deadline: Deadline, out: Output
+    process: subprocess.Popen[bytes],
+    pipes: selectors.BaseSelector,
+    deadline: Deadline,
+    out: Output,
+    answer: Callable[[], None],
 ) -> ExitReason:
     """Wait for the process itself, not for its pipes, which a child may hold open."""
     while process.poll() is None:
         if ending := deadline.reached():
             return ending
+        answer()
         if not pipes.get_map():
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_TICK_SECONDS)

@@ -13,7 +13,7 @@ import docker
 import requests
 from docker.errors import APIError, create_api_error_from_http_exception
 
-from feature_loop.sandboxes.base import LAST_WORDS_SECONDS, Command, Deadline, Exit, ExitReason, Output
+from feature_loop.sandboxes.base import LAST_WORDS_SECONDS, Command, Deadline, Dialogue, Exit, ExitReason, Output
 
 # It first waits for a line, since output that arrived with the HTTP headers would be lost in their buffer.
 # `kill -1` reaches every process of this user's but the caller, however it was detached. The container's own
@@ -41,13 +41,21 @@ def execute(
     # The variables go to this one command, so credentials are no part of the container.
     exec_id = api.exec_create(container, argv, stdin=True, user=user, environment=dict(command.env))["Id"]
     received = bytearray()
+
+    def interrupt() -> None:
+        with contextlib.suppress(APIError):  # at the limit on processes, say
+            signaller = api.exec_create(container, ["sh", "-c", "kill -INT -1"], user=user)
+            api.exec_start(signaller["Id"], detach=True)
+
+    stdin = command.dialogue or Dialogue(interrupt)
+    stdin.unsent[:0] = b"\n" + command.stdin
+    if not command.dialogue:
+        stdin.end()
     with attached(api, exec_id) as connection:
-        ending = _exchange(connection, b"\n" + command.stdin, received, deadline, output)
+        ending = _exchange(connection, stdin, received, deadline, output)
         if ending and command.interrupt_first:
-            with contextlib.suppress(APIError):  # at the limit on processes, say
-                interrupt = api.exec_create(container, ["sh", "-c", "kill -INT -1"], user=user)
-                api.exec_start(interrupt["Id"], detach=True)
-            _exchange(connection, b"", received, Deadline(LAST_WORDS_SECONDS), output)
+            stdin.interrupt()
+            _exchange(connection, stdin, received, Deadline(LAST_WORDS_SECONDS), output)
     while ending is None:
         state = api.exec_inspect(exec_id)
         if not state["Running"]:
@@ -94,14 +102,15 @@ def attached(api: docker.APIClient, exec_id: str, terminal: bool = False) -> Ite
 
 
 def _exchange(
-    connection: socket.socket, stdin: bytes, received: bytearray, deadline: Deadline, output: Output
+    connection: socket.socket, stdin: Dialogue, received: bytearray, deadline: Deadline, output: Output
 ) -> ExitReason | None:
     """Send the input and pass on the output. Returns why the deadline came, or None if the output ended first."""
-    unsent = memoryview(stdin)
     with selectors.DefaultSelector() as selector:
-        selector.register(connection, selectors.EVENT_READ | selectors.EVENT_WRITE)
+        selector.register(connection, selectors.EVENT_READ)
         while not (ending := deadline.reached()):
             deliver(received, output)
+            stdin.send(connection.send, lambda: connection.shutdown(socket.SHUT_WR))
+            selector.modify(connection, selectors.EVENT_READ | (selectors.EVENT_WRITE if stdin.unsent else 0))
             for _, events in selector.select(TICK_SECONDS):
                 if events & selectors.EVENT_READ:
                     chunk = receive(connection)
@@ -109,10 +118,6 @@ def _exchange(
                         return None
                     received += chunk
                     deadline.heard_output()
-                if events & selectors.EVENT_WRITE:
-                    unsent = _send(connection, unsent)
-                    if not unsent:
-                        selector.modify(connection, selectors.EVENT_READ)
     return ending
 
 
@@ -121,20 +126,6 @@ def receive(connection: socket.socket) -> bytes:
         return connection.recv(1 << 16)
     except ConnectionResetError:  # the command ended without reading all of its input
         return b""
-
-
-def _send(connection: socket.socket, unsent: memoryview) -> memoryview:
-    """Send a piece of the input, half-close after the last, and return what is left."""
-    try:
-        sent = connection.send(unsent[: 1 << 16])
-        unsent = unsent[sent:]
-        if not unsent:
-            connection.shutdown(socket.SHUT_WR)
-    except BlockingIOError:
-        pass
-    except OSError:  # nobody is reading any more
-        return unsent[:0]
-    return unsent
 
 
 def deliver(received: bytearray, output: Output) -> None:

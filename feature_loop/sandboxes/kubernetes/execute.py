@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from feature_loop.sandboxes.base import Deadline, Exit, Output, Stream
+from feature_loop.sandboxes.base import Deadline, Dialogue, Exit, Output, Stream
 from feature_loop.sandboxes.kubernetes.cluster import Cluster
 from feature_loop.sandboxes.kubernetes.manifests import CONTAINER
 from feature_loop.text import one_line
@@ -68,8 +68,9 @@ class Shell:
         self._trailers: dict[Stream, Trailer] = {}
         self._socket: WebSocket | None = None
         self._free_until = 0.0
+        self._dialogue: Dialogue | None = None
 
-    def start(self, script: bytes, stdin: bytes = b"") -> None:
+    def start(self, script: bytes, stdin: bytes = b"", dialogue: Dialogue | None = None) -> None:
         """Start a script, after ending whatever an earlier command left."""
         if time.monotonic() > self._free_until:
             self.close()
@@ -77,7 +78,9 @@ class Shell:
         mark = uuid.uuid4().hex
         self._free_until = 0
         self._trailers = {stream: Trailer(mark) for stream in _STREAMS.values()}
-        self._send(b"%s %d %d\n%s" % (mark.encode(), len(script), len(script) + len(stdin), script))
+        self._dialogue = dialogue
+        mode = b"dialogue" if dialogue else b"plain"
+        self._send(b"%s %d %d %s\n%s" % (mark.encode(), len(script), len(script) + len(stdin), mode, script))
         self._send(stdin)
 
     def follow(self, deadline: Deadline, output: Output) -> Exit:
@@ -86,6 +89,8 @@ class Shell:
         while any(trailer.code is None for trailer in self._trailers.values()):
             if ending := deadline.reached():
                 return Exit(ending)
+            if self._dialogue:
+                self._dialogue.send(self._say, lambda: self._send(b".\n"))
             if frame := self._receive():
                 heard = time.monotonic()
                 self._deliver(frame, deadline, output)
@@ -94,16 +99,20 @@ class Shell:
                     raise Broken("its node no longer answers")
                 self._send(b"", ping=True)  # so that nothing on the way takes the connection for idle
                 heard = time.monotonic()
-        self._free_until = time.monotonic() + _REUSE_SECONDS
+        if not self._dialogue:  # which may have stopped in the middle of a line
+            self._free_until = time.monotonic() + _REUSE_SECONDS
         return Exit("exited", self._trailers["stdout"].code)
 
     def interrupt(self, deadline: Deadline, output: Output) -> None:
-        """Send the command SIGINT, pass on its last output, and hang up."""
+        """Interrupt the command, pass on its last output, and hang up."""
         try:
-            self._send(b"\n")
+            if self._dialogue:
+                self._dialogue.interrupt()
+            else:
+                self._send(b"\n")
             self.follow(deadline, output)
         finally:
-            self.close()  # if the command had just ended, that line is taken for the next one's
+            self.close()
 
     def write_file(self, container: str, path: str, content: bytes) -> None:
         """Make a file appear whole in any container of the pod, and hang up. Unlike a command, it ends no process."""
@@ -122,6 +131,10 @@ class Shell:
         if self._socket:
             self._socket.shutdown()
         self._socket, self._free_until = None, 0
+
+    def _say(self, piece: bytes) -> int:
+        self._send(piece.replace(b"\n", b"|\n"))
+        return len(piece)
 
     def _deliver(self, frame: bytes, deadline: Deadline, output: Output) -> None:
         stream = _STREAMS.get(frame[:1])

@@ -99,7 +99,7 @@ class KubernetesSandbox:
             if not command.own:
                 self._mind_the_services()
             try:
-                self._shell.start(self._script(command), command.stdin)
+                self._shell.start(self._script(command), command.stdin, command.dialogue)
                 ended = self._shell.follow(deadline, output)
             except Broken as cause:
                 return self._after_a_break(cause, output, own=command.own)

@@ -13,7 +13,7 @@ from feature_loop.errors import RalphError, UsageError
 from feature_loop.git.repo import Repo
 from feature_loop.sandboxes import KINDS, backend_for, clean_backends
 from feature_loop.sandboxes.backend import IN_USE, Cleaning, Tenant
-from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Exit
+from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Dialogue, Exit
 from tests.support.box import COMMIT, Box
 from tests.support.engine import BASE_IMAGE
 
@@ -278,6 +278,37 @@ def test_a_command_that_asks_for_it_is_interrupted_and_heard_before_it_is_killed
     ended, out, _ = box.run(script, Deadline(60, cancel=cancel), cancel.request, interrupt_first=True)
 
     assert (ended, out) == (Exit("cancelled"), b"ready\nlast words\n")
+
+
+def test_a_command_is_answered_as_its_output_arrives(box):
+    lines = ["", ".", " a\\n $(b) %s é | ", "x" * 200_000, "mark 1 1 plain"]
+
+    def answering(dialogue, end=True):
+        def answer():
+            for line in lines:
+                dialogue.say(line)
+            if end:
+                dialogue.end()
+
+        return {"on_output": answer, "dialogue": dialogue}
+
+    heard = box.run("read -r first; echo $first; cat; exit 7", stdin=b"hello\n", **answering(Dialogue()))
+    assert heard == (Exit("exited", 7), "\n".join(["hello", *lines, ""]).encode(), b"")
+
+    # One that does not listen holds nothing up, and what it left unread reaches no other.
+    assert box.run("echo; exec <&-; sleep 0.2", **answering(Dialogue(), end=False))[0] == Exit("exited", 0)
+    assert box.run("echo; sleep 600", Deadline(60, idle_seconds=0.5), **answering(Dialogue()))[0] == Exit("idle")
+    assert box.sh("cat") == ""
+
+
+def test_a_dialogue_is_interrupted_by_a_word_and_not_a_signal(box):
+    cancel = Cancellation()
+    dialogue = Dialogue(interrupt=lambda: dialogue.say("stop"))
+    script = 'echo ready; read -r word; echo "heard $word"'
+
+    heard = box.run(script, Deadline(60, cancel=cancel), cancel.request, interrupt_first=True, dialogue=dialogue)
+
+    assert heard[:2] == (Exit("cancelled"), b"ready\nheard stop\n")
 
 
 @pytest.fixture
