@@ -44,7 +44,7 @@ Step = Literal[
     "reflect",
     "split",
 ]
-AgentName = Literal["claude", "codex", "command"]
+AgentName = Literal["claude", "codex", "command", "acp"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 SandboxKind = Literal["docker", "host", "kubernetes"]
 Severity = Literal["critical", "high", "medium", "low", "info"]
@@ -93,6 +93,7 @@ class AgentConfig(Section, frozen=True):
     command: tuple[str, ...] = ()
     allowed_tools: tuple[Text, ...] = ()
     env: tuple[Text, ...] = ()
+    credentials: tuple[Text, ...] = ()
 
 
 class KubernetesConfig(Section, frozen=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from feature_loop.agents.acp import AcpAgent
 from feature_loop.agents.base import Agent
 from feature_loop.agents.claude.agent import ClaudeAgent
 from feature_loop.agents.codex import CodexAgent
@@ -12,4 +13,5 @@ AGENTS: dict[str, Callable[[Sequence[str]], Agent]] = {
     "claude": lambda _argv: ClaudeAgent(),
     "codex": lambda _argv: CodexAgent(),
     "command": CommandAgent,
+    "acp": AcpAgent,
 }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from feature_loop.config import AgentConfig
 from feature_loop.key_route import KeyRoute
@@ -32,7 +32,7 @@ class Request:
     resume: str | None = None  # the id of a conversation there, to go on with
     schema: Mapping[str, Any] | None = None  # a JSON Schema for an object, which is to be the reply
     independent: bool = False  # the checkout's own agent settings must not apply, since its author could write them
-    checkout: str = ""  # its real path where the agent runs; given with `independent`
+    checkout: str = ""  # its real path where the agent runs; given with `independent`, and to a `Speaker`
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,17 @@ class Reader(Protocol):
 
     def outcome(self, exit_code: int | None, stderr: str) -> Outcome:
         """Sum the call up. `exit_code` is None if ralph ended the program."""
+
+
+@runtime_checkable
+class Speaker(Protocol):
+    """A reader that also answers. The program's stdin has only its lines, and is closed when it has `finished`."""
+
+    def begin(self, request: Request, prompt: str, say: Callable[[str], None]) -> str:
+        """Return the opening line. Later ones go to `say`."""
+
+    def cancel(self) -> None:
+        """Ask the program to stop, a moment before it is killed."""
 
 
 class Agent(Protocol):

@@ -20,7 +20,7 @@ class CommandAgent:
 
     def __init__(self, argv: Sequence[str]) -> None:
         if not argv:
-            raise UsageError("The command agent has no program to run. Set agent.command in ralph.yaml.")
+            raise UsageError("The agent has no program to run. Set agent.command in ralph.yaml.")
         self._argv = tuple(argv)
         self.program = argv[0]
         self.install_hint = f"Install {self.program}, or correct agent.command in ralph.yaml."

@@ -318,7 +318,7 @@ def command_seconds(config: Config, known: Mapping[str, float], mending: Collect
 
 def gate_variables(project: Project) -> dict[str, str]:
     """The variables that the project's own code gets: those of `agent.env`, without the model's credentials."""
-    credentials = project.agent.credentials(os.environ)
+    credentials = {*project.agent.credentials(os.environ), *project.config.agent.credentials}
     return {name: value for name, value in project.passed_variables.items() if name not in credentials}
 
 

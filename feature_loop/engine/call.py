@@ -1,6 +1,7 @@
 """The one path of an agent call: reserve, call, book, save."""
 
 import os
+import posixpath
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
-from feature_loop.agents.base import Outcome, Request
+from feature_loop.agents.base import Outcome, Reader, Request, Speaker
 from feature_loop.config import Step
 from feature_loop.engine.budget import Account, note_fault, note_start, presumption
 from feature_loop.engine.signals import Signal, read_signals, without_signals
@@ -17,7 +18,7 @@ from feature_loop.errors import RalphError, Stopped
 from feature_loop.events import Facts, Kind
 from feature_loop.project.project import Project
 from feature_loop.sandboxes import key_proxy
-from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Sandbox, Stream, capture
+from feature_loop.sandboxes.base import Cancellation, Command, Deadline, Dialogue, Sandbox, Stream, capture
 from feature_loop.sandboxes.lines import Excerpt, Lines
 from feature_loop.store.journal import TRANSCRIPT
 from feature_loop.store.lifecycle import Halt, stop_the_run
@@ -168,8 +169,9 @@ def _call_agent(caller: Caller, sandbox: Sandbox, call: Call) -> Reply:
     # An agent is silent while it waits for a command, and must outlast that command's own limit.
     idle_minutes = max(limits.idle_minutes, round(call.request.command_seconds * 1.25 / 60, 2))
     deadline = Deadline(limits.timeout_minutes * 60, idle_minutes * 60, cancel)
-    with _command(caller.project, sandbox, call) as command:
-        listener = _Listener(caller, call, deadline)
+    reader = caller.project.agent.reader()
+    with _command(caller.project, sandbox, call, reader) as command:
+        listener = _Listener(caller, call, deadline, reader, command.dialogue)
         ended = sandbox.run(command, deadline, listener.hear)
 
     outcome = _own_share(listener.outcome(ended.code), caller.spent_before)
@@ -179,7 +181,9 @@ def _call_agent(caller: Caller, sandbox: Sandbox, call: Call) -> Reply:
     if ended.ending == "idle":
         outcome = replace(outcome, error=f"The call was ended after {idle_minutes:g} minutes with no output.")
     reached_cap = call.cap_usd is not None and (outcome.cost_usd or 0) >= call.cap_usd
-    reply = Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error), exit_code=ended.code)
+    # In a dialogue the program names its failure, and then exits as usual.
+    code = 1 if command.dialogue and ended.code == 0 and outcome.error else ended.code
+    reply = Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error), exit_code=code)
     # An unknown id or a damaged transcript has many wordings, and all of them come before the model answers.
     useless = outcome.context_full or (outcome.error and not reply.worked)
     explained = outcome.fault or reply.never_ran or cancel.requested
@@ -215,9 +219,10 @@ def _credentials(project: Project, sandbox: Sandbox) -> dict[str, str]:
 
 
 @contextmanager
-def _command(project: Project, sandbox: Sandbox, call: Call) -> Iterator[Command]:
+def _command(project: Project, sandbox: Sandbox, call: Call, reader: Reader) -> Iterator[Command]:
     """Give the agent's command, with the files that it needs in the sandbox meanwhile."""
     agent, settings = project.agent, project.config.agent
+    needs_path = call.request.independent or isinstance(reader, Speaker)
     request = replace(
         call.request,
         model=settings.models.get(call.step, settings.model),
@@ -227,7 +232,7 @@ def _command(project: Project, sandbox: Sandbox, call: Call) -> Iterator[Command
         contained=sandbox.contained,
         key_hidden=bool(project.key_routes),
         budget_usd=call.cap_usd,
-        checkout=capture(sandbox, Command(["sh", "-c", "pwd -P"])) if call.request.independent else "",
+        checkout=capture(sandbox, Command(["sh", "-c", "pwd -P"])) if needs_path else "",
     )
     invocation = agent.invocation(request)
     files = {
@@ -243,8 +248,14 @@ def _command(project: Project, sandbox: Sandbox, call: Call) -> Iterator[Command
         for name, path in agent.credential_files(os.environ).items():
             credentials[name] = _carry_in(sandbox, name, path)
     env = {**project.repo.identity, **project.passed_variables, **credentials, **invocation.env, **call.env}
+    stdin, dialogue = prompt.encode(errors="replace"), None
+    if isinstance(reader, Speaker):
+        dialogue = Dialogue(interrupt=reader.cancel)
+        in_folder = replace(request, checkout=posixpath.normpath(f"{request.checkout}/{call.folder}"))
+        stdin = f"{reader.begin(in_folder, stdin.decode(), dialogue.say)}\n".encode()
     # Interrupted, an agent still says what it has cost.
-    yield Command(argv, prompt.encode(errors="replace"), env, for_model=True, interrupt_first=agent.reports_cost)
+    interrupt_first = agent.reports_cost or dialogue is not None
+    yield Command(argv, stdin, env, for_model=True, interrupt_first=interrupt_first, dialogue=dialogue)
     if files:
         with suppress(RalphError):  # the call is still to be booked
             capture(sandbox, Command(["rm", "-f", "--", *files.values()]))
@@ -269,12 +280,14 @@ def _masked(value: Any, mask: Callable[[str], str]) -> Any:
 class _Listener:
     """Passes the agent's output to its reader, the logs and the journal."""
 
-    def __init__(self, caller: Caller, call: Call, deadline: Deadline) -> None:
+    def __init__(
+        self, caller: Caller, call: Call, deadline: Deadline, reader: Reader, dialogue: Dialogue | None
+    ) -> None:
         project = caller.project
         self._note_conversation = caller.note_conversation
         self._journal, self._owner, self._deadline = project.journal, call.owner, deadline
         self.worked = False
-        self._reader = project.agent.reader()
+        self._reader, self._dialogue = reader, dialogue
         self._stderr = Excerpt(head=10, tail=30)
         self._lines = {"stdout": Lines(self._take_stdout), "stderr": Lines(self._take_stderr)}
         self._events_left = _ACTIVITY_EVENTS
@@ -315,6 +328,8 @@ class _Listener:
                 self._events_left -= 1
                 self._journal.emit("agent", self._owner, said)
         self._deadline.wind_down(GRACE_SECONDS if self._reader.finished else None)
+        if self._dialogue and self._reader.finished:
+            self._dialogue.end()
 
     def _take_stderr(self, line: str) -> None:
         self._stderr.add(self._logs.mask(line))

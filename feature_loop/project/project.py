@@ -110,8 +110,9 @@ class Project:
 
     @property
     def private_variables(self) -> dict[str, str]:
-        """The variables that `agent.env` names, with their values here. They may be secret; none holds a hidden key."""
-        named = {name: os.environ[name] for name in self.config.agent.env if name in os.environ}
+        """The variables that `agent.env` and `agent.credentials` name. They may be secret; none holds a hidden key."""
+        names = (*self.config.agent.env, *self.config.agent.credentials)
+        named = {name: os.environ[name] for name in names if name in os.environ}
         return key_proxy.without_keys(named, self.key_routes, os.environ)
 
     def logs(self, name: str) -> Logs:

@@ -44,7 +44,7 @@ NoWait = Annotated[bool, Option("--no-wait", help="Exit when nothing can run now
 SandboxKind = Annotated[
     str | None, Option("--sandbox", metavar="KIND", help="Where the agent runs: docker, host or kubernetes.")
 ]
-AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="claude, codex or command.")]
+AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="claude, codex, command or acp.")]
 Model = Annotated[str | None, Option("--model", metavar="MODEL", help="The agent's model, for every step.")]
 Budget = Annotated[
     float | None, Option("--budget", metavar="USD", help="The most that the run may spend, restarts included.")

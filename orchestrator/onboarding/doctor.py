@@ -178,18 +178,20 @@ def _agent(project: Project) -> Observations:
 
 def _credentials(project: Project) -> Observations:
     agent, contained = project.agent, project.backend.contained
+    named = [name for name in project.config.agent.credentials if name in os.environ]
     if project.backend.own_credentials:
         yield "ok", f"In {project.backend.own_credentials}, and not tried"
     elif notice := agent.check_credentials(os.environ, contained):
         yield "warn", notice
-    elif names := sorted(agent.credentials(os.environ, contained)):
+    elif names := sorted({*agent.credentials(os.environ, contained), *named}):
         yield "ok", f"Set, but not tried: {', '.join(names)}"
     else:
         yield "ok", f"None in the environment; {agent.program} needs none, or its own login, which was not tried"
     for shortfall in preflight.key_notices(project):
         yield "warn", shortfall
-    if unset := [name for name in project.config.agent.env if name not in os.environ]:
-        yield "warn", f"`agent.env` names {', '.join(unset)}, which is not set. Set it, or take it out."
+    for key, listed in (("env", project.config.agent.env), ("credentials", project.config.agent.credentials)):
+        if unset := [name for name in listed if name not in os.environ]:
+            yield "warn", f"`agent.{key}` names {', '.join(unset)}, which is not set. Set it, or take it out."
 
 
 def _programs(project: Project) -> set[str]:

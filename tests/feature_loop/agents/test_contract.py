@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feature_loop.agents import AGENTS
-from feature_loop.agents.base import Outcome, Request
+from feature_loop.agents.base import Outcome, Request, Speaker
 from feature_loop.config import AgentConfig
 from feature_loop.errors import UsageError
 from feature_loop.sandboxes.network import parse_host
@@ -31,8 +31,19 @@ def codex_says(message):
     return [json.dumps(event) for event in events]
 
 
+def acp_says(message):
+    chunk = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": message}}
+    events = [
+        {"id": 1, "result": {"protocolVersion": 1}},
+        {"id": 2, "result": {"sessionId": "s"}},
+        {"method": "session/update", "params": {"sessionId": "s", "update": chunk}},
+        {"id": 4, "result": {"stopReason": "end_turn"}},
+    ]
+    return [json.dumps({"jsonrpc": "2.0", **event}) for event in events]
+
+
 # The output of each agent when it succeeds with a message. A new agent needs an entry.
-SAYS = {"claude": claude_says, "codex": codex_says, "command": lambda message: message.split("\n")}
+SAYS = {"claude": claude_says, "codex": codex_says, "command": lambda message: message.split("\n"), "acp": acp_says}
 # How each agent that keeps conversations names one, and refuses an option that it is too old for.
 NAMES = {
     "claude": lambda given: {"type": "system", "subtype": "init", "session_id": given},
@@ -53,6 +64,8 @@ def agent(name):
 
 def fed(agent, lines):
     reader = agent.reader()
+    if isinstance(reader, Speaker):
+        reader.begin(Request(checkout="/work"), "Build it.", lambda line: None)
     for line in lines:
         reader.feed(line)
     return reader
@@ -141,7 +154,7 @@ def test_a_good_call_gives_its_message(agent, name):
 
 
 def test_what_it_says_is_shown(agent, name):
-    reader = agent.reader()
+    reader = fed(agent, [])
     shown = [activity for line in SAYS[name]("Hello.") for activity in reader.feed(line)]
     assert [(activity.kind, activity.text) for activity in shown] == [("text", "Hello.")]
 
