@@ -14,3 +14,4 @@ class KeyRoute:
     headers: Mapping[str, str]  # by the variable that holds a key: its header, up to where the key goes
     paths: Sequence[str]  # below the base; the key goes to no other
     unused: Sequence[str] = ()  # other credentials, which the agent does not need beside a key
+    gateway_setting: tuple[str, str] | None = None  # if `url` is only the default: a file and key that may overrule it

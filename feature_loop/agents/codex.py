@@ -33,6 +33,7 @@ from feature_loop.text import clip
 _KEY = "CODEX_API_KEY"  # `codex exec` does not read OPENAI_API_KEY
 _HOME = "CODEX_HOME"
 _BASE_URL = "CODEX_BASE_URL"  # ralph's own: OPENAI_BASE_URL may be set for a host that must not get this key
+_IMAGE_SETTINGS = "/etc/codex/config.toml"
 _ROUTE = KeyRoute(
     "codex",
     "https://api.openai.com/v1",
@@ -115,8 +116,11 @@ class CodexAgent:
         return ["api.openai.com"]
 
     def key_route(self, environ: Mapping[str, str]) -> KeyRoute | None:
-        url = environ.get(_BASE_URL, "").strip() or _ROUTE.url
-        return replace(_ROUTE, url=url) if environ.get(_KEY) else None
+        if not environ.get(_KEY):
+            return None
+        if url := environ.get(_BASE_URL, "").strip():
+            return replace(_ROUTE, url=url)
+        return replace(_ROUTE, gateway_setting=(_IMAGE_SETTINGS, "openai_base_url"))
 
     def invocation(self, request: Request) -> Invocation:
         argv = [self.program, "exec", "--json", "--skip-git-repo-check", _permissions(request)]

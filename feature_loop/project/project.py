@@ -94,7 +94,10 @@ class Project:
         if not self.config.sandbox.hide_key or not self.backend.contained:
             return []
         named = {name: os.environ[name] for name in self.config.agent.env if name in os.environ}
-        route = self.agent.key_route({**self.backend.model_variables(self.settings.prepared), **named})
+        variables = {**self.backend.model_variables(self.settings.prepared), **named}
+        route = self.agent.key_route(variables)
+        if route and not variables.get(route.url_variable) and (gateway := self.config.env.get(route.url_variable)):
+            route = self.agent.key_route({**variables, route.url_variable: str(gateway)})
         return [route] if route else []
 
     @property

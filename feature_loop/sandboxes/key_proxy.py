@@ -11,9 +11,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import urlsplit
 
-from feature_loop.errors import UsageError
+from feature_loop.config import CONFIG_FILE
+from feature_loop.errors import MissingPrerequisite, UsageError
 from feature_loop.key_route import KeyRoute
 from feature_loop.sandboxes import company
+from feature_loop.sandboxes.base import Command, Sandbox, capture
 
 PORT = 3129
 DUMMY = "ralph-hides-the-key"
@@ -97,6 +99,19 @@ def check(routes: Iterable[KeyRoute], environ: Mapping[str, str]) -> None:
     for name, key in keys(routes, environ).items():
         if not re.fullmatch(_KEY, key):
             raise UsageError(f"{name} holds a space, a quote or another character that no key has. Correct it.")
+
+
+def check_image(sandbox: Sandbox, routes: Iterable[KeyRoute]) -> None:
+    """Raise if the agent's image names a gateway, whose key the proxy would send to the default host."""
+    for route in routes:
+        if route.gateway_setting:
+            file, setting = route.gateway_setting
+            find = 'grep -ls "^[[:space:]]*$1[[:space:]]*=" "$0" || true'
+            if capture(sandbox, Command(["sh", "-c", find, file, setting])):
+                raise MissingPrerequisite(
+                    f"The image's {file} sets `{setting}`, which `sandbox.hide_key` would overrule, and send the key "
+                    f"to {route.url}. Give that address as {route.url_variable} under `env` in {CONFIG_FILE}."
+                )
 
 
 def keys(routes: Iterable[KeyRoute], environ: Mapping[str, str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from docker.models.containers import Container
 from docker.types import LogConfig
 
 from feature_loop.git import worktrees
-from feature_loop.sandboxes import inside
+from feature_loop.sandboxes import inside, key_proxy
 from feature_loop.sandboxes.base import (
     Cancellation,
     Command,
@@ -82,6 +82,7 @@ class DockerSandbox:
                 self._remove_containers()  # of an earlier owner, which may still be writing
                 self._lifeline = self._new_lifeline([f"{key}={value}" for key, value in self._labels.items()])
                 self._start(commit)
+        key_proxy.check_image(self, self._spec.key_routes)
         return inside.GIT_DIR
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:

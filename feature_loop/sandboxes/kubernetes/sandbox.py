@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from feature_loop.errors import GitError, RalphError, UsageError
 from feature_loop.git.repo import decode
-from feature_loop.sandboxes import company, inside, network
+from feature_loop.sandboxes import company, inside, key_proxy, network
 from feature_loop.sandboxes.base import (
     LAST_WORDS_SECONDS,
     Cancellation,
@@ -83,6 +83,7 @@ class KubernetesSandbox:
                 self._start()
         inside.set_up_git(self._repo, self)
         inside.add_certificates(self, self._certificates)
+        key_proxy.check_image(self, self._spec.key_routes)
         list_kept = ["git", "for-each-ref", "--format=%(objectname)", _KEPT]
         listing = capture(self, Command(list_kept, env={"GIT_DIR": inside.GIT_DIR}))
         kept = re.findall(r"\b[0-9a-f]{40,64}\b", listing)

@@ -5,12 +5,16 @@ import sys
 
 import pytest
 
+from feature_loop.agents import codex
 from feature_loop.agents.claude.agent import ClaudeAgent
 from feature_loop.config import AgentConfig, Config, SandboxConfig
-from feature_loop.errors import UsageError
+from feature_loop.errors import Trouble, UsageError
+from feature_loop.git.repo import Repo
 from feature_loop.project.checkouts import _spec
 from feature_loop.project.project import Project
 from feature_loop.sandboxes import company, key_proxy
+from feature_loop.sandboxes.base import SandboxSpec
+from feature_loop.sandboxes.host import HostSandbox
 from orchestrator.run import preflight
 
 KEY = "dummy-key-of-a-real-length"
@@ -57,6 +61,35 @@ def test_no_other_variable_carries_the_key_in_and_a_copied_file_that_does_is_nam
     routes = {with_model: _spec(opened, shop.root, None, with_model, None).key_routes for with_model in (True, False)}
     assert [route.name for route in routes[True]] == ["claude"] and not routes[False]
     assert KEY not in repr(routes) + repr(key_proxy.proxy_variables(routes[True], "3129"))
+
+
+@pytest.mark.parametrize(
+    ("agent", "key", "base"),
+    [("claude", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"), ("codex", "CODEX_API_KEY", "CODEX_BASE_URL")],
+)
+def test_the_key_goes_to_a_gateway_that_env_names_unless_this_machine_names_another(project, agent, key, base):
+    options = {"agent": AgentConfig(agent), "env": {base: "https://team.test"}}
+
+    assert [route.url for route in project({key: KEY}, **options).key_routes] == ["https://team.test"]
+    assert [route.url for route in project({base: "https://mine.test"}, **options).key_routes] == ["https://mine.test"]
+
+
+def test_no_call_sends_openai_the_key_of_a_gateway_that_only_the_image_names(project, shop, tmp_path, monkeypatch):
+    settings = tmp_path / "config.toml"
+    monkeypatch.setattr(codex, "_IMAGE_SETTINGS", str(settings))
+    sandbox = HostSandbox(SandboxSpec(Repo(shop.root), shop.root))
+
+    def check(**environ):
+        routes = project({"CODEX_API_KEY": KEY, **environ}, agent=AgentConfig("codex")).key_routes
+        key_proxy.check_image(sandbox, routes)
+
+    check()
+    settings.write_text('# openai_base_url = "https://gateway.test"\n')
+    check()
+    settings.write_text('model = "any"\n  openai_base_url="https://gateway.test"')
+    with pytest.raises(Trouble, match=r"config\.toml.*CODEX_BASE_URL"):
+        check()
+    check(CODEX_BASE_URL="https://gateway.test")
 
 
 @pytest.mark.parametrize(
