@@ -136,8 +136,12 @@ class Repo:
 
     @cached_property
     def signs(self) -> bool:
-        """Whether the user's git signs its commits."""
-        return self.git("config", "--type=bool", "--default", "false", "commit.gpgsign") == "true"
+        """Whether the user's git signs its commits, and `ralph.gpgsign` does not let ralph off."""
+
+        def is_on(name: str, default: str) -> bool:
+            return self.git("config", "--type=bool", "--default", default, name) == "true"
+
+        return is_on("commit.gpgsign", "false") and is_on("ralph.gpgsign", "true")
 
     def close(self) -> None:
         """End the processes that read objects. Any later use starts them again."""

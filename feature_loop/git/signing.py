@@ -24,13 +24,15 @@ from feature_loop.text import one_line
 
 PUSHED = "--remotes=origin"
 PATIENCE_SECONDS = 30
-_NOTES_LAST_SECONDS = 180 * 86400
+_DAY_SECONDS = 86400
+_NOTES_LAST_SECONDS = 180 * _DAY_SECONDS
 _NO_PROMPTS = {"GPG_TTY": "", "SSH_ASKPASS_REQUIRE": "never"}
 _PERSON = re.compile(r"(.*?) ?<(.*)> (\d+ [+-]\d{4})")
 _SSH_SIGNATURE = re.compile(r"-----BEGIN SSH SIGNATURE-----(.*?)-----END", re.DOTALL)
 _SECURITY_KEYS = (b"sk-ssh-ed25519@openssh.com", b"sk-ecdsa-sha2-nistp256@openssh.com")
+_GO_WITHOUT = "Or, to leave ralph's commits unsigned and go on signing your own: git config ralph.gpgsign false"
 _CURES = {
-    "openpgp": "See that `user.signingkey` is in `gpg --list-secret-keys`, and unlock it: echo | gpg --clearsign",
+    "openpgp": "See that `user.signingkey` is in `gpg --list-secret-keys`; `echo | gpg --clearsign` unlocks it.",
     "ssh": "See that `user.signingkey` names your key. If that has a passphrase, load it with `ssh-add`.",
 }
 
@@ -91,7 +93,7 @@ def check_signer(repo: Repo) -> None:
     if needed_a_touch(stored):
         raise MissingPrerequisite(
             "`commit.gpgsign` is on, and your security key must be touched for every commit. Make a key that need not "
-            "be, with `ssh-keygen -t ed25519`, and name it in this repository's `user.signingkey`."
+            f"be, with `ssh-keygen -t ed25519`, and name it in this repository's `user.signingkey`. {_GO_WITHOUT}"
         )
 
 
@@ -151,7 +153,9 @@ def _sign(repo: Repo, commit: Commit, variables: Mapping[str, str] = {}) -> str:
 
 def _cannot_sign(repo: Repo, cause: str) -> MissingPrerequisite:
     cure = _CURES.get(_setting(repo, "gpg.format", "openpgp"), "See that `git commit` signs with no question asked.")
-    return MissingPrerequisite(f"`commit.gpgsign` is on, and git cannot sign without you ({cause}). {cure}")
+    return MissingPrerequisite(
+        f"`commit.gpgsign` is on, and git cannot sign without you ({cause}). {cure} {_GO_WITHOUT}"
+    )
 
 
 def _note(repo: Repo, commit: Commit) -> Path:
@@ -168,10 +172,13 @@ def _noted(note: Path) -> str | None:
 
 
 def _drop_old_notes(folder: Path) -> None:
-    """Forget old copies. One of those then counts as signed by hand, and is no longer folded into another."""
-    oldest = time.time() - _NOTES_LAST_SECONDS
+    """Forget old copies, once a day. One of those then counts as signed by hand, and is not folded into another."""
+    now, swept = time.time(), folder.with_suffix(".swept")
+    if swept.exists() and now < swept.stat().st_mtime + _DAY_SECONDS:
+        return
+    swept.touch()
     for note in folder.iterdir():
-        if note.stat().st_mtime < oldest:
+        if note.stat().st_mtime < now - _NOTES_LAST_SECONDS:
             note.unlink()
 
 

@@ -54,7 +54,7 @@ def check_rules(client: Client, base: str, method: str, signs: bool) -> None:
     if "required_signatures" in types and not signs:
         faults.append(
             f"{base} takes only signed commits. Set up a key that GitHub knows as yours, and run "
-            "`git config commit.gpgsign true`."
+            "`git config commit.gpgsign true`. `ralph.gpgsign` must not be false."
         )
     if method not in methods:
         linear = method == "merge" and "required_linear_history" in types

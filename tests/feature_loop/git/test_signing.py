@@ -1,6 +1,7 @@
 """Signed copies are true and repeatable, and a signer that needs a person is found without a wait."""
 
 import base64
+import os
 from dataclasses import replace
 
 import psutil
@@ -52,6 +53,33 @@ def test_a_copy_that_gc_has_taken_is_made_again(keys, shop):
     shop.git("prune")
 
     assert unsigned(shop.root, signing.write_signed(repo, draft), "^main") == []
+
+
+def test_old_copies_are_looked_for_once_a_day_and_not_at_each_signature(keys, shop):
+    keys.use_ssh()
+    repo = Repo(shop.root)
+    draft, folder = Commit.read(repo, "main"), repo.common_dir / "ralph"
+    signing.write_signed(repo, replace(draft, message="First\n"))
+    (old,) = (folder / "signed").iterdir()
+    os.utime(old, (0, 0))
+
+    signing.write_signed(repo, replace(draft, message="Second\n"))
+    assert old.exists()
+
+    os.utime(folder / "signed.swept", (0, 0))
+    signing.write_signed(repo, replace(draft, message="Third\n"))
+    assert (old.exists(), len(list((folder / "signed").iterdir()))) == (False, 2)
+
+
+def test_one_whose_key_needs_them_is_told_how_ralph_alone_can_go_without(keys, shop):
+    keys.use_ssh(passphrase="secret")
+    with pytest.raises(MissingPrerequisite, match=r"git config ralph\.gpgsign false"):
+        signing.check_signer(Repo(shop.root))
+
+    shop.git("config", "ralph.gpgsign", "false")
+
+    signing.check_signer(Repo(shop.root))
+    assert signing.signed(Repo(shop.root), "main") == "main"
 
 
 def test_an_ssh_key_that_is_locked_or_missing_is_refused_with_the_cure(keys, shop):
