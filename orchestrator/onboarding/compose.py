@@ -37,6 +37,7 @@ class Service:
     folder: str  # from which its relative paths count
     env: dict[str, str] = field(default_factory=dict)
     unset: list[str] = field(default_factory=list)  # the names in its environment for which there is no value
+    former_name: str = ""  # in the files, if ralph gives it another
 
     def text(self, key: str) -> str:
         """Return a setting that is text, or "" if it is missing or a variable in it has no value."""
@@ -56,7 +57,7 @@ class Service:
     def hostnames(self) -> set[str]:
         networks = table(self.settings, "networks")
         aliases = [str(alias) for name in networks for alias in items(table(networks, name).get("aliases"))]
-        return {self.name, self.text("container_name"), self.text("hostname"), *aliases} - {""}
+        return {self.name, self.former_name, self.text("container_name"), self.text("hostname"), *aliases} - {""}
 
     @property
     def ports(self) -> dict[str, str]:

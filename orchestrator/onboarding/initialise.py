@@ -34,7 +34,7 @@ def initialise(repo: Repo, with_skill: bool, sandbox: str | None = None) -> Iter
     found = None
     files = {CONFIG_FILE: ""}
     if not os.path.lexists(repo.root / CONFIG_FILE):
-        found = survey(repo, root, contained=kind != "host")
+        found = survey(repo, root, contained=kind != "host", for_pods=kind == "kubernetes")
         config = Config(features=found.index)
         files[CONFIG_FILE] = render_config(found, kind)
         if found.toolchain.text:

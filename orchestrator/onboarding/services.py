@@ -4,7 +4,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from feature_loop.config import CONFIG_FILE, ServiceConfig
 from orchestrator.onboarding.compose import (
@@ -68,7 +68,9 @@ class Services:
     has_sql: bool = False  # whether one is a database that migrations could be meant for
 
 
-def find_services(root: Folder, folders: list[str], container: DevContainer | None, committed: Committed) -> Services:
+def find_services(
+    root: Folder, folders: list[str], container: DevContainer | None, committed: Committed, for_pods: bool = False
+) -> Services:
     """Take the services of the first Compose project that has any. `folders` are those of the project's parts."""
     projects = list(find_projects(root, folders))
     if container and container.compose_files:
@@ -81,7 +83,7 @@ def find_services(root: Folder, folders: list[str], container: DevContainer | No
             unread.append(str(error))
             continue
         its_container = container if container and container.compose_files == list(files) else None
-        chosen = _choose(root, list(files), services, its_container, _env_files(folders, committed))
+        chosen = _choose(root, list(files), services, its_container, _env_files(folders, committed), for_pods)
         chosen.own = chosen.own or found.own
         if chosen.kept or not found.files:
             found = chosen
@@ -112,6 +114,7 @@ def _choose(
     services: list[Service],
     container: DevContainer | None,
     env_files: list[dict[str, str]],
+    for_pods: bool,
 ) -> Services:
     own = next((each for each in services if container and each.name == container.settings.get("service")), None)
     apps = [each for each in services if each is own or _is_the_app(each, services, root.root.name)]
@@ -136,6 +139,8 @@ def _choose(
         else:
             kept.append(service)
     kept.sort(key=services.index)
+    if for_pods:  # Kubernetes refuses `_` in the name of a host
+        kept = [replace(each, name=each.name.replace("_", "-"), former_name=each.name) for each in kept]
 
     found = Services(files, {each.name.lower(): _config(each) for each in kept}, own=own)
     found.has_sql = any(server.port in ("5432", "3306") for server in map(_server, kept) if server)
@@ -239,6 +244,8 @@ def _config(service: Service) -> ServiceConfig:
 def _differences(service: Service) -> Iterator[str]:
     """Yield a note for each way in which a service will not be as Compose starts it."""
     name = service.name.lower()
+    if "_" in service.former_name:
+        yield f"`{service.former_name}` is called `{name}`, since Kubernetes refuses `_` in the name of a host."
     for published, port in service.ports.items():
         if published != port:
             yield f"`{name}` answers at localhost:{port} and {name}:{port}, not at {published} as Compose publishes it."

@@ -50,7 +50,7 @@ class Survey:
     notes: list[str]
 
 
-def survey(repo: Repo, root: Folder, contained: bool, commit: str = "HEAD") -> Survey:
+def survey(repo: Repo, root: Folder, contained: bool, commit: str = "HEAD", for_pods: bool = False) -> Survey:
     """Work out the settings for a repository that has no ralph.yaml. Only a `contained` sandbox gets services.
 
     The values of variables are read from `commit`.
@@ -63,7 +63,7 @@ def survey(repo: Repo, root: Folder, contained: bool, commit: str = "HEAD") -> S
     except Unreadable as error:
         notes.append(str(error))
     folders = [part.folder.name for part in parts]
-    services = find_services(root, folders, container, partial(committed_text, repo, commit))
+    services = find_services(root, folders, container, partial(committed_text, repo, commit), for_pods)
     if not contained:
         container, services = None, _for_the_host(services)
     if services.has_sql:

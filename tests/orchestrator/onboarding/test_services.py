@@ -6,7 +6,7 @@ import random
 import pytest
 import yaml
 
-from feature_loop.config import ServiceConfig
+from feature_loop.config import ServiceConfig, load_config
 from orchestrator.onboarding.compose import STAND_IN, read_project
 from orchestrator.onboarding.devcontainer import find_devcontainer, toolchain_of
 from orchestrator.onboarding.initialise import DOCKERFILE
@@ -66,6 +66,18 @@ def services_in(root, files):
 
 def compose(**services):
     return yaml.safe_dump({"services": services}, sort_keys=False)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("docker", "main_db"), ("kubernetes", "main-db")])
+def test_a_service_keeps_its_name_unless_a_cluster_would_refuse_it(checkout, kind, name):
+    app = {"build": ".", "environment": {"DATABASE_URL": "postgresql://app@main_db/main_db"}}
+    checkout.commit({**API, "compose.yaml": compose(api=app, main_db={"image": "postgres:16"})})
+
+    said = checkout.ralph("init", "--sandbox", kind)
+
+    config = load_config(checkout.root)
+    assert (list(config.services), config.env) == ([name], {"DATABASE_URL": f"postgresql://app@{name}/main_db"})
+    assert ("`main_db` is called `main-db`" in said) is (kind == "kubernetes")
 
 
 def test_a_monorepo_gets_its_services_and_nothing_of_the_users_own(checkout, monkeypatch):
