@@ -208,8 +208,8 @@ def check_base(project: Project, cancel: Cancellation) -> None:
     if failure:
         raise RalphError(
             f"{project.base} is red before any work. {failure.in_brief(log)}\n"
-            f"That was in a clean checkout of {tip[:8]}; `setup`, `copy` and `agent.env` in {CONFIG_FILE} supply "
-            "what one lacks. No agent was called. Mend it, or pass --allow-red-base.",
+            f"That was in a clean checkout of {tip[:8]}; `setup`, `copy`, `env`, `agent.env` and `services` in "
+            f"{CONFIG_FILE} supply what one lacks. No agent was called. Mend it, or pass --allow-red-base.",
             headline=f"{project.base} is red before any work. {failure.headline}",
         )
     with project.state.edit() as state:

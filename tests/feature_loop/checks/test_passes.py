@@ -39,6 +39,7 @@ def test_a_pass_depends_on_its_command_and_surroundings_and_not_on_other_gates(s
     services = {"db": {"image": "postgres:16"}}
     shop.write({".env": "A=1"})
     keys = [key(shop), key(shop, WEB | {"run": "true"}), key(shop, setup="make"), key(shop, services=services)]
+    keys += [key(shop, env={"MODE": "fast"}), key(shop, env={"MODE": "full"})]
     keys += [key(shop, sandbox={"image": "other"}), key(shop, copy=[".env"])]
     shop.write({".env": "A=2"})
     keys.append(key(shop, copy=[".env"]))
@@ -46,7 +47,8 @@ def test_a_pass_depends_on_its_command_and_surroundings_and_not_on_other_gates(s
     assert len(set(keys)) == len(keys)
     assert key(shop, gates={"lint": "true", "e2e": WEB}) == keys[0]
     tip = shop.git("rev-parse", "HEAD")
-    assert code_key(project_of(shop), tip) != code_key(project_of(shop, services=services), tip)
+    for other in ({"services": services}, {"env": {"MODE": "fast"}}):
+        assert code_key(project_of(shop), tip) != code_key(project_of(shop, **other), tip)
 
 
 def test_a_glob_that_matches_nothing_stands_for_every_file(shop):
