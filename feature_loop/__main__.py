@@ -16,6 +16,7 @@ import msgspec
 from filelock import Timeout
 
 from feature_loop import cycle
+from feature_loop.engine.fallback import HandOver
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import RalphError, Stopped, Trouble
 from feature_loop.feature.job import Assignment, Job
@@ -29,7 +30,6 @@ from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import RUN_STOPPED, STOPPED, Halt, MovedOn, pause, stop_the_run
 from feature_loop.store.process import Process
 from feature_loop.store.state import State
-from feature_loop.text import dollars
 
 _CHECKOUT_RETRY_SECONDS = 60  # the orchestrator also wakes it when the checkout changes
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
@@ -81,8 +81,7 @@ def _start(project: Project, assignment: Assignment, cancel: Cancellation) -> Jo
         forfeited = state.forfeit(feature)
     job = Job(project, assignment, state.record(feature), cancel)
     if forfeited:
-        cap = dollars(forfeited)
-        job.emit("warning", f"A call was cut off at an unknown cost, so the budget is charged its cap, {cap}")
+        job.emit("warning", f"A call was cut off at an unknown cost, so the budget is charged its cap, {forfeited}")
     if first:
         job.emit("started", f"Started: {job.title}")
     return job
@@ -92,6 +91,8 @@ def _work(job: Job) -> Halt | cycle.Ending:
     """Run the cycle, and turn whatever cuts it short into a halt."""
     try:
         return cycle.run(job)
+    except HandOver:  # its next process judges what the call left, as after any limit
+        return "unfinished"
     except Halt as halt:
         return halt
     except Stopped:

@@ -26,6 +26,7 @@ _CHANGELOGS = (
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 Money = Annotated[float, Meta(ge=0.01, le=1e9)]
+Tokens = Annotated[int, Meta(ge=1, le=10**15)]
 Text = Annotated[str, Meta(pattern=r"\S")]
 ServiceName = Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9_-]{0,38}[a-z0-9])?$")]
 VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -84,7 +85,7 @@ class ServiceConfig(Section, frozen=True):
             shlex.split(self.command)  # raises ValueError for a quote that is left open
 
 
-class AgentConfig(Section, frozen=True):
+class AgentSettings(Section, frozen=True):
     name: AgentName = "claude"
     model: Text | None = None
     models: dict[Step, Text] = {}
@@ -94,6 +95,17 @@ class AgentConfig(Section, frozen=True):
     allowed_tools: tuple[Text, ...] = ()
     env: tuple[Text, ...] = ()
     credentials: tuple[Text, ...] = ()
+
+
+class OtherAgent(AgentSettings, frozen=True):
+    """An entry of `agent.fallback` or `agent.choices`. Without a name, it is the first agent."""
+
+    name: AgentName | None = None  # type: ignore[assignment]
+
+
+class AgentConfig(AgentSettings, frozen=True):
+    fallback: tuple[OtherAgent, ...] = ()
+    choices: tuple[OtherAgent, ...] = ()
 
 
 class KubernetesConfig(Section, frozen=True):
@@ -127,6 +139,8 @@ class Limits(Section, frozen=True):
     calls_per_hour: Annotated[int, Meta(ge=0)] = 100
     budget_usd: Money | None = None
     feature_budget_usd: Money | None = None
+    budget_tokens: Tokens | None = None
+    feature_budget_tokens: Tokens | None = None
 
 
 class ReviewConfig(Section, frozen=True):
@@ -185,6 +199,7 @@ class LoopConfig(Section, frozen=True):
     agent: AgentName | None = None
     model: Text | None = None
     budget: Money | None = None
+    budget_tokens: Tokens | None = None
     verbose: bool = False
     quiet: bool = False
     json: bool = False

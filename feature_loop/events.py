@@ -33,6 +33,8 @@ class Facts(TypedDict, total=False):
 
     signal: str | None
     step: str | None  # of a call
+    agent: str | None  # that makes a call
+    model: str | None  # of a call, if ralph names one
     cause: Cause | None  # of a wait or a pause
     gate: str | None
     commit: str | None  # that was tested, or that landed
@@ -47,6 +49,8 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
     message: str
     signal: str | None = None
     step: str | None = None
+    agent: str | None = None
+    model: str | None = None
     cause: Cause | None = None
     gate: str | None = None
     commit: str | None = None

@@ -58,6 +58,13 @@ def dollars(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:.2f}"
 
 
+def known_cost(cost: float | None, unpriced_calls: int) -> str:
+    """Write a cost, and say if it leaves out the calls of an agent that reports none."""
+    if cost is None or not unpriced_calls:
+        return dollars(cost)
+    return f"{dollars(cost)}, and unknown for {count(unpriced_calls, 'call')}"
+
+
 def read_text(path: Path, limit: int) -> str:
     """Read a user's file. Raise UsageError if it is blank, over `limit` bytes, or not UTF-8 text."""
     try:

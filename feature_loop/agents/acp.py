@@ -2,7 +2,7 @@
 
 from feature_loop.agents.base import Reader
 from feature_loop.agents.command import CommandAgent
-from feature_loop.config import AgentConfig
+from feature_loop.config import AgentSettings
 from feature_loop.errors import UsageError
 
 
@@ -12,7 +12,9 @@ class AcpAgent(CommandAgent):
     A cost is booked if it names one. It need not, and cannot be given a cap, so `reports_cost` stays false.
     """
 
-    def check_settings(self, settings: AgentConfig) -> None:
+    reports_tokens = True  # it may; a call that reports none is charged its cap
+
+    def check_settings(self, settings: AgentSettings) -> None:
         for key in ("allowed_tools", "effort", "fallback_model"):
             if getattr(settings, key):
                 raise UsageError(

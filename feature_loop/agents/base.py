@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from feature_loop.config import AgentConfig
+from feature_loop.config import AgentSettings
 from feature_loop.key_route import KeyRoute
 
 STDERR_LIMIT = 4000  # characters; the cause is usually at the end
@@ -134,10 +134,13 @@ class Agent(Protocol):
     def reports_cost(self) -> bool: ...
 
     @property
+    def reports_tokens(self) -> bool: ...
+
+    @property
     def version_command(self) -> Sequence[str] | None:
         """A command line that starts the program and calls no model. None if ralph knows of none."""
 
-    def check_settings(self, settings: AgentConfig) -> None:
+    def check_settings(self, settings: AgentSettings) -> None:
         """Raise UsageError for a setting that it cannot be held to."""
 
     def history(self, contained: bool) -> History | None:

@@ -25,7 +25,7 @@ from feature_loop.agents.base import (
     describe_exit,
     too_old,
 )
-from feature_loop.config import AgentConfig
+from feature_loop.config import AgentSettings
 from feature_loop.errors import UsageError
 from feature_loop.key_route import KeyRoute
 from feature_loop.text import clip
@@ -75,9 +75,10 @@ class CodexAgent:
     install_hint = "Install Codex with `npm install -g @openai/codex`."
     package: str | None = "npm:@openai/codex"
     reports_cost = False
+    reports_tokens = True
     version_command: Sequence[str] | None = ("codex", "--version")
 
-    def check_settings(self, settings: AgentConfig) -> None:
+    def check_settings(self, settings: AgentSettings) -> None:
         if settings.allowed_tools:
             raise UsageError(
                 "The `codex` agent cannot be held to a list of tools. Remove `agent.allowed_tools` from ralph.yaml."

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 from feature_loop.agents.base import Activity, History, Invocation, Outcome, Reader, Request, describe_exit
-from feature_loop.config import AgentConfig
+from feature_loop.config import AgentSettings
 from feature_loop.errors import UsageError
 from feature_loop.key_route import KeyRoute
 
@@ -16,6 +16,7 @@ class CommandAgent:
 
     package: str | None = None
     reports_cost = False
+    reports_tokens = False
     version_command: Sequence[str] | None = None
 
     def __init__(self, argv: Sequence[str]) -> None:
@@ -25,7 +26,7 @@ class CommandAgent:
         self.program = argv[0]
         self.install_hint = f"Install {self.program}, or correct agent.command in ralph.yaml."
 
-    def check_settings(self, settings: AgentConfig) -> None:
+    def check_settings(self, settings: AgentSettings) -> None:
         if settings.model or settings.models or settings.allowed_tools:
             raise UsageError(
                 "The `command` agent cannot be given a model or tools by ralph. Put them in `agent.command`."

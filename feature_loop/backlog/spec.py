@@ -4,6 +4,7 @@ import datetime
 import hashlib
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from feature_loop.backlog import markdown
 from feature_loop.backlog.analysis import STEPS, Depth, read_depth
@@ -71,6 +72,13 @@ class Spec:
         return tuple(decision for decision in self.decisions or () if not decision.decided)
 
 
+class AgentChoice(NamedTuple):
+    """The `agent` and the `model` in a spec's front matter."""
+
+    agent: str | None
+    model: str | None
+
+
 def parse_spec(text: str) -> Spec:
     """Read spec.md, or raise UsageError if the depth in its front matter cannot be read."""
     document = markdown.parse(text)
@@ -125,6 +133,17 @@ def closed_issue(text: str) -> int | None:
     """
     found = re.search(r"""(?im)^issue *: *["']?#?(\d{1,9})["']?\s*(?:#.*)?$""", front_matter_source(text))
     return int(found[1]) if found else None
+
+
+def agent_choice(text: str) -> AgentChoice:
+    """Read which agent and model a spec asks for. Only one word counts: prose or a list has another purpose."""
+    source = front_matter_source(text)
+
+    def word_after(key: str) -> str | None:
+        found = re.search(rf"""(?im)^{key} *:[ \t]*["']?(\w[^\s"']*)["']?(?:[ \t]+#.*)?[ \t]*$""", source)
+        return found[1] if found and found[1] != "null" else None
+
+    return AgentChoice(word_after("agent"), word_after("model"))
 
 
 def record_answer(text: str, question: str, answer: str, today: datetime.date) -> str:

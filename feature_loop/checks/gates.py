@@ -1,7 +1,6 @@
 """Runs the project's setup and gates. ralph does this itself, and takes no agent's word for it."""
 
 import itertools
-import os
 import re
 import textwrap
 import time
@@ -225,7 +224,7 @@ class Gates:
         lines = Lines(take)
         sets_up = (label, command) == ("setup", self.project.config.setup)
         # With -e, a gate of several lines fails if any of them does.
-        shell = Command(["sh", "-ec", f"exec 2>&1\n{command}"], env=gate_variables(self.project), sets_up=sets_up)
+        shell = Command(["sh", "-ec", f"exec 2>&1\n{command}"], env=self.project.shared_variables, sets_up=sets_up)
         ended = sandbox.run(shell, Deadline(seconds, cancel=self.cancel), lambda _, data: lines.feed(data))
         lines.flush()
         if ended.ending == "cancelled":
@@ -314,12 +313,6 @@ def command_seconds(config: Config, known: Mapping[str, float], mending: Collect
     """How long one of the agent's commands may need: twice the `known` time of the slowest gate it is told of."""
     slowest = max((known.get(name, 0) for name in [*config.everyday_gates, *mending]), default=0)
     return min(2 * slowest, config.limits.timeout_minutes * 60)
-
-
-def gate_variables(project: Project) -> dict[str, str]:
-    """The variables that the project's own code gets: those of `agent.env`, without the model's credentials."""
-    credentials = {*project.agent.credentials(os.environ), *project.config.agent.credentials}
-    return {name: value for name, value in project.passed_variables.items() if name not in credentials}
 
 
 def remember_pass(state: State, key: str, verdict: GateRun) -> None:

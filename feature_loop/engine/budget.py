@@ -1,29 +1,21 @@
 """Whether an agent call may be made now, and for how much. No I/O: the caller holds the state's lock."""
 
 import math
-import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from feature_loop.agents.base import Outcome, ProviderFault
+from feature_loop.agents.base import Outcome
+from feature_loop.agents.configured import ConfiguredAgent
 from feature_loop.config import Limits
+from feature_loop.engine.fallback import next_try
+from feature_loop.errors import UsageError
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import Halt
-from feature_loop.store.state import Hold, Ledger, Spend, State
-from feature_loop.text import dollars, one_line
+from feature_loop.store.state import Charge, Ledger, Spend, State
+from feature_loop.text import dollars
 
 SMALLEST_CAP = 0.01  # dollars
 _HOUR = 3600
-_FIRST_DELAY = {"usage_limit": 60, "overload": 5}  # seconds, doubled each time, where the provider names no reset
-_CURES = {
-    "authentication": "Renew the credentials",
-    "billing": "Check the account",
-    "outdated": (
-        "Update the agent's program, on this machine or in your image (if ralph added it to the image, remove those "
-        "that `docker image ls ralph-sandbox` lists, and run `docker image prune`)"
-    ),
-}
-_LONGEST_DELAY = 1800
-_LATEST_RESET = 35 * 24 * _HOUR  # no plan's window is longer, so a later time is a mistake
 _RESERVED_RETRY = 15
 _ALL_RESERVED = "Calls in progress have the rest of the budget reserved."
 
@@ -41,45 +33,73 @@ class Account:
         """The number by which people and the agent know the last call."""
         return self.spend.calls
 
-    def reserve(self, limits: Limits, peers: int, now: float) -> float | None:
-        """Count a call, reserve its cap and return that, None being no cap. Raise `Halt` if it may not be made.
+    def reserve(self, agent: ConfiguredAgent, limits: Limits, peers: int, now: float) -> float | None:
+        """Count a call, reserve its caps, and return that in dollars, if any. Raise `Halt` if it may not be made.
 
         `peers` is how many calls may be under way at once. Each gets a share, so that together they cannot overspend.
         """
         ledger, spend = self.ledger, self.spend
         recent = [moment for moment in spend.recent_calls if moment > now - _HOUR]
-        _check_limits(ledger, recent, limits.calls_per_hour, now)
-        caps = []
-        if limits.feature_budget_usd is not None:
-            caps.append(_left_of_own(spend, limits.feature_budget_usd))
-        if ledger.budget_usd is not None:
-            caps.append(_share(ledger, ledger.budget_usd, peers, now))
+        _check_hourly_limit(recent, limits.calls_per_hour)
+        cap = self._dollar_cap(limits, peers, now)
+        tokens = self._token_cap(limits, peers, now)
 
         spend.calls += 1
+        spend.calls_by_agent[agent.label] = spend.calls_by_agent.get(agent.label, 0) + 1
         spend.recent_calls = [*recent, now] if limits.calls_per_hour else []
         if self.name not in ledger.features:  # its row was added in mid-run
             ledger.features.append(self.name)
-        if caps:
-            ledger.reserved[self.name] = min(caps)
-        return min(caps, default=None)
+        # An agent that never reports one of the two would forfeit it every time. The other budget bounds it.
+        if tokens and agent.driver.reports_tokens:
+            ledger.reserved_tokens[self.name] = tokens
+        if cap and agent.driver.reports_cost:
+            ledger.reserved[self.name] = cap
+            return cap
+        return None
 
-    def book(self, outcome: Outcome, worked: bool) -> float:
-        """Release a call's reservation, and book its cost.
+    def book(self, agent: ConfiguredAgent, outcome: Outcome, worked: bool) -> Charge:
+        """Release a call's reservations, and book what it used.
 
-        One that did work and named no cost may have used its whole cap. Returns what was charged on that presumption.
+        One that did work and did not say may have used its whole cap. Returns what was charged on that presumption.
         """
         ledger, spend = self.ledger, self.spend
+        tokens = (outcome.input_tokens or 0) + (outcome.output_tokens or 0)
         spend.input_tokens += outcome.input_tokens or 0
         spend.output_tokens += outcome.output_tokens or 0
-        if not outcome.error:
-            ledger.faults = 0
+        ledger.spent_tokens += tokens
+        ledger.largest_call = max(ledger.largest_call, tokens)
+        if not outcome.error and agent.key in ledger.agents:
+            ledger.faults = ledger.agents[agent.key].faults = 0
         if outcome.cost_usd is not None:
             spend.cost_usd = round((spend.cost_usd or 0) + outcome.cost_usd, 6)
             ledger.charge(spend, outcome.cost_usd)
-        elif worked:
-            return ledger.forfeit(self.name, spend)
-        ledger.reserved.pop(self.name, None)
-        return 0
+        elif worked and not agent.driver.reports_cost:
+            spend.unpriced_calls += 1
+
+        if outcome.cost_usd is not None or not worked:
+            ledger.reserved.pop(self.name, None)
+        if tokens or not worked:
+            ledger.reserved_tokens.pop(self.name, None)
+        elif outcome.fault and ledger.largest_call and self.name in ledger.reserved_tokens:
+            # Codex reports nothing at its usage limit, which must not cost the run all that it has left.
+            ledger.reserved_tokens[self.name] = min(ledger.reserved_tokens[self.name], ledger.largest_call)
+        return ledger.forfeit(self.name, spend)
+
+    def _dollar_cap(self, limits: Limits, peers: int, now: float) -> float | None:
+        caps = []
+        if limits.feature_budget_usd is not None:
+            caps.append(_left_of_own(self.spend, limits.feature_budget_usd))
+        if self.ledger.budget_usd is not None:
+            caps.append(_share(self.ledger, self.ledger.budget_usd, peers, now))
+        return min(caps, default=None)
+
+    def _token_cap(self, limits: Limits, peers: int, now: float) -> int | None:
+        caps = []
+        if limits.feature_budget_tokens is not None:
+            caps.append(_own_tokens_left(self.spend, limits.feature_budget_tokens))
+        if self.ledger.budget_tokens is not None:
+            caps.append(_token_share(self.ledger, self.ledger.budget_tokens, peers, now))
+        return min(caps, default=None)
 
 
 class FeatureAccount(Account):
@@ -94,41 +114,46 @@ class FeatureAccount(Account):
     def iteration(self) -> int:
         return self._record.iterations
 
-    def reserve(self, limits: Limits, peers: int, now: float) -> float | None:
+    def reserve(self, agent: ConfiguredAgent, limits: Limits, peers: int, now: float) -> float | None:
         self._state.forfeit_lost_calls()
-        cap = super().reserve(limits, peers, now)
+        cap = super().reserve(agent, limits, peers, now)
         self._record.iterations += 1
         return cap
 
-    def book(self, outcome: Outcome, worked: bool) -> float:
+    def book(self, agent: ConfiguredAgent, outcome: Outcome, worked: bool) -> Charge:
         lifecycle.wake(self._state, "budget_reserved")
-        return super().book(outcome, worked)
+        return super().book(agent, outcome, worked)
 
 
-def presumption(cap: float) -> str:
+def presumption(charge: Charge) -> str:
     """Say that a call was charged its cap."""
-    return f"The call reported no cost, so the budget is charged its cap, {dollars(cap)}"
+    return f"The call reported no {'cost' if charge.usd else 'tokens'}, so the budget is charged its cap, {charge}"
 
 
-def note_fault(ledger: Ledger, fault: ProviderFault, now: float) -> Halt:
-    """Put a provider's trouble in the ledger, where every caller looks, and return the halt for it."""
-    message = one_line(fault.message).rstrip(".") + "."
-    if fault.kind not in _FIRST_DELAY:
-        cure = _CURES.get(fault.kind, "Correct it")
-        lead = "The agent cannot be used" if fault.kind == "outdated" else "The model's provider refused the call"
-        ledger.refusal = f"{lead}: {message} {cure}, and run again."
-        return Halt("provider_refused", ledger.refusal)
-    held = ledger.hold if ledger.hold and ledger.hold.until > now else None
-    if fault.resets_at and now < fault.resets_at < now + _LATEST_RESET:
-        until = fault.resets_at + 1
-    elif held:  # calls that were under way together meet the same trouble; that is one fault
-        until = held.until
-    else:
-        until = now + min(_FIRST_DELAY[fault.kind] * 2**ledger.faults, _LONGEST_DELAY)
-        ledger.faults += 1
-    if held is None or held.until < until:
-        held = ledger.hold = Hold(until, f"{message} {_next_try(until)}")
-    return Halt("provider_limit", held.reason, held.until)
+def check_budgets(agents: Sequence[ConfiguredAgent], in_dollars: bool, in_tokens: bool, removal: str) -> None:
+    """Raise UsageError unless each agent is bound by one of the budgets, and each budget binds an agent.
+
+    `removal` is the sentence that says how to be rid of a budget.
+    """
+    if not (in_dollars or in_tokens):
+        return
+    for agent in agents:
+        cost, tokens = agent.driver.reports_cost, agent.driver.reports_tokens
+        if (in_dollars and cost) or (in_tokens and tokens):
+            continue
+        if tokens:
+            lack, cure = "no cost", "Give it a budget in tokens, with --budget-tokens or `limits.budget_tokens`."
+        elif cost:
+            lack, cure = "no tokens", "Give it a budget in dollars, with --budget or `limits.budget_usd`."
+        else:
+            lack, cure = "no cost and no tokens", "Use another agent."
+        raise UsageError(
+            f"The `{agent.settings.name}` agent reports {lack}, so a budget could not be kept. {cure} Or {removal}"
+        )
+    if in_dollars and not any(agent.driver.reports_cost for agent in agents):
+        raise UsageError(f"No agent here reports its cost, so a budget in dollars could not be kept: {removal}")
+    if in_tokens and not any(agent.driver.reports_tokens for agent in agents):
+        raise UsageError(f"No agent here reports its tokens, so a budget in tokens could not be kept: {removal}")
 
 
 def note_start(ledger: Ledger, caller: str, false_start: bool, max_failures: int) -> bool:
@@ -144,17 +169,10 @@ def note_start(ledger: Ledger, caller: str, false_start: bool, max_failures: int
     return len(counts) > 1 and max(counts.values()) >= min(2, max_failures)
 
 
-def _check_limits(ledger: Ledger, recent: list[float], calls_per_hour: int, now: float) -> None:
-    """Raise `Halt` if the provider, or the hourly limit, allows no call now."""
-    if ledger.refusal:
-        raise Halt("provider_refused", ledger.refusal)
-    if ledger.trouble:
-        raise Halt("trouble", ledger.trouble)
-    if ledger.hold and ledger.hold.until > now:
-        raise Halt("provider_limit", ledger.hold.reason, ledger.hold.until)
+def _check_hourly_limit(recent: list[float], calls_per_hour: int) -> None:
     if calls_per_hour and len(recent) >= calls_per_hour:
         until = recent[-calls_per_hour] + _HOUR
-        reason = f"It has made {len(recent)} calls in an hour (`limits.calls_per_hour`). {_next_try(until)}"
+        reason = f"It has made {len(recent)} calls in an hour (`limits.calls_per_hour`). {next_try(until)}"
         raise Halt("hourly_limit", reason, until)
 
 
@@ -177,9 +195,23 @@ def _share(ledger: Ledger, budget: float, peers: int, now: float) -> float:
     return max(SMALLEST_CAP, math.floor(millionths) / 1e6)
 
 
+def _own_tokens_left(spend: Spend, budget: int) -> int:
+    left = budget - spend.input_tokens - spend.output_tokens - spend.presumed_tokens
+    if left <= 0:
+        raise _spent(f"Its budget of {budget:,} tokens is spent. Raise `limits.feature_budget_tokens`, and run again.")
+    return left
+
+
+def _token_share(ledger: Ledger, budget: int, peers: int, now: float) -> int:
+    """Return one call's share of what is left of the run's tokens."""
+    if ledger.out_of_tokens:
+        cure = "Run again with a higher --budget-tokens, or --new-run."
+        raise _spent(f"The run's budget of {budget:,} tokens is spent. {cure}")
+    free = budget - ledger.spent_tokens - sum(ledger.reserved_tokens.values())
+    if free <= 0:
+        raise Halt("budget_reserved", _ALL_RESERVED, now + _RESERVED_RETRY)
+    return max(1, free // max(1, peers - len(ledger.reserved_tokens)))
+
+
 def _spent(reason: str) -> Halt:
     return Halt("budget_spent", reason)
-
-
-def _next_try(moment: float) -> str:
-    return f"The next try is on {time.strftime('%a %d %b at %H:%M:%S', time.localtime(moment))}."

@@ -4,15 +4,17 @@ import os
 import posixpath
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
-from feature_loop.agents.base import Outcome, Reader, Request, Speaker
+from feature_loop.agents.base import Outcome, ProviderFault, Reader, Request, Speaker
+from feature_loop.agents.configured import ConfiguredAgent
 from feature_loop.config import Step
-from feature_loop.engine.budget import Account, note_fault, note_start, presumption
+from feature_loop.engine.budget import Account, note_start, presumption
+from feature_loop.engine.fallback import HandOver, after_a_fault, next_agent, note_fault
 from feature_loop.engine.signals import Signal, read_signals, without_signals
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.events import Facts, Kind
@@ -45,6 +47,8 @@ class Call:
     cap_usd: float | None
     request: Request  # what the config does not say
     folder: str  # of the checkout, to start in
+    agent: ConfiguredAgent
+    by: str  # names the agent in logs, if there are several
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,7 @@ class Caller(ABC):
         self.env = env
         self.peers = peers  # how many may be drawing on the ledger at once
         self.folder = folder
+        self.agents: Sequence[ConfiguredAgent] = project.agents_in_turn
         self.spent_before = Outcome()  # by the conversation that the call resumes
 
     @abstractmethod
@@ -100,33 +105,55 @@ class Caller(ABC):
 
 
 def make_call(caller: Caller, step: Step, prompt: str, request: Request | None = None) -> Reply:
-    """Make one agent call. Raise `Halt` if a limit forbids it.
+    """Call the first agent that is at no limit, and the next if it meets one. Raise `Halt` if no call may be made."""
+    while True:
+        with caller.account() as account:
+            ledger = account.ledger
+        reply = call_once(caller, next_agent(ledger, caller.agents, time.time()), step, prompt, request or Request())
+        if not isinstance(reply.halt, HandOver):
+            return reply
+
+
+def call_once(caller: Caller, agent: ConfiguredAgent, step: Step, prompt: str, request: Request) -> Reply:
+    """Make one agent call. Raise `Halt` if a budget or the hourly limit forbids it.
 
     It is counted before it is made, and booked before its work is saved, so that no crash can make it free.
     """
     if caller.cancel.requested:
         raise Stopped
+    project, settings = caller.project, agent.settings
     with caller.account() as account:
-        cap = account.reserve(caller.project.config.limits, caller.peers, time.time())
-    caller.emit("call", f"Call {account.iteration}: {step}", step=step)
+        cap = account.reserve(agent, project.config.limits, caller.peers, time.time())
+    several = len(project.agents) > 1
+    by = f", by {agent.label}" if several else ""
+    model = settings.models.get(step, settings.model)
+    caller.emit("call", f"Call {account.iteration}: {step}{by}", step=step, agent=settings.name, model=model)
     env = {**caller.env, "RALPH_STEP": step, "RALPH_ITERATION": str(account.iteration)}
-    call = Call(account.name, account.spend.calls, step, prompt, env, cap, request or Request(), caller.folder)
+    call = Call(account.name, account.spend.calls, step, prompt, env, cap, request, caller.folder, agent, by)
 
     with caller.workplace(call) as sandbox:
         reply = _call_agent(caller, sandbox, call)
+        if reply.false_start and agent.key != project.agents[0].key:
+            # It may have a bad key, and no way to say so. The feature is not to blame, and the first can be waited for.
+            as_a_limit = ProviderFault("usage_limit", reply.outcome.error or "It failed at once.")
+            reply = replace(reply, outcome=replace(reply.outcome, fault=as_a_limit))
         with caller.account(answered=(step, reply)) as account:
-            presumed = account.book(reply.outcome, reply.worked)
-            reply = replace(reply, halt=_halt_for(caller, account, reply))
+            presumed = account.book(agent, reply.outcome, reply.worked)
+            fault = reply.outcome.fault
+            news = fault and note_fault(account.ledger, fault, agent, project.agents, time.time())
+            halt = _halt_for(caller, account, reply)
         if presumed:
             caller.emit("warning", presumption(presumed))
-    return reply
+    if news and halt and halt.reason != news:  # a wait for this same agent says it
+        caller.emit("warning", f"{news} {halt.reason}" if isinstance(halt, HandOver) else news)
+    return replace(reply, halt=halt)
 
 
 def _halt_for(caller: Caller, account: Account, reply: Reply) -> Halt | None:
     """Return the halt for a call that failed through no fault of the caller's."""
     project, outcome = caller.project, reply.outcome
     if outcome.fault:
-        return note_fault(account.ledger, outcome.fault, time.time())
+        return after_a_fault(account.ledger, caller.agents, time.time())
     error = one_line(outcome.error or "", 500).rstrip(".")
     if reply.never_ran:
         return stop_the_run(f"The agent's program cannot be started: {error}. {project.agent.install_hint}")
@@ -169,7 +196,7 @@ def _call_agent(caller: Caller, sandbox: Sandbox, call: Call) -> Reply:
     # An agent is silent while it waits for a command, and must outlast that command's own limit.
     idle_minutes = max(limits.idle_minutes, round(call.request.command_seconds * 1.25 / 60, 2))
     deadline = Deadline(limits.timeout_minutes * 60, idle_minutes * 60, cancel)
-    reader = caller.project.agent.reader()
+    reader = call.agent.driver.reader()
     with _command(caller.project, sandbox, call, reader) as command:
         listener = _Listener(caller, call, deadline, reader, command.dialogue)
         ended = sandbox.run(command, deadline, listener.hear)
@@ -206,22 +233,22 @@ def _since(total: _Amount | None, before: _Amount | None) -> _Amount | None:
     return total - before
 
 
-def agent_variables(project: Project, sandbox: Sandbox) -> dict[str, str]:
+def agent_variables(project: Project, agent: ConfiguredAgent, sandbox: Sandbox) -> dict[str, str]:
     """Return the user's variables that the agent's program gets, some of which say where its own files are."""
-    return {**project.passed_variables, **_credentials(project, sandbox)}
+    return {**project.variables_for(agent), **_credentials(project, agent, sandbox)}
 
 
-def _credentials(project: Project, sandbox: Sandbox) -> dict[str, str]:
+def _credentials(project: Project, agent: ConfiguredAgent, sandbox: Sandbox) -> dict[str, str]:
     if project.backend.own_credentials:
         return {}
-    credentials = project.agent.credentials(os.environ, sandbox.contained)
+    credentials = agent.driver.credentials(os.environ, sandbox.contained)
     return key_proxy.without_keys(credentials, project.key_routes, os.environ)
 
 
 @contextmanager
 def _command(project: Project, sandbox: Sandbox, call: Call, reader: Reader) -> Iterator[Command]:
     """Give the agent's command, with the files that it needs in the sandbox meanwhile."""
-    agent, settings = project.agent, project.config.agent
+    agent, settings = call.agent.driver, call.agent.settings
     needs_path = call.request.independent or isinstance(reader, Speaker)
     request = replace(
         call.request,
@@ -230,7 +257,7 @@ def _command(project: Project, sandbox: Sandbox, call: Call, reader: Reader) -> 
         fallback_model=settings.fallback_model,
         allowed_tools=settings.allowed_tools,
         contained=sandbox.contained,
-        key_hidden=bool(project.key_routes),
+        key_hidden=bool(project.key_route(agent)),
         budget_usd=call.cap_usd,
         checkout=capture(sandbox, Command(["sh", "-c", "pwd -P"])) if needs_path else "",
     )
@@ -243,11 +270,12 @@ def _command(project: Project, sandbox: Sandbox, call: Call, reader: Reader) -> 
     if call.folder != ".":
         argv = ["sh", "-c", 'cd "./$0" && exec "$@"', call.folder, *argv]
     prompt = "\n\n".join(filter(None, [invocation.preamble, call.prompt]))
-    credentials = _credentials(project, sandbox)
+    credentials = _credentials(project, call.agent, sandbox)
     if credentials and sandbox.contained:
         for name, path in agent.credential_files(os.environ).items():
-            credentials[name] = _carry_in(sandbox, name, path)
-    env = {**project.repo.identity, **project.passed_variables, **credentials, **invocation.env, **call.env}
+            files[name] = credentials[name] = _carry_in(sandbox, name, path)
+    variables = project.variables_for(call.agent)
+    env = {**project.repo.identity, **variables, **credentials, **invocation.env, **call.env}
     stdin, dialogue = prompt.encode(errors="replace"), None
     if isinstance(reader, Speaker):
         dialogue = Dialogue(interrupt=reader.cancel)
@@ -294,7 +322,7 @@ class _Listener:
         self._logs = project.logs(call.owner)
         self._stem = f"{call.number:03}-{call.step}"
         self._logs.append(f"{self._stem}.prompt.md", call.prompt)
-        self._logs.append(TRANSCRIPT, f"\n=== Call {call.number}: {call.step} ===\n")
+        self._logs.append(TRANSCRIPT, f"\n=== Call {call.number}: {call.step}{call.by} ===\n")
 
     def hear(self, stream: Stream, chunk: bytes) -> None:
         self._lines[stream].feed(chunk)

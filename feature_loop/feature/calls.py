@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Unpack
@@ -15,7 +16,8 @@ from feature_loop.checks.questions import without_block
 from feature_loop.checks.review import review_request
 from feature_loop.config import Step
 from feature_loop.engine.budget import Account, FeatureAccount
-from feature_loop.engine.call import Attempt, Call, Caller, Reply, make_call
+from feature_loop.engine.call import Attempt, Call, Caller, Reply, call_once
+from feature_loop.engine.fallback import next_agent
 from feature_loop.engine.retries import LADDER, Observation, Thresholds, back_off_seconds, observe
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal, closing_question, read_signals, without_signals
@@ -25,6 +27,7 @@ from feature_loop.feature import notes
 from feature_loop.feature.conversation import Memory
 from feature_loop.feature.job import Job
 from feature_loop.feature.prompt import write_prompt
+from feature_loop.project.chosen_agent import agents_for
 from feature_loop.project.kept import Held, listed
 from feature_loop.project.surroundings import check_surroundings
 from feature_loop.sandboxes.base import Sandbox, SandboxLost
@@ -150,11 +153,15 @@ def _purpose(job: Job, step: Step) -> str | None:
 def _call(job: Job, steps: tuple[Step, ...]) -> Reply:
     """Call the agent, in the builder's conversation if the first step carries that on."""
     step = steps[0]
-    memory = Memory(job, step)
+    agents = agents_for(job.project, job.id, job.work)
+    agent = next_agent(job.project.state.read().ledger, agents, time.time())
+    memory = Memory(job, step, agent)
     request = review_request() if step == "review" else memory.request()
     request = dataclasses.replace(request, command_seconds=_command_seconds(job))
     prompt = write_prompt(job, steps, resumed=memory.resumes)
-    reply = make_call(_FeatureCaller(job, steps, memory), step, prompt, request)
+    caller = _FeatureCaller(job, steps, memory)
+    caller.agents = agents
+    reply = call_once(caller, agent, step, prompt, request)
     memory.end(reply)
     return reply
 

@@ -8,6 +8,7 @@ import io
 from contextlib import suppress
 
 from feature_loop.agents.base import Outcome, Request
+from feature_loop.agents.configured import ConfiguredAgent
 from feature_loop.config import Step
 from feature_loop.engine.call import Reply, agent_variables
 from feature_loop.errors import RalphError
@@ -38,10 +39,11 @@ mkdir -p "{folder}" && cd "{folder}" && IFS= read -r file && mkdir -p "${{file%/
 class Memory:
     """One call's dealings with the builder's conversation. A reviewer has none, and only waits for it to be away."""
 
-    def __init__(self, job: Job, step: Step) -> None:
+    def __init__(self, job: Job, step: Step, agent: ConfiguredAgent) -> None:
         self._job = job
+        self._agent = agent
         self._sandbox = job.workspace.checkout.sandbox
-        self._history = job.project.agent.history(self._sandbox.contained)
+        self._history = agent.driver.history(self._sandbox.contained)
         self._file = conversation_file(job.project.root, job.id)
         self._building = step != "review"
         self.take_out()  # what a killed process left
@@ -70,13 +72,13 @@ class Memory:
             return
         self.note_id(self._resumed.id)
         with suppress(RalphError):  # the agent then finds none, and a fresh call follows
-            self._run(_PUT_BACK, self._resumed, stdin=self._kept)
+            self._run(self._agent, _PUT_BACK, self._resumed, stdin=self._kept)
 
     def note_id(self, conversation: str) -> None:
         """Record the conversation at once, so that it can be found if this process is killed."""
         job = self._job
         if self._building:
-            agent, sandbox = job.config.agent.name, job.config.sandbox.kind
+            agent, sandbox = self._agent.settings.name, job.config.sandbox.kind
             job.work.conversation = Conversation(conversation, agent, sandbox, cut_short=True, in_sandbox=True)
             job.save()
 
@@ -99,8 +101,10 @@ class Memory:
             return
         taken = io.BytesIO()
         try:
-            if self._is_from_here(conversation):
-                self._run(_TAKE_OUT, conversation, into=taken)
+            for agent in (self._agent, *self._job.project.agents):  # a killed process may have called another
+                if self._is_of(agent, conversation):
+                    self._run(agent, _TAKE_OUT, conversation, into=taken)
+                    break
             if not taken.getvalue():
                 self._drop()
                 return
@@ -114,21 +118,28 @@ class Memory:
 
     def _carries_on(self, step: Step) -> bool:
         work = self._job.work
-        if step in ("review", "replan") or not (work.conversation and self._is_from_here(work.conversation)):
+        if step in ("review", "replan") or not (work.conversation and self._is_of(self._agent, work.conversation)):
             return False
         return step in ("fix", "resolve") or work.conversation.cut_short or bool(work.request)
 
-    def _is_from_here(self, conversation: Conversation) -> bool:
-        config = self._job.config
-        return (conversation.agent, conversation.sandbox) == (config.agent.name, config.sandbox.kind)
+    def _is_of(self, agent: ConfiguredAgent, conversation: Conversation) -> bool:
+        """Whether this agent's program had the conversation, in this kind of sandbox."""
+        return (conversation.agent, conversation.sandbox) == (agent.settings.name, self._job.config.sandbox.kind)
 
     def _drop(self) -> None:
         self._job.work.conversation = None
         self._file.unlink(missing_ok=True)
 
-    def _run(self, script: str, conversation: Conversation, stdin: bytes = b"", into: io.BytesIO | None = None) -> None:
-        if history := self._history:
+    def _run(
+        self,
+        agent: ConfiguredAgent,
+        script: str,
+        conversation: Conversation,
+        stdin: bytes = b"",
+        into: io.BytesIO | None = None,
+    ) -> None:
+        if history := agent.driver.history(self._sandbox.contained):
             script = script.format(folder=history.folder, transcript=history.transcript, forget=history.forget)
             argv = ["sh", "-c", f"id=$0\n{script}", conversation.id]
-            env = agent_variables(self._job.project, self._sandbox)
+            env = agent_variables(self._job.project, agent, self._sandbox)
             capture(self._sandbox, Command(argv, stdin, env, for_model=True), into, _LARGEST)

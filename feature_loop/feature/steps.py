@@ -12,6 +12,7 @@ from feature_loop.feature import evidence
 from feature_loop.feature.calls import ask, judge, needs_person
 from feature_loop.feature.job import Job, Lead
 from feature_loop.feature.verify import set_up
+from feature_loop.project.chosen_agent import agents_for
 
 _DOCUMENTS: dict[Step, tuple[str, ...]] = {"analysis": ("analysis.md",), "plan": ("design.md", "tasks.md")}
 _QUESTIONS: dict[Signal, Step] = {Signal.INTERVIEW_NEEDS_INPUT: "interview", Signal.ANALYSIS_NEEDS_REVIEW: "analysis"}
@@ -87,7 +88,7 @@ def _steps_after(job: Job, first: Step) -> list[Step]:
 
 
 def _can_share_a_call(job: Job, first: Step, later: Step) -> bool:
-    agent = job.config.agent
+    agent = agents_for(job.project, job.id, job.work)[0].settings
     if agent.models.get(first, agent.model) != agent.models.get(later, agent.model):
         return False
     if agent.effort.get(first) != agent.effort.get(later) and later != "wrapup":  # a few lines are not worth a call

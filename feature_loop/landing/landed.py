@@ -47,7 +47,9 @@ _last_look: WeakKeyDictionary[Repo, tuple[str, dict[str, Landing]]] = WeakKeyDic
 
 def landing_message(project: Project, feature: str, title: str, source: str) -> str:
     """Say what changed and why, and end with the trailers that mark the commit as a landing of an agent's work."""
-    marks = f"Assisted-by: ralph ({project.config.agent.name})\nRalph-Feature: {feature}\nRalph-Commit: {source}"
+    labels = project.state.read_feature(feature).calls_by_agent if len(project.agents) > 1 else {}
+    agents = ", ".join(dict.fromkeys(label.split()[0] for label in labels)) or project.config.agent.name
+    marks = f"Assisted-by: ralph ({agents})\nRalph-Feature: {feature}\nRalph-Commit: {source}"
     paragraphs = (message.subject(project, feature, title), message.body(project, feature, source), marks)
     return "\n\n".join(filter(None, paragraphs))
 

@@ -12,7 +12,7 @@ from feature_loop.project.branch import Branch
 from feature_loop.project.kept import Kept, listed
 from feature_loop.project.project import Project
 from feature_loop.store.record import FeatureRecord, GateResult
-from feature_loop.text import count, dollars, one_line, some
+from feature_loop.text import count, known_cost, one_line, some
 
 # The headings of the sections that a view may pick out.
 PROOF = "Proof"
@@ -192,7 +192,10 @@ def review_report(record: FeatureRecord) -> str:
 def cost_report(record: FeatureRecord) -> str:
     """Sum up the feature's agent calls, tokens and cost."""
     tokens = f", {record.input_tokens:,} tokens in and {record.output_tokens:,} out" if record.input_tokens else ""
-    return f"{count(record.calls, 'agent call')}{tokens}; cost {dollars(record.cost_usd)}."
+    shares = ", ".join(f"{calls} by {one_line(label)}" for label, calls in record.calls_by_agent.items())
+    who = f" ({shares})" if len(record.calls_by_agent) > 1 else ""
+    cost = known_cost(record.cost_usd, record.unpriced_calls)
+    return f"{count(record.calls, 'agent call')}{who}{tokens}; cost {cost}."
 
 
 def _bullets(items: Iterable[str]) -> str:

@@ -21,9 +21,11 @@ def run(loop: Loop) -> ExitCode:
     state = loop.state
     ended_at = state.current_iteration if state.exit_reason == "steps_skipped" else None
     state.status, state.exit_reason, state.reason, state.process = "running", None, None, Process.current()
-    state.ledger.budget_usd, state.ledger.refusal = loop.project.config.limits.budget_usd, None
+    ledger, limits = state.ledger, loop.project.config.limits
+    ledger.budget_usd, ledger.budget_tokens, ledger.refusal = limits.budget_usd, limits.budget_tokens, None
+    ledger.line_up([agent.key for agent in loop.agents])
     state.crashed = False
-    if lost := state.ledger.forfeit(loop.name, state):  # a call that died with its process
+    if lost := ledger.forfeit(loop.name, state):  # a call that died with its process
         loop.emit("warning", presumption(lost))
     loop.save()
     where = f"on the branch {state.branch}" if state.branch else "in place"

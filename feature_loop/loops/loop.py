@@ -26,6 +26,7 @@ from feature_loop.store.loop_state import LoopStage, LoopState, LoopStatus, Loop
 from feature_loop.text import clip
 
 _BUDGET_SPENT = "Its budget is spent. Carry on with a higher --budget."
+_TOKENS_SPENT = "Its budget of tokens is spent. Carry on with a higher --budget-tokens."
 _RECALLED = 3  # iterations that a prompt tells of
 _LOOKING: tuple[Step, ...] = ("review", "check", "reflect")  # steps that may change nothing
 _FEWER_RUN = ("test-deleted", "test-skipped", "runner-settings")  # the rules whose findings lower the count
@@ -218,7 +219,7 @@ class Loop(Caller):
         """Sleep until a limit has passed, or end the loop if it never will."""
         if halt.wake_at is None:
             if halt.cause == "budget_spent":
-                raise LoopEnd("paused", "budget", _BUDGET_SPENT)
+                raise LoopEnd("paused", "budget", _TOKENS_SPENT if self.state.ledger.out_of_tokens else _BUDGET_SPENT)
             raise LoopEnd("paused", halt.cause, halt.reason)
         self.state.rate_limit_hit, self.state.reason = True, halt.reason
         self.save()

@@ -1,6 +1,5 @@
 """Makes the places where commands run: an agent's checkout, a clean one for the gates, or the user's own files."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -48,7 +47,7 @@ def _spec(
     settings = project.config.sandbox
     hosts = list(settings.allow_hosts)
     if with_model and project.backend.contained:
-        hosts = [*project.agent.api_hosts(os.environ), *hosts]
+        hosts = [*project.api_hosts, *hosts]
     return SandboxSpec(
         project.repo,
         path,

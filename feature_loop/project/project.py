@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from filelock import FileLock
 
-from feature_loop.agents import AGENTS
 from feature_loop.agents.base import Agent
+from feature_loop.agents.configured import ConfiguredAgent, in_turn
 from feature_loop.backlog.learnings import add_learnings
 from feature_loop.config import Config
 from feature_loop.errors import RalphError, Trouble
@@ -19,7 +19,7 @@ from feature_loop.git.repo import Repo
 from feature_loop.key_route import KeyRoute
 from feature_loop.paths import LOGS, durable_folder, file_lock
 from feature_loop.sandboxes import backend_for, key_proxy
-from feature_loop.sandboxes.backend import Backend
+from feature_loop.sandboxes.backend import Backend, api_hosts
 from feature_loop.sandboxes.base import Prepared
 from feature_loop.store.durable import DurableFile
 from feature_loop.store.journal import Journal, Logs
@@ -80,8 +80,28 @@ class Project:
         return self.root / self.config.activity
 
     @cached_property
+    def agents(self) -> list[ConfiguredAgent]:
+        """Every agent that a call may go to, the first one first."""
+        return in_turn(self.config.agent, *self.config.agent.choices)
+
+    @cached_property
+    def agents_in_turn(self) -> list[ConfiguredAgent]:
+        """The first agent, and its fallbacks."""
+        return in_turn(self.config.agent)
+
+    @property
     def agent(self) -> Agent:
-        return AGENTS[self.config.agent.name](self.config.agent.command)
+        """The first agent's driver."""
+        return self.agents[0].driver
+
+    @property
+    def drivers(self) -> list[Agent]:
+        """One driver for each program that the agents use."""
+        return list({(agent.settings.name, agent.driver.program): agent.driver for agent in self.agents}.values())
+
+    @property
+    def api_hosts(self) -> list[str]:
+        return api_hosts(self.drivers)
 
     @property
     def backend(self) -> Backend:
@@ -91,14 +111,19 @@ class Project:
     @property
     def key_routes(self) -> list[KeyRoute]:
         """The routes of the API keys that are kept out of the sandbox."""
+        routes = map(self.key_route, self.drivers)
+        return [route for route in routes if route]
+
+    def key_route(self, driver: Agent) -> KeyRoute | None:
+        """The route of one agent's API key, if that is kept out of the sandbox."""
         if not self.config.sandbox.hide_key or not self.backend.contained:
-            return []
+            return None
         named = {name: os.environ[name] for name in self.config.agent.env if name in os.environ}
         variables = {**self.backend.model_variables(self.settings.prepared), **named}
-        route = self.agent.key_route(variables)
+        route = driver.key_route(variables)
         if route and not variables.get(route.url_variable) and (gateway := self.config.env.get(route.url_variable)):
-            route = self.agent.key_route({**variables, route.url_variable: str(gateway)})
-        return [route] if route else []
+            route = driver.key_route({**variables, route.url_variable: str(gateway)})
+        return route
 
     @property
     def service_images(self) -> dict[str, str]:
@@ -107,20 +132,42 @@ class Project:
         return {name: service.image for name, service in services.items()}
 
     @property
-    def passed_variables(self) -> dict[str, str]:
-        """The variables for the agent, setup and the gates: those that `env` sets, and over them the user's own."""
-        return {name: str(value) for name, value in self.config.env.items()} | self.private_variables
+    def shared_variables(self) -> dict[str, str]:
+        """The variables for every agent, setup and the gates: those of `env` and `agent.env`, but for credentials."""
+        credentials = self.credentials
+        variables = self._set_by_env() | self._named(self.agents[0])
+        return {name: value for name, value in variables.items() if name not in credentials}
+
+    def variables_for(self, agent: ConfiguredAgent) -> dict[str, str]:
+        """The shared variables, and those that this agent's own settings name."""
+        return self._set_by_env() | self.shared_variables | self._named(agent)
 
     @property
-    def private_variables(self) -> dict[str, str]:
-        """The variables that `agent.env` and `agent.credentials` name. They may be secret; none holds a hidden key."""
-        names = (*self.config.agent.env, *self.config.agent.credentials)
+    def credentials(self) -> dict[str, str]:
+        """The variables by which any of the agents reaches its model."""
+        found: dict[str, str] = {}
+        for agent in self.agents:
+            found |= agent.driver.credentials(os.environ)
+            found |= {name: os.environ[name] for name in agent.settings.credentials if name in os.environ}
+        return found
+
+    @property
+    def secret_variables(self) -> dict[str, str]:
+        """The credentials, and the variables that any agent's `env` names."""
+        named = {name: value for agent in self.agents for name, value in self._named(agent).items()}
+        return self.credentials | named
+
+    def _set_by_env(self) -> dict[str, str]:
+        return {name: str(value) for name, value in self.config.env.items()}
+
+    def _named(self, agent: ConfiguredAgent) -> dict[str, str]:
+        """The variables that an agent's `env` and `credentials` name, with their values. None holds a hidden key."""
+        names = (*agent.settings.env, *agent.settings.credentials)
         named = {name: os.environ[name] for name in names if name in os.environ}
         return key_proxy.without_keys(named, self.key_routes, os.environ)
 
     def logs(self, name: str) -> Logs:
-        secrets = self.agent.credentials(os.environ) | self.private_variables
-        return Logs(self.root / LOGS / name, secrets)
+        return Logs(self.root / LOGS / name, self.secret_variables)
 
     def lock(self, name: str) -> FileLock:
         """A lock that the processes of this checkout share, and that any thread may release."""

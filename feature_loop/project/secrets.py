@@ -52,14 +52,15 @@ _NEWER_TOKENS = (re.compile(r"sk-ant-[a-z]+[0-9]{2}-[\w-]{40,}"), re.compile(r"g
 
 def passed_in(project: Project) -> set[str]:
     """Collect the credentials that an agent is given: in its variables, and in the files that are copied for it."""
-    variables = project.agent.credentials(os.environ) | project.private_variables
+    variables = project.secret_variables
     values = _credentials_among(variables)
     values.update(_URL_PASSWORD.findall("\n".join(variables.values())))
     for header in variables.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines():
         values |= secret_values({header.partition(":")[0]: header.rpartition(" ")[2]})
 
     files = copied_files(project.repo, project.config.copy)
-    files += map(Path, project.agent.credential_files(os.environ).values())
+    for driver in project.drivers:
+        files += map(Path, driver.credential_files(os.environ).values())
     for file in files:
         if not file.is_file() or file.stat().st_size > _LARGEST_COPY:
             continue

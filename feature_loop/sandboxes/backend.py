@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -110,17 +110,17 @@ class Backend(Protocol):
     def check_hands_on(self) -> None:
         """Raise UsageError if its sandboxes cannot `attach`."""
 
-    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
+    def prepare(self, agents: Sequence[AgentNeeds], worktrees: Path, report: Reporter) -> Prepared:
         """Get ready for a run, and return what its sandboxes need as `SandboxSpec.prepared`.
 
-        `worktrees` is an existing folder at or above theirs. Raises UsageError if the agent could not work here.
+        `worktrees` is an existing folder at or above theirs. Raises UsageError if an agent could not work here.
         """
 
-    def diagnose(self, load_agent: Callable[[], AgentNeeds], programs: Collection[str]) -> list[Diagnostic]:
+    def diagnose(self, load_agents: Callable[[], Sequence[AgentNeeds]], programs: Collection[str]) -> list[Diagnostic]:
         """List the checks of whether a run could start here. They leave nothing behind.
 
-        `programs` are those of setup and the gates. The agent is loaded only by a check that needs it, so that a
-        mistake in its settings fails no other.
+        `programs` are those of setup and the gates. The agents are loaded only by a check that needs them, so that a
+        mistake in their settings fails no other.
         """
 
     def leftovers(self, cleaning: Cleaning) -> Iterator[Leftover]:
@@ -133,11 +133,16 @@ class Backend(Protocol):
         """Return a sandbox that is not yet open."""
 
 
-def check_credentials(agent: AgentNeeds, contained: bool, report: Reporter) -> None:
-    """Raise UsageError if this machine's credentials will not serve the agent, and pass on its notice if any."""
-    notice = agent.check_credentials(os.environ, contained)
-    if notice:
-        report(notice)
+def check_credentials(agents: Sequence[AgentNeeds], contained: bool, report: Reporter) -> None:
+    """Raise UsageError if this machine's credentials will not serve an agent, and pass on their notices."""
+    for agent in agents:
+        if notice := agent.check_credentials(os.environ, contained):
+            report(notice)
+
+
+def api_hosts(agents: Sequence[AgentNeeds]) -> list[str]:
+    """Return the hosts at which these agents' models are."""
+    return list(dict.fromkeys(host for agent in agents for host in agent.api_hosts(os.environ)))
 
 
 def try_removal(kind: str, name: str, why: str, remove: Callable[[], str | None]) -> Leftover:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -81,8 +81,8 @@ class HostBackend:
     def check_hands_on(self) -> None:
         """Accept: a command can share this process's terminal."""
 
-    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
-        check_credentials(agent, self.contained, report)
+    def prepare(self, agents: Sequence[AgentNeeds], worktrees: Path, report: Reporter) -> Prepared:
+        check_credentials(agents, self.contained, report)
         if self._services:
             report(_without_services(self._services))
         for file, pending in teardown.abandoned(self._repo):
@@ -90,7 +90,7 @@ class HostBackend:
                 report(warning)
         return {}
 
-    def diagnose(self, load_agent: Callable[[], AgentNeeds], programs: Collection[str]) -> list[Diagnostic]:
+    def diagnose(self, load_agents: Callable[[], Sequence[AgentNeeds]], programs: Collection[str]) -> list[Diagnostic]:
         checks = [Diagnostic("tools", partial(_diagnose_tools, programs), (CONFIG_FILE,))]
         if self._services:
             checks.append(Diagnostic("services", partial(_diagnose_services, self._services)))

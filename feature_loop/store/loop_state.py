@@ -117,6 +117,9 @@ class LoopState(msgspec.Struct, kw_only=True):
     charged_usd: float = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    presumed_tokens: int = 0  # charged for calls that reported none
+    calls_by_agent: dict[str, int] = {}  # by its label
+    unpriced_calls: int = 0  # that did work, by agents that report no cost
 
     @property
     def alive(self) -> bool:

@@ -360,6 +360,9 @@ class FeatureRecord(msgspec.Struct):
     charged_usd: float = 0  # the cost, plus the caps of calls whose cost is unknown
     input_tokens: int = 0
     output_tokens: int = 0
+    presumed_tokens: int = 0  # charged for calls that reported none
+    calls_by_agent: dict[str, int] = {}  # by its label
+    unpriced_calls: int = 0  # that did work, by agents that report no cost
     pull: PullRecord | None = None
     merged: MergedPull | None = None
     notes: list[str] = []  # a person's, that no call has had yet

@@ -1,6 +1,7 @@
 """The shape of feature-loop-state.json: what git cannot know about a run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Protocol
 
@@ -10,6 +11,7 @@ from msgspec import field
 from feature_loop.status import FAILED
 from feature_loop.store.process import Process
 from feature_loop.store.record import FeatureRecord, GateResult, MergedPull
+from feature_loop.text import dollars
 
 SCHEMA_VERSION = 1
 
@@ -44,10 +46,34 @@ class Runner(msgspec.Struct, frozen=True):
 
 
 class Hold(msgspec.Struct, frozen=True):
-    """A pause in all agent calls, such as for a rate limit."""
+    """A pause in agent calls, such as for a rate limit."""
 
     until: float  # epoch seconds
     reason: str
+    overload: bool = False  # and not a usage limit
+
+
+class Access(msgspec.Struct):
+    """One agent's standing with its provider."""
+
+    hold: Hold | None = None
+    faults: int = 0  # in a row
+    refusal: str | None = None  # why this run does without it
+
+
+@dataclass(frozen=True)
+class Charge:
+    """What the budgets were charged for a call that did not say what it used."""
+
+    usd: float = 0
+    tokens: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.usd or self.tokens)
+
+    def __str__(self) -> str:
+        amounts = {dollars(self.usd): self.usd, f"{self.tokens:,} tokens": self.tokens}
+        return " and ".join(words for words, amount in amounts.items() if amount)
 
 
 class Spend(Protocol):
@@ -59,6 +85,9 @@ class Spend(Protocol):
     charged_usd: float
     input_tokens: int
     output_tokens: int
+    presumed_tokens: int
+    calls_by_agent: dict[str, int]
+    unpriced_calls: int
 
 
 class Ledger(msgspec.Struct):
@@ -68,8 +97,13 @@ class Ledger(msgspec.Struct):
     budget_usd: float | None = None
     spent_usd: float = 0
     reserved: dict[str, float] = {}  # the cap of each call under way, by feature
-    hold: Hold | None = None  # no process calls the agent before this is over
-    faults: int = 0  # of the provider's, in a row
+    budget_tokens: int | None = None
+    spent_tokens: int = 0
+    reserved_tokens: dict[str, int] = {}
+    largest_call: int = 0  # in tokens
+    agents: dict[str, Access] = {}  # of those that have met a fault, by key
+    hold: Hold | None = None  # if every agent has one, the first to end
+    faults: int = 0  # of that agent's provider, in a row
     refusal: str | None = None  # bad credentials or billing: every run stops
     trouble: str | None = None  # what else has stopped every run, such as a full disk
     false_starts: dict[str, int] = {}  # calls that failed before the agent said a word, by feature, since one worked
@@ -79,15 +113,41 @@ class Ledger(msgspec.Struct):
         """Whether no more may be started until a person has mended something, and begun a new run."""
         return bool(self.refusal or self.trouble)
 
+    @property
+    def out_of_tokens(self) -> bool:
+        return self.budget_tokens is not None and self.spent_tokens >= self.budget_tokens
+
+    def line_up(self, agents: Sequence[str]) -> None:
+        """Begin a run with these agents, the first one first. Their limits stand, and their refusals are forgotten."""
+        if self.hold and not self.agents:  # from a ralph that had one agent
+            self.agents[agents[0]] = Access(self.hold, self.faults)
+        for access in self.agents.values():
+            access.refusal = None
+        self.sum_up(agents)
+
+    def sum_up(self, agents: Sequence[str]) -> None:
+        """Work out `hold` and `faults` from the standing of these agents."""
+        standings = [self.agents.get(key, Access()) for key in agents]
+        usable = [access for access in standings if not access.refusal]
+        soonest = min(usable, key=lambda access: access.hold.until if access.hold else 0, default=Access())
+        self.hold, self.faults = soonest.hold, soonest.faults
+
+    def lift_holds(self) -> None:
+        self.hold = None
+        for access in self.agents.values():
+            access.hold = None
+
     def charge(self, spend: Spend, amount: float) -> None:
         spend.charged_usd = round(spend.charged_usd + amount, 6)
         self.spent_usd = round(self.spent_usd + amount, 6)
 
-    def forfeit(self, name: str, spend: Spend) -> float:
-        """Charge the cap of a call whose cost nobody knows, and return it."""
-        cap = self.reserved.pop(name, 0)
-        self.charge(spend, cap)
-        return cap
+    def forfeit(self, name: str, spend: Spend) -> Charge:
+        """Charge what is still reserved for a call, since nobody knows what it used, and return that."""
+        lost = Charge(self.reserved.pop(name, 0), self.reserved_tokens.pop(name, 0))
+        self.charge(spend, lost.usd)
+        spend.presumed_tokens += lost.tokens
+        self.spent_tokens += lost.tokens
+        return lost
 
 
 class State(msgspec.Struct):
@@ -136,25 +196,29 @@ class State(msgspec.Struct):
             if not (record and record.status == "waiting" and record.work.proposed == entry.commit):
                 self.dequeue(entry.feature)
 
-    def forfeit(self, feature: str) -> float:
+    def forfeit(self, feature: str) -> Charge:
         """Charge for a call that died with the feature's process."""
         return self.ledger.forfeit(feature, self.record(feature))
 
     def forfeit_lost_calls(self) -> None:
         """Forfeit the reservations of dead processes, on which the others would wait for ever."""
-        for name in [name for name in self.ledger.reserved if not self.record(name).alive]:
-            self.forfeit(name)
+        for name in [*self.ledger.reserved, *self.ledger.reserved_tokens]:
+            if not self.record(name).alive:
+                self.forfeit(name)
 
-    def open_run(self, features: Collection[str], budget_usd: float | None, afresh: bool) -> None:
+    def open_run(
+        self, features: Collection[str], budget_usd: float | None, afresh: bool, budget_tokens: int | None = None
+    ) -> None:
         """Add features to the ledger, which starts from nothing if asked to, or once its features are complete."""
         ledger = self.ledger
         self.forfeit_lost_calls()
         if afresh or set(ledger.features) <= set(self.completed):
             ledger.features = []
-            ledger.budget_usd = None
-            ledger.spent_usd = 0
+            ledger.budget_usd = ledger.budget_tokens = None
+            ledger.spent_usd = ledger.spent_tokens = ledger.largest_call = 0
         ledger.features = list(dict.fromkeys([*ledger.features, *features]))
         ledger.budget_usd = budget_usd or ledger.budget_usd
+        ledger.budget_tokens = budget_tokens or ledger.budget_tokens
         ledger.refusal = ledger.trouble = None
         ledger.false_starts = {}
 

@@ -65,7 +65,7 @@ def _carry_on(loop: LoopState) -> str:
     if loop.tripped:
         return f"{plain} --reset-circuit"
     if loop.exit_reason == "budget":
-        return f"{plain} --budget USD"
+        return f"{plain} --budget-tokens N" if loop.ledger.out_of_tokens else f"{plain} --budget USD"
     if loop.exit_reason == "max_iterations":
         used_up = loop.kind != "auto" or loop.current_iteration >= (loop.config.max_iterations or 0)
         return f"{plain} --max-iterations N" if used_up else f"{plain} --max-review-iterations N"

@@ -41,7 +41,8 @@ class Reviewer(Caller):
         )
         self.spend = FeatureRecord()
         self._subject = subject
-        self._ledger = Ledger(budget_usd=project.config.limits.budget_usd)
+        limits = project.config.limits
+        self._ledger = Ledger(budget_usd=limits.budget_usd, budget_tokens=limits.budget_tokens)
         self._checkout = agent_checkout(project, f"{OWNER}-{project.number}", cancel)
         self._failures = 0
 
@@ -49,6 +50,8 @@ class Reviewer(Caller):
         return nullcontext(Account(OWNER, self._ledger, self.spend))
 
     def workplace(self, call: Call) -> AbstractContextManager[Sandbox]:
+        self._checkout.load(self._subject.commit)  # without what an earlier call wrote
+        self._checkout.begin_scratch()
         return nullcontext(self._checkout.sandbox)
 
     def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
@@ -76,8 +79,6 @@ class Reviewer(Caller):
 
     def _ask(self, context: dict[str, object]) -> Attempt:
         commit = self._subject.commit
-        self._checkout.load(commit)
-        self._checkout.begin_scratch()
         try:
             reply = make_call(self, "review", render(self.project.root, "review", context), review_request())
         except Halt as halt:

@@ -160,7 +160,8 @@ def prepared_project(
     if with_agent:
         preflight.check_prerequisites(project, with_worktrees=False)
     try:
-        prepared = project.backend.prepare(project.agent if with_agent else NoAgent(), worktrees_place(project), report)
+        agents = project.drivers if with_agent else [NoAgent()]
+        prepared = project.backend.prepare(agents, worktrees_place(project), report)
     except UsageError as error:
         if not project.backend.contained or "--sandbox host" in str(error):
             raise

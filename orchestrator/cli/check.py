@@ -25,6 +25,7 @@ def check(
     budget: Annotated[
         float | None, Option("--budget", metavar="USD", help="The most that the review may cost.")
     ] = None,
+    budget_tokens: options.BudgetTokens = None,
     sandbox: Annotated[
         str | None, Option("--sandbox", metavar="KIND", help="Where its code runs: docker, host or kubernetes.")
     ] = None,
@@ -47,9 +48,10 @@ def check(
         raise UsageError(f"--format takes text, markdown or json, not `{chosen}`.")
     if json and chosen != "json":
         raise UsageError(f"Choose one of --json and --format {chosen}.")
-    if not review and (agent, model, budget) != (None, None, None):
-        raise UsageError("--agent, --model and --budget are for the reviewer. Add --review.")
-    overrides = options.config_flags({"sandbox": sandbox, "agent": agent, "model": model, "budget": budget})
+    reviewer = {"agent": agent, "model": model, "budget": budget, "budget_tokens": budget_tokens}
+    if not review and any(value is not None for value in reviewer.values()):
+        raise UsageError("--agent, --model, --budget and --budget-tokens are for the reviewer. Add --review.")
+    overrides = options.config_flags({"sandbox": sandbox, **reviewer})
     order = judging.Order(ref, base, config, overrides, needs_test=not no_test_needed, review=review)
     judgement = judging.check(Repo.discover(Path.cwd()), order, _report)
     formats[chosen](judgement)

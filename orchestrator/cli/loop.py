@@ -27,6 +27,7 @@ def calling(
     agent: options.AgentName = None,
     model: options.Model = None,
     budget: options.Budget = None,
+    budget_tokens: options.BudgetTokens = None,
     verbose: Annotated[bool | None, Option("--verbose", "--stream", help="Lines, with the agent's activity.")] = None,
     quiet: Annotated[bool | None, Option("--quiet", help="Only the closing summary.")] = None,
     json: Annotated[bool | None, Option("--json", help="JSON: an event a line, ending with a result.")] = None,

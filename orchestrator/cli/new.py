@@ -32,6 +32,7 @@ def new(
     agent: options.AgentName = None,
     model: options.Model = None,
     budget: options.Budget = None,
+    budget_tokens: options.BudgetTokens = None,
 ) -> None:
     """Add features to the backlog, for you to read and commit."""
     from feature_loop.backlog.index import is_priority
@@ -47,7 +48,8 @@ def new(
         raise UsageError('Give one of a title, --from and --from-issue. For example: ralph new "Export orders as CSV"')
     if priority is not None and not is_priority(priority):
         raise UsageError(f"--priority takes P0, P1, P2…, or critical, high, medium or low; not `{one_line(priority)}`.")
-    project = open_project(config_flags({"sandbox": sandbox, "agent": agent, "model": model, "budget": budget}))
+    flags = {"sandbox": sandbox, "agent": agent, "model": model, "budget": budget, "budget_tokens": budget_tokens}
+    project = open_project(config_flags(flags))
     read_index(project)  # so that a fault in it costs no call
     parents = find_parents(project, depends_on or ())
     if issue:

@@ -49,6 +49,9 @@ Model = Annotated[str | None, Option("--model", metavar="MODEL", help="The agent
 Budget = Annotated[
     float | None, Option("--budget", metavar="USD", help="The most that the run may spend, restarts included.")
 ]
+BudgetTokens = Annotated[
+    int | None, Option("--budget-tokens", metavar="N", help="The most tokens that it may use, in and out.")
+]
 NewRun = Annotated[bool, Option("--new-run", help="Forget the earlier run's budget and spend. The work is kept.")]
 AllowRedBase = Annotated[bool, Option("--allow-red-base", help="Do not check the gates on the base before starting.")]
 Verbose = Annotated[bool, Option("--verbose", help="Plain lines, with the agent's activity and the phase signals.")]
@@ -92,6 +95,7 @@ def calling(
     agent: AgentName = None,
     model: Model = None,
     budget: Budget = None,
+    budget_tokens: BudgetTokens = None,
     new_run: NewRun = False,
 ) -> None: ...
 
@@ -113,6 +117,7 @@ def config_flags(flags: Flags) -> dict[str, object]:
         "agent.name": "agent",
         "agent.model": "model",
         "limits.budget_usd": "budget",
+        "limits.budget_tokens": "budget_tokens",
     }
     return {key: flags.get(name) for key, name in keys.items()} | ({"agent.models": {}} if flags["model"] else {})
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Unpack
@@ -23,6 +22,7 @@ from feature_loop.project.checkouts import agent_checkout
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, Sandbox
 from feature_loop.store.lifecycle import Halt
+from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Ledger
 from feature_loop.text import dollars, one_line, printable, read_text
 from orchestrator.drafting.adding import read_index
@@ -64,29 +64,20 @@ def split(project: Project, file: Path, say: Callable[[str], None]) -> list[Draf
             checkout.sandbox.destroy()
 
 
-@dataclass
-class _Spend:
-    calls: int = 0
-    recent_calls: list[float] = field(default_factory=list)
-    cost_usd: float | None = None
-    charged_usd: float = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-
-
 class _Splitter(Caller):
     """Keeps its account in memory, for this command alone, and saves no work."""
 
     def __init__(self, project: Project, sandbox: Sandbox, cancel: Cancellation, say: Callable[[str], None]) -> None:
-        limits = replace(project.config.limits, calls_per_hour=0, feature_budget_usd=None)  # those are a feature's
+        # Those are a feature's.
+        limits = replace(project.config.limits, calls_per_hour=0, feature_budget_usd=None, feature_budget_tokens=None)
         super().__init__(project.updated(config=replace(project.config, limits=limits)), cancel, env={})
-        self.spend = _Spend()
+        self.spend = FeatureRecord()
         self.say = say
-        self._ledger = Ledger(budget_usd=limits.budget_usd)
+        self.ledger = Ledger(budget_usd=limits.budget_usd, budget_tokens=limits.budget_tokens)
         self._sandbox = sandbox
 
     def account(self, answered: tuple[Step, Reply] | None = None) -> AbstractContextManager[Account]:
-        return nullcontext(Account(_OWNER, self._ledger, self.spend))
+        return nullcontext(Account(_OWNER, self.ledger, self.spend))
 
     def workplace(self, call: Call) -> AbstractContextManager[Sandbox]:
         return nullcontext(self._sandbox)
@@ -112,6 +103,10 @@ def _ask(splitter: _Splitter, document: str) -> list[Draft]:
             reply = make_call(splitter, "split", prompt)
         except Halt:
             cure = f"The budget of {dollars(limits.budget_usd)} is spent. Run again with a higher --budget."
+            if splitter.ledger.out_of_tokens:
+                cure = (
+                    f"The budget of {limits.budget_tokens:,} tokens is spent. Run again with a higher --budget-tokens."
+                )
             break
         if splitter.cancel.requested:
             raise Stopped

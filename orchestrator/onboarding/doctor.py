@@ -11,12 +11,14 @@ from typing import Literal
 from rich.console import Console
 from rich.text import Text
 
+from feature_loop.agents.configured import ConfiguredAgent
 from feature_loop.checks.audit.files import words_of
 from feature_loop.checks.passes import dead_glob_warnings
 from feature_loop.config import CONFIG_FILE, Config, load_config, override
 from feature_loop.errors import ExitCode, RalphError
 from feature_loop.forges.github.client import check_rights, connect
 from feature_loop.git.repo import Repo
+from feature_loop.project.chosen_agent import choice_warnings
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.backend import Diagnostic, Health, Observations
 from feature_loop.store import lifecycle
@@ -173,25 +175,36 @@ def _prompts(project: Project) -> Observations:
 
 def _agent(project: Project) -> Observations:
     where = "which runs from the image" if project.backend.contained else "on this machine"
-    yield "ok", f"{project.agent.program}, {where}"
+    for driver in project.drivers:
+        yield "ok", f"{driver.program}, {where}"
+
+
+def _choices(project: Project, features: list[str]) -> Observations:
+    yield from (("warn", warning) for warning in choice_warnings(project, features))
 
 
 def _credentials(project: Project) -> Observations:
-    agent, contained = project.agent, project.backend.contained
-    named = [name for name in project.config.agent.credentials if name in os.environ]
+    contained = project.backend.contained
     if project.backend.own_credentials:
         yield "ok", f"In {project.backend.own_credentials}, and not tried"
-    elif notice := agent.check_credentials(os.environ, contained):
-        yield "warn", notice
-    elif names := sorted({*agent.credentials(os.environ, contained), *named}):
-        yield "ok", f"Set, but not tried: {', '.join(names)}"
     else:
-        yield "ok", f"None in the environment; {agent.program} needs none, or its own login, which was not tried"
+        yield from dict.fromkeys(_credentials_of(agent, contained) for agent in project.agents)
     for shortfall in preflight.key_notices(project):
         yield "warn", shortfall
-    for key, listed in (("env", project.config.agent.env), ("credentials", project.config.agent.credentials)):
+    for key in ("env", "credentials"):
+        listed = dict.fromkeys(name for agent in project.agents for name in getattr(agent.settings, key))
         if unset := [name for name in listed if name not in os.environ]:
             yield "warn", f"`agent.{key}` names {', '.join(unset)}, which is not set. Set it, or take it out."
+
+
+def _credentials_of(agent: ConfiguredAgent, contained: bool) -> tuple[Health, str]:
+    driver = agent.driver
+    named = [name for name in agent.settings.credentials if name in os.environ]
+    if notice := driver.check_credentials(os.environ, contained):
+        return "warn", notice
+    if names := sorted({*driver.credentials(os.environ, contained), *named}):
+        return "ok", f"Set, but not tried: {', '.join(names)}"
+    return "ok", f"None in the environment; {driver.program} needs none, or its own login, which was not tried"
 
 
 def _programs(project: Project) -> set[str]:
@@ -209,7 +222,7 @@ def _hosts(project: Project) -> Observations:
     if not project.backend.contained:
         return
     config = project.config
-    hosts = [*project.agent.api_hosts(os.environ), *config.sandbox.allow_hosts]
+    hosts = [*project.api_hosts, *config.sandbox.allow_hosts]
     if "*" in hosts:
         yield "warn", '"*" lets the agent reach any address. List only the hosts it needs in `sandbox.allow_hosts`.'
     elif config.setup and not config.sandbox.allow_hosts:
@@ -291,7 +304,7 @@ def diagnostics_for(project: Project, depth: Depth) -> list[Diagnostic]:
 
         return Diagnostic(name, observe, needs)
 
-    of_sandbox = project.backend.diagnose(lambda: project.agent, _programs(project))
+    of_sandbox = project.backend.diagnose(lambda: project.drivers, _programs(project))
     checks = [
         check("backlog", _backlog, "base"),
         check("uncommitted", _uncommitted, "backlog"),
@@ -312,6 +325,7 @@ def diagnostics_for(project: Project, depth: Depth) -> list[Diagnostic]:
     checks += [check(name, None, "base") for name in list(prerequisites)]
     if features:
         checks.append(check("runs", partial(_other_runs, features=features), "state", "agent"))
+        checks.append(check("specs", partial(_choices, features=features), "backlog", "agent"))
     if depth != "quick":
         needs = ["agent", "credentials", "hosts", "worktrees", "disk", "branches", *(each.name for each in of_sandbox)]
         with_gates = depth == "gates"

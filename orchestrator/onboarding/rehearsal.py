@@ -3,6 +3,7 @@
 import sys
 import threading
 
+from feature_loop.agents.base import Agent
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.project.project import Project
 from feature_loop.project.surroundings import rehearsal
@@ -35,7 +36,7 @@ def _try_checkout(project: Project, cancel: Cancellation) -> str:
     try:
         with rehearsal(project, cancel) as checkout:
             patience.cancel()
-            program = _try_program(project, checkout.sandbox, cancel)
+            program = "; ".join(_try_program(project, driver, checkout.sandbox, cancel) for driver in project.drivers)
     except Stopped:
         if patience.finished.is_set():
             raise RalphError(f"No sandbox was ready within {_SANDBOX_SECONDS // 60} minutes.") from None
@@ -46,11 +47,10 @@ def _try_checkout(project: Project, cancel: Cancellation) -> str:
     return f"A checkout of {project.base} and a checkpoint worked{services}; {program}"
 
 
-def _try_program(project: Project, sandbox: Sandbox, cancel: Cancellation) -> str:
+def _try_program(project: Project, agent: Agent, sandbox: Sandbox, cancel: Cancellation) -> str:
     """Start the agent's program in the sandbox or, if it would take that for a call, only look for it."""
-    agent = project.agent
     find = 'found=$(command -v "$0") && test -x "$found"'
-    command = Command(agent.version_command or ["sh", "-c", find, agent.program], env=project.passed_variables)
+    command = Command(agent.version_command or ["sh", "-c", find, agent.program], env=project.shared_variables)
     output = bytearray()
     ended = sandbox.run(command, Deadline(_PROGRAM_SECONDS, cancel=cancel), lambda _, chunk: output.extend(chunk))
     if ended.ending == "cancelled":

@@ -5,11 +5,13 @@ import shlex
 import shutil
 from collections.abc import Callable, Collection, Iterator
 
+from feature_loop.agents.base import Agent
 from feature_loop.bounded_yaml import load_yaml
 from feature_loop.checks.gates import BASE_LOGS, GATES_LOG, Gates, remember_pass
 from feature_loop.checks.passes import code_key
 from feature_loop.checks.proof import check_command, command_is_known_good
 from feature_loop.config import CONFIG_FILE
+from feature_loop.engine.budget import check_budgets
 from feature_loop.engine.prompts import check_overrides
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.forges import FORGES
@@ -95,14 +97,25 @@ def check_gates(project: Project) -> None:
 
 
 def check_agent(project: Project) -> None:
-    """Refuse settings that the agent cannot honour, and an agent that this machine must have and lacks."""
-    config, agent = project.config, project.agent
-    agent.check_settings(config.agent)
+    """Refuse settings that any of the agents cannot honour, and an agent that this machine must have and lacks."""
+    for agent in project.agents:
+        try:
+            agent.driver.check_settings(agent.settings)
+        except UsageError as error:
+            if agent is project.agents[0]:
+                raise
+            raise UsageError(f"In `agent.fallback` or `agent.choices`: {error}") from error
     key_proxy.check(project.key_routes, os.environ)
-    if (config.limits.budget_usd or config.limits.feature_budget_usd) and not agent.reports_cost:
-        raise UsageError(f"The `{config.agent.name}` agent reports no cost, so a budget could not be kept. Remove it.")
-    if project.backend.contained:
-        return
+    limits = project.config.limits
+    in_dollars = bool(limits.budget_usd or limits.feature_budget_usd)
+    in_tokens = bool(limits.budget_tokens or limits.feature_budget_tokens)
+    check_budgets(project.agents, in_dollars, in_tokens, "remove the budget.")
+    if not project.backend.contained:
+        for driver in project.drivers:
+            _check_program(project, driver)
+
+
+def _check_program(project: Project, agent: Agent) -> None:
     program = str(project.root / agent.program) if "/" in agent.program else agent.program
     if shutil.which(program):
         return
@@ -139,7 +152,7 @@ def prepare_sandbox(project: Project, report: Callable[[str], None]) -> Project:
         report(notice)
     if warning := signing.signer_warning(project.repo):
         report(warning)
-    prepared = project.backend.prepare(project.agent, worktrees_place(project), report)
+    prepared = project.backend.prepare(project.drivers, worktrees_place(project), report)
     return project.updated(prepared=prepared)
 
 
@@ -155,8 +168,10 @@ def key_notices(project: Project) -> Iterator[str]:
             "`sandbox.hide_key` hides only an API key of claude or codex, and this machine has none in use. "
             "The agent can read any other credentials, such as a subscription's token or a cloud's."
         )
-    own = project.agent.credentials(os.environ)
-    for name in config.agent.env:
+    elif routes and (bare := [driver.program for driver in project.drivers if not project.key_route(driver)]):
+        yield f"`sandbox.hide_key` has no API key to hide for {', '.join(bare)}, which can read its credentials."
+    own = project.credentials
+    for name in dict.fromkeys(name for agent in project.agents for name in agent.settings.env):
         if name not in own and key_proxy.holds_key(os.environ.get(name, ""), routes, os.environ):
             yield f"{name} holds the API key, so it is not passed on. Take it out of `agent.env`."
     for name in config.copy if routes else ():

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
+from feature_loop.engine.budget import check_budgets
 from feature_loop.errors import UsageError
 from feature_loop.events import now
 from feature_loop.project.project import Project
@@ -31,7 +32,9 @@ def registered(
         state.base = project.base
         state.runners.append(Runner(me, None if policy.only is None else list(policy.only), policy.single))
         lifecycle.carry_on(state, policy.only, policy.auto_merge)
-        state.open_run(features, project.config.limits.budget_usd, new_run)
+        limits = project.config.limits
+        state.open_run(features, limits.budget_usd, new_run, limits.budget_tokens)
+        state.ledger.line_up([agent.key for agent in project.agents])
         refuse_blind_budget(state, project)
     try:
         yield
@@ -52,9 +55,11 @@ def refuse_second_orchestrator(state: State, policy: Policy) -> None:
 
 
 def refuse_blind_budget(state: State, project: Project) -> None:
-    """Raise if the run has a budget, perhaps from an earlier start, that its agent could not keep."""
-    if state.ledger.budget_usd and not project.agent.reports_cost:
-        raise UsageError("This run has a budget, and this agent reports no cost. Pass --new-run to drop the budget.")
+    """Raise if the run has a budget, perhaps from an earlier start, that its agents could not keep."""
+    ledger, limits = state.ledger, project.config.limits
+    in_dollars = bool(ledger.budget_usd or limits.budget_usd or limits.feature_budget_usd)
+    in_tokens = bool(ledger.budget_tokens or limits.budget_tokens or limits.feature_budget_tokens)
+    check_budgets(project.agents, in_dollars, in_tokens, "pass --new-run to drop the budget that this run has.")
 
 
 def _record_end(state: State, features: Collection[str], cancelled: bool) -> None:

@@ -15,6 +15,7 @@ from feature_loop.forges import FORGES
 from feature_loop.landing.lander import Lander
 from feature_loop.landing.unapproved import wake_conflicting
 from feature_loop.project.branch import Branch
+from feature_loop.project.chosen_agent import choice_warnings
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.backend import held_if_free
 from feature_loop.sandboxes.base import Cancellation
@@ -127,6 +128,11 @@ class Run:
         if ledger.budget_usd:
             budget = f"The run's budget is {dollars(ledger.budget_usd)}, with {dollars(ledger.spent_usd)} spent"
             journal.emit("info", None, budget)
+        if ledger.budget_tokens:
+            budget = f"The run's budget is {ledger.budget_tokens:,} tokens, with {ledger.spent_tokens:,} spent"
+            journal.emit("info", None, budget)
+        for warning in choice_warnings(project, look.plan.taken):
+            journal.emit("warning", None, warning)
         lacking_approval = {
             row.id for row in look.rows if not (row.landed or row.approved or row.standing.cause == "undone")
         }

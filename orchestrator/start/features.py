@@ -88,6 +88,7 @@ def dry_run(project: Project, policy: Policy, display: Display) -> None:
     policy = with_full_ids(project, policy)
     snapshot, state, _ = look(project, policy)
     lifecycle.carry_on(state, policy.only, policy.auto_merge)
+    state.ledger.line_up([agent.key for agent in project.agents])
     plan = make_plan(snapshot, state.features, policy, time.time(), hold=state.ledger.hold)
     if display.json:
         order = [{"feature": name, "reason": plan.standings[name].reason} for name in plan.taken]

@@ -76,7 +76,8 @@ def launch(kind: LoopKind, flags: dict[str, Any], task: str | None = None, file:
         project.backend.check_in_place()
     check_prerequisites(project, with_worktrees=bool(state.branch))
     # What the agent would refuse is said now, before the loop is recorded.
-    project.agent.invocation(Request(contained=project.backend.contained, skip_permissions=settings.skip_permissions))
+    for driver in project.drivers:
+        driver.invocation(Request(contained=project.backend.contained, skip_permissions=settings.skip_permissions))
     view = display.view(project, [state.loop_id])
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     project.hide_own_files()
@@ -204,10 +205,12 @@ def config_for(config: Config, settings: LoopConfig) -> Config:
         "agent.model": settings.model,
         "agent.models": {} if settings.model else None,
         "limits.budget_usd": settings.budget,
+        "limits.budget_tokens": settings.budget_tokens,
+        "agent.choices": (),  # only a spec chooses
         "limits.calls_per_hour": settings.calls_per_hour,
         "limits.timeout_minutes": None if settings.timeout is None else minutes_in(settings.timeout),
     }
-    limits = msgspec.structs.replace(config.limits, feature_budget_usd=None)
+    limits = msgspec.structs.replace(config.limits, feature_budget_usd=None, feature_budget_tokens=None)
     return override(msgspec.structs.replace(config, limits=limits), values)
 
 

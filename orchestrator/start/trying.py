@@ -6,7 +6,7 @@ import socket
 import sys
 from collections.abc import Sequence
 
-from feature_loop.checks.gates import clean_checkout, gate_variables
+from feature_loop.checks.gates import clean_checkout
 from feature_loop.errors import RalphError, Stopped, UsageError
 from feature_loop.landing.landed import landing_of
 from feature_loop.project.branch import Branch
@@ -33,11 +33,11 @@ def try_feature(project: Project, row: Row, argv: Sequence[str], ports: Sequence
     preflight.check_hosts(project)
     preflight.check_worktrees(project)
     preflight.report_gaps(project, report)
-    project = project.updated(prepared=project.backend.prepare(NoAgent(), worktrees_place(project), report))
+    project = project.updated(prepared=project.backend.prepare([NoAgent()], worktrees_place(project), report))
     project.journal = Progress(report)
 
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
-    env = {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ} | gate_variables(project)
+    env = {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ} | project.shared_variables
     cancel = Cancellation()
     try:
         with stopped_by_signals(cancel, lambda: None), clean_checkout(project, row.id, cancel) as checkout:
@@ -94,7 +94,7 @@ def _set_up(project: Project, row: Row, sandbox: Sandbox, cancel: Cancellation, 
 
     report("Running setup")
     deadline = Deadline(project.config.limits.timeout_minutes * 60, cancel=cancel)
-    ended = sandbox.run(Command(["sh", "-ec", setup], env=gate_variables(project), sets_up=True), deadline, show)
+    ended = sandbox.run(Command(["sh", "-ec", setup], env=project.shared_variables, sets_up=True), deadline, show)
     if ended.code != 0 and not cancel.requested:
         how = "ran out of time" if ended.code is None else f"exited with {ended.code}"
         raise RalphError(f"Setup {how} on {row.id}, so nothing was tried. See its change: {command('show', row.id)}")

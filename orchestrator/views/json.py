@@ -14,7 +14,7 @@ from orchestrator.views.base import View
 
 _RECORD_KEYS = (
     *("pr_url", "phase", "iterations", "failures", "cost_usd", "branch", "worktree", "pid"),
-    *("started_at", "updated_at"),
+    *("started_at", "updated_at", "input_tokens", "output_tokens", "calls_by_agent"),
 )
 _PROOF_KEYS = ("old_tests", "fail_without", "noticed", "cleared", "not_checked", "seconds")
 

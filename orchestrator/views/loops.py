@@ -7,7 +7,7 @@ from feature_loop.errors import ExitCode
 from feature_loop.git.repo import Repo
 from feature_loop.git.worktrees import remove_tree
 from feature_loop.store.loop_state import LoopState, LoopStore
-from feature_loop.text import count, dollars, one_line, printable
+from feature_loop.text import count, known_cost, one_line, printable
 from orchestrator.board.loops import LoopRow, loop_rows
 from orchestrator.views import json
 from orchestrator.views.display import Display
@@ -59,6 +59,8 @@ def finish(state: LoopState, code: ExitCode, display: Display) -> None:
             "rate_limit_hit": state.rate_limit_hit,
             "branch": state.branch,
             "cost_usd": state.cost_usd,
+            "input_tokens": state.input_tokens,
+            "output_tokens": state.output_tokens,
         }
     )
 
@@ -97,7 +99,10 @@ def _describe(row: LoopRow) -> str:
     where = f" in {state.stage}" if state.status != "completed" and state.kind in ("run", "auto") else ""
     figures = [count(state.current_iteration, "iteration"), f"{count(state.files_modified, 'file')} changed"]
     figures += [f"{state.tasks_completed} of {count(state.tasks_total, 'task')} done"] if state.tasks_total else []
-    cost = f"{'Cost' if state.kind == 'reflect' else ', '.join(figures) + '; cost'} {dollars(state.cost_usd)}."
+    known = known_cost(state.cost_usd, state.unpriced_calls)
+    cost = f"{'Cost' if state.kind == 'reflect' else ', '.join(figures) + '; cost'} {known}."
+    if state.ledger.budget_tokens:
+        cost += f" {state.ledger.spent_tokens:,} of {state.ledger.budget_tokens:,} tokens."
     lines = [
         f"{state.loop_id} ({state.kind})  {state.status.replace('_', ' ')}{where}",
         one_line(state.task or state.file or "", 100),

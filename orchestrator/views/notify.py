@@ -163,6 +163,9 @@ class Notifier(View):
             elif standing.cause == "budget_spent" and spent:
                 if self._first("budget", ledger.budget_usd):
                     yield "the run's budget is spent", row, "ralph orchestrator --budget USD"
+            elif standing.cause == "budget_spent" and ledger.out_of_tokens:
+                if self._first("tokens", ledger.budget_tokens):
+                    yield "the run's budget is spent", row, "ralph orchestrator --budget-tokens N"
             elif row.needs_person and not row.meaning.ends_with_run and self._first(*_situation(row, standing)):
                 yield row.headline, row, row.next_command or status
 

@@ -7,7 +7,7 @@ from feature_loop.engine.signals import stated_warnings
 from feature_loop.errors import ExitCode
 from feature_loop.events import ICONS, Event
 from feature_loop.project.project import Project
-from feature_loop.text import clip, command, count, dollars, one_line, printable
+from feature_loop.text import clip, command, count, dollars, known_cost, one_line, printable
 from orchestrator.board.morning import Review, approve_command, review_order
 from orchestrator.board.rows import Row, total_cost
 from orchestrator.views.base import View
@@ -77,7 +77,9 @@ def summary(rows: list[Row], rerun: str, preparing: bool = False, reviews: Seque
             record = row.record
             figures = [f"{record.work.tasks_done}/{record.work.tasks_total} tasks", count(record.calls, "call")]
             if record.cost_usd is not None:
-                figures.append(dollars(record.cost_usd))
+                figures.append(known_cost(record.cost_usd, record.unpriced_calls))
+            if record.unpriced_calls and record.input_tokens:
+                figures.append(f"{record.input_tokens + record.output_tokens:,} tokens")
             text.append(f"  {one_line(row.id):{width}}  {one_line(row.title, 60)} ({', '.join(figures)})")
     if broke := [row for row in rows if row.failed_on_base]:
         text += ["", "Merged untested, and the base then FAILED the gates:"]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from feature_loop.agents.base import History, Invocation, Reader, Request
 from feature_loop.agents.claude import access
 from feature_loop.agents.claude.reader import ClaudeReader, spent_so_far
-from feature_loop.config import AgentConfig
+from feature_loop.config import AgentSettings
 from feature_loop.errors import UsageError
 
 _COMMAND_TIMEOUTS = {"BASH_DEFAULT_TIMEOUT_MS": 120, "BASH_MAX_TIMEOUT_MS": 600}  # with claude's own values, in seconds
@@ -38,6 +38,7 @@ class ClaudeAgent:
     install_hint = "Install Claude Code with `npm install -g @anthropic-ai/claude-code`."
     package: str | None = "npm:@anthropic-ai/claude-code"
     reports_cost = True
+    reports_tokens = True
     version_command: Sequence[str] | None = ("claude", "--version")
 
     credentials = staticmethod(access.credentials)
@@ -46,7 +47,7 @@ class ClaudeAgent:
     api_hosts = staticmethod(access.api_hosts)
     key_route = staticmethod(access.key_route)
 
-    def check_settings(self, settings: AgentConfig) -> None:
+    def check_settings(self, settings: AgentSettings) -> None:
         """Accept: it has a flag for each."""
 
     def history(self, contained: bool) -> History | None:

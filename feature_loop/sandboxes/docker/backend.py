@@ -27,6 +27,7 @@ from feature_loop.sandboxes.backend import (
     Leftover,
     Observations,
     Reporter,
+    api_hosts,
     check_credentials,
 )
 from feature_loop.sandboxes.base import Prepared, Sandbox, SandboxSpec
@@ -66,12 +67,12 @@ class DockerBackend:
     def check_hands_on(self) -> None:
         """Accept: the engine gives a command a terminal."""
 
-    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
+    def prepare(self, agents: Sequence[AgentNeeds], worktrees: Path, report: Reporter) -> Prepared:
         """Make the images, and prove that the engine can contain a sandbox."""
         repo, settings = self._repo, self._settings
         client = engine.connect()
-        check_credentials(agent, self.contained, report)
-        hosts = [*agent.api_hosts(os.environ), *settings.allow_hosts]
+        check_credentials(agents, self.contained, report)
+        hosts = [*api_hosts(agents), *settings.allow_hosts]
         try:
             with engine.engine_errors():
                 engine.remove_orphans(client, repo)
@@ -82,8 +83,7 @@ class DockerBackend:
                     root=repo.root,
                     image=settings.image,
                     dockerfile=settings.dockerfile,
-                    program=agent.program,
-                    install=downloads.versioned(agent.package, agent.program, settings.agent_version),
+                    programs=self._installs(agents),
                     report=report,
                     cancelled=lambda: False,
                 )
@@ -96,11 +96,11 @@ class DockerBackend:
             report('`sandbox.allow_hosts` holds "*", so the agent can reach any address, this machine included')
         return asdict(images)
 
-    def diagnose(self, load_agent: Callable[[], AgentNeeds], programs: Collection[str]) -> list[Diagnostic]:
+    def diagnose(self, load_agents: Callable[[], Sequence[AgentNeeds]], programs: Collection[str]) -> list[Diagnostic]:
         return [
             Diagnostic("engine", self._diagnose_engine),
             Diagnostic("image", partial(self._diagnose_image, programs), (CONFIG_FILE, "engine")),
-            Diagnostic("version", partial(self._diagnose_version, load_agent), (CONFIG_FILE, "engine")),
+            Diagnostic("version", partial(self._diagnose_version, load_agents), (CONFIG_FILE, "engine")),
         ]
 
     def leftovers(self, cleaning: Cleaning) -> Iterator[Leftover]:
@@ -130,12 +130,24 @@ class DockerBackend:
             shortage = _memory_shortage(client, self._settings)
         yield ("warn", f"{answers}. {shortage}") if shortage else ("ok", answers)
 
-    def _diagnose_version(self, load_agent: Callable[[], AgentNeeds]) -> Observations:
-        agent = load_agent()
-        if agent.package:
-            yield "ok", downloads.describe_agent(agent.program, self._settings.agent_version)
-        else:
-            yield "ok", f"The {agent.program} of the image or the repository, which ralph does not update"
+    def _diagnose_version(self, load_agents: Callable[[], Sequence[AgentNeeds]]) -> Observations:
+        for agent, version in self._with_versions(load_agents()):
+            if agent.package:
+                yield "ok", downloads.describe_agent(agent.program, version)
+            else:
+                yield "ok", f"The {agent.program} of the image or the repository, which ralph does not update"
+
+    def _installs(self, agents: Sequence[AgentNeeds]) -> dict[str, str | None]:
+        """Say how each program is installed. Two agents may share one, of which only one knows the package."""
+        installs: dict[str, str | None] = {}
+        for agent, version in self._with_versions(agents):
+            program = agent.program
+            installs[program] = installs.get(program) or downloads.versioned(agent.package, program, version)
+        return installs
+
+    def _with_versions(self, agents: Sequence[AgentNeeds]) -> list[tuple[AgentNeeds, str | None]]:
+        """Pair each agent with the version that the settings choose. `sandbox.agent_version` is the first one's."""
+        return [(agents[0], self._settings.agent_version), *((agent, None) for agent in agents[1:])]
 
     def _diagnose_image(self, programs: Collection[str]) -> Observations:
         settings = self._settings

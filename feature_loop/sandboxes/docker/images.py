@@ -234,14 +234,13 @@ def ensure_images(
     root: Path,
     image: str | None,
     dockerfile: str | None,
-    program: str,
-    install: str | None,
+    programs: Mapping[str, str | None],
     report: Callable[[str], None],
     cancelled: Callable[[], bool],
 ) -> Images:
     """Find, pull or build the two images.
 
-    `install` is "npm:PACKAGE", perhaps with "@VERSION", or None if the image must bring `program`.
+    `programs` says how to install each agent: "npm:PACKAGE", perhaps with "@VERSION", or None if the image has it.
     Raises Stopped once `cancelled`.
     """
     builder = Builder(client, report, cancelled)
@@ -252,7 +251,9 @@ def ensure_images(
             base, name = _from_dockerfile(builder, root, dockerfile), f"the image from {dockerfile}"
         else:
             base, name = _bundled(builder, "work"), "the bundled image"
-        return Images(work=_equipped(builder, base, name, program, install), proxy=_bundled(builder, "proxy"))
+        for program, install in programs.items():
+            base = _equipped(builder, base, name, program, install)
+        return Images(work=base, proxy=_bundled(builder, "proxy"))
 
 
 def _named(builder: Builder, image: str) -> str:

@@ -1,7 +1,6 @@
 """Prepares a cluster for a run, diagnoses it, and cleans up after it."""
 
 import contextlib
-import os
 import shlex
 import time
 import uuid
@@ -31,6 +30,7 @@ from feature_loop.sandboxes.backend import (
     Observations,
     Reporter,
     Tenant,
+    api_hosts,
     check_credentials,
     held_if_free,
     try_removal,
@@ -72,17 +72,17 @@ class KubernetesBackend:
     def check_hands_on(self) -> None:
         raise UsageError(NO_HANDS_ON)
 
-    def prepare(self, agent: AgentNeeds, worktrees: Path, report: Reporter) -> Prepared:
+    def prepare(self, agents: Sequence[AgentNeeds], worktrees: Path, report: Reporter) -> Prepared:
         """Fix where the run's pods go, and prove the rights, the image and the closed network with trial pods."""
         cluster, placement = self._connect()
         if not self.own_credentials:
-            check_credentials(agent, self.contained, report)
-        spec = self._trial_spec(placement, agent, report)
+            check_credentials(agents, self.contained, report)
+        spec = self._trial_spec(placement, agents, report)
         report(f"Pods go to the namespace {cluster.namespace} of the context `{cluster.context}`")
         try:
             _check_rights(cluster, spec.hosts)
-            list(_check_pods(cluster, spec, agent))
-            for health, found in self._check_key_proxy(cluster, spec, agent):
+            list(_check_pods(cluster, spec, agents))
+            for health, found in self._check_key_proxy(cluster, spec, agents):
                 if health == "warn":
                     report(found)
         except RalphError as error:
@@ -93,11 +93,11 @@ class KubernetesBackend:
             report("Pods connect directly, and not through the proxy in https_proxy or http_proxy")
         return spec.prepared
 
-    def diagnose(self, load_agent: Callable[[], AgentNeeds], programs: Collection[str]) -> list[Diagnostic]:
+    def diagnose(self, load_agents: Callable[[], Sequence[AgentNeeds]], programs: Collection[str]) -> list[Diagnostic]:
         return [
             Diagnostic("context", self._diagnose_context, (CONFIG_FILE,)),
             Diagnostic("rights", self._diagnose_rights, ("context",)),
-            Diagnostic("pods", partial(self._diagnose_pods, load_agent), ("rights",)),
+            Diagnostic("pods", partial(self._diagnose_pods, load_agents), ("rights",)),
         ]
 
     def leftovers(self, cleaning: Cleaning) -> Iterator[Leftover]:
@@ -135,21 +135,21 @@ class KubernetesBackend:
         template = manifests.read_template(self._repo.root, settings.pod_template)
         return cluster, pods.Placement(cluster.context, cluster.namespace, image, template)
 
-    def _trial_spec(self, placement: pods.Placement, agent: AgentNeeds, warn: Reporter) -> SandboxSpec:
-        hosts = [*agent.api_hosts(os.environ), *self._settings.allow_hosts]
+    def _trial_spec(self, placement: pods.Placement, agents: Sequence[AgentNeeds], warn: Reporter) -> SandboxSpec:
+        hosts = [*api_hosts(agents), *self._settings.allow_hosts]
         prepared = asdict(placement)
         return SandboxSpec(self._repo, self._repo.root, self._settings, prepared, hosts, with_model=True, warn=warn)
 
-    def _check_key_proxy(self, cluster: Cluster, spec: SandboxSpec, agent: AgentNeeds) -> Observations:
+    def _check_key_proxy(self, cluster: Cluster, spec: SandboxSpec, agents: Sequence[AgentNeeds]) -> Observations:
         """Start a key proxy if there is a key to hide, or say that the Secret has none. After `_check_pods`."""
         if not self._settings.hide_key:
             return
-        route = agent.key_route(self.model_variables(spec.prepared))
-        if route:
-            key_proxy.check([route], {})
-            with _trial_pods(cluster, replace(spec, key_routes=[route]), ["proxy"]):
+        variables = self.model_variables(spec.prepared)
+        if routes := [route for agent in agents if (route := agent.key_route(variables))]:
+            key_proxy.check(routes, {})
+            with _trial_pods(cluster, replace(spec, key_routes=routes), ["proxy"]):
                 yield "ok", f"A key proxy of {self._settings.kubernetes.key_proxy_image} started"
-        elif self.own_credentials and not isinstance(agent, NoAgent):
+        elif self.own_credentials and not isinstance(agents[0], NoAgent):
             notice = f"`sandbox.hide_key` hides only an API key of claude or codex, and {self.own_credentials} has none"
             yield "warn", f"{notice} in use. The agent can read all that it holds."
 
@@ -163,10 +163,10 @@ class KubernetesBackend:
         _check_rights(cluster, self._settings.allow_hosts)
         yield "ok", "It may do all that ralph needs"
 
-    def _diagnose_pods(self, load_agent: Callable[[], AgentNeeds]) -> Observations:
+    def _diagnose_pods(self, load_agents: Callable[[], Sequence[AgentNeeds]]) -> Observations:
         """Try pods as `prepare` does, but give up where a run would wait."""
         cluster, placement = self._connect()
-        agent = load_agent()
+        agents = load_agents()
         obstacles = []
         cancel = Cancellation()
 
@@ -174,11 +174,11 @@ class KubernetesBackend:
             obstacles.append(obstacle)
             cancel.request()
 
-        spec = replace(self._trial_spec(placement, agent, give_up), cancel=cancel)
+        spec = replace(self._trial_spec(placement, agents, give_up), cancel=cancel)
         try:
-            for found in _check_pods(cluster, spec, agent):
+            for found in _check_pods(cluster, spec, agents):
                 yield "ok", found
-            yield from self._check_key_proxy(cluster, spec, agent)
+            yield from self._check_key_proxy(cluster, spec, agents)
         except Stopped:
             yield "warn", f"Not tried, and a run would wait. {obstacles[0]}"
 
@@ -233,7 +233,7 @@ def _check_rights(cluster: Cluster, hosts: Sequence[str]) -> None:
         )
 
 
-def _check_pods(cluster: Cluster, spec: SandboxSpec, agent: AgentNeeds) -> Iterator[str]:
+def _check_pods(cluster: Cluster, spec: SandboxSpec, agents: Sequence[AgentNeeds]) -> Iterator[str]:
     """Start pods as a feature's would be, and yield what they show: first of the image, then of a closed network.
 
     With `sandbox.hide_key`, what they show of the Secret is added to `spec.prepared`.
@@ -248,10 +248,10 @@ def _check_pods(cluster: Cluster, spec: SandboxSpec, agent: AgentNeeds) -> Itera
         _create_shared_policies(cluster)
     try:
         with _trial_pods(cluster, spec, networks) as started:
-            _check_programs(cluster, started[0], image, agent.program)
+            _check_programs(cluster, started[0], image, [agent.program for agent in agents])
             _check_secret(cluster, started[0], spec.settings.kubernetes.secret)
             if spec.settings.hide_key and spec.settings.kubernetes.secret:
-                spec.prepared["secret"] = keys.survey_secret(agent, partial(_run_in_secret, cluster, started[0]))
+                spec.prepared["secret"] = keys.survey_secret(agents, partial(_run_in_secret, cluster, started[0]))
             yield f"A pod of {image} started, and has git and the agent"
             if not is_open(spec.hosts):
                 _check_enforcement(cluster, *started[:3])
@@ -269,9 +269,9 @@ def _create_shared_policies(cluster: Cluster) -> None:
                 raise
 
 
-def _check_programs(cluster: Cluster, pod: Any, image: str, program: str) -> None:
-    in_repository = "/" in program and not program.startswith("/")
-    wanted = ["git"] if in_repository else ["git", program]
+def _check_programs(cluster: Cluster, pod: Any, image: str, programs: Sequence[str]) -> None:
+    in_repository = [program for program in programs if "/" in program and not program.startswith("/")]
+    wanted = ["git", *(program for program in programs if program not in in_repository)]
     script = f'for name in {shlex.join(wanted)}; do command -v "$name" >/dev/null || echo "$name"; done'
     missing = _run(cluster, pod, script)[1].split()
     if missing:

@@ -44,22 +44,23 @@ def agent_variables(routes: Sequence[KeyRoute], instance: str, address: str) -> 
     return key_proxy.agent_variables(_private(routes, instance), str(Host(address, key_proxy.PORT)))
 
 
-def survey_secret(agent: AgentNeeds, run: Callable[[str], str]) -> dict[str, str]:
-    """Return stand-ins for the Secret's entries, from which the agent can work out its route.
+def survey_secret(agents: Sequence[AgentNeeds], run: Callable[[str], str]) -> dict[str, str]:
+    """Return stand-ins for the Secret's entries, from which each agent can work out its route.
 
     `run` runs a script in the Secret's folder, in a pod. Only the API's base has its value, so no key leaves the
     cluster. An entry that repeats a key under another name is left out.
     """
     entries = dict.fromkeys(run("ls").split(), "1")
-    route = agent.key_route(entries)
-    if route is None:
+    routes = [route for agent in agents if (route := agent.key_route(entries))]
+    if not routes:
         return entries
-    repeats = f'for name in {shlex.join(route.headers)}; do key=$(cat "$name"); '
+    key_names = [name for route in routes for name in route.headers]
+    repeats = f'for name in {shlex.join(key_names)}; do key=$(cat "$name"); '
     repeats += f'[ ${{#key}} -lt {key_proxy.SHORTEST_REAL_KEY} ] || grep -lF -e "$key" -- *; done'
-    for name in set(run(repeats).split()).difference(route.headers):
+    for name in set(run(repeats).split()).difference(key_names):
         entries.pop(name, None)
-    base = route.url_variable
-    return entries | {base: run(f"cat {base} 2>/dev/null || printenv {base}")}
+    bases = [route.url_variable for route in routes]
+    return entries | {base: run(f"cat {base} 2>/dev/null || printenv {base}") for base in bases}
 
 
 def visible(in_secret: Mapping[str, str], routes: Sequence[KeyRoute]) -> list[str]:

@@ -48,7 +48,10 @@ def require(premise: bool) -> None:
 
 def start_over(state: State, feature: str) -> FeatureRecord:
     """Replace the record with one that has only its spend, and the notes that no call has had."""
-    kept = ("cost_usd", "charged_usd", "calls", "input_tokens", "output_tokens", "notes")
+    kept = (
+        *("calls", "calls_by_agent", "unpriced_calls", "cost_usd", "charged_usd"),
+        *("input_tokens", "output_tokens", "presumed_tokens", "notes"),
+    )
     earlier = state.record(feature)
     state.features[feature] = FeatureRecord(**{key: getattr(earlier, key) for key in kept})
     return state.features[feature]

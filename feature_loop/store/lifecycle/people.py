@@ -116,7 +116,7 @@ def resume(state: State, feature: str, held: bool) -> None:
     record = state.record(feature)
     require("resume" in allowed(record) or (held and record.status in ("pending", "waiting")))
     if held or record.cause in LIMITS:  # they know better: they have bought more, say
-        state.ledger.hold = None
+        state.ledger.lift_holds()
         wake(state, *LIMITS)
     record.iterations, record.recent_calls = 0, []
     record.work.clear_strikes()

@@ -73,6 +73,8 @@ def heading(place: str, picture: Picture, width: int) -> Text:
         parts.append(Text(f"{dollars(ledger.spent_usd)} of {dollars(ledger.budget_usd)}"))
     elif costs := [row.cost for row in rows if row.cost is not None]:
         parts.append(Text(dollars(sum(costs))))
+    if ledger.budget_tokens:
+        parts.append(Text(f"{ledger.spent_tokens:,} of {ledger.budget_tokens:,} tokens"))
     return spread(Text.assemble(("ralph ", "bold"), one_line(place)), _GAP.join(parts), width)
 
 

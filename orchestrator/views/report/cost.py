@@ -16,7 +16,8 @@ class Spend:
     @property
     def partial(self) -> bool:
         """Whether some call's cost is unknown. Such a call is charged its cap, so the charge exceeds the cost."""
-        return self.record.cost_usd is None or self.record.charged_usd > self.record.cost_usd + 0.005
+        record = self.record
+        return record.cost_usd is None or record.unpriced_calls > 0 or record.charged_usd > record.cost_usd + 0.005
 
     @property
     def amount(self) -> str:

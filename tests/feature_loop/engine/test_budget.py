@@ -1,20 +1,26 @@
+from contextlib import nullcontext
+
 import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feature_loop.agents.base import Outcome, ProviderFault
-from feature_loop.config import Limits
-from feature_loop.engine.budget import FeatureAccount, note_fault
+from feature_loop.agents.configured import ConfiguredAgent
+from feature_loop.config import AgentSettings, Limits
+from feature_loop.engine.budget import FeatureAccount, check_budgets
 from feature_loop.engine.retries import back_off_seconds, rung
+from feature_loop.errors import UsageError
 from feature_loop.store.lifecycle import Halt, park
 from feature_loop.store.process import Process
-from feature_loop.store.state import Ledger, State
+from feature_loop.store.state import Charge, State
 
 NOW = 1_800_000_000
 NAMES = "ABCD"
 NO_LIMITS = Limits(calls_per_hour=0)
 ALIVE = Process.current()
+CLAUDE, CODEX = (ConfiguredAgent(AgentSettings(name)) for name in ("claude", "codex"))
+COMMAND = ConfiguredAgent(AgentSettings("command", command=("sh",)))
 
 
 def run_with(budget, features=NAMES):
@@ -23,13 +29,13 @@ def run_with(budget, features=NAMES):
     return state
 
 
-def call(state, name, limits=NO_LIMITS, peers=1, now=NOW):
+def call(state, name, limits=NO_LIMITS, peers=1, now=NOW, agent=CLAUDE):
     state.record(name).process = ALIVE
-    return FeatureAccount(state, name).reserve(limits, peers, now)
+    return FeatureAccount(state, name).reserve(agent, limits, peers, now)
 
 
-def settle(state, name, outcome, worked):
-    return FeatureAccount(state, name).book(outcome, worked)
+def settle(state, name, outcome, worked, agent=CLAUDE):
+    return FeatureAccount(state, name).book(agent, outcome, worked)
 
 
 def refused(*args, **keywords):
@@ -88,9 +94,9 @@ def test_calls_share_what_is_left_and_one_that_finds_it_all_reserved_is_woken_by
     park(state, "D", halt, "")
     assert (halt.status, halt.cause) == ("waiting", "budget_reserved")
 
-    assert settle(state, "A", Outcome(cost_usd=0.1), worked=True) == 0
-    assert settle(state, "B", Outcome(error="It never started."), worked=False) == 0
-    assert settle(state, "C", Outcome(error="It was killed."), worked=True) == 0.333334
+    assert settle(state, "A", Outcome(cost_usd=0.1), worked=True) == Charge()
+    assert settle(state, "B", Outcome(error="It never started."), worked=False) == Charge()
+    assert settle(state, "C", Outcome(error="It was killed."), worked=True) == Charge(0.333334)
     assert state.record("D").status == "pending"
     assert [state.record(name).cost_usd for name in "ABC"] == [0.1, None, None]
     assert call(state, "D") == 0.566666
@@ -118,44 +124,64 @@ def test_calls_an_hour_are_counted_for_each_feature_in_a_sliding_window():
     assert refused(state, "A", limits, now=NOW + 3601).wake_at == NOW + 4600
 
 
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.integers(1, 9000), st.none() | st.integers(1, 5000), st.lists(MOVES, min_size=20, max_size=60))
+def test_no_interleaving_loses_count_of_tokens(budget, own, moves):
+    state, limits = State(), Limits(calls_per_hour=0, feature_budget_tokens=own)
+    state.open_run(NAMES, None, afresh=False, budget_tokens=budget)
+    under_way, used = {}, dict.fromkeys(NAMES, 0)
+
+    for move, name, peers, percent in moves:
+        if move == "call" and name not in under_way:
+            state.forfeit(name)
+            try:
+                call(state, name, limits, peers, agent=CODEX)
+                under_way[name] = state.ledger.reserved_tokens[name]
+            except Halt as halt:
+                assert "-tokens" in halt.reason or "_tokens" in halt.reason or under_way
+        elif move != "call" and name in under_way:
+            used[name] += (tokens := under_way.pop(name) * percent // 100)
+            if move.startswith("end"):
+                settle(state, name, Outcome(input_tokens=tokens if move == "end" else None), True, CODEX)
+            else:
+                state.record(name).process = None
+                state = msgspec.json.decode(msgspec.json.encode(state), type=State)
+                state.open_run(NAMES, None, afresh=False)
+
+        booked = state.ledger.spent_tokens + sum(state.ledger.reserved_tokens.values())
+        assert sum(used.values()) + sum(under_way.values()) <= booked <= budget
+        assert all(used[n] + under_way.get(n, 0) <= (own or budget) for n in NAMES)
+
+
+def test_an_agent_with_no_cost_forfeits_no_dollars_and_at_its_limit_not_all_the_tokens():
+    state = State()
+    state.open_run(NAMES, 1, afresh=False, budget_tokens=1000)
+    call(state, "A")
+    settle(state, "A", Outcome(cost_usd=0.25, input_tokens=90, output_tokens=10), worked=True)
+
+    assert call(state, "A", agent=CODEX) is None
+    at_its_limit = Outcome(error="Used up", fault=ProviderFault("usage_limit", "Used up"))
+    assert settle(state, "A", at_its_limit, True, CODEX) == Charge(tokens=100)
+    call(state, "A", agent=CODEX)
+    assert settle(state, "A", Outcome(error="It was killed."), True, CODEX) == Charge(tokens=800)
+    assert (state.ledger.spent_usd, state.record("A").unpriced_calls) == (0.25, 2)
+    assert "higher --budget-tokens" in refused(state, "B").reason
+
+
 @pytest.mark.parametrize(
-    ("fault", "expected"),
+    ("agents", "in_dollars", "in_tokens", "complaint"),
     [
-        (ProviderFault("overload", "Busy"), [5, 10, 20, 40, 80, 160, 320, 640, 1280, 1800, 1800]),
-        *(
-            (ProviderFault("usage_limit", "Used up", reset), [60, 120, 240, 480, 960, 1800, 1800])
-            for reset in (None, NOW - 1, 1e18)
-        ),
+        ([CLAUDE, CODEX, COMMAND], False, False, None),
+        ([CLAUDE, CODEX], True, True, None),
+        ([CLAUDE, CODEX], False, True, None),
+        ([CLAUDE, CODEX], True, False, "`codex` agent reports no cost.*--budget-tokens"),
+        ([CODEX], True, True, "No agent here reports its cost"),
+        ([CLAUDE, COMMAND], True, True, "`command` agent reports no cost and no tokens"),
     ],
 )
-def test_delays_grow_until_a_call_succeeds(fault, expected):
-    state, now, delays = State(), NOW, []
-    for _ in expected:
-        until = note_fault(state.ledger, fault, now).wake_at
-        assert note_fault(state.ledger, fault, now + 1).wake_at == until  # a call that was under way beside it
-        assert refused(state, "B", now=until - 1).wake_at == until
-        delays, now = [*delays, until - now], until
-
-    assert delays == expected
-    settle(state, "A", Outcome(), worked=True)
-    assert note_fault(state.ledger, fault, now).wake_at == now + expected[0]
-
-
-def test_a_lesser_fault_does_not_shorten_a_wait_for_a_reset():
-    ledger = Ledger()
-    note_fault(ledger, ProviderFault("usage_limit", "Used up", NOW + 9000), NOW)
-
-    assert note_fault(ledger, ProviderFault("overload", "Busy"), NOW).wake_at == NOW + 9001
-
-
-@pytest.mark.parametrize("kind", ["authentication", "billing", "unknown_model"])
-def test_a_refusal_stops_every_call_until_the_next_run(kind):
-    state = State()
-    note_fault(state.ledger, ProviderFault(kind, "No"), NOW)
-
-    assert refused(state, "B").status == "stopped"
-    state.open_run("B", None, afresh=False)
-    assert call(state, "B") is None
+def test_no_agent_is_outside_every_budget(agents, in_dollars, in_tokens, complaint):
+    with pytest.raises(UsageError, match=complaint) if complaint else nullcontext():
+        check_budgets(agents, in_dollars, in_tokens, "remove it.")
 
 
 def test_the_ladder_and_its_delays():

@@ -335,7 +335,7 @@ def test_what_prepare_returns_goes_through_json_and_makes_a_working_sandbox(shop
 
     said = []
 
-    prepared = backend.prepare(Dear(["sh"]), shop.root.parent, said.append)
+    prepared = backend.prepare([Dear(["sh"])], shop.root.parent, said.append)
 
     assert f"It costs money; contained is {backend.contained}" in said
     assert clean(backend, {}, dry_run=True) == []
@@ -358,11 +358,11 @@ def test_prepare_refuses_an_agent_without_credentials(shop, backend):
             raise UsageError("There is no key.")
 
     with pytest.raises(UsageError, match="There is no key"):
-        backend.prepare(Keyless(["sh"]), shop.root.parent, pytest.fail)
+        backend.prepare([CommandAgent(["sh"]), Keyless(["sh"])], shop.root.parent, pytest.fail)
 
 
 def test_a_sound_back_end_passes_its_diagnostics_and_they_leave_nothing(backend):
-    diagnostics = backend.diagnose(lambda: CommandAgent(["sh"]), {"git"})
+    diagnostics = backend.diagnose(lambda: [CommandAgent(["sh"])], {"git"})
 
     assert diagnostics
     earlier = {CONFIG_FILE}
@@ -400,9 +400,9 @@ def test_a_back_end_out_of_reach_says_so_in_each_operation(shop, name):
     agent, warnings = CommandAgent(["sh"]), []
 
     with pytest.raises(UsageError) as refusal:
-        backend.prepare(agent, shop.root.parent, pytest.fail)
+        backend.prepare([agent], shop.root.parent, pytest.fail)
     with pytest.raises(UsageError) as diagnosis:
-        list(backend.diagnose(lambda: agent, ())[0].look())
+        list(backend.diagnose(lambda: [agent], ())[0].look())
 
     assert str(diagnosis.value) == str(refusal.value)
     assert list(backend.leftovers(Cleaning({}, False, warnings.append))) == []

@@ -54,7 +54,7 @@ def test_no_other_variable_carries_the_key_in_and_a_copied_file_that_does_is_nam
     environ = WITH_KEY | {"HEADER": f"Bearer {KEY}", "OTHER": "kept"}
     opened = project(environ, agent=AgentConfig(env=tuple(environ)), copy=(".env",))
 
-    assert opened.passed_variables == {"OTHER": "kept"}
+    assert opened.variables_for(opened.agents[0]) == {"OTHER": "kept"}
     assert opened.logs("any").mask(KEY) != KEY
     variable, file = preflight.key_notices(opened)
     assert variable.startswith("HEADER holds") and ".env" in file

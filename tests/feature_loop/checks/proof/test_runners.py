@@ -84,7 +84,7 @@ def test_python_in_a_container(tmp_path, engine, monkeypatch):
     tests = f"test ! -e {tmp_path}/outside; {UNITTEST}"
     (tmp_path / "outside").touch()
     lab = Lab(tmp_path, tests=tests, sandbox={"image": BASE_IMAGE}, agent={"name": "command", "command": ["true"]})
-    prepared = lab.project.backend.prepare(lab.project.agent, tmp_path, print)
+    prepared = lab.project.backend.prepare(lab.project.drivers, tmp_path, print)
     lab.project = lab.project.updated(prepared=prepared)
     code = CART.replace("sum(prices)", "sum(prices) + 1") + TAX + TAX.replace("tax", "tip").replace("10", "5")
     change = {"cart.py": code, "tests/test_cart.py": suite(total=f"{TOTAL} + 1", tax="assert cart.tax(50) == 5")}

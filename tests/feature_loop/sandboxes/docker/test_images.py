@@ -35,9 +35,9 @@ class Project:
     def __init__(self, engine, root):
         self.engine, self.root, self.lines = engine, root, []
 
-    def ensure(self, **options):
+    def ensure(self, program="bash", install=None, **options):
         self.lines.clear()
-        usual = {"image": None, "dockerfile": None, "program": "bash", "install": None, "cancelled": lambda: False}
+        usual = {"image": None, "dockerfile": None, "programs": {program: install}, "cancelled": lambda: False}
         return ensure_images(self.engine.client, root=self.root, report=self.lines.append, **usual | options)
 
     def refusal(self, **options):

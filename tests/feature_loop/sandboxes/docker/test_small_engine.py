@@ -21,11 +21,11 @@ def test_doctor_and_a_run_say_that_the_engine_has_too_little_memory(shop, engine
         return backend_for(Repo(shop.root), SandboxConfig("docker", BASE_IMAGE, memory=memory))
 
     def diagnose(memory):
-        [finding] = backend(memory).diagnose(lambda: CommandAgent(["sh"]), ())[0].look()
+        [finding] = backend(memory).diagnose(lambda: [CommandAgent(["sh"])], ())[0].look()
         return finding
 
     said = []
-    backend("4g").prepare(CommandAgent(["sh"]), shop.root.parent, said.append)
+    backend("4g").prepare([CommandAgent(["sh"])], shop.root.parent, said.append)
 
     [warning] = [line for line in said if "virtual machine" in line]
     assert "2.0 GiB of memory for all containers, less than `sandbox.memory`, 4g" in warning
