@@ -218,7 +218,14 @@ def test_status_json_has_exactly_the_public_keys(shop):
     assert status["orchestrator"] == {"status": "idle", "started_at": None, "max_parallel": None, "pid": None}
     unknown = ["waiting_for", "reason", "pr_url", "cost_usd", "branch", "worktree", "pid", "started_at", "updated_at"]
     known = {"status": "pending", "phase": "interview", "iterations": 0, "failures": 0}
-    known |= {"proof": None, "findings": [], "criteria": []}
+    known |= {
+        "proof": None,
+        "findings": [],
+        "criteria": [],
+        "input_tokens": 0,
+        "output_tokens": 0,
+        "calls_by_agent": {},
+    }
     assert status["features"] == {A: dict.fromkeys(unknown) | known}
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from feature_loop.backlog.features import read_requirements
 from feature_loop.backlog.ids import ID
-from feature_loop.backlog.spec import Spec, TechnicalDecision, needs_no_tests, parse_spec, record_answer
+from feature_loop.backlog.spec import Spec, TechnicalDecision, agent_choice, needs_no_tests, parse_spec, record_answer
 from feature_loop.errors import UsageError
 
 TODAY = datetime.date(2026, 3, 1)
@@ -133,3 +133,15 @@ def test_a_spec_can_waive_tests(text: str) -> None:
 )
 def test_other_talk_of_tests_waives_none(text: str) -> None:
     assert not needs_no_tests(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "choice"),
+    [
+        ("\ufeff---\r\nAgent: 'codex'  # cheap\r\nmodel: opus[1m]\r\n---\r\n", ("codex", "opus[1m]")),
+        ("---\nmodel: the user's account\nagent: [sales, support]\n---\n", (None, None)),
+        ("---\nmodel:\n  agent: codex\nbad: [\n---\nmodel: opus\n", (None, None)),
+    ],
+)
+def test_only_one_word_in_the_front_matter_chooses_an_agent_or_a_model(text, choice):
+    assert agent_choice(text) == choice

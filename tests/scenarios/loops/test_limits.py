@@ -1,6 +1,7 @@
 """Money, the provider's limits, time, and the size of a long run."""
 
 import json
+import re
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,6 +11,7 @@ from feature_loop.agents.base import Outcome
 from feature_loop.engine import prompts
 from feature_loop.engine.call import Reply
 from feature_loop.loops import loop
+from tests.support.files import STREAMS, at_a_limit
 
 
 def stream(*events):
@@ -84,3 +86,15 @@ def test_neither_the_prompt_nor_the_state_grows(bench, monkeypatch):
     assert asked[500] <= 2 * asked[10] and sizes[500] <= 2 * sizes[10]
     state = json.loads(bench.file_of(result).read_text())
     assert state["earlier"]["iterations"] + len(state["iterations"]) == 501
+
+
+def test_a_loop_passes_over_a_refused_fallback_returns_to_the_first_and_keeps_to_its_tokens(bench, slept):
+    (bench.out / "codex").write_text(f'#!/bin/sh\ncat "{STREAMS}/codex-bad-key.jsonl"; exit 1\n')
+    (bench.out / "codex").chmod(0o755)
+    bench.configure(agent={"fallback": [{"name": "codex"}]})
+    bench.agent(loop=[at_a_limit(), "build; status IN_PROGRESS"])  # it reports no tokens, so is charged them all
+
+    output = bench.cli("loop", "iterate", "-p", "Mend it", "--budget-tokens", "1", code=1)
+
+    assert re.findall(r"loop, by (\w+)", output) == ["claude", "codex", "claude"] and sum(slept) > 7000
+    assert "This run does without it" in output and "--continue --budget-tokens N" in output
