@@ -1,6 +1,7 @@
 """Prepares a cluster for a run, diagnoses it, and cleans up after it."""
 
 import contextlib
+import os
 import shlex
 import time
 import uuid

@@ -92,7 +92,7 @@ def test_a_loop_passes_over_a_refused_fallback_returns_to_the_first_and_keeps_to
     (bench.out / "codex").write_text(f'#!/bin/sh\ncat "{STREAMS}/codex-bad-key.jsonl"; exit 1\n')
     (bench.out / "codex").chmod(0o755)
     bench.configure(agent={"fallback": [{"name": "codex"}]})
-    bench.agent(loop=[at_a_limit(), "build; status IN_PROGRESS"])  # it reports no tokens, so is charged them all
+    bench.agent(loop=[f"({at_a_limit()}) || true", "build; status IN_PROGRESS"])  # which reports no tokens
 
     output = bench.cli("loop", "iterate", "-p", "Mend it", "--budget-tokens", "1", code=1)
 
