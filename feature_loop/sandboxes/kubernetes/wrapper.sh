@@ -27,13 +27,14 @@ while read -r mark script total mode; do
     tail -c "+$((script + 1))" "$file" >"$file.input"
     exec 4<"$file.input"
     rm -f "$file" "$file.input"
+    # Without `exec` the follower keeps copies of the streams, which would stay open if this shell were killed.
     if [ "$mode" = dialogue ]; then
         mkfifo "$file.$mark" || exit
-        { cat <&4; follow; } <&3 >"$file.$mark" 2>/dev/null &
+        { exec <&3 >"$file.$mark" 2>/dev/null; cat <&4; follow; } &
         exec 4<"$file.$mark"
         rm -f "$file.$mark"
     else
-        follow <&3 >/dev/null 2>&1 &
+        { exec <&3 >/dev/null 2>&1; follow; } &
     fi
     (eval "$commands") <&4 3<&- 4<&-
     code=$?
