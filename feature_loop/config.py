@@ -225,6 +225,7 @@ class Config(Section, frozen=True):
     verify: VerifyConfig | None = None
     protected: tuple[Text, ...] = ()
     forge: Literal["local", "github"] = "local"
+    claims: bool = False
     issues: IssuesConfig | None = None
     merge: MergeConfig = field(default_factory=MergeConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)

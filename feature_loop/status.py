@@ -22,6 +22,7 @@ WaitingFor = Literal[
     "red_base",
     "held_back",
     "redo",
+    "teammate",
 ]
 FAILED: tuple[Status, ...] = ("paused", "max_iterations")
 
@@ -38,6 +39,7 @@ Cause = Literal[
     "forge_down",  # its own process could not reach the forge
     "queue",
     "dependency",
+    "teammate",  # another clone has claimed it, or has finished it on origin
     "undone",  # it has been taken off the base, and nobody has asked for it again
     "provider_limit",
     "hourly_limit",
@@ -77,6 +79,7 @@ CAUSES: dict[Cause, Shown] = {
     "forge_down": Shown("waiting", "checks"),
     "queue": Shown("waiting", "queue"),
     "dependency": Shown("waiting", "dependency"),
+    "teammate": Shown("waiting", "teammate"),
     "undone": Shown("waiting", "redo"),
     "provider_limit": Shown("waiting", "usage_limit"),
     "hourly_limit": Shown("waiting", "usage_limit"),

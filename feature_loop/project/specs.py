@@ -1,6 +1,6 @@
 """Whether work, or a landing, still answers the spec that the user has now."""
 
-from feature_loop.backlog.features import build_backlog
+from feature_loop.backlog.features import Feature, build_backlog
 from feature_loop.backlog.index import parse_index
 from feature_loop.backlog.spec import wording
 from feature_loop.errors import GitError, UsageError
@@ -37,16 +37,20 @@ def spec_has_changed(project: Project, feature: str, work: Work) -> bool:
 
 
 def unfinished_rows(project: Project, tree: str) -> set[str]:
-    """Name the features whose rows are not complete. A broken index has none."""
+    """Name the features whose rows are not complete."""
+    return {name for name, feature in backlog_in(project, tree).items() if feature.row.status != "complete"}
+
+
+def backlog_in(project: Project, tree: str) -> dict[str, Feature]:
+    """Read the features that a tree's index lists, without their specs. A broken index has none."""
     config = project.config
     try:
         rows = parse_index(project.repo.read(tree, config.index_path) or "", config.statuses)
     except UsageError:
-        return set()
+        return {}
     names = project.repo.children(tree, config.features_dir)
     files = [name.removesuffix(".md") for name in names if name.endswith(".md")]
-    features = build_backlog(rows, names, {}, config.features_dir, files)
-    return {name for name, feature in features.items() if feature.row.status != "complete"}
+    return build_backlog(rows, names, {}, config.features_dir, files)
 
 
 def is_new_work(project: Project, feature: str, landing: str) -> bool:

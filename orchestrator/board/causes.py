@@ -67,6 +67,7 @@ MEANINGS: dict[Cause, Meaning] = {
     "provider_limit": Meaning(Mood.WAITING, "waits for a limit"),
     "hourly_limit": Meaning(Mood.WAITING, "waits for a limit"),
     "budget_reserved": Meaning(Mood.WAITING, "waits for a limit"),
+    "teammate": Meaning(Mood.IDLE, "is left to a teammate"),
     "dependency": Meaning(Mood.IDLE, "waits for another feature"),
     "withdrawn": Meaning(Mood.IDLE, "is stopped"),
 }

@@ -16,7 +16,7 @@ from feature_loop.store.state import SCHEMA_VERSION, State
 from feature_loop.text import command, one_line
 from orchestrator.board.causes import FAULTY, MEANINGS, PREPARED, WITHOUT_CAUSE, Meaning, Mood, Verb
 from orchestrator.board.scheduler import Plan, Policy, Standing, plan
-from orchestrator.board.snapshot import Snapshot, take_snapshot, with_rowless, with_uncommitted
+from orchestrator.board.snapshot import Snapshot, take_snapshot, with_rowless, with_team, with_uncommitted
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -123,6 +123,8 @@ class Row(msgspec.Struct, frozen=True):
         """Return what the lifecycle allows, corrected by what only git and the runs know."""
         if self.standing.status == "complete":
             return {"undo"} if self.landed else set()
+        if self.standing.elsewhere:
+            return set()
         if self.standing.cause == "undone":
             return {"redo"}
         # A landing takes a moment and may come to nothing, so it is left to the decision's own transaction.
@@ -154,7 +156,7 @@ def look(project: Project, policy: Policy, warn: Callable[[str], None] | None = 
             raise
         warn(str(error))
         snapshot = Snapshot(project.base_tip(), {})
-    snapshot = with_rowless(snapshot, state.features)
+    snapshot = with_team(project, with_rowless(snapshot, state.features))
     return snapshot, state, plan(snapshot, state.features, policy, time.time(), hold=state.ledger.hold)
 
 

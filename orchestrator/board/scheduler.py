@@ -10,6 +10,7 @@ from feature_loop.backlog.features import Feature
 from feature_loop.status import CAUSES, PREPARING, Cause, Status, WaitingFor
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Hold
+from orchestrator.board.claims import Elsewhere
 from orchestrator.board.snapshot import Snapshot, commit_command
 from orchestrator.board.stacks import Footing, footings, must_move, spec_is_newer
 
@@ -33,6 +34,7 @@ class Standing(Struct, frozen=True):
     faulty: bool = False  # the backlog is wrong about it
     until: float | None = None  # when the wait ends by itself, in epoch seconds
     prepared: bool = False  # past its analysis, in a run that goes no further
+    elsewhere: Elsewhere | None = None
 
     @property
     def waiting_for(self) -> WaitingFor | None:
@@ -70,6 +72,9 @@ def plan(
         feature, record = snapshot.features[name], records.get(name)
         footing = stacked.get(name)
         standing = Standing("running") if name in ours else _standing(snapshot, feature, record, footing, policy, now)
+        if other := snapshot.elsewhere.get(name):
+            offer = f" To take it over: {other.take_over}" if other.take_over else ""
+            standing = Standing("waiting", "teammate", other.reason + offer, elsewhere=other)
         if standing.ready and hold and hold.until > now:
             standing = Standing("waiting", "provider_limit", hold.reason, until=hold.until)
         analysed = record is not None and record.work.phase not in PREPARING
@@ -131,7 +136,8 @@ def _standing(
             "complete", reason="Its row was marked complete; ralph did not merge its branch." if by_hand else None
         )
     unmet = snapshot.unmet(name)
-    held = Standing("waiting", "dependency", f"It needs {', '.join(unmet)} to land first.")
+    whereabouts = "".join(f" {parent} {other.aside}." for parent in unmet if (other := snapshot.elsewhere.get(parent)))
+    held = Standing("waiting", "dependency", f"It needs {', '.join(unmet)} to land first.{whereabouts}")
     if footing and footing.obstacle:
         held = Standing("waiting", "dependency", f"It builds on {footing.obstacle}.")
     is_held = bool(footing.obstacle if footing else unmet)
@@ -150,8 +156,11 @@ def _standing(
     if name in snapshot.uncommitted and not _begun(snapshot, name, record):
         reason = f"Its row or folder has uncommitted changes. Run: {commit_command(snapshot.uncommitted[name])}"
         return Standing("waiting", "checkout", reason)
+    if snapshot.is_held_by_clash(name) and not policy.single:
+        return Standing("pending", reason=snapshot.clashes[name].message, faulty=True)
     if feature.problem and not (policy.single and feature.row.status is None and feature.has_folder):
-        return Standing("pending", reason=feature.problem, faulty=True)
+        clash = snapshot.clashes.get(name)  # the likelier cause, and it has a cure
+        return Standing("pending", reason=clash.message if clash else feature.problem, faulty=True)
     if is_held and not policy.prepare:
         return held
     return Standing("pending", ready=True)
@@ -171,6 +180,6 @@ def _woken(snapshot: Snapshot, name: str, record: FeatureRecord, policy: Policy,
     if record.waiting_for == "red_base" and record.work.phase == "implement" and snapshot.base != record.work.red_base:
         return True
     if record.waiting_for == "approval":
-        outdated = spec_is_newer(snapshot, name, record)
+        outdated = spec_is_newer(snapshot, name, record) or name in snapshot.landed  # by a teammate
         return (policy.auto_merge or outdated) and not record.pull  # a PR is the poller's to move on
     return record.wake_at is not None and record.wake_at <= now

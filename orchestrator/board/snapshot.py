@@ -22,6 +22,8 @@ from feature_loop.project.unpushed import backlog_tree, spec_in
 from feature_loop.status import Cause
 from feature_loop.store.record import FeatureRecord, MergedPull
 from feature_loop.store.state import State
+from orchestrator.board.claims import Elsewhere, Team, read_team
+from orchestrator.board.clashes import Clash, find_clashes
 
 _CHECKOUT_SECONDS = 2
 
@@ -44,6 +46,9 @@ class Snapshot:
     stack: bool = False  # whether a feature may be built on parents that have not landed
     issues: str | None = None  # as `issues_version` gives it
     holds: dict[str, tuple[Cause, str]] = field(default_factory=dict)  # why a feature's issue keeps it from work
+    team: Team = field(default_factory=Team)
+    elsewhere: dict[str, Elsewhere] = field(default_factory=dict)  # the features that are another clone's
+    clashes: dict[str, Clash] = field(default_factory=dict)
 
     @cached_property
     def merged(self) -> frozenset[str]:
@@ -56,6 +61,15 @@ class Snapshot:
     def awaits_redo(self, name: str) -> bool:
         """Whether the feature has been taken off the base, and nobody has asked for it again."""
         return name in self.undone and self.undone[name].held
+
+    def notice(self, name: str) -> str | None:
+        """What the feature's author should know, though it can be built."""
+        clash = self.clashes.get(name)
+        return clash.message if clash and not self.is_held_by_clash(name) else self.features[name].notice
+
+    def is_held_by_clash(self, name: str) -> bool:
+        """Whether it must take another number first. Without claims, a number may be shared on purpose."""
+        return name in self.clashes and self.clashes[name].gives_way and bool(self.team.clone)
 
     def unmet(self, name: str) -> list[str]:
         """The features that this one needs, and that are not on the base."""
@@ -165,6 +179,17 @@ def with_rowless(snapshot: Snapshot, records: Mapping[str, FeatureRecord]) -> Sn
         if name not in snapshot.features and record.started_at and record.status != "complete"
     }
     return replace(snapshot, features=snapshot.features | rowless) if rowless else snapshot
+
+
+def with_team(project: Project, snapshot: Snapshot) -> Snapshot:
+    """Add what origin last said of other clones' work, and the numbers that two features have."""
+    team, now, features = read_team(project), time.time(), snapshot.features
+    unfinished = (name for name, feature in features.items() if feature.row.status != "complete")
+    elsewhere = {name: other for name in unfinished if (other := team.elsewhere(name, project.base, now))}
+    clashes = find_clashes(features, snapshot.folders, snapshot.branched | snapshot.landed, team)
+    if (team, elsewhere, clashes) == (snapshot.team, snapshot.elsewhere, snapshot.clashes):
+        return snapshot
+    return replace(snapshot, team=team, elsewhere=elsewhere, clashes=clashes)
 
 
 def uncommitted_paths(project: Project) -> list[str]:

@@ -63,6 +63,8 @@ def _footing(
         commit = tested_commit(record)
         if snapshot.features[parent].row.status == "blocked":
             return Footing(obstacle=f"{parent}, which is blocked in the index")
+        if parent in snapshot.elsewhere:
+            return Footing(obstacle=f"{parent}, which {snapshot.elsewhere[parent].aside}")
         if snapshot.awaits_redo(parent):
             return Footing(obstacle=f"{parent}, which {MEANINGS['undone'].headline}")
         if beneath.obstacle and record.status in ("pending", "waiting"):

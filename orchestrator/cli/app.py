@@ -24,6 +24,7 @@ from orchestrator.cli import (
     show,
     status,
     stop,
+    team,
     trying,
     undo,
 )
@@ -40,6 +41,7 @@ for command in (
     *(init.init, doctor.doctor, check.check),
     *(orchestrator.orchestrator, feature.feature, status.status, stop.stop),
     *(decide.approve, decide.reject, decide.answer, decide.tell, decide.resume, undo.undo, undo.redo),
+    *(team.take, team.renumber),
     *(loop.auto, loop.reflect),
     *(new.new, prepare.prepare, show.show, trying.try_, report.report, logs.logs, clean.clean, demo.demo),
 ):

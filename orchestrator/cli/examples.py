@@ -45,6 +45,8 @@ EXAMPLES = {
     "answer": {"answer FEAT-001": "be asked", 'answer FEAT-001 -m "Use UTC"': ""},
     "undo": {"undo FEAT-001": "", 'undo FEAT-001 -m "It slows the checkout"': "say why, in the commit"},
     "redo": {"redo FEAT-001": "", 'redo FEAT-001 -m "Use the existing cache"': "with a word for the agent"},
+    "take": {"take FEAT-001": "", "take FEAT-001 --force": "if the clone that landed it is lost"},
+    "renumber": {"renumber FEAT-007-export": ""},
     "logs": {"logs FEAT-001 -f": "watch the agent work"},
     "auto": {'auto "Add a --csv flag to the export command"': ""},
     "loop": {

@@ -9,21 +9,24 @@ from feature_loop.git.repo import Repo
 from feature_loop.project.project import Project
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import command, printable
+from orchestrator.board.claims import fetch_for_view
 from orchestrator.board.rows import Row, look, rows_for
 from orchestrator.board.scheduler import Policy
 from orchestrator.start.load_project import open_project
 from orchestrator.views.plain import warn
 
 
-def find_feature(name: str) -> tuple[Project, Row]:
+def find_feature(name: str, fetching: bool = False) -> tuple[Project, Row]:
     """Open the project, and return it with the row of the feature that this name stands for."""
-    project, rows = find_features([name])
+    project, rows = find_features([name], fetching)
     return project, rows[0]
 
 
-def find_features(names: Sequence[str] | None) -> tuple[Project, list[Row]]:
+def find_features(names: Sequence[str] | None, fetching: bool = False) -> tuple[Project, list[Row]]:
     """Open the project, and return it with a row for each feature named, or for all. Every name must be known."""
     project = open_project()
+    if fetching:
+        fetch_for_view(project, warn)
     snapshot, state, plan = look(project, Policy(slots=0), warn)
     try:
         ids = [find_id(name, snapshot.features) for name in names] if names else list(snapshot.features)

@@ -6,4 +6,4 @@ def show(name: options.FeatureId) -> None:
     from orchestrator.cli.lookup import find_feature
     from orchestrator.views.show import show_change
 
-    show_change(*find_feature(name))
+    show_change(*find_feature(name, fetching=True))

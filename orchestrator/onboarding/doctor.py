@@ -26,7 +26,7 @@ from feature_loop.store.state_file import STATE_FILE
 from feature_loop.text import count, one_line, printable
 from orchestrator.board.rows import look
 from orchestrator.board.scheduler import Policy
-from orchestrator.board.snapshot import commit_command, take_snapshot, uncommitted_paths
+from orchestrator.board.snapshot import commit_command, take_snapshot, uncommitted_paths, with_team
 from orchestrator.onboarding.formatters import formatter_warnings
 from orchestrator.onboarding.rehearsal import rehearse
 from orchestrator.onboarding.services import find_services
@@ -121,7 +121,8 @@ def examine(flags: dict[str, object], depth: Depth) -> ExitCode:
 
 
 def _backlog(project: Project) -> Observations:
-    features = take_snapshot(project, project.state.read()).features.values()
+    snapshot = with_team(project, take_snapshot(project, project.state.read()))
+    features = snapshot.features.values()
     if problems := [f"{feature.id}: {feature.problem}" for feature in features if feature.problem]:
         yield from (("FAIL", problem) for problem in problems)
     elif features:
@@ -129,6 +130,7 @@ def _backlog(project: Project) -> Observations:
     else:
         yield "warn", f'{project.config.index_path} has no features on {project.base}. Add one: ralph new "TITLE"'
     yield from (("warn", f"{feature.id}: {feature.notice}") for feature in features if feature.notice)
+    yield from (("warn", clash.message) for clash in snapshot.clashes.values())
 
 
 def _uncommitted(project: Project) -> Observations:

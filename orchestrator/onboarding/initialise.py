@@ -36,7 +36,7 @@ def initialise(repo: Repo, with_skill: bool, sandbox: str | None = None) -> Iter
     if not os.path.lexists(repo.root / CONFIG_FILE):
         found = survey(repo, root, contained=kind != "host", for_pods=kind == "kubernetes")
         config = Config(features=found.index)
-        files[CONFIG_FILE] = render_config(found, kind)
+        files[CONFIG_FILE] = render_config(found, kind, _claims(repo, found))
         if found.toolchain.text:
             files[DOCKERFILE] = found.toolchain.text
         yield from _findings(found, kind)
@@ -81,14 +81,24 @@ def _write_missing(root: Path, files: dict[str, str], template: str) -> Iterator
             yield f"{verb:<7}{', '.join(shown)}"
 
 
-def render_config(found: Survey, sandbox: SandboxKind = "docker") -> str:
+def _claims(repo: Repo, found: Survey) -> bool | None:
+    """Whether to claim features on origin: only if the user can push there. None if there is no origin."""
+    if "origin" not in repo.git("remote").split():
+        return None
+    pushes = repo.run("log", "--walk-reflogs", "--remotes=origin", "--grep-reflog=update by push", "-1", "--format=%H")
+    return found.forge == "github" or bool(pushes.stdout)
+
+
+def render_config(found: Survey, sandbox: SandboxKind = "docker", claims: bool | None = None) -> str:
     """Return the text of a new ralph.yaml."""
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
     environment.filters["yaml"] = _yaml
     template = environment.from_string((TEMPLATES / "ralph.yaml.jinja").read_text("utf-8"))
-    return template.render(found=found, sandbox=sandbox, usual_index=Config().index_path, dockerfile=DOCKERFILE)
+    return template.render(
+        found=found, sandbox=sandbox, claims=claims, usual_index=Config().index_path, dockerfile=DOCKERFILE
+    )
 
 
 def _yaml(text: str | tuple[str, ...]) -> str:

@@ -31,8 +31,13 @@ LATER_KEYS = {
     "review.enabled": ("has a reviewer try each acceptance criterion", "review: {enabled: true}"),
     "sandbox.hide_key": ("keeps the API key out of the agent's container", "sandbox: {hide_key: true}"),
     "stack": ("builds dependants before you approve their parents", "stack: true"),
+    "claims": ("keeps two clones from building the same feature", "claims: true"),
 }
-_LOSSES = {"sandbox.hide_key": "the agent can read its key", "stack": "dependants wait for their parents to land"}
+_LOSSES = {
+    "sandbox.hide_key": "the agent can read its key",
+    "stack": "dependants wait for their parents to land",
+    "claims": "a teammate's run may build the same feature",
+}
 
 
 def prerequisites(features: Collection[str], with_worktrees: bool = True) -> dict[str, Callable[[Project], None]]:
@@ -69,6 +74,8 @@ def lacking_keys(project: Project) -> list[str]:
     sections = document if isinstance(document, dict) else {}
     nested = {f"{name}.{key}" for name, section in sections.items() if isinstance(section, dict) for key in section}
     needless = set() if project.backend.contained else {"sandbox.hide_key"}
+    if "origin" not in project.repo.git("remote").split():
+        needless.add("claims")
     return [key for key in LATER_KEYS if key not in {*sections, *nested, *needless}]
 
 

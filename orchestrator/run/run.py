@@ -25,8 +25,9 @@ from feature_loop.store.state import Runner, State
 from feature_loop.text import count, dollars, some
 from orchestrator.board.rows import Row, exit_code, rows_for
 from orchestrator.board.scheduler import Plan, Policy, plan
-from orchestrator.board.snapshot import Snapshot, Watcher, take_snapshot, with_rowless, with_uncommitted
+from orchestrator.board.snapshot import Snapshot, Watcher, take_snapshot, with_rowless, with_team, with_uncommitted
 from orchestrator.board.stacks import free_to_land
+from orchestrator.run.claiming import Claimer
 from orchestrator.run.issues import IssueDesk, IssueWorker
 from orchestrator.run.preflight import base_is_known_green, check_base
 from orchestrator.run.registration import registered
@@ -65,6 +66,11 @@ class _Look:
     def others_have(self, name: str) -> bool:
         return any(runner.has(name) for runner in self.others)
 
+    @property
+    def own(self) -> list[str]:
+        """The features that the plan takes, but for those that are a teammate's."""
+        return [name for name in self.plan.taken if name not in self.snapshot.elsewhere]
+
 
 class Run:
     """Starts each feature's process when it is ready, and moves the merge queue, until nothing is left to wait for."""
@@ -81,7 +87,8 @@ class Run:
         self._supervisor = Supervisor(project, self._wake)
         self._lander = Lander(project, self._wake)
         self._issues = IssueWorker(project, desk, self._wake) if desk else None
-        self._held: set[str] = set()  # the features whose processes are being stopped for their issues
+        self._held: set[str] = set()  # the features whose processes are being stopped for an issue or a teammate
+        self._claimer = Claimer(project, options.policy.prepare, self._wake)
         self._watcher = Watcher(project)
         self._events = EventReader(project.journal)
         self._crashes = Crashes(project)
@@ -136,7 +143,7 @@ class Run:
         lacking_approval = {
             row.id for row in look.rows if not (row.landed or row.approved or row.standing.cause == "undone")
         }
-        unapproved = [name for name in look.plan.taken if name in lacking_approval]
+        unapproved = [name for name in look.own if name in lacking_approval]
         if unapproved and not project.config.merge.auto and not preparing:
             names = some(unapproved, 8)
             held = [row.id for row in look.rows if row.standing.waiting_for == "dependency"]
@@ -198,17 +205,19 @@ class Run:
         self._crashes.attend_to(self._supervisor.exited())
         self._shelve_held()
         self._lander.forge_worker.collect()  # before the look, which then has all of its news
+        self._claimer.collect()
         look = self._dispatch(self._look())  # first, so that no slot stands empty while the queue moves
-        self._lander.forge_worker.poll(look.state, [name for name in look.plan.taken if name not in look.reserved])
+        self._lander.forge_worker.poll(look.state, [name for name in look.own if name not in look.reserved])
         if look.state.queue or self._lander.holds_lock:
-            self._lander.step(_may_land(look))
+            self._lander.step({name for name in _may_land(look) if self._claimer.may_land(look.snapshot, name)})
             state = self._project.state.read()
             if state != look.state:
                 look = self._dispatch(self._look(state))
         if self._unstack(look) or look.snapshot.base != self._base_seen:
             self._base_seen = look.snapshot.base
-            if wake_conflicting(self._project, look.state, look.plan.taken):
+            if wake_conflicting(self._project, look.state, look.own):
                 look = self._dispatch(self._look())
+        self._claimer.step(look.snapshot, look.state, {*look.plan.start, *self._supervisor.children})
         self._report_holds(look.rows)
         self._widen_budget(look)
         return look
@@ -230,13 +239,15 @@ class Run:
         starts_new_feature = not look.snapshot.branched.issuperset(look.plan.start)
         if starts_new_feature and self._backlog.reread_checkout():  # the user may have begun to edit it
             look = self._look()
-        self._supervisor.ask_to_stop(self._supervisor.children.keys() - look.plan.taken)
-        self._held |= self._supervisor.children.keys() & look.snapshot.holds
+        self._supervisor.ask_to_stop(self._supervisor.children.keys() - look.own)
+        self._held |= self._supervisor.children.keys() & {*look.snapshot.holds, *look.snapshot.elsewhere}
         if look.state.ledger.stops_runs:
             return look
         policy = self._options.policy
         peers = min(policy.slots, len(look.plan.taken)) + len(look.others)
         for name in look.plan.start:
+            if not self._claimer.may_start(look.snapshot, name):
+                continue
             feature = look.snapshot.features[name]
             assignment = Assignment(
                 self._project.settings,
@@ -282,7 +293,11 @@ class Run:
         """Whether any work is under way, or is waited for."""
         if self._supervisor.children or self._lander.forge_worker.busy or self._options.awaits_issues(self._project):
             return True
-        for name in look.plan.taken:
+        if self._claimer.pushing:
+            return True
+        if self._claimer.stuck and not self._options.wait:
+            return False
+        for name in look.own:
             standing = look.plan.standings[name]
             record = look.state.features.get(name)
             # One that is ready, and was not started, is another run's to start. That run may want an approval first.
@@ -302,7 +317,8 @@ class Run:
                 return True
             if row.standing.waiting_for == "queue" and not self._lander.busy:  # another process has the queue
                 return True
-        return self._lander.forge_worker.due or not all(runner.process.find() for runner in look.others)
+        polls_due = self._lander.forge_worker.due or self._claimer.due
+        return polls_due or not all(runner.process.find() for runner in look.others)
 
     def _look_at_checkout(self, rows: list[Row]) -> bool:
         """Look at the user's files now and then, while a feature waits on them. Return whether it looked."""
@@ -321,6 +337,8 @@ class Run:
             awaits_commit = row.standing.waiting_for == "checkout" and row.record.status == "pending"
             if row.standing.faulty or row.standing.cause == "withdrawn" or awaits_commit:
                 self._warn_once(row.id, row.standing.reason or "")
+            elif (other := row.standing.elsewhere) and row.record.started_at:
+                self._warn_once(row.id, f"It {other.aside}, so it goes no further here. The work here is kept.")
 
     def _warn_once(self, feature: str | None, message: str) -> None:
         if self._warned.get(feature) != message:
@@ -367,13 +385,13 @@ class _Backlog:
         if committed is not self._committed:
             self._committed = committed
             self.reread_checkout()
-        self._snapshot = with_rowless(self._snapshot, state.features)
+        self._snapshot = with_team(self._project, with_rowless(self._snapshot, state.features))
         return self._snapshot
 
     def reread_checkout(self) -> bool:
         """Take in the user's uncommitted edits, and return whether the snapshot has changed."""
         earlier = self._snapshot
-        self._snapshot = with_uncommitted(self._project, self._committed)
+        self._snapshot = with_team(self._project, with_uncommitted(self._project, self._committed))
         return self._snapshot != earlier
 
 
@@ -387,10 +405,11 @@ def _may_land(look: _Look) -> set[str]:
 
 
 def _dependency_in_other_hands(look: _Look) -> bool:
-    """Whether another run may yet finish a feature that one of this run's waits for."""
+    """Whether another run, here or in another clone, may yet finish a feature that one of this run's waits for."""
     standings = look.plan.standings
     waiting = (name for name in look.plan.taken if standings[name].waiting_for == "dependency")
     required = {needed for name in waiting for needed in look.snapshot.features[name].requires}
     hopeful = ("pending", "running", "waiting", "needs_input")
     required = {name for name in required if standings[name].cause != "undone"}
-    return any(standings[name].status in hopeful and look.others_have(name) for name in required)
+    in_other_hands = (name for name in required if look.others_have(name) or name in look.snapshot.elsewhere)
+    return any(standings[name].status in hopeful for name in in_other_hands)

@@ -15,6 +15,7 @@ from feature_loop.project.project import Project
 from feature_loop.store import lifecycle
 from feature_loop.store.journal import EventReader
 from feature_loop.text import command, one_line
+from orchestrator.board import claims
 from orchestrator.board.rows import look, rows_for
 from orchestrator.board.scheduler import Plan, Policy
 from orchestrator.board.scheduler import plan as make_plan
@@ -27,6 +28,7 @@ from orchestrator.views.display import Display
 from orchestrator.views.dry_run import describe_plan
 from orchestrator.views.json import show
 from orchestrator.views.notify import Notifier, open_channels
+from orchestrator.views.plain import warn
 
 
 def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
@@ -37,6 +39,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
         _offer_to_commit(project)
     desk, news = _open_desk(project) if project.config.issues else (None, [])
     options = replace(options, policy=with_full_ids(project, options.policy))
+    claims.fetch_for_run(project)
     snapshot, state, plan = look(project, options.policy)
     refuse_second_orchestrator(state, options.policy)
     refuse_hopeless(plan, options.policy)
@@ -54,7 +57,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     for event in news:
         view.event(event)
     for name in plan.taken:
-        if notice := snapshot.features[name].notice:
+        if notice := snapshot.notice(name):
             view.event(Event(type="warning", feature=name, message=one_line(notice, 1000)))
     if notice := lacking_keys_notice(project):
         view.event(Event(type="info", message=notice))
@@ -86,6 +89,7 @@ def _open_desk(project: Project) -> tuple[IssueDesk, list[Event]]:
 def dry_run(project: Project, policy: Policy, display: Display) -> None:
     """Show what a run would do, and change nothing."""
     policy = with_full_ids(project, policy)
+    claims.fetch_for_view(project, warn)
     snapshot, state, _ = look(project, policy)
     lifecycle.carry_on(state, policy.only, policy.auto_merge)
     state.ledger.line_up([agent.key for agent in project.agents])

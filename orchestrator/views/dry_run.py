@@ -30,8 +30,8 @@ def describe_plan(project: Project, snapshot: Snapshot, plan: Plan, slots: int) 
         text.append(f"{number:3}. {one_line(name)}  {one_line(feature.title, 60)}{aside}")
         if standing.reason and not standing.ready:
             text.append(f"     {'Held back' if standing.faulty else 'Waits'}: {one_line(standing.reason, 1000)}")
-        if feature.notice:
-            text.append(f"     Notice: {one_line(feature.notice, 1000)}")
+        if notice := snapshot.notice(name):
+            text.append(f"     Notice: {one_line(notice, 1000)}")
     taken = set(plan.taken)
     for name, standing in plan.standings.items():
         if name not in taken and standing.status != "complete":

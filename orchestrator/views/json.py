@@ -58,7 +58,12 @@ def _feature(row: Row) -> dict[str, object]:
     standing = {key: getattr(row.standing, key) for key in ("status", "waiting_for", "reason")}
     work = row.record.work
     stored = {key: getattr(work if key in Work.__struct_fields__ else row.record, key) for key in _RECORD_KEYS}
-    return standing | stored | proof_document(work.proof, work.review.verdicts)
+    return standing | stored | proof_document(work.proof, work.review.verdicts) | {"claim": _claim(row)}
+
+
+def _claim(row: Row) -> dict[str, object] | None:
+    other = row.standing.elsewhere
+    return asdict(other.claim) | {"take_over": other.take_over} if other and other.claim else None
 
 
 def proof_document(proof: ProofRecord, verdicts: list[CriterionVerdict]) -> dict[str, object]:

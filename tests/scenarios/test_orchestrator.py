@@ -219,6 +219,7 @@ def test_status_json_has_exactly_the_public_keys(shop):
     unknown = ["waiting_for", "reason", "pr_url", "cost_usd", "branch", "worktree", "pid", "started_at", "updated_at"]
     known = {"status": "pending", "phase": "interview", "iterations": 0, "failures": 0}
     known |= {
+        "claim": None,
         "proof": None,
         "findings": [],
         "criteria": [],

@@ -35,7 +35,8 @@ def test_the_crontab_line_builds_one_night_and_lands_the_next(shop, private_home
 @pytest.mark.github
 @pytest.mark.long
 def test_a_night_in_a_fresh_clone_takes_up_the_pull_requests_of_the_last(team, hub):  # noqa: F811
-    team.configure(stack=True, review={"enabled": True})
+    team.env["RALPH_CLONE"] = "nightly"
+    team.configure(claims=True, stack=True, review={"enabled": True})
     team.add(A)
     team.add(B, needs=A)
     hub.publish()

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Mapping
 
 from filelock import FileLock
 
@@ -28,6 +29,8 @@ _OPTIONS = (
 )
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-prune")
 _ACCESS_VARIABLES = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_", "GIT_HTTP_")
+_NO_WINDOWS = {"SSH_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}  # git has no terminal
+_PUSH = ("--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 _OVERTAKEN = re.compile(rb"\[rejected\]|cannot lock ref|failed to update ref|incorrect old value")
 _DENIED = re.compile(r"(?i)permission.*denied|authentication failed|could not read username|error: 40[13]|not granted")
 
@@ -39,8 +42,9 @@ class PushRefused(RalphError):
 class Origin:
     """The remote named `origin`."""
 
-    def __init__(self, repo: Repo) -> None:
+    def __init__(self, repo: Repo, patience_seconds: int = _PATIENCE_SECONDS) -> None:
         self._repo = repo
+        self._patience = patience_seconds
         self._turns: dict[str, FileLock] = {}
         self._lfs = LfsStore(repo)
         self._completed: set[str] = set()  # commits whose LFS objects and submodules have been asked for
@@ -91,7 +95,7 @@ class Origin:
 
     def push_as_it_is(self, commit: str, branch: str, replacing: str | None = None) -> bool:
         """Push a commit that origin has had before, as `push` does."""
-        flags = ["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
+        flags = list(_PUSH)
         if replacing:
             flags.append(f"--force-with-lease=refs/heads/{branch}:{replacing}")
         if self._lfs.needed_by(commit):  # git-lfs does this in a hook, and hooks are off
@@ -115,12 +119,31 @@ class Origin:
         """Delete a branch if it is still at `tip`. A branch that stays harms nobody, so a failure is no error."""
         self._run("push", "--quiet", f"--force-with-lease=refs/heads/{branch}:{tip}", "origin", f":refs/heads/{branch}")
 
+    def mirror(self, copies: Mapping[str, str]) -> None:
+        """Copy some of origin's refs to these names of ralph's own. The copy of one that origin lacks is deleted."""
+        patterns = [f"+{ref}*:{copy}*" for ref, copy in copies.items()]  # unlike a name, a pattern may match nothing
+        with git_lock(self._repo, "mirror"):
+            for pause in (0, *_REFETCH_SECONDS):
+                time.sleep(pause)
+                done = self._run(*_FETCH, "--prune", "--no-prune-tags", "--refmap=", "origin", *patterns)
+                if done.returncode == 0:
+                    return
+        raise _failure("fetch", done)
+
+    def swap(self, ref: str, old: str | None, new: str, copy: str) -> None:
+        """Move a ref on origin, and its copy here. Raise unless origin has it at `old`, and accepts."""
+        with git_lock(self._repo, "mirror"):
+            done = self._run("push", *_PUSH, f"--force-with-lease={ref}:{old or ''}", "origin", f"{new}:{ref}")
+            if done.returncode:
+                raise _failure("push", done)
+            self._repo.git("update-ref", copy, new)
+
     def _run(self, *args: str) -> subprocess.CompletedProcess[bytes]:
         env = {name: value for name, value in os.environ.items() if name.startswith(_ACCESS_VARIABLES)}
         try:
-            return self._repo.run(*_OPTIONS, *args, env=env, seconds=_PATIENCE_SECONDS)
+            return self._repo.run(*_OPTIONS, *args, env=env | _NO_WINDOWS, seconds=self._patience)
         except subprocess.TimeoutExpired as error:
-            raise Unreachable(f"`git {args[0]}` gave no answer in {_PATIENCE_SECONDS // 60} minutes.") from error
+            raise Unreachable(f"`git {args[0]}` gave no answer in {self._patience} seconds.") from error
 
 
 def _failure(verb: str, done: subprocess.CompletedProcess[bytes]) -> RalphError:
