@@ -253,7 +253,12 @@ class DockerSandbox:
         kills = memory_kills(self._client.api, str(container.id))
         if kills > self._memory_kills:
             self._memory_kills = kills
-            message = inside.out_of_memory(self._spec.settings.memory)
+            # The count includes kills for the whole machine's want of memory.
+            message = (
+                f"{inside.out_of_memory(self._spec.settings.memory)} Or else the engine ran out: it has "
+                f"{self._client.info()['MemTotal'] / 2**30:.1f} GiB for all containers, and a virtual machine can "
+                "be given more."
+            )
             output("stderr", f"\n{message}\n".encode())
             self._spec.warn(message)
 
