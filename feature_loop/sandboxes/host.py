@@ -207,6 +207,8 @@ class HostSandbox:
             answer = _answering(process, command)
             ending: ExitReason = "cancelled"
             try:
+                if self._lifeline and not lasts:
+                    self._lifeline.pass_on(str(process.pid))  # which is also its session's id
                 ending = _watch(process, pipes, deadline, output, answer)
                 if ending != "exited" and command.interrupt_first:
                     if command.dialogue:
@@ -216,7 +218,9 @@ class HostSandbox:
                     _watch(process, pipes, Deadline(LAST_WORDS_SECONDS), output, answer)
             finally:
                 if not (command.own and ending == "exited"):  # ralph's scripts detach nothing, and the search is slow
-                    reap(self._mark)
+                    reap(self._mark, None if lasts else process.pid)
+                if self._lifeline:
+                    self._lifeline.pass_on("")  # the id may soon be a stranger's
                 if not (lasts and ending == "exited"):
                     with contextlib.suppress(ProcessLookupError, PermissionError):
                         os.killpg(process.pid, signal.SIGKILL)
