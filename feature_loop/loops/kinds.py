@@ -5,7 +5,6 @@ from collections.abc import Callable
 from feature_loop.checks.review import blocking, for_the_author
 from feature_loop.engine.budget import presumption
 from feature_loop.errors import ExitCode, RalphError, Stopped
-from feature_loop.git.signing import PUSHED, lacks_signatures
 from feature_loop.loops import iterate, planned, reflect, review_fix
 from feature_loop.loops.loop import Loop, LoopEnd
 from feature_loop.store.lifecycle import STOPPED
@@ -31,10 +30,7 @@ def run(loop: Loop) -> ExitCode:
     where = f"on the branch {state.branch}" if state.branch else "in place"
     opening = f"{'Carrying on' if state.calls else 'Started'} {where}: {state.task or state.file or state.kind}"
     loop.emit("started", "Looking back on the last run" if state.kind == "reflect" else opening)
-    head = loop.project.repo.resolve("HEAD")
     ending = _walk(loop, ended_at)
-    if not state.branch:
-        _tell_of_unsigned_commits(loop, head)
     try:
         loop.place.close(finished=ending.status == "completed")
     except (RalphError, OSError) as error:
@@ -44,13 +40,6 @@ def run(loop: Loop) -> ExitCode:
     loop.save()
     loop.emit("complete" if ending.status == "completed" else "paused", ending.reason)
     return ending.code
-
-
-def _tell_of_unsigned_commits(loop: Loop, since: str | None) -> None:
-    """Say how to sign what the agent has committed on the user's own branch, which ralph does not rewrite."""
-    if lacks_signatures(loop.project.repo, "HEAD", [PUSHED, since] if since else [PUSHED]):
-        cure = f"git rebase --force-rebase --rebase-merges --autostash {since[:12] if since else '--root'}"
-        loop.emit("warning", f"The agent's commits on your branch are not signed. To sign them: {cure}")
 
 
 def _walk(loop: Loop, ended_at: int | None) -> LoopEnd:

@@ -147,16 +147,13 @@ class Deadline:
         return None
 
 
-def git_variables(git_dir: str, own_folder: str | None = None) -> dict[str, str]:
-    """Return the variables that give git `ralph-config` in this repository, and in no other.
-
-    That file, with `Checkout`'s ignore rules and no signing, is in the git directory unless in ralph's `own_folder`.
-    """
+def git_variables(git_dir: str) -> dict[str, str]:
+    """Return the variables that give git `Checkout`'s ignore rules in this repository, and in no other."""
     pattern = re.sub(r"([\\*?\[])", r"\\\1", git_dir)
     return {
         "GIT_CONFIG_COUNT": "1",
         "GIT_CONFIG_KEY_0": f"includeIf.gitdir:{pattern}.path",
-        "GIT_CONFIG_VALUE_0": f"{own_folder or git_dir}/ralph-config",
+        "GIT_CONFIG_VALUE_0": f"{git_dir}/ralph-config",
     }
 
 

@@ -58,7 +58,6 @@ ORDINARY_VARIABLES = (
 )
 _TICK_SECONDS = 0.1
 _NOT_FOUND = 127
-_NO_SIGNING = "[commit]\ngpgSign = false\n[tag]\ngpgSign = false\n"
 _PRINT_MISSING = 'for name; do command -v "$name" >/dev/null || echo "$name"; done'  # the shell knows its own words too
 
 
@@ -167,16 +166,13 @@ class HostSandbox:
         if self._lifeline is None:
             self._lifeline = Lifeline(reap.__module__, self._mark)
             self._take_ports(git_dir)
-        if self._private:
-            # A signer could ask for a person in the middle of a call.
-            (git_dir / "ralph-config").write_text(_NO_SIGNING)
-            self._git_variables = git_variables(self._repo.git("rev-parse", "--absolute-git-dir"), str(git_dir))
-            return str(git_dir)
-        self._git = PrivateGit(self._repo, git_dir)
-        self._git.prepare(self._path)
-        self._shared = [commit]
-        self._git_variables = git_variables(str(self._git.path))
-        return str(self._git.path)
+        if not self._private:
+            self._git = PrivateGit(self._repo, git_dir)
+            self._git.prepare(self._path)
+            self._shared = [commit]
+            git_dir = self._git.path
+        self._git_variables = git_variables(str(git_dir))
+        return str(git_dir)
 
     def run(self, command: Command, deadline: Deadline, output: Output) -> Exit:
         env = self._variables(command.env)

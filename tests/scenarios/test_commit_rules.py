@@ -1,7 +1,5 @@
 """A team that signs its commits, and writes Conventional Commits, can push all that ralph has done."""
 
-import re
-
 from tests.scenarios.test_history import UNCOMMITTED, A, B
 from tests.support.signing import strict_remote, unsigned
 
@@ -81,16 +79,12 @@ def test_a_loops_branch_is_signed(keys, shop):
     assert unsigned(shop.root, "topic") == ["By the user"]
 
 
-def test_in_the_users_own_files_the_agent_does_not_sign_and_the_user_is_told_how_to(keys, shop):
+def test_in_the_users_own_files_the_agents_commits_are_signed_as_the_users_are(keys, shop):
     keys.use_ssh()
     agent = "echo 1 >a; git add a; git commit -qm Mine; echo '<promise>DONE</promise>'"
     shop.commit({"ralph.yaml": f'sandbox: {{kind: host}}\nagent: {{name: command, command: [sh, -c, "{agent}"]}}\n'})
     start = shop.git("rev-parse", "main")
-    away = keys.ssh_key.rename(keys.ssh_key.with_name("away"))
 
-    output = shop.ralph("loop", "iterate", "-p", "Do it, and commit", "--max-iterations", "1")
+    shop.ralph("loop", "iterate", "-p", "Do it, and commit", "--max-iterations", "1")
 
-    assert unsigned(shop.root, f"{start}..main") == ["Mine"]
-    away.rename(keys.ssh_key)
-    shop.git(*re.search(r"git (rebase .*)", output)[1].split())
     assert (shop.git("log", "--format=%s", f"{start}..main"), unsigned(shop.root, f"{start}..main")) == ("Mine", [])
