@@ -328,7 +328,10 @@ def _equipped(builder: Builder, image: str, name: str, program: str, install: st
         if reason := trouble(script):
             raise UsageError(f"`{what}` does not run in {name}: {reason}\nInstall it for all users in {_OWN_IMAGE}.")
 
-    require("sh", "true")
+    if reason := trouble("true"):
+        raise UsageError(
+            f"`sh` does not start in {name}: {reason}\nCheck that it has one, and that the engine runs it."
+        )
     if trouble("git --version"):
         image = add("git", "git", {})
         require("git", "git --version")

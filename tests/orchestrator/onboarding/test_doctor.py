@@ -49,7 +49,7 @@ def test_every_failure_is_reported_on_a_line_of_its_own(checkout):
     said = checkout.ralph("doctor", code=64)
 
     failed = ["backlog", "backlog", "gates", "credentials", "engine", "hosts", "worktrees", "notify", "state"]
-    assert (named("FAIL", said), named("skip", said)) == (failed, ["image", "runs", "rehearsal"])
+    assert (named("FAIL", said), named("skip", said)) == (failed, ["image", "version", "runs", "rehearsal"])
     assert all(re.match("ok|warn|FAIL|skip", line) for line in said.splitlines()[:-2])
     assert "SECRET" not in said
     assert "npm install" in checkout.ralph("doctor", "--sandbox", "host", code=64)

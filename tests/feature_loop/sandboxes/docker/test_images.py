@@ -246,7 +246,7 @@ def test_git_is_added_with_the_images_package_manager(project):
     [
         ("RUN rm /usr/bin/git", {}, "Could not add git"),
         ("RUN rm /usr/bin/git && ln -sf /bin/true /usr/bin/apt-get", {}, "`git` does not run"),
-        ("RUN rm /bin/sh", {}, "`sh` does not run"),
+        ("RUN rm /bin/sh", {}, "`sh` does not start"),
         ("ENV PATH=/usr/bin", CLAUDE, "`claude` does not run"),
         ("", {"program": "other", "install": "npm:other"}, "npm error 404"),
         ("", {"program": "my-agent"}, "`my-agent` does not run"),
