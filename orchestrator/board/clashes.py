@@ -51,18 +51,19 @@ def find_clashes(
     clashes: dict[str, Clash] = {}
     for names in (names for names in groups.values() if len(names) > 1):
         keeper = min(names, key=lambda name: (name not in settled, name not in team.backlog, name not in folders))
+        unfinished = [name for name in names if name in features and features[name].row.status != "complete"]
         for name in names:
-            if name == keeper or (name in features and name in settled):
+            renamed_on_origin = keeper not in features and name in team.common and name not in team.backlog
+            is_free = name in folders and name not in settled and not renamed_on_origin
+            if name == keeper or not is_free:
                 continue
-            if name in team.common and keeper in pushed and keeper not in features and name not in team.backlog:
-                continue  # it has been renamed on origin
+            cure = "Give it another" if name in features else "Give it another, and then a row"
             message = f"{name} has the same number as {one_line(keeper, 80)}, {place(keeper)}."
-            if name in features and features[name].has_folder:
-                clashes[name] = Clash(f"{message} Give it another: {command('renumber', name)}", gives_way=True)
-            elif name in rowless and (rows := [other for other in names if other in features]):
-                advice = (
-                    f"It has no row of its own. Give it another number, and then a row: {command('renumber', name)}"
-                )
-                if features[rows[0]].row.status != "complete":
-                    clashes.setdefault(rows[0], Clash(f"{message} {advice}", gives_way=False))
+            message += f" {cure}: {command('renumber', name)}"
+            if name in features:
+                clashes[name] = Clash(message, gives_way=True)
+            for other in unfinished:
+                # A folder with no row has no other way to be seen, and a row's own fault may come of the clash.
+                if name not in features or features[other].problem:
+                    clashes.setdefault(other, Clash(message, gives_way=False))
     return clashes

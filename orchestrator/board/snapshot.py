@@ -64,8 +64,10 @@ class Snapshot:
 
     def notice(self, name: str) -> str | None:
         """What the feature's author should know, though it can be built."""
-        clash = self.clashes.get(name)
-        return clash.message if clash and not self.is_held_by_clash(name) else self.features[name].notice
+        feature = self.features[name]
+        if name in self.clashes and not (feature.problem or self.is_held_by_clash(name)):
+            return self.clashes[name].message
+        return feature.notice
 
     def is_held_by_clash(self, name: str) -> bool:
         """Whether it must take another number first. Without claims, a number may be shared on purpose."""

@@ -21,7 +21,7 @@ def approve(
     from orchestrator.board.morning import ancestors
     from orchestrator.cli.lookup import decide_each, find_features
 
-    project, rows = find_features(names)
+    project, rows = find_features(names, fetching=True)
     if commit and len(rows) > 1:
         raise UsageError("--commit is for one feature. Nothing was approved.")
     # Dependants first: a run would land their parent at once, and take them away to bring them up to date.

@@ -130,7 +130,7 @@ def _backlog(project: Project) -> Observations:
     else:
         yield "warn", f'{project.config.index_path} has no features on {project.base}. Add one: ralph new "TITLE"'
     yield from (("warn", f"{feature.id}: {feature.notice}") for feature in features if feature.notice)
-    yield from (("warn", clash.message) for clash in snapshot.clashes.values())
+    yield from (("warn", message) for message in dict.fromkeys(clash.message for clash in snapshot.clashes.values()))
 
 
 def _uncommitted(project: Project) -> Observations:

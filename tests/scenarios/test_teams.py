@@ -94,6 +94,7 @@ def test_two_runs_that_ask_at_the_same_instant_share_the_backlog(ann, clone, ori
     assert not any("cannot be kept" in output for output in outputs)
 
 
+@pytest.mark.long
 def test_a_feature_that_is_taken_over_stops_keeps_its_work_and_lands_once(ann, clone):
     ann.configure(merge={"poll_seconds": 0.3})
     ann.add(A)

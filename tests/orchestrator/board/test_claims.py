@@ -88,6 +88,12 @@ def test_which_feature_must_take_another_number(features, begun, team, expected)
     assert all(clashes[name].message.endswith(f"ralph renumber {name}") for name in expected)
 
 
+def test_two_rows_with_one_id_both_give_the_cure():
+    clashes = find_clashes(backlog(CSV, PDF, row_id="FEAT-007"), [CSV, PDF], (), Team())
+
+    assert clashes[CSV].message == clashes[PDF].message
+
+
 @pytest.mark.parametrize("row", [CSV, "FEAT-007"])
 def test_a_second_folder_with_no_row_is_named(row):
     clash = find_clashes(backlog(row, folders=[CSV, PDF]), [CSV, PDF], (), Team())[row]
