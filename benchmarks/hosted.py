@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from feature_loop.backlog.features import branch_name
-from feature_loop.forges.github.origin import Origin
+from feature_loop.forges.origin import Origin
 from feature_loop.git.repo import Repo
 from tests.support.github.bare import Bare
 from tests.support.github.hub import Hub

@@ -18,7 +18,7 @@ from msgspec import Meta, Struct
 from feature_loop.backlog.features import Feature
 from feature_loop.config import CONFIG_FILE
 from feature_loop.errors import RalphError, UsageError
-from feature_loop.forges.github.origin import Origin
+from feature_loop.forges.origin import Origin
 from feature_loop.git.repo import decode
 from feature_loop.git.signing import signed
 from feature_loop.paths import durable_folder, read_if_there

@@ -9,7 +9,6 @@ from feature_loop.errors import Trouble
 from feature_loop.forges.base import MergeOrder
 from feature_loop.forges.github.body import inert
 from feature_loop.forges.github.client import Client, Refused
-from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.pulls import Pull, describe_checks, describe_request
 from feature_loop.forges.github.rules import (
     CLOSED,
@@ -25,6 +24,7 @@ from feature_loop.forges.github.rules import (
     judge,
 )
 from feature_loop.forges.github.stacks import merged_elsewhere
+from feature_loop.forges.origin import Origin
 from feature_loop.git.signing import signed
 from feature_loop.project.branch import Branch
 from feature_loop.project.last_look import keep_look

@@ -24,11 +24,11 @@ from feature_loop.forges.base import (
 from feature_loop.forges.github import protection, stacks, undoing
 from feature_loop.forges.github.client import Client, LoggedOut, check_rights, connect, find_address
 from feature_loop.forges.github.following import Merger, PullFollower, Tracker
-from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.proposing import Proposer
 from feature_loop.forges.github.pulls import Pull, PullReader
 from feature_loop.forges.github.rules import PullWait
 from feature_loop.forges.github.wrapup_pr import Publisher
+from feature_loop.forges.origin import Origin
 from feature_loop.git.repo import Repo
 from feature_loop.project.branch import Branch
 from feature_loop.project.history import History

@@ -12,9 +12,9 @@ from feature_loop.forges.github import stacks
 from feature_loop.forges.github.body import answer_marker, answered_in, inert, marker, pull_body
 from feature_loop.forges.github.client import Client, Refused
 from feature_loop.forges.github.following import dropped_update, note_merge
-from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.pulls import pulls_from
 from feature_loop.forges.github.rules import CLOSED
+from feature_loop.forges.origin import Origin
 from feature_loop.project.branch import Branch
 from feature_loop.project.change import approval_of
 from feature_loop.project.project import Project

@@ -3,7 +3,7 @@
 from feature_loop.backlog.features import branch_name
 from feature_loop.forges.base import Unreachable
 from feature_loop.forges.github.client import Client
-from feature_loop.forges.github.origin import Origin
+from feature_loop.forges.origin import Origin
 from feature_loop.project.branch import Branch
 from feature_loop.project.project import Project
 

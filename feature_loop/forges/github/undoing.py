@@ -5,9 +5,9 @@ from feature_loop.errors import RalphError
 from feature_loop.forges.base import RevertOrder
 from feature_loop.forges.github.body import inert, marker
 from feature_loop.forges.github.client import Client
-from feature_loop.forges.github.origin import Origin
 from feature_loop.forges.github.pulls import pulls_from
 from feature_loop.forges.github.stacks import drop_join, move_dependants
+from feature_loop.forges.origin import Origin
 from feature_loop.git.commits import Commit
 from feature_loop.project.project import Project
 

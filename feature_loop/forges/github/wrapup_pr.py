@@ -9,9 +9,9 @@ from feature_loop.backlog.index import carry_rows
 from feature_loop.errors import RalphError
 from feature_loop.forges.base import WRAP_UP_TRAILER, Unreachable, Writer
 from feature_loop.forges.github.client import Client
-from feature_loop.forges.github.origin import Origin, PushRefused
 from feature_loop.forges.github.protection import ruleset_rules
 from feature_loop.forges.github.pulls import pulls_from
+from feature_loop.forges.origin import Origin, PushRefused
 from feature_loop.git.repo import Entry
 from feature_loop.project.project import Project
 from feature_loop.project.subjects import chore_subject

@@ -1,6 +1,6 @@
 """LFS objects travel with their commits, to and from origin. The real git-lfs reaches it as a folder."""
 
-from feature_loop.forges.github.origin import Origin
+from feature_loop.forges.origin import Origin
 from feature_loop.git.repo import Repo
 from tests.support.contents import use_lfs
 

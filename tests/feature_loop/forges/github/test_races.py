@@ -7,7 +7,7 @@ from filelock import Timeout
 
 from feature_loop.forges.base import BaseRewritten, Proposal
 from feature_loop.forges.github import forge
-from feature_loop.forges.github.origin import Origin
+from feature_loop.forges.origin import Origin
 from feature_loop.project.branch import Branch
 from tests.support.github.desk import A, B
 
