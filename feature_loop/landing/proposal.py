@@ -192,10 +192,10 @@ def review_report(record: FeatureRecord) -> str:
 def cost_report(record: FeatureRecord) -> str:
     """Sum up the feature's agent calls, tokens and cost."""
     tokens = f", {record.input_tokens:,} tokens in and {record.output_tokens:,} out" if record.input_tokens else ""
-    shares = ", ".join(f"{calls} by {one_line(label)}" for label, calls in record.calls_by_agent.items())
-    who = f" ({shares})" if len(record.calls_by_agent) > 1 else ""
     cost = known_cost(record.cost_usd, record.unpriced_calls)
-    return f"{count(record.calls, 'agent call')}{who}{tokens}; cost {cost}."
+    shares = ", ".join(f"{one_line(label)} ({calls})" for label, calls in record.calls_by_agent.items())
+    agents = f" Calls by {shares}." if shares else ""
+    return f"{count(record.calls, 'agent call')}{tokens}; cost {cost}.{agents}"
 
 
 def _bullets(items: Iterable[str]) -> str:

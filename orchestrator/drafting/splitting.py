@@ -24,7 +24,7 @@ from feature_loop.sandboxes.base import Cancellation, Sandbox
 from feature_loop.store.lifecycle import Halt
 from feature_loop.store.record import FeatureRecord
 from feature_loop.store.state import Ledger
-from feature_loop.text import dollars, one_line, printable, read_text
+from feature_loop.text import dollars, known_cost, one_line, printable, read_text
 from orchestrator.drafting.adding import read_index
 from orchestrator.drafting.own_words import with_own_words
 from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
@@ -84,7 +84,7 @@ class _Splitter(Caller):
 
     def emit(self, kind: Kind, message: str, **facts: Unpack[Facts]) -> None:
         if kind == "warning":
-            self.say(f"{message}.")
+            self.say(f"{message.rstrip('.')}.")
 
 
 def _ask(splitter: _Splitter, document: str) -> list[Draft]:
@@ -120,7 +120,7 @@ def _ask(splitter: _Splitter, document: str) -> list[Draft]:
         except Malformed as error:
             problem = f"{outcome.error or ''} {error}".strip()
         else:
-            splitter.say(f"Cost: {dollars(splitter.spend.cost_usd)}.")
+            splitter.say(f"Cost: {known_cost(splitter.spend.cost_usd, splitter.spend.unpriced_calls)}.")
             return drafts
     sentences = ["The agent gave no usable features, so nothing was added.", problem, cure]
     raise RalphError(" ".join(filter(None, sentences)))

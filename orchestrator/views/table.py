@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from feature_loop.status import PHASES
+from feature_loop.store.record import FeatureRecord
 from feature_loop.text import dollars, one_line
 from orchestrator.board.causes import Mood
 from orchestrator.board.rows import Row, total_cost
@@ -81,7 +82,7 @@ def _cells(row: Row) -> dict[str, Text]:
         "Status": _styled(row.status_word, COLOURS[row.mood]),
         "Phase": phase_dots(row),
         "Tasks": Text(f"{record.work.tasks_done}/{record.work.tasks_total}" if record.work.tasks_total else "-"),
-        "Cost": Text("-" if record.cost_usd is None else dollars(record.cost_usd)),
+        "Cost": Text(_spend(record)),
         "Waits for": _styled((standing.waiting_for or "").replace("_", " "), "dim"),
     }
 
@@ -89,3 +90,14 @@ def _cells(row: Row) -> dict[str, Text]:
 def _styled(text: str, style: str) -> Text:
     """Style the text but not the padding after it, so that a line's trailing spaces can be stripped."""
     return Text.assemble((text, style))
+
+
+def _spend(record: FeatureRecord) -> str:
+    """Give the cost and, where that leaves some calls out, the tokens."""
+    tokens = record.input_tokens + record.output_tokens
+    figures = []
+    if record.cost_usd is not None:
+        figures.append(dollars(record.cost_usd) + ("+" if record.unpriced_calls else ""))
+    if record.unpriced_calls and tokens:
+        figures.append(f"{tokens:,} tokens")
+    return ", ".join(figures) or "-"

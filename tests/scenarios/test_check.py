@@ -9,6 +9,7 @@ import pytest
 from feature_loop.paths import TEMPLATES
 from tests.support.contained_shop import ContainedShop
 from tests.support.engine import BASE_IMAGE
+from tests.support.files import at_a_limit
 from tests.support.shop import PATIENCE_SECONDS, until
 
 RUNNER = "python3 -S -B -m unittest"
@@ -144,3 +145,15 @@ def test_the_reviewer_gets_the_commit_messages_and_the_bases_prompt_and_its_test
     assert kept.read_text() == test["content"] and traces(shop) == before
 
     assert "No review could be had" in check(shop, "--review", code=3)
+
+
+def test_a_review_falls_back_at_a_usage_limit(shop):
+    shop.configure(agent={"fallback": [{"model": "small"}]})
+    start_branch(shop)
+    shop.commit({"notes.md": "Words.\n"})
+    shop.script("_check", review=[f"touch scratch; {at_a_limit()}", "test ! -e scratch; honest"])
+
+    check(shop, "--review", "--no-test-needed", code=0)
+
+    assert "--model=small" in json.loads((shop.out / "_check.review.json").read_text())["argv"]
+    assert shop.steps("_check") == ["review", "review"]

@@ -59,7 +59,8 @@ def test_the_fallback_goes_on_with_its_own_key_within_a_budget_of_tokens_and_acr
     assert len(shop.steps(A)) == 2 and "resume" not in (shop.out / "codex.argv").read_text()
     assert {"half.txt", "leak"} & set(shop.git("ls-tree", "--name-only", "main").split()) == {"half.txt"}
     assert "Assisted-by: ralph (claude, codex)" in shop.git("log", "main")
-    assert "(2 by claude opus, 3 by codex)" in " ".join(shop.ralph("show", A).split())
+    assert "Calls by claude opus (2), codex (3)." in " ".join(shop.ralph("show", A).split())
+    assert "$0.01+, 3,410 tokens" in shop.ralph("status")
     transcript = (shop.root / ".ralph/logs" / A / "transcript.log").read_text()
     assert "=== Call 3: implement, by codex ===" in transcript and KEYS["CODEX_API_KEY"] not in transcript
 
