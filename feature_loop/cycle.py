@@ -159,22 +159,18 @@ def _begin_work(job: Job) -> None:
     job.work.spec_seen = current_spec(job.project, job.id)
     job.branch.create()
     if undoing := undoing_of(job.project, job.id):
-        tip = job.branch.tip()
-        if edits := earlier_documents(job.project, job.id, undoing.landing, tip):
-            message = job.branch.message("clear the documents of earlier work")
-            job.branch.take_in(job.repo.commit(job.repo.edit_tree(tip, edits), [tip], message))
+        if edits := earlier_documents(job.project, job.id, undoing.landing, job.branch.tip()):
+            job.branch.edit(edits, "clear the documents of earlier work")
     elif earlier := trailers(job.repo, job.project.base_tip()).get(job.id):
         _clear_old_documents(job, earlier.commit)
 
 
 def _clear_old_documents(job: Job, landing: str) -> None:
     """Remove what earlier work under the same id left in the folder, which would pass for this work's evidence."""
-    repo, tip = job.repo, job.branch.tip()
     plans = [f"{job.folder}/{name}" for name in ("analysis.md", "design.md", "tasks.md")]
-    rewritten = repo.changed(landing, tip, *plans)
+    rewritten = job.repo.changed(landing, job.branch.tip(), *plans)
     old = [path for path in (*plans, f"{job.folder}/{WRAP_UP}") if path not in rewritten]
-    tree = repo.edit_tree(tip, dict.fromkeys(old))
-    job.branch.take_in(repo.commit(tree, [tip], job.branch.message("clear the documents of earlier work")))
+    job.branch.edit(dict.fromkeys(old), "clear the documents of earlier work")
     job.emit("info", f"This is new work: what landed under its id as {landing[:8]} had another spec or folder")
 
 

@@ -129,15 +129,11 @@ def _tested_revert(reversal: Reversal, base: str, why: str | None, cancel: Cance
         )
     tree = merged.tree
     if merged.conflicts:
-        current = repo.entries(base, merged.conflicts)
-        start = repo.commit(
-            repo.edit_tree(tree, {path: current.get(path) for path in merged.conflicts}), [base], "Undo"
-        )
+        start = repo.commit(repo.with_files_of(tree, base, merged.conflicts), [base], "Undo")
         made = gates.generate(start, generators_of(project.config, merged.conflicts))
         if isinstance(made, Failure):
             raise _red(reversal, made)
-        fresh = repo.entries(made, merged.conflicts)
-        tree = repo.edit_tree(tree, {path: fresh.get(path) for path in merged.conflicts})
+        tree = repo.with_files_of(tree, made, merged.conflicts)
     candidate = repo.commit(tree, [base], reversal.message(why))
     key = code_key(project, candidate)
     if key not in project.state.read().passes:

@@ -132,7 +132,7 @@ class Examiner:
             return problem
         taken = [other.path for other in others]
         for commit in (self.old, self.new):
-            taken += self.project.repo.paths("ls-tree", "-r", "--name-only", commit)
+            taken += self.project.repo.file_names(commit)
         return "its path is taken" if any(_clash(test.path, path) for path in taken) else None
 
     def _lessened(self, finding: Detail, what: str) -> Detail:

@@ -42,14 +42,14 @@ class Resolution:
         )
         if old is None or ours is None or theirs is None or result is None:
             return False
-        files = [self.repo.entries(commit, [path]).get(path) for commit in (self.ours, self.theirs, self.result)]
+        files = [self.repo.entry(commit, path) for commit in (self.ours, self.theirs, self.result)]
         if len({file and file.mode for file in files}) > 1:
             return False
         return _turnover(theirs, result) == _turnover(old, ours) and _turnover(ours, result) == _turnover(old, theirs)
 
     def _lost(self, path: str, side: str, other: str, gained: list[str]) -> list[str]:
         commits = (self.fork, side, other, self.result)
-        old, wanted, rival, result = (self.repo.entries(commit, [path]).get(path) for commit in commits)
+        old, wanted, rival, result = (self.repo.entry(commit, path) for commit in commits)
         if wanted in (old, result):
             return []
         if wanted is None:
@@ -64,7 +64,7 @@ class Resolution:
         return (Counter(self._lines(self.result, path)) - Counter(self._lines(other, path))).elements()
 
     def _lines(self, commit: str, path: str) -> list[str] | None:
-        text = text_of(self.repo, self.repo.entries(commit, [path]).get(path))
+        text = text_of(self.repo, self.repo.entry(commit, path))
         return None if text is None else split_lines(text)
 
 

@@ -147,9 +147,8 @@ def _set_aside(job: Job, disputed: Sequence[KeptTest]) -> None:
     """Take disputed tests off the branch, so that the other checks can go on and a person is asked only once."""
     if not disputed:
         return
-    tip, paths = job.branch.tip(), [test.path for test in disputed]
-    tree = job.repo.edit_tree(tip, dict.fromkeys(paths) | _at_fork(job, paths))
-    job.branch.take_in(job.repo.commit(tree, [tip], job.branch.message("set aside the disputed tests")))
+    paths = [test.path for test in disputed]
+    job.branch.edit(dict.fromkeys(paths) | _at_fork(job, paths), "set aside the disputed tests")
     for test in disputed:
         test.set_aside = True
         job.work.proof.replies[test.key] = Reply(test.dispute, for_person=True)

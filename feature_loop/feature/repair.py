@@ -101,7 +101,7 @@ def _finish(job: Job, merge: OpenMerge) -> None:
         settled = remade + [path for path in merge.paths if resolution.only_keeps_both(path)]
         if set(merge.paths) <= set(settled):
             expected = merging.merge(job.project, merge.ours, merge.theirs).tree
-            expected = _with_files(job, expected, resolution.result, settled)
+            expected = job.repo.with_files_of(expected, resolution.result, settled)
             _carry_verdicts(job, merge.change, expected, resolution.result)
     if merge.paths:
         job.emit("info", f"Resolved the conflict with {stacking.upstream_name(job)} in {', '.join(merge.paths)}")
@@ -148,7 +148,7 @@ def _begin(job: Job, merge: OpenMerge) -> None:
     tip = job.branch.tip()
     merged = merging.merge(job.project, tip, merge.theirs)
     united = [path for path in job.repo.merge(tip, merge.theirs).conflicts if path not in merged.conflicts]
-    _put(job, _with_files(job, merged.tree, merge.theirs, merge.generated), united + merge.generated)
+    _put(job, job.repo.with_files_of(merged.tree, merge.theirs, merge.generated), united + merge.generated)
 
 
 def _regenerate(job: Job, merge: OpenMerge) -> list[str] | None:
@@ -158,7 +158,7 @@ def _regenerate(job: Job, merge: OpenMerge) -> list[str] | None:
     repo, config, tip = job.repo, job.config, job.branch.tip()
     commands = merging.generators_of(config, merge.generated)
     tree = merging.merge(job.project, tip, merge.theirs).tree
-    start = repo.commit(_with_files(job, tree, merge.theirs, merge.generated), [tip], "Before regenerating")
+    start = repo.commit(repo.with_files_of(tree, merge.theirs, merge.generated), [tip], "Before regenerating")
     made = job.gates.generate(start, commands)
     if isinstance(made, Failure):
         _leave_to_agent(job, merge, f"`{made.command}` {made.how}.", made.output)
@@ -185,12 +185,6 @@ def _leave_to_agent(job: Job, merge: OpenMerge, why: str, output: str = "") -> N
     job.work.needs_fix = True
     merge.paths, merge.generated = merge.paths + merge.generated, []
     job.save()
-
-
-def _with_files(job: Job, tree: str, source: str, paths: list[str]) -> str:
-    """The tree, with these files as the source has them."""
-    files = job.repo.entries(source, paths)
-    return job.repo.edit_tree(tree, {path: files.get(path) for path in paths})
 
 
 def _put(job: Job, tree: str, paths: list[str]) -> None:

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -233,6 +233,14 @@ class Repo:
         found = self._list_paths(commit, tidied)
         return {path: found[name] for path, name in tidied.items() if name in found and found[name].mode != FOLDER}
 
+    def entry(self, commit: str, path: str) -> Entry | None:
+        """What is at one path, unless that is a folder."""
+        return self.entries(commit, [path]).get(path)
+
+    def file_names(self, commit: str) -> list[str]:
+        """The paths of all the files. For their sizes, as `files` gives, a partial clone would fetch each."""
+        return self.paths("ls-tree", "-r", "--name-only", commit)
+
     def children(self, commit: str, folder: str) -> dict[str, Entry]:
         """What is directly in a folder, by name, in git's order and without sizes. Empty if it is not a folder."""
         listing = self._list_tree(self._tree_id(commit))
@@ -309,7 +317,7 @@ class Repo:
                 header = self._client.header(f"{tree}:{folder}{parts[-1]}")
                 if header and header.kind == "blob":
                     return Entry("100644", header.oid, header.size)
-        return self.entries(tree, [path]).get(path)
+        return self.entry(tree, path)
 
     def store(self, text: str) -> Entry:
         """Write a text as a blob, and return a regular file that holds it."""
@@ -332,6 +340,11 @@ class Repo:
         with self._temporary_index(tree) as env:
             self.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)), env=env)
             return self.git("write-tree", "--missing-ok", env=env)  # a partial clone would fetch every file
+
+    def with_files_of(self, tree: str, source: str, paths: Collection[str]) -> str:
+        """Write the tree with these files as `source` has them, or without those that it lacks, and return its id."""
+        files = self.entries(source, paths)
+        return self.edit_tree(tree, {path: files.get(path) for path in paths})
 
     def filters(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
         """The `filter` attribute of each path, by the rules that this commit has. The paths need not be in it."""
@@ -394,6 +407,10 @@ class Repo:
                 raise
             return False
         return True
+
+    def update_refs(self, *commands: str) -> None:
+        """Carry out commands of `git update-ref --stdin`: all of them, or none."""
+        self.git("update-ref", "--stdin", stdin="".join(f"{command}\n" for command in commands).encode())
 
     def exclude(self, patterns: Iterable[str]) -> None:
         """Keep files out of `git status` without touching the user's .gitignore."""

@@ -45,8 +45,7 @@ class Submodule:
         if self.store.resolve(f"{_KEPT}/{self.commit}") or self.is_published:
             return
         needless = self.store.git("for-each-ref", "--format=delete %(refname)", "--merged", self.commit, _KEPT)
-        commands = [f"update {_KEPT}/{self.commit} {self.commit}", *needless.splitlines()]
-        self.store.git("update-ref", "--stdin", stdin="".join(f"{command}\n" for command in commands).encode())
+        self.store.update_refs(f"update {_KEPT}/{self.commit} {self.commit}", *needless.splitlines())
 
 
 def listed(repo: Repo, commit: str) -> list[Submodule]:

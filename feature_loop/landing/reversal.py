@@ -37,8 +37,7 @@ class Reversal:
         before = f"{self.landing}^"
         # These are dealt with below, so here they count as unchanged.
         own = repo.changed(before, self.landing, project.folder(self.feature), config.index_path, config.learnings_path)
-        landed = repo.entries(self.landing, own)
-        code = repo.edit_tree(before, {path: landed.get(path) for path in own})
+        code = repo.with_files_of(before, self.landing, own)
         merged = repo.merge(repo.commit(code, [self.landing], "A revert, for a merge"), base, since=self.landing)
 
         changes = earlier_documents(project, self.feature, self.landing, base)
@@ -72,7 +71,7 @@ class Reversal:
 
     def _changelog(self, path: str, base: str) -> Entry | None:
         repo = self.project.repo
-        entries = [repo.entries(commit, [path]).get(path) for commit in (f"{self.landing}^", self.landing, base)]
+        entries = [repo.entry(commit, path) for commit in (f"{self.landing}^", self.landing, base)]
         before, landed, current = (text_of(repo, entry) for entry in entries)
         if before is None or landed is None or current is None or entries[-1] is None:
             return None

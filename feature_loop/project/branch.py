@@ -9,7 +9,7 @@ from feature_loop.backlog.features import branch_name, redo_ref
 from feature_loop.errors import GitError, RalphError
 from feature_loop.git import signing, worktrees
 from feature_loop.git.commits import Commit
-from feature_loop.git.repo import Merged
+from feature_loop.git.repo import Entry, Merged
 from feature_loop.project.merging import merge, replay
 from feature_loop.project.project import Project
 from feature_loop.project.subjects import chore_subject
@@ -72,9 +72,9 @@ class Branch:
         if commit == self._repo.resolve(self._stack_ref):
             return
         if commit:
-            self._update_refs(f"update {self._stack_ref} {commit}", self._remembering(self._former_ref, commit))
+            self._repo.update_refs(f"update {self._stack_ref} {commit}", self._remembering(self._former_ref, commit))
         else:
-            self._update_refs(f"delete {self._stack_ref}")
+            self._repo.update_refs(f"delete {self._stack_ref}")
 
     def former_upstreams(self) -> list[str]:
         """A commit whose history is none of the feature's own work, if the branch has ever been stacked."""
@@ -97,14 +97,14 @@ class Branch:
     def create(self) -> None:
         """Start the branch at its upstream's tip."""
         start = self.upstream_tip()
-        self._update_refs(*self._forgetting(), f"update {self._fork_ref} {start}")
+        self._repo.update_refs(*self._forgetting(), f"update {self._fork_ref} {start}")
         self._repo.swap_ref(self._ref, None, start)
 
     def delete(self, tip: str) -> None:
         """Delete the branch and its records, unless it has moved from `tip`."""
         self.require_free()
         records = [f"delete {ref}" for ref in (self._fork_ref, self._stack_ref, self._former_ref)]
-        self._update_refs(f"delete {self._ref} {tip}", *records, *self._forgetting())
+        self._repo.update_refs(f"delete {self._ref} {tip}", *records, *self._forgetting())
 
     def fork_point(self, commit: str | None = None) -> str:
         """The commit of the upstream's that the tip, or this commit of the branch, was built on."""
@@ -210,7 +210,7 @@ class Branch:
             if not (pushed_too and self.lacks_signatures(tip)):
                 return tip  # every move signs the rest
             copy = signing.signed(self._repo, tip, self._beneath(tip))
-            self._update_refs(self._remembering(self._replaced_ref, tip))
+            self._repo.update_refs(self._remembering(self._replaced_ref, tip))
             return copy
 
         before = self.tip()
@@ -221,6 +221,11 @@ class Branch:
         """Commit files in the feature's folder."""
         texts = {f"{self._folder}/{name}": text for name, text in documents.items()}
         self.take_in(self._repo.commit_texts(self.tip(), texts, self.message(message)))
+
+    def edit(self, edits: Mapping[str, Entry | None], message: str) -> None:
+        """Commit these files, or with None their removal."""
+        tip = self.tip()
+        self.take_in(self._repo.commit(self._repo.edit_tree(tip, edits), [tip], self.message(message)))
 
     def take_in(self, commit: str) -> None:
         """Add a commit, keeping whatever a person has committed meanwhile."""
@@ -235,7 +240,7 @@ class Branch:
         def keeping_the_old(tip: str) -> str:
             new = tidied(tip)
             if new != tip:  # first, or a crash could leave a worktree on a history that nothing accounts for
-                self._update_refs(self._remembering(self.untidy_ref, tip))
+                self._repo.update_refs(self._remembering(self.untidy_ref, tip))
             return new
 
         self._move(keeping_the_old)
@@ -299,7 +304,7 @@ class Branch:
         self._move(merge_into)
         self._record_fork(upstream)
         if keep_history:
-            self._update_refs(f"delete {self._stand_in_ref}")
+            self._repo.update_refs(f"delete {self._stand_in_ref}")
 
     def replayed(self, commit: str, onto: str, tree: str) -> str:
         """Copy a stacked branch's own commits onto another commit, and end with this tree. No ref moves."""
@@ -320,7 +325,7 @@ class Branch:
         commit = self.signed(repo.commit(tree, [parent], self.message(message)))
         # From `parent`, which a tidied history no longer has.
         self._move(lambda tip: self._join(tip, commit, message, user_wins=True, since=parent))
-        self._update_refs(f"update {self._unpushed_ref} {commit}")
+        self._repo.update_refs(f"update {self._unpushed_ref} {commit}")
         return True
 
     def restore_shared_files(self) -> list[str]:
@@ -328,8 +333,7 @@ class Branch:
         config, fork, tip = self._project.config, self.fork_point(), self.tip()
         changed = self._repo.changed(fork, tip, config.index_path, config.learnings_path)
         if changed:
-            originals = self._repo.files(fork, *changed)
-            tree = self._repo.edit_tree(tip, {path: originals.get(path) for path in changed})
+            tree = self._repo.with_files_of(tip, fork, changed)
             self.take_in(self._repo.commit(tree, [tip], self.message("leave shared files to the wrap-up")))
         return changed
 
@@ -343,7 +347,7 @@ class Branch:
         """The tree of a rewritten upstream with the feature's own change."""
         repo, fork = self._repo, self.fork_point(tip)
         if self.former_upstreams():
-            self._update_refs(self._remembering(self._former_ref, fork))
+            self._repo.update_refs(self._remembering(self._former_ref, fork))
         merged = merge(self._project, tip, upstream, since=fork)
         try:
             return self._settled(tip, upstream, merged, user_wins=True)
@@ -352,7 +356,7 @@ class Branch:
             what = f"{self._project.base}, as rewritten"
             subject = chore_subject(self._project.config, self._feature, what, default=what)
             stand_in = self.signed(repo.commit(f"{upstream}^{{tree}}", [fork, upstream], subject), fork)
-            self._update_refs(f"update {self._fork_ref} {fork}", f"update {self._stand_in_ref} {stand_in}")
+            self._repo.update_refs(f"update {self._fork_ref} {fork}", f"update {self._stand_in_ref} {stand_in}")
             raise Conflict(self.name, stand_in, conflict.paths) from None
 
     def _rebuild(self, tip: str, upstream: str, tree: str) -> str:
@@ -364,7 +368,7 @@ class Branch:
             documents = repo.edit_tree(upstream, repo.files(unpushed, self._folder))
             parent = self.signed(repo.commit(documents, [upstream], self.message("take in its documents")))
             commands.append(f"update {self._unpushed_ref} {parent}")
-        self._update_refs(*commands)
+        self._repo.update_refs(*commands)
         if self.former_upstreams():
             return self.replayed(tip, parent, tree)
         return repo.commit(tree, [parent], self.message(f"its work so far, on the rewritten {self._project.base}"))
@@ -392,7 +396,7 @@ class Branch:
 
     def _record_fork(self, commit: str) -> None:
         if self._repo.resolve(self._fork_ref) != commit:
-            self._update_refs(f"update {self._fork_ref} {commit}")
+            self._repo.update_refs(f"update {self._fork_ref} {commit}")
 
     def _has_own_commits(self, span: str) -> bool:
         """Whether a range of commits holds one that ralph made for this feature, or took in from its agent."""
@@ -415,9 +419,6 @@ class Branch:
     def _forgetting(self) -> list[str]:
         refs = (self._stand_in_ref, self._replaced_ref, self._unpushed_ref, self.untidy_ref, self.seen_ref)
         return [f"delete {ref}" for ref in refs]
-
-    def _update_refs(self, *commands: str) -> None:
-        self._repo.git("update-ref", "--stdin", stdin="".join(f"{command}\n" for command in commands).encode())
 
     def _move(self, target: Callable[[str], str], reason: str = _MOVED) -> None:
         """Move the branch to what `target` makes of its tip, signed, and try again if someone else moves it first."""

@@ -194,8 +194,7 @@ class _Line:
         repo = self._repo
         for other in self._lacking(name):
             merged = merge(self._project, name, other)
-            resolved = repo.entries(self._tip.tree, merged.conflicts)
-            tree = repo.edit_tree(merged.tree, {path: resolved.get(path) for path in merged.conflicts})
+            tree = repo.with_files_of(merged.tree, self._tip.tree, merged.conflicts)
             name = replace(self._tip, tree=tree, parents=(name, other)).write(repo)
         return self._tree_of(name)
 

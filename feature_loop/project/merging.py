@@ -41,8 +41,7 @@ def replay(project: Project, tip: str, without: list[str], onto: str, tree: str,
         commit = Commit.read(repo, name)
         if commit.parents:
             merged = merge(project, name, last, since=commit.parents[0])
-            resolved = repo.entries(tree, merged.conflicts)
-            picked = repo.edit_tree(merged.tree, {path: resolved.get(path) for path in merged.conflicts})
+            picked = repo.with_files_of(merged.tree, tree, merged.conflicts)
             last = replace(commit, tree=picked, parents=(last,), committer=newest.committer).write(repo)
     if Commit.read(repo, last).tree == tree:
         return last

@@ -63,8 +63,7 @@ def with_own_documents(project: Project, feature: str, commit: str) -> str:
     paths = repo.changed(commit, base, folder, f"{folder}.md")
     if not paths:
         return commit
-    files = repo.entries(base, paths)
-    tree = repo.edit_tree(commit, {path: files.get(path) for path in paths})
+    tree = repo.with_files_of(commit, base, paths)
     message = f"The documents of {feature}, from {project.base}"
     return write_signed(repo, _commit(project, feature, tree, [commit], message))
 

@@ -92,5 +92,4 @@ def rehearsal(project: Project, cancel: Cancellation) -> Iterator[Checkout]:
 def _try_refs(project: Project, branch: str, commit: str) -> None:
     """Have git do all that creating a feature's refs takes, short of writing them."""
     refs = [f"refs/heads/{branch}", f"refs/ralph/{branch}/fork"]
-    commands = ["start", *(f"create {ref} {commit}" for ref in refs), "prepare", "abort", ""]
-    project.repo.git("update-ref", "--stdin", stdin="\n".join(commands).encode())
+    project.repo.update_refs("start", *(f"create {ref} {commit}" for ref in refs), "prepare", "abort")

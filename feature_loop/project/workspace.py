@@ -116,8 +116,7 @@ class Workspace:
 
     def _remove(self) -> None:
         # The refs go first, or a removal cut short would look like work that deletes files.
-        commands = f"delete {self._exchanged_ref}\ndelete {self._merging_ref}\n"
-        self._repo.git("update-ref", "--stdin", stdin=commands.encode())
+        self._repo.update_refs(f"delete {self._exchanged_ref}", f"delete {self._merging_ref}")
         if self.checkout.sandbox.exists():
             self.checkout.begin_scratch()
         self.checkout.sandbox.destroy()
@@ -128,7 +127,7 @@ class Workspace:
             names = some([str(item) for item in held], separator=" ")
             self._project.journal.emit("warning", self._feature, f"Held back, and kept at {self.kept.ref}: {names}")
         self._branch.take_in(self._branch.carried_over(fit))
-        commands = f"update {self._exchanged_ref} {commit}\n"
+        commands = [f"update {self._exchanged_ref} {commit}"]
         if self._repo.resolve(self._waiting_ref):  # deleting a ref is slow, even one that is not there
-            commands += f"delete {self._waiting_ref}\n"
-        self._repo.git("update-ref", "--stdin", stdin=commands.encode())
+            commands.append(f"delete {self._waiting_ref}")
+        self._repo.update_refs(*commands)

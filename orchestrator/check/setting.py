@@ -103,7 +103,7 @@ def find_settings(repo: Repo, place: Path, subject: Subject, file: Path | None, 
         config = _users_own(repo, files, repo.root / CONFIG_FILE, is_named=False)
         return Settings(config, "uncommitted", f"{lacking}, so the settings are from your uncommitted one.")
 
-    names = frozenset(repo.paths("ls-tree", "-r", "--name-only", subject.base_commit))
+    names = frozenset(repo.file_names(subject.base_commit))
     found = survey(repo, Folder(files, "", names, names), contained, subject.base_commit)
     if repo.resolve(f"{subject.commit}:{CONFIG_FILE}"):
         lacking += f", and that of {subject.name} is not trusted (to use it, pass `--config {CONFIG_FILE}`)"

@@ -70,7 +70,7 @@ def is_uncommitted(repo: Repo, path: str) -> bool:
     """Whether a file is in the checkout, and no commit put it there. On a Mac, any spelling of its name could."""
     if not (repo.root / path).is_file():
         return False
-    tracked = repo.paths("ls-tree", "-r", "--name-only", "HEAD") if repo.resolve("HEAD") else []
+    tracked = repo.file_names("HEAD") if repo.resolve("HEAD") else []
     # A link or a submodule on the way to it counts too.
     return not any(f"{path}/".casefold().startswith(f"{name}/".casefold()) for name in tracked)
 

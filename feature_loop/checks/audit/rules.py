@@ -54,8 +54,7 @@ def audit(
         path: ChangedFile(path, before.get(path), after.get(path), olds.get(path), news.get(path)) for path in changed
     }
 
-    # Names only: for their sizes, a partial clone would fetch every file.
-    old_paths = cache(lambda: set(repo.paths("ls-tree", "-r", "--name-only", old)))
+    old_paths = cache(lambda: set(repo.file_names(old)))
     result = rules.apply(list(changes.values()), old_paths)
     limit = f"is over {MAX_FILE_BYTES // 1024**2} MiB, so the audit could not read it"
     unread = [finding("too-large", path, f"{path} {limit}.", changes[path].fingerprint()) for path in sorted(large)]

@@ -143,9 +143,6 @@ class Bench:
         entries = repo.entries(of or self.commit, texts)
         return self.variant({path: Entry(entry.mode, stored[texts[path]]) for path, entry in entries.items()}, of)
 
-    def paths(self, commit: str) -> list[str]:
-        return self.project.repo.paths("ls-tree", "-r", "--name-only", commit)
-
     def takes(self, path: str) -> bool:
         """Whether `verify.tests` runs a test file of this kind, as far as its words tell."""
         if "cargo" in self.template.split():
@@ -158,7 +155,8 @@ class Bench:
 
     def test_files(self, commit: str) -> list[str]:
         if commit not in self._test_files:
-            self._test_files[commit] = [p for p in self.paths(commit) if role_of(p) == "test" and self.takes(p)]
+            paths = self.project.repo.file_names(commit)
+            self._test_files[commit] = [path for path in paths if role_of(path) == "test" and self.takes(path)]
         return self._test_files[commit]
 
     def untracked(self, name: str) -> list[str]:

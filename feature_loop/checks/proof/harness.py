@@ -35,10 +35,10 @@ def package_scripts(text: str | None) -> dict[str, str]:
 
 def runner_scripts(repo: Repo, commit: str, commands: Sequence[str]) -> dict[str, str]:
     """Return the texts of the scripts that these commands run, and of those that the scripts include or call."""
-    tracked = set(repo.paths("ls-tree", "-r", "--name-only", commit))
+    tracked = set(repo.file_names(commit))
 
     def read(path: str) -> str:
-        entry = repo.entries(commit, [path]).get(path)
+        entry = repo.entry(commit, path)
         return repo.texts({path: entry}).get(path, "") if entry and entry.size <= MAX_FILE_BYTES else ""
 
     scripts = package_scripts(read("package.json"))

@@ -77,7 +77,7 @@ class Inquiry:
             return True
         if self._has_copy(path):
             return False
-        code = [other for other in bench.paths(self.change.new) if role_of(other) == "code"]
+        code = [other for other in bench.project.repo.file_names(self.change.new) if role_of(other) == "code"]
         if self._is_loaded([other for other in code if _language(other) == _language(path)]):
             return True
         return is_their_language and not self._is_named_by_a_test(path)
