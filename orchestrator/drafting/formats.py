@@ -101,6 +101,7 @@ def _spec(folder: Path, root: Path) -> Entry:
     progress = Vocabulary().read(status[1]) if status else None
     # Above tasks of which none is ticked, "Complete" speaks of the document, and not of the feature.
     is_untouched = listed and all(task.state == "open" for task in listed)
+    entry.begun = bool(listed) and not is_untouched
     if (listed and not tasks.remaining(listed)) or (progress == "complete" and not is_untouched):
         entry.left_out = DONE
     elif status and progress == "skipped":

@@ -202,3 +202,11 @@ def test_importing_in_steps_keeps_every_dependency_that_is_not_met(shop, take):
             take()
 
     assert needs(take) == {f"T{n}": sorted(f"T{m}" for m in graph[n] if m not in done) for n in graph if n not in done}
+
+
+def test_a_change_that_is_partly_built_is_pointed_out(shop, take):
+    for name, mark in (("begun", "x"), ("fresh", " ")):
+        folder = f"openspec/changes/{name}"
+        shop.write({f"{folder}/proposal.md": f"## Why\n\n{name}\n", f"{folder}/tasks.md": f"- [{mark}] A\n- [ ] B\n"})
+
+    assert take() == "Note: begun is in progress. If someone is building it, mark its row Blocked."
