@@ -32,6 +32,8 @@ _MAIL_ATTRIBUTION = re.compile(r"^(?:On .*\n)?.*(?:@|wrote).*:[ \t]*\n(?=\s*>)",
 def issue_spec(number: int, title: str, body: str, url: str) -> str:
     """Write an issue as a spec. Front matter of its own becomes a block of code, and so sets nothing."""
     body = visible(body)
+    for blocker in blockers_in(body, url.rpartition("/")[0]):  # or it would be read as a feature, which it may not be
+        body = re.sub(rf"(?i)(?<![\w/`-])GH-{blocker}(?![\w-])", f"#{blocker}", body)
     if front_matter := front_matter_source(body):
         lines = split_lines(body)
         end = front_matter.count("\n") + 1
@@ -50,7 +52,11 @@ def visible(text: str) -> str:
     found: dict[str, Any] = {}
     literal: set[int] = set()  # the lines in which nothing is markup that hides
     suspect: set[int] = set()  # a table's line has several cells, and one such is enough
+    columns = 0
     for token in _PARSER.parse("".join(lines), found):
+        columns = 0 if token.type == "table_open" else columns + (token.type == "th_open")
+        if token.map and token.type == "tr_open" and columns:
+            lines[token.map[0]] = _without_extra_cells(lines[token.map[0]], columns)
         if token.map and token.type in ("inline", "fence", "code_block"):
             has_markup = any(child.type in ("html_inline", "image") for child in token.children or ())
             (suspect if has_markup else literal).update(range(*token.map))
@@ -85,12 +91,18 @@ def own_words(comment: str, by_mail: bool) -> str:
     text = comment.replace("\r\n", "\n")
     if by_mail:
         text = _MAIL_ATTRIBUTION.sub("", _MAIL_TAIL.split(text)[0])
-    lines = visible(text).split("\n")
+    lines = _without_invisible(printable(text)).split("\n")  # its markup stays: whoever typed that has seen it
     quoted: set[int] = set()
     for token in _PARSER.parse("\n".join(lines)):
         if token.map and token.type == "blockquote_open":  # a line with no mark, just under a quotation, is a reply
             quoted.update(number for number in range(*token.map) if lines[number].lstrip().startswith(">"))
     return "\n".join(line for number, line in enumerate(lines) if number not in quoted).strip()
+
+
+def _without_extra_cells(row: str, columns: int) -> str:
+    """Cut off the cells for which a table's header has no column."""
+    shown = re.match(rf"[\s>]*+\|?+(?:(?:\\\||[^|])*+\|){{{columns}}}", row)
+    return f"{shown[0]}\n" if shown else row
 
 
 def _without_invisible(text: str) -> str:

@@ -24,6 +24,8 @@ URL = "https://github.com/acme/shop/issues"
         "Seen ![SECRET](https://a.invalid/b.png) <?SECRET?> too",
         "Seen\n\x01```\n<!-- SECRET -->\ntoo",
         "Seen | too\n-|-\n`a | <!-- SECRET --> `",
+        "| Seen | a \\| b |\n|-|-|\n| c \\| d | too | SECRET |\ne | f | SECRET",
+        "> - Seen | a\n>   -|-\n>   | b | too | SECRET",
         "Seen too\n\n[^1]: a SECRET note\nSECRET",
         "Seen\n```py SECRET\ntoo\n```",
         "Seen\u200b \U000e0053\U000e0045too",
@@ -77,6 +79,7 @@ def test_blockers(text, numbers):
     ("comment", "by_mail"),
     [
         ("> <!-- ralph: question 1 -->\r\n> Which?\r\nUse SQLite.", False),
+        ("> Is it <!-- or\n> <div a='\n\nUse SQLite.", False),
         ("Use SQLite.\n\nOn Tue, 3 Mar 2026 at 02:10, Ann <\n***@***.***> wrote:\n\n> Which?\n>\n> —\n> Reply", True),
         ("Am 03.03.2026 schrieb Ann <***@***.***>:\n> Which?\n\nUse SQLite.\n\n-- \nBo", True),
         ("Use SQLite.\n\nSent from my phone\n________________________________\nFrom: Ann\n\nWhich?", True),
@@ -88,4 +91,6 @@ def test_a_reply_is_its_own_words(comment, by_mail):
 
 
 def test_a_reply_keeps_its_code():
+    markup = 'Use <input type=date>, or `<a class="b">`. See [this][1].\n\n[1]: https://example.com'
+    assert own_words(markup, by_mail=False) == markup
     assert own_words("So:\n```\n>>> a\n-- \n```", by_mail=False) == "So:\n```\n>>> a\n-- \n```"

@@ -144,13 +144,14 @@ def test_blockers_become_dependencies_and_a_feature_of_the_users_is_not_taken_tw
     shop.commit({"docs/features/FEAT-001-own/spec.md": "---\nissue: 1\n---\n# Own\n"})
     tracker, desk = hub.tracker, IssueDesk(project_of(shop))
     own, parent, outside = tracker.open("Own"), tracker.open("Parent"), tracker.open("Other", labelled_by=None)
-    child = tracker.open("Child | ✅", "Blocked by #1, #3 and #99")
+    child = tracker.open("Child | ✅", "Blocked by: #1, GH-3 and #99")
     child.blocked_by = [parent.number]
 
     desk.poll()
     snapshot, plan = board(shop)
     assert list(snapshot.features) == ["FEAT-001-own", "GH-2", "GH-4"] and plan.taken == ["FEAT-001-own", "GH-2"]
     assert snapshot.features["GH-4"].requires == ("FEAT-001-own", "GH-2")
+    assert snapshot.features["GH-4"].problem is None
     assert "blocked by #3" in status(child) and "FEAT-001-own is pending" in status(own)
 
     tracker.close(outside)
