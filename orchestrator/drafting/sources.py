@@ -4,7 +4,6 @@ import re
 from datetime import date
 
 from feature_loop.backlog.drafts import ID_SLOT, Draft
-from feature_loop.backlog.issue_text import issue_spec
 from feature_loop.backlog.spec import closed_issue
 from feature_loop.errors import UsageError
 from feature_loop.forges.github.client import read_issue
@@ -12,7 +11,7 @@ from feature_loop.git.repo import LARGEST_DOCUMENT
 from feature_loop.paths import TEMPLATES
 from feature_loop.project.project import Project
 from feature_loop.project.taken_issues import taken_issues
-from feature_loop.text import read_text
+from feature_loop.text import one_line, printable, read_text
 
 _TITLE_SLOT = re.compile(r"[\[{<]+ ?(?:feature(?:[ _]name)?|title|name) ?[\]}>]+", re.IGNORECASE)
 
@@ -26,14 +25,15 @@ def from_title(project: Project, title: str) -> Draft:
 
 
 def from_issue(project: Project, number: int) -> Draft:
-    """Draft a feature from a GitHub issue."""
+    """Draft a feature from a GitHub issue, with its whole text: the user reads that before they commit it."""
     for name, spec in read_specs(project).items():
         if closed_issue(spec) == number:
             raise UsageError(f"Issue {number} is already the feature {name}.")
     if taken := taken_issues(project).get(number):
         raise UsageError(f"Issue {number} is already the feature {taken.feature}.")
     issue = read_issue(project.repo, number)
-    return Draft(issue.title, {"spec.md": issue_spec(number, issue.title, issue.body, issue.url)})
+    body = f"# {one_line(issue.title)}\n\n{printable(issue.body).strip()}\n\nFrom {issue.url}\n"
+    return Draft(issue.title, {"spec.md": f"---\nissue: {number}\n---\n{body}"})
 
 
 def read_specs(project: Project) -> dict[str, str]:

@@ -107,6 +107,13 @@ def test_a_scheduled_job_ends_and_the_next_wraps_up_with_no_memory_of_it(team, h
     assert len(ours(ticket, "status")) == 1 and "has landed" in status(ticket)
 
 
+def test_from_issue_copies_the_text_whole_for_its_user_to_read(team, hub):
+    body = "---\na: b\n---\nSee [this][1]. <!-- a note --> Use <input type=date>.\n\n[1]: https://example.com/a"
+    hub.issue("Dates", body)
+    team.ralph("new", "--from-issue", "1")
+    assert f"# Dates\n\n{body}\n\nFrom " in (team.root / "docs/features/FEAT-001-dates/spec.md").read_text()
+
+
 def test_only_the_text_that_a_writer_accepted_is_taken(shop, hub):
     tracker, desk = hub.tracker, IssueDesk(project_of(shop))
     for labeller in ("stranger", "triager", "owner[bot]"):
