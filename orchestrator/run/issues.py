@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -67,6 +68,7 @@ class IssueDesk:
         self._judged: dict[int, Issue] = {}  # each issue, as it was when its labelling was last judged
         self._strangers: set[int] = set()  # the comments that are known to be no writer's
         self._written: dict[tuple[int, str], str] = {}  # the last comment, by issue and marker
+        self._refusals = Counter[int]()  # in a row, by issue: its comments are tried again after the others'
         self._built_elsewhere: set[str] = set()
         self._warned: set[str] = set()
 
@@ -254,20 +256,24 @@ class IssueDesk:
                     drafts.append(draft)
                 elif issue.number not in self._reader.listed and self._is_done_with(issue, row):
                     done.add(issue.number)
-        for draft in drafts[:most]:
-            self._attempt(draft.issue, partial(self._reader.write, draft.issue, draft.body, draft.replacing))
-            self._written[_slot(draft)] = draft.body
+        for draft in sorted(drafts, key=lambda draft: self._refusals[draft.issue])[:most]:
+            if self._attempt(draft.issue, partial(self._reader.write, draft.issue, draft.body, draft.replacing)):
+                self._written[_slot(draft)] = draft.body
         if self._project.base != self._reader.default_branch:  # only there does GitHub follow "Closes"
             for number in [issue.number for issue, row in rows if row.landed and not issue.was_ever_closed][:most]:
                 self._attempt(number, partial(self._reader.close, number))
         if done:
             keep_issues(self._project, {number: taken[number] for number in taken.keys() - done}, {})
 
-    def _attempt(self, number: int, request: Callable[[], None]) -> None:
+    def _attempt(self, number: int, request: Callable[[], None]) -> bool:
         try:
             request()
         except Refused as refusal:  # one issue's trouble, such as a lock, must not hold up the rest
             self._warn(f"Issue #{number} could not be written to. {refusal}")
+            self._refusals[number] += 1
+            return False
+        del self._refusals[number]
+        return True
 
     def _is_done_with(self, issue: Issue, row: Row) -> bool:
         """Whether the index has the feature as complete, or it was withdrawn with nothing to show for it."""

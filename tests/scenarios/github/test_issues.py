@@ -107,6 +107,22 @@ def test_a_scheduled_job_ends_and_the_next_wraps_up_with_no_memory_of_it(team, h
     assert len(ours(ticket, "status")) == 1 and "has landed" in status(ticket)
 
 
+def test_a_question_that_was_refused_is_posted_later(team, hub):
+    team.configure(issues={"label": "ralph"})
+    team.script("GH-1", interview=ASK)
+    hub.publish()
+    ticket = hub.tracker.open("Save carts")
+    team.ralph("orchestrator", "--no-wait", code=3)
+    ticket.comments.clear()
+    desk = IssueDesk(project_of(team))
+
+    hub.fail_next(2, 422, "POST .*/comments")  # as when GitHub finds that it "was submitted too quickly"
+    desk.poll()
+    assert not ticket.comments
+    desk.poll()
+    assert len(ours(ticket, "question")) == 1 and "has a question" in status(ticket)
+
+
 def test_from_issue_copies_the_text_whole_for_its_user_to_read(team, hub):
     body = "---\na: b\n---\nSee [this][1]. <!-- a note --> Use <input type=date>.\n\n[1]: https://example.com/a"
     hub.issue("Dates", body)
