@@ -38,6 +38,7 @@ class MergeOrder:
     base: str
     candidate: str
     message: str
+    issue: int | None = None  # a labelled one that must still stand, since a poll may not have seen it withdrawn
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from feature_loop.forges.base import MergeOrder
 from feature_loop.git.signing import signed
 from feature_loop.git.worktrees import CheckoutInTheWay
 from feature_loop.landing.forge_worker import ForgeWorker
-from feature_loop.landing.landed import landing_message, landing_of, landing_parents, trailers
+from feature_loop.landing.landed import landing_message, landing_of, landing_parents, trailers, undoing_of
 from feature_loop.landing.queue import (
     Candidate,
     Clash,
@@ -37,6 +37,7 @@ from feature_loop.project.merging import merge as merge_upstream
 from feature_loop.project.project import Project
 from feature_loop.project.specs import spec_has_changed
 from feature_loop.project.surroundings import check_surroundings
+from feature_loop.project.taken_issues import taken_issues
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import IN_QUEUE, Halt, MovedOn, pause, stop_the_run
@@ -277,9 +278,8 @@ class Lander:
         if earlier and self._project.repo.is_ancestor(earlier, base):
             self._pause(entry, f"It was merged as {earlier[:8]}, and yet that does not count as its landing.")
             return True
-        merge = MergeOrder(
-            entry, base, land.candidate.commit, landing_message(self._project, entry.feature, entry.title, entry.commit)
-        )
+        message = landing_message(self._project, entry.feature, entry.title, entry.commit)
+        merge = MergeOrder(entry, base, land.candidate.commit, message, self._labelled_issue(entry.feature))
         if not self._forge.remote:
             self._merge_here(merge)
             return True
@@ -291,6 +291,11 @@ class Lander:
         elif not self.forge_worker.busy:
             self.forge_worker.send(lambda: self._merge(merge))
         return False
+
+    def _labelled_issue(self, feature: str) -> int | None:
+        """Return the issue whose closing stops a feature. One that is redone has none: its first landing closed it."""
+        numbers = [number for number, taken in taken_issues(self._project).items() if taken.feature == feature]
+        return numbers[0] if numbers and not undoing_of(self._project, feature) else None
 
     def _news(self, entry: QueueEntry, state: State) -> str | None:
         """Say what has changed since the entry was judged, if anything."""

@@ -24,6 +24,7 @@ from feature_loop.forges.base import (
 from feature_loop.forges.github import protection, stacks, undoing
 from feature_loop.forges.github.client import Client, LoggedOut, check_rights, connect, find_address
 from feature_loop.forges.github.following import Merger, PullFollower, Tracker
+from feature_loop.forges.github.issues import IssueReader
 from feature_loop.forges.github.proposing import Proposer
 from feature_loop.forges.github.pulls import Pull, PullReader
 from feature_loop.forges.github.rules import PullWait
@@ -162,6 +163,11 @@ class GitHubForge:
             base = self._origin.fetch(self._project.base)  # first, or an "Update branch" would look like new code
             ruling = self._follower(tracker).follow(pull, self._red_on_base([pull]))
             if ruling != "ready" or base != merge.base:
+                return False
+            issues = self._project.config.issues
+            if issues and merge.issue and not IssueReader(self._client, issues.label).is_listed_now(merge.issue):
+                reason = f"Issue #{merge.issue} is closed, or has lost the label, so its PR is not merged."
+                tracker.wait(PullWait("checks", reason))
                 return False
             return Merger(self._with_method_for(merge), self._client, self._origin, tracker).land(pull, merge)
 

@@ -118,6 +118,13 @@ class IssueReader:
         for number in stale:
             self._read_at[number] = stamps[number], 2 if self._read_at.get(number) == (stamps[number], 1) else 1
 
+    def is_listed_now(self, number: int) -> bool:
+        """Ask whether one issue is open and has the label."""
+        node = dict(self._each([number], "closed labels(first: 100) { nodes { name } }")).get(number)
+        if not node or node["closed"]:
+            return False
+        return any(label["name"].casefold() == self._label.casefold() for label in node["labels"]["nodes"])
+
     def open_among(self, numbers: Collection[int]) -> set[int]:
         """Say which of these issues or PRs are open."""
         unlisted = sorted(set(numbers) - self.listed.keys())

@@ -107,6 +107,22 @@ def test_a_scheduled_job_ends_and_the_next_wraps_up_with_no_memory_of_it(team, h
     assert len(ours(ticket, "status")) == 1 and "has landed" in status(ticket)
 
 
+def test_an_issue_that_is_withdrawn_between_polls_does_not_land(team, hub):
+    team.configure(issues={"label": "ralph"})
+    hub.publish()
+    closed, unlabelled = hub.tracker.open("Closed"), hub.tracker.open("Unlabelled")
+    hub.before("POST .*/pulls", lambda: (hub.tracker.close(closed), hub.tracker.unlabel(unlabelled)))
+
+    said = team.run(code=2)
+    assert [pull.state for pull in hub.pulls] == ["OPEN", "OPEN"]
+    assert "Issue #1 is closed" in said and "Issue #2 is closed, or has lost the label" in said
+    assert_valid_queries(hub)
+
+    hub.tracker.reopen(closed)
+    team.run()
+    assert [hub.pull_for(f"feature/GH-{number}").state for number in (1, 2)] == ["MERGED", "OPEN"]
+
+
 def test_a_question_that_was_refused_is_posted_later(team, hub):
     team.configure(issues={"label": "ralph"})
     team.script("GH-1", interview=ASK)

@@ -138,6 +138,7 @@ def _issue(hub, page, ticket):
         "repository": {"nameWithOwner": f"{hub.owner}/{hub.name}"},
         "updatedAt": ticket.updated,
         "lastEditedAt": edits[0]["editedAt"] if edits else None,
+        "labels": {"nodes": [{"name": name} for name in ticket.labels]},
         "blockedBy": functools.partial(page, blockers, functools.partial(_issue, hub, page)),
         "comments": functools.partial(page, ticket.comments, _comment),
         "userContentEdits": functools.partial(page, edits, dict),
