@@ -33,7 +33,7 @@ from feature_loop.text import clip, command, printable, some
 from orchestrator import decisions
 from orchestrator.board.rows import Row, rows_for
 from orchestrator.board.scheduler import Policy, plan
-from orchestrator.board.snapshot import Snapshot, take_snapshot
+from orchestrator.board.snapshot import Snapshot, take_snapshot, with_team
 
 _WRITES_A_POLL = 6  # GitHub allows an account 500 an hour, its PRs and its owner's clicks included
 _LAST_WRITES = 30  # as a run ends; it allows 80 a minute
@@ -81,9 +81,8 @@ class IssueDesk:
             self._writers.begin_poll()
             if not last:
                 for issue, row in self._rows(taken):
-                    with suppress(
-                        AskLater, UsageError, CheckoutInTheWay
-                    ):  # it has just moved on, or its branch is checked out
+                    # It may just have moved on, or its branch may be checked out.
+                    with suppress(AskLater, UsageError, CheckoutInTheWay):
                         self._take_answer(issue, row)
                 taken = self._take_in(taken, snapshot)
                 for issue, row in self._rows(taken):
@@ -109,7 +108,7 @@ class IssueDesk:
 
     def _rows(self, taken: dict[int, TakenIssue]) -> list[tuple[Issue, Row]]:
         state = self._project.state.read()
-        snapshot = self._look()
+        snapshot = with_team(self._project, self._look())
         lifecycle.forget_the_dead(state)
         current = plan(snapshot, state.features, Policy(slots=0), time.time(), hold=state.ledger.hold)
         numbers = {entry.feature: number for number, entry in taken.items() if number in self._reader.issues}
@@ -212,7 +211,7 @@ class IssueDesk:
     def _recall_answers(self, issue: Issue, row: Row) -> None:
         """Give a feature that starts afresh, as in a CI job's new clone, the answers to an earlier run's questions."""
         is_fresh = row.standing.status in ("pending", "waiting") and not (row.record.started_at or row.landed)
-        if not is_fresh or row.record.notes or row.id in self._built_elsewhere:
+        if not is_fresh or row.standing.elsewhere or row.record.notes or row.id in self._built_elsewhere:
             return
         exchanges = []
         for asked in issue.comments:
@@ -293,6 +292,8 @@ class IssueDesk:
 
     def _status(self, issue: Issue, row: Row, entry: TakenIssue) -> _Draft | None:
         """Draft the status comment, if it should say something else than it does."""
+        if row.standing.elsewhere:  # the teammate's run writes it
+            return None
         marked = (comment for comment in issue.comments if comment.body.startswith(_STATUS))
         present = next((c for c in marked if c.by_us or c.by_bot or self._is_a_writers(c)), None)
         draft = _Draft(issue.number, f"{_STATUS}\n{_describe(row, entry)}", present)

@@ -37,9 +37,9 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     channels = open_channels(project.config.notify)
     if display.interactive:
         _offer_to_commit(project)
+    claims.fetch_for_run(project)
     desk, news = _open_desk(project) if project.config.issues else (None, [])
     options = replace(options, policy=with_full_ids(project, options.policy))
-    claims.fetch_for_run(project)
     snapshot, state, plan = look(project, options.policy)
     refuse_second_orchestrator(state, options.policy)
     refuse_hopeless(plan, options.policy)

@@ -1,11 +1,14 @@
 """Labelled issues as a live backlog, with the real gh."""
 
+import time
+
 import graphql
 import pytest
 
 from feature_loop.config import Config, IssuesConfig
 from feature_loop.forges.base import Unreachable
 from feature_loop.project.project import Project
+from orchestrator.board import claims
 from orchestrator.board.rows import look
 from orchestrator.board.scheduler import Policy
 from orchestrator.run.issues import IssueDesk
@@ -25,8 +28,8 @@ def status(ticket):
     return "".join(ours(ticket, "status"))
 
 
-def project_of(shop):
-    return Project(str(shop.root), Config(forge="github", issues=IssuesConfig("ralph")), "main")
+def project_of(shop, **keys):
+    return Project(str(shop.root), Config(forge="github", issues=IssuesConfig("ralph"), **keys), "main")
 
 
 def board(shop):
@@ -218,6 +221,16 @@ def test_off_the_default_branch_ralph_closes_the_issue_once(shop, hub):
     hub.tracker.reopen(ticket)
     desk.poll()
     assert ticket.state == "OPEN" and "has landed" in status(ticket)
+
+
+def test_only_the_clone_that_has_a_feature_writes_its_status(shop, hub):
+    project = project_of(shop, claims=True)
+    theirs, free = hub.tracker.open("Save carts"), hub.tracker.open("Share carts")
+    bobs = claims.ClaimList({"GH-1": claims.Claim("bob", "Bob", int(time.time()))})
+    assert claims.replace_list(project, claims.read_team(project), bobs)
+
+    IssueDesk(project).poll()
+    assert not status(theirs) and "GH-2 is pending" in status(free)
 
 
 def test_five_hundred_issues_cost_few_requests_and_a_lost_reply_makes_no_second_comment(shop, hub):
