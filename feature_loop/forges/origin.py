@@ -110,9 +110,7 @@ class Origin:
         if _OVERTAKEN.search(done.stdout) and not name_taken:
             return False
         if b"[remote rejected]" in done.stdout and b"Internal Server Error" not in done.stdout:
-            said = re.findall(r"^remote: *(\S.*)", decode(done.stderr), re.MULTILINE)
-            verdict = re.findall(r"\[remote rejected\] (.*)", decode(done.stdout))
-            raise PushRefused(f"GitHub refused the push to {branch}: {one_line(' '.join([*said, *verdict]), 600)}")
+            raise PushRefused(f"GitHub refused the push to {branch}: {_refusal(done)}")
         raise _failure("push", done)
 
     def delete(self, branch: str, tip: str) -> None:
@@ -134,6 +132,8 @@ class Origin:
         """Move a ref on origin, and its copy here. Raise unless origin has it at `old`, and accepts."""
         with git_lock(self._repo, "mirror"):
             done = self._run("push", *_PUSH, f"--force-with-lease={ref}:{old or ''}", "origin", f"{new}:{ref}")
+            if b"[remote rejected]" in done.stdout:
+                raise PushRefused(f"Origin refused the push to {ref}: {_refusal(done)}.")
             if done.returncode:
                 raise _failure("push", done)
             self._repo.git("update-ref", copy, new)
@@ -144,6 +144,13 @@ class Origin:
             return self._repo.run(*_OPTIONS, *args, env=env | _NO_WINDOWS, seconds=self._patience)
         except subprocess.TimeoutExpired as error:
             raise Unreachable(f"`git {args[0]}` gave no answer in {self._patience} seconds.") from error
+
+
+def _refusal(done: subprocess.CompletedProcess[bytes]) -> str:
+    """Return the server's own words on a push that it has rejected."""
+    said = re.findall(r"^remote: *(\S.*)", decode(done.stderr), re.MULTILINE)
+    verdict = re.findall(r"\[remote rejected\] (.*)", decode(done.stdout))
+    return one_line(" ".join([*said, *verdict]), 600)
 
 
 def _failure(verb: str, done: subprocess.CompletedProcess[bytes]) -> RalphError:

@@ -196,6 +196,10 @@ class Repo:
         """The newest commit that both have in their history."""
         return self._git_once("merge-base", self.resolve(one) or one, self.resolve(other) or other)
 
+    def merge_base_if_any(self, one: str, other: str) -> str | None:
+        """The same, or None if they have no history in common."""
+        return decode(self.run("merge-base", one, other).stdout).strip() or None
+
     def fork_in_reflog(self, ref: str, commit: str) -> str | None:
         """The newest commit in this one's history that the ref has ever been at, as far as its reflog tells."""
         return decode(self.run("merge-base", "--fork-point", ref, commit).stdout).strip() or None

@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
@@ -19,7 +20,6 @@ from feature_loop.backlog.features import Feature
 from feature_loop.config import CONFIG_FILE
 from feature_loop.errors import RalphError, UsageError
 from feature_loop.forges.origin import Origin
-from feature_loop.git.repo import decode
 from feature_loop.git.signing import signed
 from feature_loop.paths import durable_folder, read_if_there
 from feature_loop.project.project import Project
@@ -32,6 +32,7 @@ WITHOUT_CLAIMS = f"To work without claims, set `claims: false` in {CONFIG_FILE}.
 _COPIES = "refs/ralph-origin"  # apart from the tracking refs, on which the user's `--force-with-lease` relies
 _FILE = "claims.json"
 _PATIENCE_SECONDS = 30
+_GLANCE_SECONDS = 8  # a person waits, and the last copy will do
 
 
 class Claim(Struct, frozen=True):
@@ -101,6 +102,24 @@ class Team:
         return Elsewhere(reason, f"is with {claim.holder}", claim, command("take", name, *flags))
 
 
+class _Unchecked(Struct):
+    claims: dict[str, object] = {}
+    newest_id: str = ""
+
+
+def parse_list(text: str) -> ClaimList:
+    """Read the list, without what is damaged. The next push drops that, and each clone's run puts its own back."""
+    try:
+        unchecked = msgspec.json.decode(text.encode(errors="replace"), type=_Unchecked)
+    except (msgspec.DecodeError, RecursionError):
+        return ClaimList()
+    claims = {}
+    for name, entry in unchecked.claims.items():
+        with suppress(msgspec.ValidationError):
+            claims[name] = msgspec.convert(entry, Claim)
+    return ClaimList(claims, unchecked.newest_id)
+
+
 def read_team(project: Project) -> Team:
     """Read what the last fetch brought. It asks origin nothing."""
     if not project.config.claims:
@@ -110,11 +129,11 @@ def read_team(project: Project) -> Team:
     return _team(project, commit, theirs, project.base_tip())
 
 
-def fetch(project: Project) -> None:
+def fetch(project: Project, seconds: int = _PATIENCE_SECONDS) -> None:
     """Fetch the claims and origin's base, in one round trip. No branch of the user's moves."""
     if project.config.claims:
         wanted = {REF: f"{_COPIES}/claims", f"refs/heads/{project.base}": f"{_COPIES}/heads/{project.base}"}
-        Origin(project.repo, _PATIENCE_SECONDS).mirror(wanted)
+        Origin(project.repo, seconds).mirror(wanted)
 
 
 def fetch_for_run(project: Project) -> None:
@@ -128,7 +147,7 @@ def fetch_for_run(project: Project) -> None:
 def fetch_for_view(project: Project, warn: Callable[[str], None]) -> None:
     """Fetch, or warn that what is shown may be old."""
     try:
-        fetch(project)
+        fetch(project, _GLANCE_SECONDS)
     except RalphError as error:
         warn(f"The claims are shown as they were last read. {error}")
 
@@ -149,10 +168,21 @@ def replace_list(project: Project, seen: Team, listed: ClaimList) -> bool:
     return True
 
 
-def new_claim(project: Project, now: float, landing: bool = False) -> Claim:
+def check_origin(project: Project, pushing: bool) -> None:
+    """Raise unless origin gives the claims and, if `pushing`, takes them back. A dry run would meet no server rule."""
+    try:
+        fetch(project)
+        if pushing:
+            team = read_team(project)
+            replace_list(project, team, team.listed)
+    except RalphError as error:
+        raise UsageError(f"{error} {WITHOUT_CLAIMS}") from error
+
+
+def new_claim(project: Project, now: float) -> Claim:
     """Make a claim in this clone's name."""
     person = f"{project.repo.identity['GIT_AUTHOR_NAME']} on {socket.gethostname()}"
-    return Claim(_clone_id(project), one_line(os.environ.get("RALPH_CLONE") or person, 80), int(now), landing)
+    return Claim(_clone_id(project), one_line(os.environ.get("RALPH_CLONE") or person, 80), int(now))
 
 
 def take_over(project: Project, name: str, force: bool, now: float) -> str:
@@ -174,17 +204,15 @@ def take_over(project: Project, name: str, force: bool, now: float) -> str:
 
 @lru_cache(maxsize=2)
 def _team(project: Project, commit: str | None, theirs: str | None, ours: str) -> Team:
-    text = project.repo.read(commit, _FILE) if commit else None
-    try:
-        listed = msgspec.json.decode((text or "{}").encode(errors="replace"), type=ClaimList)
-    except msgspec.DecodeError:  # the next push replaces it, and each clone's next run puts its own claims back
-        listed = ClaimList()
+    text = None
+    with suppress(RalphError):  # it is no commit, or its file is no document
+        text = project.repo.read(commit, _FILE) if commit else None
+    listed = parse_list(text or "")
     if theirs is None:
         return Team(_clone_id(project), commit, listed)
-    common = decode(project.repo.run("merge-base", theirs, ours).stdout).strip()
-    return Team(
-        _clone_id(project), commit, listed, _backlog(project, theirs), _backlog(project, common) if common else {}
-    )
+    fork = project.repo.merge_base_if_any(theirs, ours)
+    common = _backlog(project, fork) if fork else {}
+    return Team(_clone_id(project), commit, listed, _backlog(project, theirs), common)
 
 
 _backlog = lru_cache(maxsize=4)(backlog_in)

@@ -45,7 +45,7 @@ def find_subject(repo: Repo, ref: str, base: str | None) -> Subject:
     else:
         base, tip = _given_base(repo, base)
 
-    fork = _fork(repo, tip, commit)
+    fork = repo.merge_base_if_any(tip, commit)
     if fork is None and _is_shallow(repo):
         raise UsageError(
             f"This clone is shallow, and does not reach back to where {name} left {base}. "
@@ -151,17 +151,14 @@ def _nearest_copy(repo: Repo, branch: str, commit: str) -> tuple[str, str]:
     if not copies:
         raise _unknown(repo, branch)
     local, remote = copies[0], copies[-1]
-    local_fork, remote_fork = _fork(repo, local[1], commit), _fork(repo, remote[1], commit)
+    local_fork = repo.merge_base_if_any(local[1], commit)
+    remote_fork = repo.merge_base_if_any(remote[1], commit)
     if local_fork == remote_fork:
         is_behind = local[1] != remote[1] and repo.is_ancestor(local[1], remote[1])
         return remote if is_behind else local
     if local_fork is None or local_fork == commit:  # on the base itself, the change is what is not pushed yet
         return remote
     return remote if remote_fork and repo.is_ancestor(local_fork, remote_fork) else local
-
-
-def _fork(repo: Repo, base: str, commit: str) -> str | None:
-    return decode(repo.run("merge-base", base, commit).stdout).strip() or None
 
 
 def _is_shallow(repo: Repo) -> bool:

@@ -24,6 +24,7 @@ from feature_loop.sandboxes.backend import Diagnostic, Health, Observations
 from feature_loop.store import lifecycle
 from feature_loop.store.state_file import STATE_FILE
 from feature_loop.text import count, one_line, printable
+from orchestrator.board import claims
 from orchestrator.board.rows import look
 from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import commit_command, take_snapshot, uncommitted_paths, with_team
@@ -246,6 +247,12 @@ def _forge(project: Project) -> Observations:
     yield "ok", f"gh is signed in, and may push to {client.address}"
 
 
+def _claims(project: Project, pushing: bool) -> Observations:
+    if project.config.claims:
+        claims.check_origin(project, pushing)
+        yield "ok", "Fetched from origin, and pushed back" if pushing else "Fetched from origin; no push was tried"
+
+
 def _issues(project: Project) -> Observations:
     if project.config.issues:
         check_issues(project)
@@ -320,6 +327,7 @@ def diagnostics_for(project: Project, depth: Depth) -> list[Diagnostic]:
         check("hosts", _hosts, CONFIG_FILE),
         check("worktrees", _worktrees, "base"),
         check("forge", _forge, CONFIG_FILE),
+        check("claims", partial(_claims, pushing=depth != "quick"), "base"),
         check("issues", _issues, "forge"),
         check("notify", _notify, CONFIG_FILE),
         check("state", _state, "git"),

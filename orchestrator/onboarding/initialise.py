@@ -15,6 +15,7 @@ from feature_loop.errors import UsageError
 from feature_loop.git.pathnames import literal
 from feature_loop.git.repo import Repo
 from feature_loop.paths import TEMPLATES
+from orchestrator.board.claims import REF, WITHOUT_CLAIMS
 from orchestrator.drafting.adding import EMPTY_INDEX
 from orchestrator.onboarding.formatters import formatter_warnings
 from orchestrator.onboarding.stacks import root_folder
@@ -166,6 +167,11 @@ def _notes(repo: Repo, found: Survey) -> Iterator[str]:
         yield f"The backlog is read from {found.base}, which is not checked out. Switch to it, or change `base`."
     if found.forge == "github" and not repo.git("for-each-ref", "--count=1", "refs/remotes/origin"):
         yield "Nothing of origin is here yet. Run `git push -u origin HEAD`, or `git fetch origin`."
+    if _claims(repo, found):
+        yield (
+            "So that teammates can see who builds what, a run and `ralph new` push your git name and this machine's "
+            f"name to origin, under {REF}. {WITHOUT_CLAIMS}"
+        )
     yield from found.notes
     yield from found.registries.notes
 

@@ -8,6 +8,7 @@ import pytest
 from feature_loop.backlog.features import build_backlog
 from feature_loop.backlog.index import parse_index
 from feature_loop.errors import UsageError
+from feature_loop.git.repo import LARGEST_DOCUMENT
 from feature_loop.store.record import FeatureRecord, Work
 from feature_loop.store.state import QueueEntry, State
 from orchestrator.board import claims
@@ -111,6 +112,45 @@ def test_the_list_is_signed_and_replaces_only_the_one_that_was_read(shop, keys):
     assert claims.replace_list(project, empty, ClaimList({A: FRESH}))
     assert not claims.replace_list(project, empty, ClaimList({PDF: FRESH}))
     assert claims.read_team(project).listed.claims == {A: FRESH}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["<<<<<<<", " " * (LARGEST_DOCUMENT + 1), "{}".encode("utf-16"), '{"x":' + "[" * 100_000, None],
+    ids=["no JSON", "huge", "UTF-16", "deep", "no commit"],
+)
+def test_a_damaged_list_counts_as_empty_and_is_replaced(shop, tmp_path, text):
+    shop.configure(claims=True)
+    shop.git("init", "-q", "--bare", str(tmp_path / "origin"))
+    shop.git("remote", "add", "origin", str(tmp_path / "origin"))
+    (shop.root / "claims.json").write_bytes(text.encode() if isinstance(text, str) else text or b"")
+    shop.git("add", "claims.json")
+    shop.git("commit", "-qm", "Damage")
+    damaged = shop.git("rev-parse", "HEAD" if text else "HEAD:claims.json")
+    shop.git("push", "-q", "origin", f"{damaged}:{claims.REF}")
+    project = project_at(shop.root)
+    claims.fetch(project)
+
+    assert claims.read_team(project).listed == ClaimList()
+    assert claims.take_over(project, A, False, NOW) == f"{A} is this clone's."
+
+
+def test_one_damaged_entry_leaves_the_other_claims_in_force():
+    good = '{"clone": "bob", "who": "Bob", "renewed": 1, "landing": true}'
+    text = f'{{"claims": {{"{A}": {good}, "{CSV}": {{"renewed": -1}}}}, "newest_id": "{PDF}"}}'
+
+    assert claims.parse_list(text) == ClaimList({A: Claim("bob", "Bob", 1, landing=True)}, PDF)
+
+
+def test_a_view_does_not_wait_as_long_as_a_run_for_a_silent_remote(shop, monkeypatch):
+    shop.configure(claims=True)
+    shop.git("remote", "add", "origin", str(shop.root))
+    shop.git("config", "remote.origin.uploadpack", "sleep 100; :")
+    monkeypatch.setattr(claims, "_GLANCE_SECONDS", 0.2)
+    warnings = []
+
+    claims.fetch_for_view(project_at(shop.root), warnings.append)
+    assert warnings == ["The claims are shown as they were last read. `git fetch` gave no answer in 0.2 seconds."]
 
 
 def test_a_remote_that_wants_a_password_opens_no_window(shop, monkeypatch):
