@@ -96,6 +96,7 @@ def _commit_on_offer(project: Project, row: Row) -> str | None:
 def tell(project: Project, row: Row, text: str) -> str:
     """Leave a note for the feature's next building call. One that is built and only waits to land has none to come."""
     text = _worded(text)
+    require_ours(row)
     if row.landed or row.standing.status == "complete":
         raise UsageError(f'{row.id} has landed, so no call would read the note. To ask for more: ralph new "TITLE"')
     with project.state.edit() as state:
@@ -118,6 +119,7 @@ def tell(project: Project, row: Row, text: str) -> str:
 
 def open_question(row: Row) -> str:
     """Return the question that the feature waits to have answered."""
+    require_ours(row)
     if "answer" not in row.actions or not row.record.work.question:
         raise _not_now(row, "has no open question")
     return row.record.work.question.text
@@ -177,7 +179,14 @@ def _moved_on(feature: str) -> UsageError:
     return UsageError(f"{feature} has just moved on. Look again: {command('status', feature)}")
 
 
+def require_ours(row: Row) -> None:
+    """Refuse to act on a feature that another clone has."""
+    if row.standing.elsewhere:
+        raise UsageError(f"{row.headline}, so nothing was done. {row.standing.reason}")
+
+
 def _require_allowed(row: Row, action: Action, complaint: str) -> None:
+    require_ours(row)
     if action not in row.actions:
         raise _not_now(row, complaint)
 

@@ -29,7 +29,7 @@ from feature_loop.store.lifecycle import MovedOn
 from feature_loop.text import command, printable, some
 from orchestrator.board.rows import Row
 from orchestrator.board.snapshot import Snapshot, take_snapshot
-from orchestrator.decisions import stop_feature
+from orchestrator.decisions import require_ours, stop_feature
 from orchestrator.run.preflight import prepare_sandbox
 
 Say = Callable[[str], None]
@@ -173,6 +173,7 @@ def redo(project: Project, row: Row, text: str | None, say: Say) -> None:
     """Put the feature's work away, and leave it ready to be built from the start."""
     if text is not None and not text.strip():
         raise UsageError("The message is empty, so nothing was done. Give it with -m TEXT, or leave -m out.")
+    require_ours(row)  # or it would close the teammate's pull request
     _require_redoable(project, row)
     check_signer(project.repo)
     project.hide_own_files()

@@ -41,6 +41,7 @@ def find_afresh(name: str, sandbox: str | None) -> tuple[Project, Row]:
     """Find a feature for a command that changes the repository: with the forge's newest base, and in this sandbox."""
     project = open_project({"sandbox.kind": sandbox} if sandbox else {}, online=True)
     project.state.refuse_newer()
+    fetch_for_view(project, warn)
     snapshot, state, plan = look(project, Policy(slots=0))
     return project, rows_for([find_id(name, snapshot.features)], snapshot, state, plan)[0]
 

@@ -28,7 +28,7 @@ def take(
 
 
 def renumber(name: options.FeatureId) -> None:
-    """Give the next free number to a feature that is not yet begun, for you to commit."""
+    """Give a feature the next free number. It must not be begun, and you commit the result."""
     from orchestrator.board.snapshot import commit_command
     from orchestrator.drafting import adding
     from orchestrator.start.load_project import open_project

@@ -1,7 +1,9 @@
 """Adds features to the backlog in the user's checkout. It commits nothing: they read the result first."""
 
 import re
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 
 from feature_loop.backlog.drafts import Addition, Draft, add_drafts
@@ -63,11 +65,15 @@ def renumber(project: Project, name: str) -> tuple[str, str]:
     source = next((path for path in (index.parent / old, index.parent / f"{old}.md") if path.exists()), None)
     if project.repo.tip(branch_name(old)) or (row and row.status == "complete"):
         raise UsageError(f"{old} is begun or complete, and its work is known by that id. Renumber the other feature.")
+    with suppress(RalphError):  # reserving the number says so
+        claims.fetch(project)
+    if other := claims.read_team(project).elsewhere(old, project.base, time.time()):
+        raise UsageError(f"{old} {other.aside}, and would be built again under another id. Renumber the other feature.")
     short = _NUMBER.match(row.id if row else old)
     if not (source and short):
         raise UsageError(f"{old} has no folder or no number. Correct it in {project.config.index_path}.")
     slug = old.removeprefix(short[0]) or (row.title if row else "")
-    new = _numbered(project, [Draft(slug, {"spec.md": ""})]).rows[0].id
+    new = _numbered(project, [Draft(slug, {"spec.md": ""})], replacing=old).rows[0].id
 
     # Outside its own row, a number that two features here have, or one that is only digits, may mean something else.
     is_shared = any(number_of(other.row.id) == number_of(short[0]) for other in features.values() if other.id != old)
@@ -82,6 +88,9 @@ def renumber(project: Project, name: str) -> tuple[str, str]:
         if "".join(lines) != text and not path.is_symlink():
             path.write_bytes("".join(lines).encode(errors="surrogateescape"))
     source.rename(source.with_name(new + source.name.removeprefix(old)))
+    if project.state.read_feature(old).notes:
+        with project.state.edit() as state:
+            state.record(new).notes = state.features.pop(old).notes
     return old, new
 
 
@@ -90,8 +99,11 @@ def _replaced(line: str, ids: dict[str, str]) -> str:
     return re.sub(whole_ids, lambda found: ids[found[0]], line)
 
 
-def _numbered(project: Project, drafts: Sequence[Draft]) -> Addition:
-    """Number the drafts. With claims, the numbers are reserved on origin, so that no other clone gives them out."""
+def _numbered(project: Project, drafts: Sequence[Draft], replacing: str = "") -> Addition:
+    """Number the drafts. With claims, the numbers are reserved on origin, so that no other clone gives them out.
+
+    Our claim on the id that they are `replacing` is given up, unless teammates can still find that row on origin.
+    """
     index = read_index(project)
     folders = [*(child.name for child in (project.root / project.config.features_dir).glob("*")), *_on_base(project)]
 
@@ -105,7 +117,10 @@ def _numbered(project: Project, drafts: Sequence[Draft]) -> Addition:
         while project.config.claims and drafts:
             team = claims.read_team(project)
             added = after(team)
-            if claims.replace_list(project, team, claims.ClaimList(team.listed.claims, added.rows[-1].id)):
+            kept = dict(team.listed.claims)
+            if team.own_claim(replacing) and replacing not in team.backlog:
+                del kept[replacing]
+            if claims.replace_list(project, team, claims.ClaimList(kept, added.rows[-1].id)):
                 break
     except RalphError as error:
         warn(f"The number was not reserved, so a teammate may take it too. {error}")

@@ -1,6 +1,7 @@
 """Two real clones of one bare remote."""
 
 import json
+import re
 import shutil
 import time
 
@@ -132,6 +133,35 @@ def test_a_takeover_that_no_poll_has_seen_still_keeps_the_feature_off_the_base(a
     assert ann.landed() == [A] and ann.steps(A) == ["implement", "wrapup"]
 
 
+def test_what_a_teammate_has_taken_is_not_redone_told_or_renumbered_here(ann, clone):
+    ann.add(A)
+    bob, eve = clone(), clone("Eve")
+    ann.ralph("orchestrator", "--no-wait", code=2)
+    bob.ralph("take", A)
+
+    for shop, words in ((ann, ["redo", A]), (ann, ["approve", A]), (ann, ["tell", A, "-m", "Hurry"])):
+        assert shop.ralph(*words, code=64).endswith(f"To take it over: ralph take {A}\n")
+    assert "Bob on " in eve.ralph("renumber", A, code=64)
+    assert eve.git("status", "--porcelain") == ""
+
+
+@pytest.mark.long
+def test_a_queued_feature_that_a_teammate_has_landed_does_not_land_again(ann, clone):
+    ann.add(A)
+    ann.script(A, implement="echo ann > ann.txt; honest")
+    bob = clone()
+    ann.ralph("orchestrator", "--no-wait", code=2)
+    ann.ralph("approve", A)
+    bob.ralph("take", A)
+    bob.run()
+    bob.git("push", "-q")
+    ann.git("pull", "-q", "--no-rebase")
+
+    ann.run()
+    assert ann.landed() == [A] and not (ann.root / "ann.txt").exists()
+    assert ann.git("show", "feature/001-a:ann.txt") == "ann"
+
+
 def test_a_named_job_carries_on_from_a_fresh_disk_and_a_dead_claim_expires(ann, clone, origin):
     ann.add(A)
     ann.add(B)
@@ -160,6 +190,9 @@ def test_a_remote_that_refuses_or_is_away_is_said_once_and_costs_nothing(ann, cl
     ann.configure(merge={"poll_seconds": 0.1})
     ann.add(A)
     clone()
+    ann.git("config", "receive.hideRefs", "refs/ralph", cwd=origin)
+    assert re.search("FAIL +claims .*hidden ref.*claims: false", ann.ralph("doctor", "--sandbox", "host", code=64))
+    ann.git("config", "--unset", "receive.hideRefs", cwd=origin)
     hook(origin, "echo >> tries; echo Only branches here; exit 1")
     assert "Only branches here" in ann.run(code=2)
 
@@ -175,7 +208,7 @@ def test_a_remote_that_refuses_or_is_away_is_said_once_and_costs_nothing(ann, cl
     assert "The number was not reserved" in ann.ralph("new", "Offline")
 
 
-def test_numbers_are_reserved_and_one_that_two_clones_have_is_named_with_its_cure(ann, clone):
+def test_numbers_are_reserved_and_one_that_two_clones_have_is_named_with_its_cure(ann, clone, origin):
     bob = clone()
     adding = [(shop, shop.start("new", title)) for shop, title in ((ann, "Csv"), (bob, "Pdf"))]
     assert sorted(shop.finish(run).partition("FEAT-")[2][:3] for shop, run in adding) == ["001", "002"]
@@ -189,7 +222,10 @@ def test_numbers_are_reserved_and_one_that_two_clones_have_is_named_with_its_cur
     refusal = bob.run(code=64)
     assert "FEAT-007-pdf has the same number as FEAT-007-csv, which Ann on " in refusal
 
+    bob.ralph("tell", "FEAT-007-pdf", "-m", "Use A4")
+    bob.ralph("take", "FEAT-007-pdf")
     bob.ralph(*refusal.rpartition(": ralph ")[2].split())
+    assert list(claims_on(origin, bob)) == ["FEAT-007-csv"] and bob.stored("FEAT-009-pdf")["notes"] == ["Use A4"]
     index = (bob.root / INDEX).read_text()
     assert "[FEAT-009-pdf](./FEAT-009-pdf/)" in index and "| FEAT-009 |" in index and "FEAT-007" not in index
     bob.git("add", "-A")
@@ -207,5 +243,5 @@ def test_without_the_key_nothing_is_pushed_and_a_shared_number_is_only_named(ann
     assert len(ann.landed()) == 2 and ann.git("for-each-ref", "refs/ralph", cwd=origin) == ""
 
     (ann.root / "ralph.yaml").unlink()
-    ann.ralph("init", "--sandbox", "host")
+    assert "push your git name and this machine's name to origin" in ann.ralph("init", "--sandbox", "host")
     assert "\nclaims: true" in (ann.root / "ralph.yaml").read_text()
