@@ -1,4 +1,4 @@
-"""One feature's way through the eight phases."""
+"""One feature's way through the eight phases, or one free-standing loop."""
 
 import atexit
 import gc

@@ -55,7 +55,6 @@ class Analysis:
     confidence: Confidence | None
     concerns: tuple[str, ...]  # causes to pause
     gaps: tuple[str, ...]  # what is missing, addressed to the agent
-    summary: str
 
 
 def parse_analysis(text: str, required_depth: Depth | None) -> Analysis | None:
@@ -86,7 +85,7 @@ def parse_analysis(text: str, required_depth: Depth | None) -> Analysis | None:
     concerns = ["The analysis has low confidence."] if confidence == "low" else []
     for key, label in _LISTS.items():
         concerns += [f"{label}: {entry}" for entry in _entries(fields.get(key, ""))]
-    return Analysis(depth, confidence, tuple(concerns), tuple(gaps), summary)
+    return Analysis(depth, confidence, tuple(concerns), tuple(gaps))
 
 
 def read_depth(value: object) -> Depth | None:

@@ -65,7 +65,7 @@ def add_drafts(
 def _next_ids(taken: list[str], drafts: Sequence[Draft]) -> list[str]:
     """Number the drafts in the scheme that most of the backlog uses."""
     found = [match.groups() for name in taken if not issue_number(name) and (match := _NUMBERED.match(name))]
-    scheme = next((scheme for scheme, _ in Counter(scheme for scheme, _ in found).most_common(1)), "FEAT-")
+    scheme = Counter(prefix for prefix, _ in found).most_common(1)[0][0] if found else "FEAT-"
     last = max((number for prefix, number in found if prefix.casefold() == scheme.casefold()), key=int, default="000")
     numbers = (f"{scheme}{int(last) + step:0{len(last)}}" for step in range(1, len(drafts) + 1))
     return [f"{number}-{_slug(draft.title)}" for number, draft in zip(numbers, drafts, strict=True)]

@@ -65,7 +65,6 @@ class Spec:
     decisions: tuple[TechnicalDecision, ...] | None  # None: there is no Technical Decisions table
     depth: Depth | None
     summary: str
-    blank: bool
 
     @property
     def undecided(self) -> tuple[TechnicalDecision, ...]:
@@ -86,12 +85,10 @@ def parse_spec(text: str) -> Spec:
     # Beside a table of decisions, one with no answer column compares options.
     tables = [table for table in tables if table.column(_ANSWER_COLUMN) is not None] or tables
     summary = _summary_section(document)
-    # A template with only its summary written is enough to start an interview.
-    blank = not summary and is_unfilled(document)
-    if not summary and not blank:
+    if not summary and not is_unfilled(document):
         summary = _first_paragraph(document)
     decisions = [decision for table in tables for decision in _decisions(table)]
-    return Spec(tuple(decisions) if tables else None, _depth(text), summary, blank)
+    return Spec(tuple(decisions) if tables else None, _depth(text), summary)
 
 
 def acceptance_criteria(text: str) -> list[str]:
@@ -111,7 +108,7 @@ def needs_no_tests(text: str) -> bool:
     document = markdown.parse(text)
     passages = [*(paragraph.text for paragraph in document.paragraphs), *(item.text for item in document.items)]
     for passage in passages:
-        words = " ".join(plain(without_struck(passage)).split())
+        words = plain(without_struck(passage))
         for sentence in re.split(r"[.!;](?: |$)", words):
             if _NO_TESTS.fullmatch(sentence) and not _CONDITION.search(sentence):
                 return True

@@ -166,7 +166,7 @@ def _read_box(item: Item, vocabulary: Vocabulary) -> Task | None:
     # [P], [US1] and [Story] are spec-kit's tags, and [1] is a footnote.
     if mark == "P" or words.isdecimal() or (len(set(words)) > 1 and not known_word(words)):
         return None
-    state = _MARKS.get(mark) or _STATES.get(vocabulary.read(mark), "open")
+    state = _MARKS.get(mark) or state_of(vocabulary.read(mark))
     return Task(plain(box["title"]), state, bool(box["optional"]), item.line)
 
 
@@ -188,7 +188,7 @@ def _rows(table: Table, vocabulary: Vocabulary) -> Iterator[_Box]:
     for row in table.rows:
         name = plain(" ".join(row.cell(column) for column in dict.fromkeys((label, title))))
         if fold(row.cell(title)) and fold(name) != "total":
-            state = _STATES.get(vocabulary.read(row.cell(status)), "open")
+            state = state_of(vocabulary.read(row.cell(status)))
             yield _Box(Task(name, state, optional=False, line=row.line), table.headings)
 
 

@@ -1,1 +1,1 @@
-"""The checks on an agent's work, for features and loops alike: gates, the test audit and the review."""
+"""The checks on an agent's work: the gates, the test audit, the proof and the review."""

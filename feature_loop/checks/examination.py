@@ -67,18 +67,15 @@ class Examiner:
     dropped: Collection[str] = ()  # the paths of tests that were handed over before, and are not wanted
 
     def examine(self, ask: Callable[[str | None], Attempt], reject: Callable[[str], None]) -> Examination:
-        """Get a review, and judge it.
-
-        `ask` makes one call, and is given what was wrong with the last. `reject` is told why a reply does not count,
-        and raises when there have been too many.
-        """
+        """Get a review, and judge it. `ask` and `reject` are as for `get_review`."""
         config = self.project.config
-        report = _get(ask, reject, None)
+        report = get_review(ask, reject)
         goes_back_anyway = not config.verify and blocking(report.findings(self.criteria), config.review.threshold)
         if (missed := self._passed_over(report)) and not goes_back_anyway:
             numbers = ", ".join(map(str, missed))
             reminder = f"The last review gave no verdict on these acceptance criteria: {numbers}. Try each of them."
-            report = _joined(report, _get(ask, reject, reminder))
+            second = get_review(lambda problem: ask(f"{reminder} {problem}" if problem else reminder), reject)
+            report = _joined(report, second)
 
         result = Examination(rulings=report.rulings)
         result.passed_over = [self.criteria[number - 1] for number in self._passed_over(report)]
@@ -167,16 +164,6 @@ def _clash(one: str, other: str) -> bool:
     """Whether two files cannot both exist, even where the disk ignores case."""
     one, other = f"{one.casefold()}/", f"{other.casefold()}/"
     return one.startswith(other) or other.startswith(one)
-
-
-def _get(ask: Callable[[str | None], Attempt], reject: Callable[[str], None], reminder: str | None) -> ReviewReport:
-    problems: list[str] = []
-
-    def note(problem: str) -> None:
-        problems.append(problem)
-        reject(problem)
-
-    return get_review(lambda: ask(" ".join(filter(None, [reminder, *problems[-1:]])) or None), note)
 
 
 def _joined(first: ReviewReport, second: ReviewReport) -> ReviewReport:

@@ -60,6 +60,11 @@ class Failure:
         return f"{subject} (`{self.command}`) {self.how}."
 
     @property
+    def as_flaky(self) -> str:
+        """The warning for a failure that did not repeat."""
+        return f"{self.headline} It passed on a second try, so it looks flaky."
+
+    @property
     def shortfall(self) -> Shortfall:
         """The whole report, under a headline that has the output's first sign of trouble."""
         headline = clip(self.headline, 300)
@@ -132,8 +137,7 @@ class Gates:
             return first
         second = check()
         if second.failure is None:
-            message = f"{first.failure.headline} It passed on a second try, so it looks flaky."
-            self.project.journal.emit("warning", self.feature, message, gate=first.failure.gate)
+            self.project.journal.emit("warning", self.feature, first.failure.as_flaky, gate=first.failure.gate)
         return second
 
     def trial(self, commit: str, leave: Collection[str] = (), afresh: Collection[str | None] = ()) -> GateRun:
@@ -158,9 +162,7 @@ class Gates:
 
     def generate(self, commit: str, commands: list[str]) -> str | Failure:
         """Run commands on a commit in a new checkout, and return a commit of the files that they leave."""
-        with clean_checkout(self.project, self.feature, self.cancel) as checkout:
-            checkout.load(commit)
-            checkout.copy_in()
+        with clean_checkout(self.project, self.feature, self.cancel, commit) as checkout:
             for command in commands:
                 if failure := self.run(checkout.sandbox, commit, "regenerate", command):
                     return failure
@@ -238,9 +240,7 @@ class Gates:
             # Asked as late as can be, since the trial of the candidate ahead may have passed it meanwhile.
             return state.read().gate_passes.get(keys[name]) if name in keys and name not in afresh else None
 
-        with clean_checkout(self.project, self.feature, self.cancel) as checkout:
-            checkout.load(commit)
-            checkout.copy_in()
+        with clean_checkout(self.project, self.feature, self.cancel, commit) as checkout:
             if failure := self.set_up(checkout, commit):
                 return GateRun([], failure)
             run = self._run_gates(checkout, commit, "clean checkout", leave, good)
@@ -340,8 +340,11 @@ def by_products_dropped(checkout: Checkout, commit: str) -> Iterator[None]:
 
 
 @contextmanager
-def clean_checkout(project: Project, feature: str | None, cancel: Cancellation) -> Iterator[Checkout]:
-    """Make a new checkout. Its numbered place is reused, so the next trial clears away what a killed one left."""
+def clean_checkout(project: Project, feature: str | None, cancel: Cancellation, commit: str) -> Iterator[Checkout]:
+    """Make a new checkout of a commit, with the `copy` files.
+
+    Its numbered place is reused, so the next trial clears away what a killed one left.
+    """
     for number in itertools.count(1):
         try:
             held = project.lock(f"gates-{number}").acquire(blocking=False)
@@ -351,6 +354,8 @@ def clean_checkout(project: Project, feature: str | None, cancel: Cancellation) 
             checkout = gates_checkout(project, number, feature, cancel)
             checkout.sandbox.destroy()
             try:
+                checkout.load(commit)
+                checkout.copy_in()
                 yield checkout
             finally:
                 checkout.sandbox.destroy()

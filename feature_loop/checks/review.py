@@ -102,19 +102,25 @@ def review_request() -> Request:
     return Request(schema={**report, "$defs": definitions}, independent=True)
 
 
-def get_review(ask: Callable[[], Attempt], reject: Callable[[str], None]) -> ReviewReport:
-    """Ask until a review counts. `reject` is told why one does not, and raises when there have been too many."""
+def get_review(ask: Callable[[str | None], Attempt], reject: Callable[[str], None]) -> ReviewReport:
+    """Ask until a review counts.
+
+    `ask` makes one call, and is given what was wrong with the last. `reject` is told why a reply does not count,
+    and raises when there have been too many.
+    """
+    problem = None
     while True:
-        attempt = ask()
+        attempt = ask(problem)
         try:
             review = _review_in(attempt.outcome)
-        except Malformed as problem:
-            reject(f"{attempt.outcome.error or ''} {problem}".strip())
-            continue
-        if not attempt.changed:
-            return review
-        # Among the user's own files, the edit may be theirs, so it is not undone.
-        reject(f"{', '.join(attempt.changed[:5])} changed during the review, which may change nothing.")
+        except Malformed as error:
+            problem = f"{attempt.outcome.error or ''} {error}".strip()
+        else:
+            if not attempt.changed:
+                return review
+            # Among the user's own files, the edit may be theirs, so it is not undone.
+            problem = f"{', '.join(attempt.changed[:5])} changed during the review, which may change nothing."
+        reject(problem)
 
 
 def count_round(record: ReviewRecord, findings: list[Detail], threshold: Severity, code: str) -> Round:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
-from typing import Literal, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import msgspec
 
 from feature_loop.backlog import tasks
 from feature_loop.backlog.documents import is_blank
-from feature_loop.backlog.status import update_status
+from feature_loop.backlog.status import PhaseState, update_status
 from feature_loop.checks.gates import Gates
 from feature_loop.config import Step
 from feature_loop.engine.call import Attempt
@@ -125,7 +125,7 @@ class Job:
 
     def status_page(self, old: str | None, phases_complete: int) -> str:
         """status.md with its table of phases brought up to date."""
-        states: list[Literal["pending", "active", "complete"]] = []
+        states: list[PhaseState] = []
         for number in range(len(PHASES)):
             if number < phases_complete:
                 states.append("complete")

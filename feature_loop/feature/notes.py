@@ -4,7 +4,7 @@ They wait beside the work, in the feature's record, since a running feature writ
 """
 
 from feature_loop.feature.job import Job
-from feature_loop.store.record import NOTE_LEAD
+from feature_loop.store.record import NOTE_LEAD, FeatureRecord
 from feature_loop.text import count, one_line
 
 
@@ -14,7 +14,7 @@ def hand_over(job: Job) -> None:
         return
     work = job.work
     with job.transaction() as state:
-        notes = _take(state.record(job.id).notes)
+        notes = _take(state.record(job.id))
         for note in notes:
             work.take_note(f"{NOTE_LEAD}{note}")
         if job.config.review.enabled:  # the last review did not know of them, even if the code stays as it is
@@ -26,10 +26,11 @@ def report_too_late(job: Job) -> None:
     """Say which notes no call will have, now that the feature has landed."""
     if job.record.notes:
         with job.transaction() as state:
-            for note in _take(state.record(job.id).notes):
+            for note in _take(state.record(job.id)):
                 job.emit("warning", f"It was merged before any call had your note: {one_line(note)}")
 
 
-def _take(notes: list[str]) -> list[str]:
-    taken, notes[:] = list(notes), []
-    return taken
+def _take(record: FeatureRecord) -> list[str]:
+    notes = record.notes
+    record.notes = []
+    return notes

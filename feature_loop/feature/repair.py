@@ -144,7 +144,7 @@ def _begin(job: Job, merge: OpenMerge) -> None:
     job.workspace.load()
     if job.workspace.checkout.merging or job.repo.is_ancestor(merge.theirs, job.branch.tip()):
         return
-    job.workspace.begin_merge(merge.theirs)
+    job.workspace.checkout.begin_merge(merge.theirs)
     tip = job.branch.tip()
     merged = merging.merge(job.project, tip, merge.theirs)
     united = [path for path in job.repo.merge(tip, merge.theirs).conflicts if path not in merged.conflicts]

@@ -5,7 +5,6 @@ import difflib
 from feature_loop.backlog.spec import acceptance_criteria
 from feature_loop.feature import repair, request
 from feature_loop.feature.job import Job
-from feature_loop.git.repo import Entry
 from feature_loop.project.specs import current_spec, seen_spec, spec_has_changed
 from feature_loop.store.record import SpecVersion
 from feature_loop.text import clip
@@ -22,17 +21,16 @@ def is_outdated(job: Job) -> bool:
     return spec_has_changed(job.project, job.id, job.work)
 
 
-def tell_agent(job: Job) -> bool:
-    """Put a changed spec on the branch, and the change in the next call's prompt. False if there is none."""
+def tell_agent(job: Job) -> None:
+    """Put a changed spec on the branch, and the change in the next call's prompt."""
     if not is_outdated(job):
-        return False
+        return
     old, new = seen_spec(job.project, job.id, job.work), _take_in(job)
     lines = difflib.unified_diff(_text(job, old).splitlines(), _text(job, new).splitlines(), "old", "new", lineterm="")
     change = clip("\n".join(lines), 8000).encode(errors="replace").decode()
     job.work.add_request(f"{_REQUEST}\n\n{change}")
     job.work.spec_seen = new
     job.emit("info", "Its spec has changed, so the agent checks the work against it")
-    return True
 
 
 def leave_to_review(job: Job) -> SpecVersion | None:
@@ -55,4 +53,4 @@ def _take_in(job: Job) -> SpecVersion:
 def _text(job: Job, version: SpecVersion) -> str:
     if not (version.blob and job.repo.resolve(f"{version.blob}^{{blob}}")):
         return ""
-    return job.repo.texts({"spec": Entry("100644", version.blob)})["spec"]
+    return job.repo.text(version.blob)

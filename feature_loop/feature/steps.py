@@ -42,7 +42,8 @@ def call(job: Job, first: Step) -> Attempt:
     if _has_planned(steps, reached, attempt):
         job.work.plan_basis = evidence.plan_basis(job)
     if job.work.question:
-        reached = next((step for s, step in _QUESTIONS.items() if s in attempt.signals and step in steps), reached)
+        asking = [step for signal, step in _QUESTIONS.items() if signal in attempt.signals and step in steps]
+        reached = asking[0] if asking else reached
     if reached != first:
         job.lead = Lead(reached, attempt)
     elif job.work.question:

@@ -1,7 +1,7 @@
 """Paths as git names them: in a tree, in a pathspec and in an ignore file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 
 _PROSE = (".md", ".markdown", ".rst", ".adoc")
 
@@ -15,7 +15,7 @@ def as_listed(path: str) -> str:
     return "/".join(parts_of(path)) or "."
 
 
-def is_under(path: str, places: Sequence[str]) -> bool:
+def is_under(path: str, places: Collection[str]) -> bool:
     return any(path == place or path.startswith(f"{place}/") for place in places)
 
 

@@ -1,4 +1,4 @@
-"""Git on the host. It reads and writes objects and refs, and never scans a directory that an agent can write."""
+"""Reads and writes a repository's objects and refs. It never scans a directory that an agent can write."""
 
 import os
 import re

@@ -255,8 +255,7 @@ class Lander:
         if verdict.failure:
             self._failures[trial.key].append(verdict.failure)
         elif flaky := self._failures.pop(trial.key, None):
-            message = f"{flaky[0].headline} It passed on a second try, so it looks flaky."
-            self._journal.emit("warning", trial.feature, message)
+            self._journal.emit("warning", trial.feature, flaky[0].as_flaky)
 
     def _note_no_verdict(self, trial: Trial, error: Exception) -> None:
         """Pause the entry whose gates could not be run. A trial of the base is on behalf of the first entry."""

@@ -91,9 +91,8 @@ def earlier_documents(project: Project, feature: str, landing: str, commit: str)
     written.add(f"{folder}/status.md")
     if _TICKED.search(repo.read(commit, tasks) or ""):
         written.add(tasks)
-    if spec in before or not repo.resolve(
-        f"{commit}:{folder}.md"
-    ):  # otherwise it is a copy, which would hide that file
+    is_copy = spec not in before and repo.resolve(f"{commit}:{folder}.md")  # of a one-file spec, which it would hide
+    if not is_copy:
         written.discard(spec)
     wanted = {path: before.get(path) for path in written} | {f"{folder}/{WRAP_UP}": None}
     return {path: entry for path, entry in wanted.items() if entry != current.get(path)}

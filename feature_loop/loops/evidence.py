@@ -49,10 +49,8 @@ def _audit(loop: Loop, run: GateRun) -> Shortfall | None:
 
         def is_excused(finding: Finding) -> bool:
             # A loop may start red, and writing the script that a gate names may be its very task.
-            named = finding.rule == "gate-script" and any(
-                finding.path in gate for gate in config.gate_commands.values()
-            )
-            is_new = named and not repo.entries(old.tree, [finding.path])
+            is_named = any(finding.path in command for command in config.gate_commands.values())
+            is_new = finding.rule == "gate-script" and is_named and not repo.entries(old.tree, [finding.path])
             return is_new or finding.key in record.by_the_user
 
         objection = audit_change(repo, config, old, new, record, is_excused)

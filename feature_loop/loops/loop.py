@@ -145,8 +145,8 @@ class Loop(Caller):
         """Get a review of the change, or of its keeping to the project's rules. The worst finding comes first."""
         problems: list[str] = []
 
-        def ask() -> Attempt:
-            return self.ask(step, feedback=problems[-1] if problems else None, **context)
+        def ask(problem: str | None) -> Attempt:
+            return self.ask(step, feedback=problem, **context)
 
         def reject(problem: str) -> None:
             problems.append(problem)

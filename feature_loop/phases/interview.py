@@ -14,9 +14,8 @@ def run(job: Job) -> None:
     while interview_gap(job) or job.work.request:
         attempt = steps.call(job, "interview")
         undecided = parse_spec(job.document("spec.md")).undecided
-        left_on_purpose = attempt.changed and not (
-            attempt.outcome.error or Signal.INTERVIEW_COMPLETE in attempt.signals
-        )
+        claimed = Signal.INTERVIEW_COMPLETE in attempt.signals
+        left_on_purpose = attempt.changed and not attempt.outcome.error and not claimed
         if undecided and left_on_purpose:
             raise needs_person(job, Question("answer", "\n".join(f"{d.question} {d.notes}" for d in undecided)))
         gap = interview_gap(job)

@@ -2,14 +2,13 @@
 
 from feature_loop.backlog.spec import closed_issue
 from feature_loop.checks.passes import code_key
-from feature_loop.feature import repair, stacking
+from feature_loop.feature import repair, request, stacking
 from feature_loop.feature.job import Job
 from feature_loop.forges.base import BaseRewritten, Proposal
 from feature_loop.git.submodules import unpublished_advice
 from feature_loop.landing.message import subject
 from feature_loop.landing.proposal import describe
 from feature_loop.project.history import History
-from feature_loop.project.unpushed import backlog_tree, spec_in
 from feature_loop.status import PHASES, Phase
 from feature_loop.store.lifecycle import pause
 
@@ -28,7 +27,7 @@ def run(job: Job) -> Phase | None:
     body = describe(job.project, job.id, job.title, job.record)
     issue = None
     if job.forge.remote:
-        issue = _issue(job)
+        issue = closed_issue(request.users_spec(job))  # an agent must not choose what gets closed
         job.save()
     proposal = Proposal(job.id, commit, body, job.title, issue, job.work.summary, stacking.parent_branch(job))
     try:
@@ -54,8 +53,3 @@ def _finish_branch(job: Job) -> None:
         job.branch.write({"status.md": new}, "update status.md")
     pull = job.project.state.read_feature(job.id).pull
     History(job.project, job.id, job.branch).tidy(subject(job.project, job.id, job.title), pull.heads if pull else ())
-
-
-def _issue(job: Job) -> int | None:
-    """The issue that the feature closes, by the user's spec: an agent must not choose what gets closed."""
-    return closed_issue(spec_in(job.project, backlog_tree(job.project), job.id))

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from feature_loop.git import lfs
+from feature_loop.git.pathnames import is_under
 from feature_loop.git.repo import Entry
 from feature_loop.project import secrets
 from feature_loop.project.project import Project
@@ -57,7 +58,7 @@ def covers(place: str, path: str) -> bool:
     """Whether a file is at or under a place. The place `.` is the files of the top folder."""
     if place == ".":
         return "/" not in path
-    return path == place or path.startswith(f"{place}/")
+    return is_under(path, [place])
 
 
 class Rules:

@@ -41,8 +41,8 @@ def indent(line: str) -> int:
 
 def edits(old: Sequence[str], new: Sequence[str]) -> list[Edit]:
     """List the edits that make `new` of `old`, in order."""
-    start = _shared(old, new)
-    tail = _shared(old[start:][::-1], new[start:][::-1])
+    start = shared_start(old, new)
+    tail = shared_start(old[start:][::-1], new[start:][::-1])
     removed, written = old[start : len(old) - tail], new[start : len(new) - tail]
     found = [
         Edit(start + old_start, start + old_end, list(written[new_start:new_end]))
@@ -70,7 +70,7 @@ def _insertions(old: Sequence[str], new: Sequence[str], offset: int) -> list[Edi
     return found if matched == len(old) else []
 
 
-def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
     """Count the lines that both open with."""
     count = 0
     while count < min(len(one), len(other)) and one[count] == other[count]:

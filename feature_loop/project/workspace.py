@@ -62,12 +62,6 @@ class Workspace:
             self._copied = True
         return tip
 
-    def begin_merge(self, commit: str) -> None:
-        """Start to merge a commit, unless a merge is under way: a second try at conflicts goes on from the first."""
-        self.load()
-        if not self.checkout.merging:
-            self.checkout.begin_merge(commit)
-
     def save(self, message: str) -> None:
         """Commit what is in the worktree, and put on the branch what may land.
 

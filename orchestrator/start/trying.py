@@ -40,9 +40,7 @@ def try_feature(project: Project, row: Row, argv: Sequence[str], ports: Sequence
     env = {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ} | project.shared_variables
     cancel = Cancellation()
     try:
-        with stopped_by_signals(cancel, lambda: None), clean_checkout(project, row.id, cancel) as checkout:
-            checkout.load(commit)
-            checkout.copy_in()
+        with stopped_by_signals(cancel, lambda: None), clean_checkout(project, row.id, cancel, commit) as checkout:
             _set_up(project, row, checkout.sandbox, cancel, report)
             if cancel.requested:
                 raise Stopped

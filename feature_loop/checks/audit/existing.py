@@ -8,6 +8,7 @@ from feature_loop.checks.audit.findings import Audit, ChangedFile, Finding, find
 from feature_loop.checks.audit.languages import language_of, read_suite, rust
 from feature_loop.checks.audit.languages.base import Case, Suite
 from feature_loop.checks.audit.source import Tokens, is_string
+from feature_loop.git.pathnames import is_under
 from feature_loop.text import some
 
 # What another test must have of a test's values and names, to count as its rewrite.
@@ -221,7 +222,7 @@ def is_empty(case: Case) -> bool:
 
 
 def _within(path: str, folders: Collection[str]) -> bool:
-    return "." in folders or any(f"{path}/".startswith(f"{folder}/") for folder in folders)
+    return "." in folders or is_under(path, folders)
 
 
 def _short(code: str) -> str:

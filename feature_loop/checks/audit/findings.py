@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from feature_loop.git.repo import Entry
+from feature_loop.project.lines import shared_start
 
 MAX_DIFF_LINES = 1000  # difflib is quadratic at worst; a longer stretch of edits counts as one
 
@@ -74,8 +75,8 @@ def _edits(old: str, new: str) -> list[object]:
     Git never merges a change to a touching line, so a newer base leaves those as they are.
     """
     before, after = ["", *old.split("\n"), ""], ["", *new.split("\n"), ""]
-    start = _shared(before[:-1], after[:-1])
-    end = _shared(before[start:][::-1], after[start:][::-1])
+    start = shared_start(before[:-1], after[:-1])
+    end = shared_start(before[start:][::-1], after[start:][::-1])
     removed, added = before[start:-end], after[start:-end]
     spans = [(0, len(removed), 0, len(added))]
     if max(len(removed), len(added)) <= MAX_DIFF_LINES:
@@ -86,12 +87,6 @@ def _edits(old: str, new: str) -> list[object]:
         with_neighbours = before[start + old_start - 1 : start + old_end + 1]
         edits.append([enclosing, with_neighbours, added[new_start:new_end]])
     return edits
-
-
-def _shared(one: list[str], other: list[str]) -> int:
-    """Count the lines that both lists open with."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def _enclosing(above: list[str]) -> list[str]:

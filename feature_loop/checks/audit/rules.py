@@ -16,7 +16,7 @@ from feature_loop.checks.audit.files import (
 )
 from feature_loop.checks.audit.findings import Audit, ChangedFile, finding
 from feature_loop.checks.audit.languages import language_of
-from feature_loop.checks.audit.settings import changed_settings, read_settings, reader_for
+from feature_loop.checks.audit.settings import changed_settings, package_scripts, read_settings, reader_for
 from feature_loop.git.pathnames import is_document
 from feature_loop.git.repo import Entry, Repo
 
@@ -36,7 +36,7 @@ def audit(
     protected: Sequence[str],
     features_dir: str,
 ) -> Audit:
-    """Judge the change from `old`, usually the merge base, to `new`.
+    """Judge the change from `old`, the fork point, to `new`.
 
     It reads only changed files and a few at the root, so a large repository costs no more.
     """
@@ -79,11 +79,7 @@ class Rules:
         settings = {}
         for path, text in root_files.items():
             settings.update(read_settings(path, text))
-        scripts = {}
-        for name, value in settings.items():
-            if name.startswith("scripts."):
-                scripts[name.removeprefix("scripts.")] = str(value)
-
+        scripts = package_scripts(root_files.get("package.json"))
         self._callers = dict.fromkeys(files_run(setup or "", scripts), "`setup`")
         for name, command in gates.items():
             self._callers |= dict.fromkeys(files_run(command, scripts), f"the gate `{name}`")

@@ -69,6 +69,12 @@ def read_settings(path: str, text: str | None) -> Settings:
         return {WHOLE: text}  # the runner may make more of it than we can, so all of it counts
 
 
+def package_scripts(text: str | None) -> dict[str, str]:
+    """Return the scripts of a package.json, by name."""
+    settings = read_settings("package.json", text).items()
+    return {name.removeprefix("scripts."): str(value) for name, value in settings if name.startswith("scripts.")}
+
+
 def reader_for(path: str) -> Callable[[str], Settings] | None:
     """Return the function that reads this kind of settings file, if it is one."""
     for globs, reader in _READERS.items():

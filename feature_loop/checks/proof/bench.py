@@ -217,9 +217,7 @@ class Bench:
         # A checkout with no owner may fill the download caches that others read, which only the base's code may do.
         is_base = self.commit == self.project.repo.resolve(self.project.base_ref)
         owner = self._owner or (None if is_base else "_proof")
-        checkout = self._stack.enter_context(clean_checkout(self.project, owner, self._cancel))
-        checkout.load(self.commit)
-        checkout.copy_in()
+        checkout = self._stack.enter_context(clean_checkout(self.project, owner, self._cancel, self.commit))
         if failure := self._gates.set_up(checkout, self.commit, quietly=True):
             raise SetupFailed(failure)
         self._checkout = checkout

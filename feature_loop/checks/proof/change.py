@@ -115,7 +115,7 @@ class Change:
             return False
         if path in self.inline:
             old, new = with_tests_of(path, old, new), with_tests_of(path, new, new)
-        return bool(same_behaviour(path, old, new))
+        return same_behaviour(path, old, new)
 
     @property
     def is_prose(self) -> bool:

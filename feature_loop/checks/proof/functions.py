@@ -9,7 +9,7 @@ from typing import Literal
 
 from feature_loop.checks.proof.bench import TestRun
 from feature_loop.checks.proof.change import question
-from feature_loop.checks.proof.inquiry import OUT_OF_REACH, Inquiry
+from feature_loop.checks.proof.inquiry import OUT_OF_REACH, OUT_OF_TIME, Inquiry
 from feature_loop.checks.syntax import Function, changed_functions, role_of
 from feature_loop.text import some
 
@@ -54,7 +54,7 @@ class Functions:
             if path not in change.after:
                 continue
             text = change.new_text(path)
-            functions = changed_functions(path, change.old_text(path) or None, text, elsewhere, with_stubs=True)
+            functions = changed_functions(path, change.old_text(path) or None, text, elsewhere)
             if functions is None:
                 uncovered.append(path)
             targets += [_Target(path, function) for function in functions or ()]
@@ -128,7 +128,7 @@ class Functions:
         return []
 
     def finish(self) -> None:
-        self._give_up("it did not fit in `verify.minutes`")
+        self._give_up(OUT_OF_TIME)
 
     @cached_property
     def _expected(self) -> TestRun:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from feature_loop.checks.audit.files import files_run
 from feature_loop.checks.audit.rules import MAX_FILE_BYTES
-from feature_loop.checks.audit.settings import read_settings
+from feature_loop.checks.audit.settings import package_scripts, read_settings
 from feature_loop.checks.syntax import role_of
 from feature_loop.git.repo import Repo
 
@@ -25,12 +25,6 @@ _RUNNER_SECTIONS = {
 }
 _RUNNER_KEYS = ("scripts", "jest", "mocha", "ava", "vitest", "husky", "simple-git-hooks", "lint-staged")
 _ALSO_BUILDS = re.compile(r"pom\.xml|.*\.gradle(?:\.kts)?|vite\.config\..*")
-
-
-def package_scripts(text: str | None) -> dict[str, str]:
-    """Return the scripts of a package.json, by name."""
-    settings = read_settings("package.json", text).items()
-    return {name.removeprefix("scripts."): str(value) for name, value in settings if name.startswith("scripts.")}
 
 
 def runner_scripts(repo: Repo, commit: str, commands: Sequence[str]) -> dict[str, str]:

@@ -15,6 +15,11 @@ from feature_loop.git.pathnames import literal
 from feature_loop.store.proof import ProofFinding
 from feature_loop.text import one_line, some
 
+OUT_OF_REACH = (
+    "`verify.tests` does not load that code from the checkout. If `setup` installs or builds a copy, make the install "
+    "editable, or build in `verify.tests`"
+)
+OUT_OF_TIME = "it did not fit in `verify.minutes`"
 _SOURCE_FOLDERS = ("src", "lib")
 
 
@@ -42,7 +47,7 @@ class Inquiry:
         try:
             yield
         except OutOfTime:
-            self.skip(what, "it did not fit in `verify.minutes`")
+            self.skip(what, OUT_OF_TIME)
 
     @cached_property
     def changed_tests(self) -> list[str]:
@@ -65,8 +70,10 @@ class Inquiry:
         return files
 
     def is_within_reach(self, path: str) -> bool:
-        """Whether the tests would meet a change to this file. They may load a copy that `setup` made, or be for
-        another language. A file that they could load, and do not, is within reach.
+        """Whether the tests would meet a change to this file.
+
+        They would not if they load a copy that `setup` made, or are for another language. A file that they could
+        load, and do not, is within reach.
         """
         bench = self.bench
         is_their_language = {_language(test) for test in bench.test_files(self.change.new)} <= {_language(path)}
@@ -107,12 +114,6 @@ class Inquiry:
         patterns = [word for name in names for word in ("-e", name)]
         files = map(literal, self.bench.test_files(self.change.new)[:200])
         return self.bench.project.repo.run("grep", "-qwF", *patterns, self.change.new, "--", *files).returncode == 0
-
-
-OUT_OF_REACH = (
-    "`verify.tests` does not load that code from the checkout. If `setup` installs or builds a copy, make the install "
-    "editable, or build in `verify.tests`"
-)
 
 
 def _language(path: str) -> str:

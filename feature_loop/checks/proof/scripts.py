@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from feature_loop.checks.audit.findings import Finding
+from feature_loop.checks.audit.settings import package_scripts
 from feature_loop.checks.proof.change import lines_lost, question
 from feature_loop.checks.proof.command import sample, with_failing_tests
-from feature_loop.checks.proof.harness import package_scripts
 from feature_loop.checks.proof.inquiry import Inquiry
 from feature_loop.checks.proof.steps import Trace, Tracer, escapes_stand_ins
 from feature_loop.text import one_line, some

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from feature_loop.checks.audit.files import matches
 from feature_loop.checks.audit.findings import Finding
 from feature_loop.checks.audit.languages import read_suite
-from feature_loop.checks.audit.settings import read_settings
+from feature_loop.checks.audit.settings import WHOLE, read_settings
 from feature_loop.checks.proof.change import lines_lost
 from feature_loop.checks.proof.command import GARBAGE, sample, with_failing_tests
 from feature_loop.checks.proof.inquiry import Inquiry
@@ -74,7 +74,7 @@ def _alters_strictness(inquiry: Inquiry, path: str) -> bool:
     before, after = read_settings(path, old), read_settings(path, new)
     names = [name for name in before.keys() | after.keys() if before.get(name) != after.get(name)]
     lines = [*lines_lost(old, new), *lines_lost(new, old)]
-    if "" in names or not names:  # the whole file is the setting, and a changed number may stand under any heading
+    if WHOLE in names or not names:  # the whole file is the setting, and a changed number may stand under any heading
         return bool(_STRICTNESS.search(f"{old} {new}" if names else " ".join(lines)))
     words = [set(re.findall(r"[^\s'\",\[\]]+", str(side.get(name, "")))) for name in names for side in (before, after)]
     differing = [word for one, other in zip(words[::2], words[1::2], strict=True) for word in one ^ other]

@@ -28,7 +28,7 @@ _NOTHING = "(undefined as never)"
 
 
 def emptied(grammar: str, text: str, function: Node) -> list[str]:
-    """Return the text with this function emptied, best variant first. None, if that would prove nothing."""
+    """Return the text with this function emptied, best variant first. There is none if that would prove nothing."""
     body = function.child_by_field_name("body")
     if body is None:
         return []

@@ -70,7 +70,7 @@ class _Found:
 
 
 def changed_functions(
-    path: str, old_text: str | None, new_text: str, elsewhere: Iterable[tuple[str, str]] = (), with_stubs: bool = False
+    path: str, old_text: str | None, new_text: str, elsewhere: Iterable[tuple[str, str]] = ()
 ) -> list[Function] | None:
     """Return the functions that execute something else than before, or None for a language that is not covered.
 
@@ -101,7 +101,7 @@ def changed_functions(
                 yield from changed(found.inner)
                 continue
             variants = emptied(grammar, new_text, found.node)
-            if variants or (with_stubs and is_stub(grammar, new_text, found.node)):
+            if variants or is_stub(grammar, new_text, found.node):
                 yield Function(found.name, found.node.start_point.row + 1, variants)
 
     return list(changed(new))

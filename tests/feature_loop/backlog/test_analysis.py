@@ -18,7 +18,7 @@ def read(text: str, required: Depth | None = None) -> Analysis:
 
 
 def test_a_sound_analysis(saved: Callable[[str], str]) -> None:
-    assert read(saved(FRONT + "# 01-auth: analysis\n" + steps())) == Analysis("light", "high", (), (), "Thought 11.")
+    assert read(saved(FRONT + "# 01-auth: analysis\n" + steps())) == Analysis("light", "high", (), ())
 
 
 def test_causes_to_pause() -> None:
@@ -52,7 +52,7 @@ def test_the_specs_depth_beats_the_agents() -> None:
 
 
 def test_skip_needs_only_front_matter() -> None:
-    assert read("---\ndepth: skip\n---\n") == Analysis("skip", None, (), (), "")
+    assert read("---\ndepth: skip\n---\n") == Analysis("skip", None, (), ())
 
 
 @pytest.mark.parametrize("depth", ["full", "medium", "light"])

@@ -40,7 +40,7 @@ def test_reads_a_spec(saved: Callable[[str], str]) -> None:
         TechnicalDecision("Which currency?", "TBD", "", False),
     )
     spec = parse_spec(saved(SPEC))
-    assert spec == Spec(decisions, "light", "Take card payments.", blank=False)
+    assert spec == Spec(decisions, "light", "Take card payments.")
     assert spec.undecided == decisions[1:]
 
 
@@ -60,12 +60,12 @@ def test_a_decision_column_beside_a_choice_is_the_question() -> None:
 
 
 def test_a_spec_of_one_paragraph() -> None:
-    assert parse_spec("# Pay\n\n**Status**: Draft\n\nTake\ncards.") == Spec(None, None, "Take cards.", blank=False)
+    assert parse_spec("# Pay\n\n**Status**: Draft\n\nTake\ncards.") == Spec(None, None, "Take cards.")
 
 
-def test_a_template_is_blank_until_its_summary_is_written() -> None:
-    assert parse_spec(TEMPLATE).blank
-    assert not parse_spec(TEMPLATE.replace("_[One paragraph]_", "Take cards.")).blank
+def test_a_template_has_no_summary_until_one_is_written() -> None:
+    assert parse_spec(TEMPLATE).summary == ""
+    assert parse_spec(TEMPLATE.replace("_[One paragraph]_", "Take cards.")).summary == "Take cards."
 
 
 @pytest.mark.parametrize(("line", "cause"), [("depth: deep", "depth: deep"), ("depth: [light", "not valid YAML")])

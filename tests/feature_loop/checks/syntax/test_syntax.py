@@ -63,7 +63,7 @@ def test_only_what_is_executed_counts():
 
 
 def names(path, old, new, *elsewhere):
-    return [function.name for function in changed_functions(path, old, new, elsewhere)]
+    return [function.name for function in changed_functions(path, old, new, elsewhere) if function.emptied]
 
 
 def test_a_function_is_changed_only_if_it_executes_something_else():
@@ -111,9 +111,7 @@ def test_dull_functions_are_left_out(path, text):
     ],
 )
 def test_a_stub_is_told_from_a_declaration(path, text):
-    assert [(found.name, found.emptied) for found in changed_functions(path, None, text, with_stubs=True)] == [
-        ("a", [])
-    ]
+    assert [(found.name, found.emptied) for found in changed_functions(path, None, text)] == [("a", [])]
 
 
 PYTHON = '''\ufeff"""Caf\u00e9."""
