@@ -110,7 +110,7 @@ def test_the_recipes_in_the_manual(bench, private_home):
     bench.commit({"nightly.md": "Tidy up"})
     bench.agent(loop="build; echo DONE")
     (private_home / "shop").symlink_to(bench.root)
-    (private_home / ".ralph-env").write_text(f"export PATH={shlex.quote(bench.env['PATH'])}\n")
+    (private_home / ".ralph.env").write_text(f"export PATH={shlex.quote(bench.env['PATH'])}\n")
     line = re.search(r"(?m)^0 3 \* \* \* (.*)", recipes)[1]
     said = subprocess.check_output(["/bin/sh", "-c", line], env={"HOME": str(private_home)}, stdin=subprocess.DEVNULL)
     assert b"The work is on the branch ralph/" in said
