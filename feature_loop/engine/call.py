@@ -208,8 +208,9 @@ def _call_agent(caller: Caller, sandbox: Sandbox, call: Call) -> Reply:
     if ended.ending == "idle":
         outcome = replace(outcome, error=f"The call was ended after {idle_minutes:g} minutes with no output.")
     reached_cap = call.cap_usd is not None and (outcome.cost_usd or 0) >= call.cap_usd
-    # In a dialogue the program names its failure, and then exits as usual.
-    code = 1 if command.dialogue and ended.code == 0 and outcome.error else ended.code
+    # In a dialogue the program names its failure, and then exits as usual, or stays until it is ended.
+    named_a_failure = command.dialogue and outcome.error and (ended.code == 0 or ended.ending == "lingered")
+    code = 1 if named_a_failure else ended.code
     reply = Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error), exit_code=code)
     # An unknown id or a damaged transcript has many wordings, and all of them come before the model answers.
     useless = outcome.context_full or (outcome.error and not reply.worked)
@@ -336,6 +337,7 @@ class _Listener:
             outcome,
             final_message=mask(outcome.final_message),
             error=outcome.error and mask(outcome.error),
+            fault=outcome.fault and replace(outcome.fault, message=mask(outcome.fault.message)),
             structured=_masked(outcome.structured, mask),
         )
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.feature_loop.sandboxes.kubernetes.conftest import AGENT
-from tests.support.files import CHECKOUT
+from tests.support.files import CHECKOUT, at_a_limit
 from tests.support.shop import until
 
 A, B = "FEAT-001-cart", "FEAT-002-search"
@@ -39,6 +39,31 @@ def test_it_is_cancelled_crashes_and_then_lands_with_its_key_kept_from_the_gates
     transcript = (shop.root / ".ralph/logs" / A / "transcript.log").read_text()
     assert "→ execute: sh agent.sh\n← a long line" in transcript
     assert "The key is ***." in transcript
+
+
+def test_at_its_limit_the_fallback_goes_on_and_a_key_in_the_providers_words_is_masked(shop):
+    install(shop)
+    shop.env["MY_KEY"] = KEY
+    limited = {"command": [*SETTINGS["command"], "limited"], "credentials": ["MY_KEY"]}
+    shop.configure(agent=SETTINGS | limited | {"fallback": [{"name": "claude"}]})
+    shop.add(A)
+
+    output = shop.run()
+
+    assert shop.landed() == [A] and "No quota is left for ***." in output
+    assert [file for file in shop.root.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()] == []
+
+
+@pytest.mark.long
+def test_a_fallback_that_fails_at_once_and_does_not_exit_costs_no_attempt(shop):
+    install(shop)
+    lingering = SETTINGS | {"command": ["sh", "-c", "python3 -S acp_agent.py broken; sleep 600"]}
+    shop.configure(agent={"fallback": [lingering]}, limits={"max_failures": 1})
+    shop.add(A)
+    shop.script(A, implement=at_a_limit())
+
+    assert "Its settings are broken" in shop.run(code=2)
+    assert (shop.stored(A)["cause"], shop.stored(A)["failures"]) == ("provider_limit", 0)
 
 
 @pytest.mark.long

@@ -41,6 +41,9 @@ turn = receive()
 if "broken" in sys.argv:
     send(id=turn["id"], error={"code": -32603, "message": "Its settings are broken"})
     sys.exit(len(sys.stdin.read()))
+if "limited" in sys.argv:
+    send(id=turn["id"], error={"code": 429, "message": f"No quota is left for {os.environ['MY_KEY']}"})
+    sys.exit(len(sys.stdin.read()))
 
 assert "error" in ask("fs/write_text_file", path=str(Path.cwd() / "served"), content="")
 assert "error" in ask("terminal/create", command="touch", args=[str(Path.cwd() / "served")])
