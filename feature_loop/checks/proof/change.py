@@ -24,6 +24,8 @@ _PROSE = re.compile(
 _DEPENDENCIES = re.compile(
     r"(?:\.lock|\.lockb|-lock\.json|-lock\.yaml|(?:^|/)(?:go\.(?:mod|sum)|(?:requirements|constraints)[^/]*\.txt))$"
 )
+_MIGRATES = re.compile(r"migrat|alembic|\bdb upgrade\b")
+_MIGRATION = re.compile(r"(?:^|/)(?:migrations|db/migrate|alembic/versions)/")
 
 
 class Change:
@@ -108,6 +110,12 @@ class Change:
     def behaving(self) -> list[str]:
         """The product's files that may do something else than before."""
         return [path for path in self.product if not _PROSE.search(path) and not self._is_same(path)]
+
+    @cached_property
+    def applied_migrations(self) -> list[str]:
+        """Those of them that `setup` applies to a database, which then stays as it is whatever becomes of the files."""
+        is_migrated = _MIGRATES.search(self._project.config.setup or "")
+        return [path for path in self.behaving if is_migrated and _MIGRATION.search(path)]
 
     def _is_same(self, path: str) -> bool:
         old, new = self.old_text(path), self.new_text(path)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from feature_loop.checks.proof.bench import TestRun
 from feature_loop.checks.proof.change import question
-from feature_loop.checks.proof.inquiry import OUT_OF_REACH, OUT_OF_TIME, Inquiry
+from feature_loop.checks.proof.inquiry import ALREADY_MIGRATED, OUT_OF_REACH, OUT_OF_TIME, Inquiry
 from feature_loop.checks.syntax import Function, changed_functions, role_of
 from feature_loop.text import some
 
@@ -47,7 +47,10 @@ class Functions:
 
     def _targets(self) -> list[_Target]:
         change = self._change
-        code = [path for path in change.behaving if role_of(path) == "code"]
+        migrations = change.applied_migrations
+        if migrations:
+            self._inquiry.skip(f"The migration in {some(migrations)}", ALREADY_MIGRATED)
+        code = [path for path in change.behaving if role_of(path) == "code" and path not in migrations]
         elsewhere = [(path, change.old_text(path)) for path in code]
         targets, uncovered = [], []
         for path in code:

@@ -19,6 +19,7 @@ OUT_OF_REACH = (
     "`verify.tests` does not load that code from the checkout. If `setup` installs or builds a copy, make the install "
     "editable, or build in `verify.tests`"
 )
+ALREADY_MIGRATED = "`setup` has migrated the database before any test runs"
 OUT_OF_TIME = "it did not fit in `verify.minutes`"
 _SOURCE_FOLDERS = ("src", "lib")
 

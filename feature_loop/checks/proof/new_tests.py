@@ -3,7 +3,7 @@
 from feature_loop.checks.audit.existing import is_empty
 from feature_loop.checks.proof.bench import TestRun
 from feature_loop.checks.proof.change import Change, question
-from feature_loop.checks.proof.inquiry import OUT_OF_REACH, Inquiry
+from feature_loop.checks.proof.inquiry import ALREADY_MIGRATED, OUT_OF_REACH, Inquiry
 from feature_loop.checks.syntax import role_of
 from feature_loop.text import some
 
@@ -46,6 +46,9 @@ def _what_is_lacking(inquiry: Inquiry) -> str | None:
     for files in selections:
         if not _look_for_failure(inquiry, files):
             return None
+    if change.applied_migrations:  # the old code ran on the new tables
+        inquiry.skip(NEW_TESTS, ALREADY_MIGRATED)
+        return None
     code = [path for path in change.behaving if path in change.after and role_of(path) == "code"]
     if not all(map(inquiry.is_within_reach, code)):
         inquiry.skip(NEW_TESTS, OUT_OF_REACH)

@@ -43,6 +43,16 @@ def test_a_test_that_was_bent_to_fit_the_code_is_named(tmp_path, body):
     assert proof.findings[0].path == "tests/test_cart.py"
 
 
+def test_a_migration_that_setup_has_applied_is_not_checked_and_raises_no_question(tmp_path):
+    migrate = "import glob, runpy\n\nfor file in glob.glob('migrations/*.py'):\n    runpy.run_path(file)['upgrade']()\n"
+    lab = Lab(tmp_path, SHOP | {"migrate.py": migrate, ".gitignore": "*.table\n.ralph/\n"}, setup="python3 migrate.py")
+    migration = {"migrations/notes.py": "def upgrade():\n    open('notes.table', 'w').close()\n"}
+    proof = lab.prove({**migration, "tests/test_notes.py": suite(table="assert open('notes.table').read() == ''")})
+    assert proof.findings == []
+    unchecked = sorted(line.partition(":")[0] for line in proof.not_checked)
+    assert unchecked == ["The migration in migrations/notes.py", "The new tests on the old code"]
+
+
 def test_old_tests_get_their_old_snapshots(tmp_path):
     reads = "assert str(cart.total([1, 2])) == open('tests/total.snap').read()"
     lab = Lab(tmp_path, SHOP | {"tests/test_cart.py": suite(total=reads), "tests/total.snap": "3"})
