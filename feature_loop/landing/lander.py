@@ -78,6 +78,7 @@ class Lander:
         self._merged: dict[QueueEntry, str] = {}  # the commit that this run landed it as
         self._tries = Counter[tuple[QueueEntry, str]]()  # by entry and base
         self._overtaken = Counter[QueueEntry]()
+        self._landing_key: str | None = None  # of the candidate that this run last set out to land
 
     @property
     def busy(self) -> bool:
@@ -184,7 +185,7 @@ class Lander:
     def _note_overtaking(self, base: Candidate) -> None:
         """Tell of entries whose trials someone's commits to the base keep making worthless."""
         own_landings = {built.key for built in self._built.values() if isinstance(built, Candidate)}
-        if self._base is None or base.key in (self._base.key, *own_landings):
+        if self._base is None or base.key in (self._base.key, self._landing_key, *own_landings):
             return
         on_trial = {trial.feature for trial in self._running}
         for entry in self._project.state.read().queue:
@@ -277,6 +278,7 @@ class Lander:
         if earlier and self._project.repo.is_ancestor(earlier, base):
             self._pause(entry, f"It was merged as {earlier[:8]}, and yet that does not count as its landing.")
             return True
+        self._landing_key = land.candidate.key
         message = landing_message(self._project, entry.feature, entry.title, entry.commit)
         merge = MergeOrder(entry, base, land.candidate.commit, message, self._labelled_issue(entry.feature))
         if not self._forge.remote:

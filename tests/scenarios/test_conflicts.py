@@ -176,6 +176,19 @@ def test_a_queue_that_the_users_commits_starve_says_so_with_the_cure(shop):
     assert shop.landed() == [A]
 
 
+def test_the_queues_own_landings_are_not_taken_for_the_users_commits(shop):
+    both_landed = f"[ -e {shop.root}/{A}.txt ] && [ -e {shop.root}/{B}.txt ]"
+    last_one_waits = f"if [ -e {A}.txt ] && [ -e {C}.txt ]; then until {both_landed}; do sleep 0.05; done; fi"
+    shop.configure(gates={"test": last_one_waits}, merge={"depth": 3})
+    for feature in (A, B, C):
+        shop.add(feature)
+    shop.ralph("orchestrator", "--no-wait", code=2)
+    shop.ralph("approve", A, B, C)
+
+    assert "keeps moving" not in shop.ralph("orchestrator", "--no-wait")
+    assert shop.landed() == [A, B, C]
+
+
 def test_what_the_user_drops_from_the_index_during_a_resolution_is_not_the_agents_loss(shop):
     shop.add(A)
     user = f"git -C {shop.root}"
