@@ -57,7 +57,14 @@ class Failure:
     @property
     def headline(self) -> str:
         subject = f"The gate `{self.gate}`" if self.gate else "Setup"
-        return f"{subject} (`{self.command}`) {self.how}."
+        if self._is_a_script:
+            return f"{subject} {self.how}."
+        return f"{subject} (`{self.command.strip()}`) {self.how}."
+
+    @property
+    def _is_a_script(self) -> bool:
+        """Whether the command has several lines, which would run together in a headline."""
+        return "\n" in self.command.strip()
 
     @property
     def as_flaky(self) -> str:
@@ -73,7 +80,8 @@ class Failure:
         return Shortfall(one_line(headline, 500), str(self))
 
     def __str__(self) -> str:
-        report = f"{self.headline} Its output:\n\n{self.output or '(none)'}"
+        script = f" It is:\n\n{self.command.strip()}\n\n" if self._is_a_script else " "
+        report = f"{self.headline}{script}Its output:\n\n{self.output or '(none)'}"
         return f"{report}\n\n{self.advice}" if self.advice else report
 
 
@@ -242,6 +250,7 @@ class Gates:
 
         with clean_checkout(self.project, self.feature, self.cancel, commit) as checkout:
             if failure := self.set_up(checkout, commit):
+                self.project.journal.emit("info", self.feature, f"Setup failed in a clean checkout ({commit[:8]})")
                 return GateRun([], failure)
             run = self._run_gates(checkout, commit, "clean checkout", leave, good)
         if passed := [result for result in run.results if result.passed and result.name in keys]:
