@@ -192,6 +192,8 @@ def _credentials(project: Project) -> Observations:
         yield "ok", f"In {project.backend.own_credentials}, and not tried"
     else:
         yield from dict.fromkeys(_credentials_of(agent, contained) for agent in project.agents)
+    if hidden := [name for route in project.key_routes for name in route.headers]:
+        yield "ok", f"Hidden from the agent: {', '.join(hidden)}"
     for shortfall in preflight.key_notices(project):
         yield "warn", shortfall
     for key in ("env", "credentials"):
@@ -236,6 +238,11 @@ def _hosts(project: Project) -> Observations:
 
 def _worktrees(project: Project) -> Observations:
     yield "ok", f"In {project.worktree('').parent}"
+
+
+def _signing(project: Project) -> Observations:
+    if project.repo.signs:
+        yield "ok", "`commit.gpgsign` is on, and git signed a trial commit without asking you"
 
 
 def _forge(project: Project) -> Observations:
@@ -326,6 +333,7 @@ def diagnostics_for(project: Project, depth: Depth) -> list[Diagnostic]:
         *of_sandbox,
         check("hosts", _hosts, CONFIG_FILE),
         check("worktrees", _worktrees, "base"),
+        check("signing", _signing, "base"),
         check("forge", _forge, CONFIG_FILE),
         check("claims", partial(_claims, pushing=depth != "quick"), "base"),
         check("issues", _issues, "forge"),

@@ -22,7 +22,7 @@ def verify_tests(parts: list[Part]) -> str | None:
     if len(commands) == 1 and not commands[0][0].folder.name:
         return commands[0][1]
     # ralph gives paths from the top of the repository, so a project in a folder runs all its tests.
-    whole = [part.from_root(test_command(command, []).strip()) for part, command in commands]
+    whole = [part.from_root(test_command(command, []).strip().removesuffix(" --")) for part, command in commands]
     if len(whole) == 1:
         return whole[0]
     return "; ".join(["code=0", *(f"{command} || code=1" for command in whole), "exit $code"])

@@ -33,6 +33,7 @@ def package(test, **scripts):
         (package("ava"), None),
         ({"Cargo.toml": "[workspace]"}, "cargo test --workspace --no-fail-fast"),
         ({"api/go.mod": ""}, "(cd api && go test -v ./...)"),
+        ({"web/package.json": package("node --test")["package.json"]}, f"(cd web && {NPM})"),
         ({**UV, "go.mod": ""}, f"code=0; {PYTEST} || code=1; go test -v ./... || code=1; exit $code"),
         ({"Makefile": "test:\n"}, None),
     ],
