@@ -91,9 +91,9 @@ class ModelServer(ThreadingHTTPServer):
     request_queue_size = 128
     path = "/v1/messages"
 
-    def __init__(self, script: Script, port: int = 0) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, script: Script, port: int = 0, host: str = "127.0.0.1") -> None:
+        super().__init__((host, port), _Handler)
+        self.url = f"http://{host}:{self.server_port}"
         self.requests: list[Conversation] = []
         self._script = script
         self._script_errors: list[Exception] = []
