@@ -22,7 +22,7 @@ from feature_loop.sandboxes import backend_for, key_proxy
 from feature_loop.sandboxes.backend import Backend, api_hosts
 from feature_loop.sandboxes.base import Prepared
 from feature_loop.store.durable import DurableFile
-from feature_loop.store.journal import Journal, Logs
+from feature_loop.store.journal import SHORTEST_SECRET, Journal, Logs, secret_values
 from feature_loop.store.state_file import STATE_FILE, StateFile
 from feature_loop.text import clip
 
@@ -157,6 +157,12 @@ class Project:
         named = {name: value for agent in self.agents for name, value in self._named(agent).items()}
         return self.credentials | named
 
+    @property
+    def declared_secrets(self) -> set[str]:
+        """The values of the variables in any agent's `credentials`, which are secret whatever they are called."""
+        values = (os.environ.get(name, "") for agent in self.agents for name in agent.settings.credentials)
+        return {value for value in values if len(value) >= SHORTEST_SECRET}
+
     def _set_by_env(self) -> dict[str, str]:
         return {name: str(value) for name, value in self.config.env.items()}
 
@@ -167,7 +173,7 @@ class Project:
         return key_proxy.without_keys(named, self.key_routes, os.environ)
 
     def logs(self, name: str) -> Logs:
-        return Logs(self.root / LOGS / name, self.secret_variables)
+        return Logs(self.root / LOGS / name, secret_values(self.secret_variables) | self.declared_secrets)
 
     def lock(self, name: str) -> FileLock:
         """A lock that the processes of this checkout share, and that any thread may release."""

@@ -53,7 +53,7 @@ _NEWER_TOKENS = (re.compile(r"sk-ant-[a-z]+[0-9]{2}-[\w-]{40,}"), re.compile(r"g
 def passed_in(project: Project) -> set[str]:
     """Collect the credentials that an agent is given: in its variables, and in the files that are copied for it."""
     variables = project.secret_variables
-    values = _credentials_among(variables)
+    values = _credentials_among(variables) | project.declared_secrets
     values.update(_URL_PASSWORD.findall("\n".join(variables.values())))
     for header in variables.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines():
         values |= secret_values({header.partition(":")[0]: header.rpartition(" ")[2]})

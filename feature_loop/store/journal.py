@@ -17,7 +17,7 @@ from feature_loop.text import one_line
 LARGEST_JOURNAL = 64 << 20  # bytes
 _TAIL_BYTES = 1024
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|HEADERS", re.IGNORECASE)
-_SHORTEST_SECRET = 8  # masking a value such as "1" would garble every log
+SHORTEST_SECRET = 8  # masking a value such as "1" would garble every log
 
 LARGEST_LOG = 32 << 20  # characters that one call or gate may add to a file
 TRANSCRIPT = "transcript.log"
@@ -93,16 +93,16 @@ class EventReader:
 
 def secret_values(variables: Mapping[str, str]) -> set[str]:
     """Pick the values of the variables that are named like secrets."""
-    return {v for name, v in variables.items() if _SECRET_NAME.search(name) and len(v) >= _SHORTEST_SECRET}
+    return {v for name, v in variables.items() if _SECRET_NAME.search(name) and len(v) >= SHORTEST_SECRET}
 
 
 class Logs:
     """One feature's folder of logs."""
 
-    def __init__(self, folder: Path, variables: Mapping[str, str] = {}) -> None:
+    def __init__(self, folder: Path, secrets: Iterable[str] = ()) -> None:
         self.folder = folder
         self._written: Counter[str] = Counter()
-        self._secrets = sorted(secret_values(variables), key=len, reverse=True)
+        self._secrets = sorted(secrets, key=len, reverse=True)
 
     def mask(self, text: str) -> str:
         """Replace each secret in a text with asterisks."""

@@ -16,7 +16,7 @@ def approve(
     names: Annotated[list[str], _IDS],
     commit: Annotated[str | None, Option(metavar="SHA", help="Approve only if the branch is at this commit.")] = None,
 ) -> None:
-    """Say yes to what a feature waits on. That is its analysis, a test-audit finding, or its merge."""
+    """Say yes to what a feature waits on. That is its analysis, a finding, a held-back file, or its merge."""
     from orchestrator import decisions
     from orchestrator.board.morning import ancestors
     from orchestrator.cli.lookup import decide_each, find_features
