@@ -16,6 +16,7 @@ import msgspec
 from filelock import Timeout
 
 from feature_loop import cycle
+from feature_loop.engine.budget import lost_call
 from feature_loop.engine.fallback import HandOver
 from feature_loop.engine.signals import Signal
 from feature_loop.errors import RalphError, Stopped, Trouble
@@ -81,7 +82,7 @@ def _start(project: Project, assignment: Assignment, cancel: Cancellation) -> Jo
         forfeited = state.forfeit(feature)
     job = Job(project, assignment, state.record(feature), cancel)
     if forfeited:
-        job.emit("warning", f"A call was cut off at an unknown cost, so the budget is charged its cap, {forfeited}")
+        job.emit("warning", lost_call(forfeited))
     if first:
         job.emit("started", f"Started: {job.title}")
     return job

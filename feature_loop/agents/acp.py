@@ -12,7 +12,7 @@ class AcpAgent(CommandAgent):
     A cost is booked if it names one. It need not, and cannot be given a cap, so `reports_cost` stays false.
     """
 
-    reports_tokens = True  # it may; a call that reports none is charged its cap
+    reports_tokens = True  # it may; a call that reports none is charged an estimate
 
     def check_settings(self, settings: AgentSettings) -> None:
         for key in ("allowed_tools", "effort", "fallback_model"):

@@ -21,6 +21,7 @@ from feature_loop.text import clip, one_line
 _INITIALIZE, _NEW_SESSION, _SET_MODEL, _PROMPT = 1, 2, 3, 4  # the ids of ralph's requests, which go one at a time
 _TEXT_LIMIT = 2000  # characters, of a tool's text or an error
 _TOOLS_KEPT = 100
+_COUNTS_LAST_REPLY = "OpenCode"  # by its own name: the tokens that it gives for a turn are those of the last reply
 _WRITING = ("edit", "delete", "move")
 # By an error's code: the protocol's own, and the HTTP statuses that Gemini CLI gives. Its 500 may mean anything.
 _FAULTS: dict[int, Literal["authentication", "billing", "usage_limit", "overload"]] = {
@@ -61,6 +62,8 @@ class AcpClient:
         self._cancelled = False
         self._end: Outcome | None = None
         self._spent = Outcome()
+        self._answered = False  # the model has, if only with a thought
+        self._counts_last_reply = False
         self._message = ""  # since its last tool call
         self._message_id: str | None = None
         self._tools: dict[int, tuple[str, str]] = {}  # the kind and title of the latest, by the hash of their ids
@@ -97,11 +100,13 @@ class AcpClient:
         return self._words() if self.finished else []
 
     def outcome(self, exit_code: int | None, stderr: str) -> Outcome:
+        unreported = self._answered and self._spent.input_tokens is None
+        spent = replace(self._spent, uncounted_tokens=unreported or (self._counts_last_reply and bool(self._tools)))
         if self._end is None:
             before = "it answered in the Agent Client Protocol" if self._awaited == _INITIALIZE else "it gave a result"
-            return replace(self._spent, error=describe_exit(self._program, exit_code, stderr, before=before))
+            return replace(spent, error=describe_exit(self._program, exit_code, stderr, before=before))
         error = self._end.error or (describe_exit(self._program, exit_code, stderr) if exit_code else None)
-        return replace(self._spent, final_message=self._end.final_message, error=error, fault=self._end.fault)
+        return replace(spent, final_message=self._end.final_message, error=error, fault=self._end.fault)
 
     def _take_response(self, response: _Message) -> None:
         try:
@@ -125,9 +130,10 @@ class AcpClient:
         self._say(_line(id=number, method=method, params=params))
 
     def _open_session(self, result: Any) -> None:
-        version = validate_model(result, schema.InitializeResponse).protocol_version
-        if version != PROTOCOL_VERSION:
-            raise ValueError(f"it speaks version {version}, and ralph speaks {PROTOCOL_VERSION}.")
+        hello = validate_model(result, schema.InitializeResponse)
+        if hello.protocol_version != PROTOCOL_VERSION:
+            raise ValueError(f"it speaks version {hello.protocol_version}, and ralph speaks {PROTOCOL_VERSION}.")
+        self._counts_last_reply = hello.agent_info is not None and hello.agent_info.name == _COUNTS_LAST_REPLY
         session = schema.NewSessionRequest(cwd=self._request.checkout, mcp_servers=[])
         self._ask(_NEW_SESSION, "session/new", serialize_params(session))
 
@@ -213,7 +219,10 @@ class AcpClient:
             return []
         match update := notification.update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+                self._answered = True
                 self._add_words(text, update.message_id)
+            case schema.AgentThoughtChunk():
+                self._answered = True
             case schema.ToolCallStart():
                 words = self._words()
                 self._message = ""  # it went back to work, so those were not its last words
@@ -259,9 +268,8 @@ class AcpClient:
         return shown
 
     def _count(self, usage: schema.Usage | schema.CumulativeUsage) -> None:
-        taken, given = usage.input_tokens, usage.output_tokens
-        if taken is None or given is None:
-            return
+        given = usage.output_tokens or 0
+        taken = max(0, usage.total_tokens - given) if usage.input_tokens is None else usage.input_tokens
         if usage.total_tokens > taken + given:  # OpenCode counts these apart
             taken += (usage.cached_read_tokens or 0) + (usage.cached_write_tokens or 0)
             given += usage.thought_tokens or 0

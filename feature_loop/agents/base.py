@@ -73,6 +73,7 @@ class Outcome:
     cost_usd: float | None = None  # None is unknown, never free
     input_tokens: int | None = None  # cache reads and writes included
     output_tokens: int | None = None
+    uncounted_tokens: bool = False  # the model is known to have given replies that those two leave out
     structured: dict[str, Any] | None = None  # the reply to a request's schema; not checked against it
     context_full: bool = False  # it failed because the conversation is too long for the model
 

@@ -15,6 +15,11 @@ from feature_loop.store.state import Charge, Ledger, Spend, State
 from feature_loop.text import dollars
 
 SMALLEST_CAP = 0.01  # dollars
+# For estimates, in tokens. Each is on the high side.
+_OPENING = 20_000  # an agent's own instructions and tools
+_PER_TOOL_CALL = 3000  # what one adds to the conversation, with its result
+_LONGEST_CONVERSATION = 400_000
+_CHARACTERS_A_TOKEN = 3
 _HOUR = 3600
 _RESERVED_RETRY = 15
 _ALL_RESERVED = "Calls in progress have the rest of the budget reserved."
@@ -57,17 +62,16 @@ class Account:
             return cap
         return None
 
-    def book(self, agent: ConfiguredAgent, outcome: Outcome, worked: bool) -> Charge:
-        """Release a call's reservations, and book what it used.
+    def book(self, agent: ConfiguredAgent, outcome: Outcome, worked: bool, estimate: int) -> Charge:
+        """Release a call's reservations, and book what it used. Returns what was charged beyond what it reported.
 
-        One that did work and did not say may have used its whole cap. Returns what was charged on that presumption.
+        One that did work and did not say is charged its whole cap in dollars, and the `estimate` of its tokens.
         """
         ledger, spend = self.ledger, self.spend
         tokens = (outcome.input_tokens or 0) + (outcome.output_tokens or 0)
         spend.input_tokens += outcome.input_tokens or 0
         spend.output_tokens += outcome.output_tokens or 0
         ledger.spent_tokens += tokens
-        ledger.largest_call = max(ledger.largest_call, tokens)
         if not outcome.error and agent.key in ledger.agents:
             ledger.faults = ledger.agents[agent.key].faults = 0
         if outcome.cost_usd is not None:
@@ -78,11 +82,9 @@ class Account:
 
         if outcome.cost_usd is not None or not worked:
             ledger.reserved.pop(self.name, None)
-        if tokens or not worked:
-            ledger.reserved_tokens.pop(self.name, None)
-        elif outcome.fault and ledger.largest_call and self.name in ledger.reserved_tokens:
-            # Codex reports nothing at its usage limit, which must not cost the run all that it has left.
-            ledger.reserved_tokens[self.name] = min(ledger.reserved_tokens[self.name], ledger.largest_call)
+        if self.name in ledger.reserved_tokens:  # no agent is held to that cap, so it says nothing of what was used
+            uncounted = outcome.uncounted_tokens or (worked and not tokens)
+            ledger.reserved_tokens[self.name] = max(0, estimate - tokens) if uncounted else 0
         return ledger.forfeit(self.name, spend)
 
     def _dollar_cap(self, limits: Limits, peers: int, now: float) -> float | None:
@@ -120,14 +122,30 @@ class FeatureAccount(Account):
         self._record.iterations += 1
         return cap
 
-    def book(self, agent: ConfiguredAgent, outcome: Outcome, worked: bool) -> Charge:
+    def book(self, agent: ConfiguredAgent, outcome: Outcome, worked: bool, estimate: int) -> Charge:
         lifecycle.wake(self._state, "budget_reserved")
-        return super().book(agent, outcome, worked)
+        return super().book(agent, outcome, worked, estimate)
+
+
+def estimate_tokens(prompt: str, resumed: Outcome, tool_calls: int) -> int:
+    """Estimate a call's tokens. After each tool call the model reads the whole conversation again.
+
+    `resumed` is what that conversation had used before the call, which is at least its length.
+    """
+    first = _OPENING + len(prompt) // _CHARACTERS_A_TOKEN + (resumed.input_tokens or 0) + (resumed.output_tokens or 0)
+    return sum(min(first + made * _PER_TOOL_CALL, _LONGEST_CONVERSATION) for made in range(tool_calls + 1))
 
 
 def presumption(charge: Charge) -> str:
-    """Say that a call was charged its cap."""
-    return f"The call reported no {'cost' if charge.usd else 'tokens'}, so the budget is charged its cap, {charge}"
+    """Say what a call was charged for what it did not report."""
+    if charge.usd:
+        return f"The call reported no cost, so the budget is charged its cap, {charge}"
+    return f"The call did not report all its tokens, so the budget is charged an estimate, {charge}"
+
+
+def lost_call(charge: Charge) -> str:
+    """Say what was charged for a call that died with its process."""
+    return f"A call was cut off at an unknown cost, so the budget is charged its cap, {charge}"
 
 
 def check_budgets(agents: Sequence[ConfiguredAgent], in_dollars: bool, in_tokens: bool, removal: str) -> None:

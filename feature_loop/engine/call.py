@@ -13,7 +13,7 @@ from typing import Any, TypeVar, Unpack
 from feature_loop.agents.base import Outcome, ProviderFault, Reader, Request, Speaker
 from feature_loop.agents.configured import ConfiguredAgent
 from feature_loop.config import Step
-from feature_loop.engine.budget import Account, note_start, presumption
+from feature_loop.engine.budget import Account, estimate_tokens, note_start, presumption
 from feature_loop.engine.fallback import HandOver, after_a_fault, next_agent, note_fault
 from feature_loop.engine.signals import Signal, read_signals, without_signals
 from feature_loop.errors import RalphError, Stopped
@@ -61,6 +61,7 @@ class Reply:
     halt: Halt | None = None  # for trouble that is not the caller's
     exit_code: int | None = None  # None if ralph ended the program
     forgot: bool = False  # the conversation that it was to resume is of no use, which is nobody's failure
+    estimated_tokens: int = 0  # for the budget, should the agent not report them all
 
     @property
     def false_start(self) -> bool:
@@ -138,7 +139,7 @@ def call_once(caller: Caller, agent: ConfiguredAgent, step: Step, prompt: str, r
             as_a_limit = ProviderFault("usage_limit", reply.outcome.error or "It failed at once.")
             reply = replace(reply, outcome=replace(reply.outcome, fault=as_a_limit))
         with caller.account(answered=(step, reply)) as account:
-            presumed = account.book(agent, reply.outcome, reply.worked)
+            presumed = account.book(agent, reply.outcome, reply.worked, reply.estimated_tokens)
             fault = reply.outcome.fault
             news = fault and note_fault(account.ledger, fault, agent, project.agents, time.time())
             halt = _halt_for(caller, account, reply)
@@ -211,7 +212,13 @@ def _call_agent(caller: Caller, sandbox: Sandbox, call: Call) -> Reply:
     # In a dialogue the program names its failure, and then exits as usual, or stays until it is ended.
     named_a_failure = command.dialogue and outcome.error and (ended.code == 0 or ended.ending == "lingered")
     code = 1 if named_a_failure else ended.code
-    reply = Reply(outcome, listener.worked, capped=reached_cap and bool(outcome.error), exit_code=code)
+    reply = Reply(
+        outcome,
+        worked=listener.worked or outcome.uncounted_tokens,
+        capped=reached_cap and bool(outcome.error),
+        exit_code=code,
+        estimated_tokens=estimate_tokens(call.prompt, caller.spent_before, listener.tool_calls),
+    )
     # An unknown id or a damaged transcript has many wordings, and all of them come before the model answers.
     useless = outcome.context_full or (outcome.error and not reply.worked)
     explained = outcome.fault or reply.never_ran or cancel.requested
@@ -316,6 +323,7 @@ class _Listener:
         self._note_conversation = caller.note_conversation
         self._journal, self._owner, self._deadline = project.journal, call.owner, deadline
         self.worked = False
+        self.tool_calls = 0
         self._reader, self._dialogue = reader, dialogue
         self._stderr = Excerpt(head=10, tail=30)
         self._lines = {"stdout": Lines(self._take_stdout), "stderr": Lines(self._take_stderr)}
@@ -349,6 +357,7 @@ class _Listener:
             self._note_conversation(self._reader.conversation)
         for activity in activities:
             self.worked |= activity.kind != "notice"
+            self.tool_calls += activity.kind == "tool"
             text = clip(self._logs.mask(activity.text), 8000)
             prefix = {"text": "", "tool": "→ ", "tool_result": "← ", "notice": "! "}[activity.kind]
             self._logs.append(TRANSCRIPT, f"{prefix}{text}\n")

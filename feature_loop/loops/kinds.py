@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from feature_loop.checks.review import blocking, for_the_author
-from feature_loop.engine.budget import presumption
+from feature_loop.engine.budget import lost_call
 from feature_loop.errors import ExitCode, RalphError, Stopped
 from feature_loop.loops import iterate, planned, reflect, review_fix
 from feature_loop.loops.loop import Loop, LoopEnd
@@ -25,7 +25,7 @@ def run(loop: Loop) -> ExitCode:
     ledger.line_up([agent.key for agent in loop.agents])
     state.crashed = False
     if lost := ledger.forfeit(loop.name, state):  # a call that died with its process
-        loop.emit("warning", presumption(lost))
+        loop.emit("warning", lost_call(lost))
     loop.save()
     where = f"on the branch {state.branch}" if state.branch else "in place"
     opening = f"{'Carrying on' if state.calls else 'Started'} {where}: {state.task or state.file or state.kind}"

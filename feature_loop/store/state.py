@@ -100,7 +100,6 @@ class Ledger(msgspec.Struct):
     budget_tokens: int | None = None
     spent_tokens: int = 0
     reserved_tokens: dict[str, int] = {}
-    largest_call: int = 0  # in tokens
     agents: dict[str, Access] = {}  # of those that have met a fault, by key
     hold: Hold | None = None  # if every agent has one, the first to end
     faults: int = 0  # of that agent's provider, in a row
@@ -215,7 +214,7 @@ class State(msgspec.Struct):
         if afresh or set(ledger.features) <= set(self.completed):
             ledger.features = []
             ledger.budget_usd = ledger.budget_tokens = None
-            ledger.spent_usd = ledger.spent_tokens = ledger.largest_call = 0
+            ledger.spent_usd = ledger.spent_tokens = 0
         ledger.features = list(dict.fromkeys([*ledger.features, *features]))
         ledger.budget_usd = budget_usd or ledger.budget_usd
         ledger.budget_tokens = budget_tokens or ledger.budget_tokens

@@ -12,7 +12,7 @@ from tests.support.model_server import ModelServer, usage_limit
 from tests.support.real_claude import claude_bin_dir
 from tests.support.real_codex import codex_env
 from tests.support.responses_server import ResponsesServer, shell
-from tests.support.shop import DECIDED
+from tests.support.shop import DECIDED, until
 
 A, B = "FEAT-001-auth", "FEAT-002-cart"
 KEYS = {"ANTHROPIC_API_KEY": "claudes-key-for-no-log", "CODEX_API_KEY": "codexs-key-for-no-log", "OWN": "codexs-own"}
@@ -78,6 +78,23 @@ def test_a_fallback_that_is_missing_is_named_at_the_start_and_one_that_fails_at_
     assert "Bad key." in shop.run(code=2)
     record = shop.stored(A)
     assert (record["cause"], record["iterations"], record["failures"]) == ("provider_limit", 0, 0)
+
+
+def test_a_stopped_codex_call_leaves_most_of_the_tokens_for_the_next_run(shop):
+    shop.configure(agent={"name": "codex"})
+    shop.add(A)
+    tool = json.dumps({"type": "item.started", "item": {"type": "command_execution", "command": "sleep"}})
+    scripted_codex.install(shop, f"[ -e $OUT/began ] || {{ echo '{tool}' >&3; touch $OUT/began; sleep 600; }}")
+
+    running = shop.start("orchestrator", "--auto-merge", "--no-wait", "--budget-tokens", "5000000")
+    log = shop.root / ".ralph/logs" / A / "transcript.log"
+    until(lambda: (log.exists() and "shell: sleep" in log.read_text()) or running.poll() is not None)
+    running.terminate()
+    shop.finish(running, 130)
+
+    assert 40_000 < shop.stored(A)["presumed_tokens"] < 100_000
+    shop.run()
+    assert shop.landed() == [A]
 
 
 def test_only_the_users_spec_chooses_and_only_what_is_allowed(shop):

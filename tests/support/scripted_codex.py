@@ -5,10 +5,14 @@ from pathlib import Path
 
 
 def program(python, folder, first):
-    """Its text. `first` is shell that runs before the work, and prints the start of the final message."""
+    """Its text. `first` is shell that runs before the work, and prints the start of the final message.
+
+    What it writes to descriptor 3 goes into the stream as it is.
+    """
     return f"""#!/bin/sh
 [ "$1" != --version ] || exit 0
 cat >/dev/null
+exec 3>&1
 said=$({first})
 signal=$("{python}" -S "{folder}/scripted_agent.py" honest)
 printf '{{"type":"item.completed","item":{{"type":"agent_message","text":"%s\\\\n%s"}}}}\\n' "$said" "$signal"

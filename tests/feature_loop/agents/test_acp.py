@@ -142,6 +142,31 @@ def test_cached_tokens_count_once(total, counted):
     assert (outcome.input_tokens, outcome.output_tokens) == counted
 
 
+def test_a_total_alone_is_counted():
+    outcome = Call().end(usage={"totalTokens": 145})
+    assert (outcome.input_tokens, outcome.output_tokens, outcome.uncounted_tokens) == (145, 0, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "tools", "uncounted"), [("OpenCode", 1, True), ("OpenCode", 0, False), ("x", 1, False)]
+)
+def test_opencodes_tokens_leave_out_all_but_its_last_reply(name, tools, uncounted):
+    call = Call(None)
+    call.answer(result={"protocolVersion": 1, "agentInfo": {"name": name, "version": "1"}})
+    call.answer(result={"sessionId": "s"})
+    for number in range(tools):
+        call.update("tool_call", toolCallId=str(number), title="ls")
+    assert call.end(usage={"inputTokens": 9, "outputTokens": 1, "totalTokens": 10}).uncounted_tokens == uncounted
+
+
+@pytest.mark.parametrize("chunk", ["agent_message_chunk", "agent_thought_chunk"])
+def test_a_call_that_is_killed_in_its_first_words_was_not_free(chunk):
+    call = Call()
+    assert not call.client.outcome(None, "").uncounted_tokens
+    call.update(chunk, content={"type": "text", "text": "Hm."})
+    assert call.client.outcome(None, "").uncounted_tokens
+
+
 @pytest.mark.parametrize(
     ("session", "method", "params"),
     [

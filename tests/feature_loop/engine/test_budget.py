@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from feature_loop.agents.base import Outcome, ProviderFault
 from feature_loop.agents.configured import ConfiguredAgent
 from feature_loop.config import AgentSettings, Limits
-from feature_loop.engine.budget import FeatureAccount, check_budgets
+from feature_loop.engine.budget import FeatureAccount, check_budgets, estimate_tokens
 from feature_loop.engine.retries import back_off_seconds, rung
 from feature_loop.errors import UsageError
 from feature_loop.store.lifecycle import Halt, park
@@ -34,8 +34,8 @@ def call(state, name, limits=NO_LIMITS, peers=1, now=NOW, agent=CLAUDE):
     return FeatureAccount(state, name).reserve(agent, limits, peers, now)
 
 
-def settle(state, name, outcome, worked, agent=CLAUDE):
-    return FeatureAccount(state, name).book(agent, outcome, worked)
+def settle(state, name, outcome, worked, agent=CLAUDE, estimate=0):
+    return FeatureAccount(state, name).book(agent, outcome, worked, estimate)
 
 
 def refused(*args, **keywords):
@@ -142,7 +142,7 @@ def test_no_interleaving_loses_count_of_tokens(budget, own, moves):
         elif move != "call" and name in under_way:
             used[name] += (tokens := under_way.pop(name) * percent // 100)
             if move.startswith("end"):
-                settle(state, name, Outcome(input_tokens=tokens if move == "end" else None), True, CODEX)
+                settle(state, name, Outcome(input_tokens=tokens if move == "end" else None), True, CODEX, tokens)
             else:
                 state.record(name).process = None
                 state = msgspec.json.decode(msgspec.json.encode(state), type=State)
@@ -153,7 +153,7 @@ def test_no_interleaving_loses_count_of_tokens(budget, own, moves):
         assert all(used[n] + under_way.get(n, 0) <= (own or budget) for n in NAMES)
 
 
-def test_an_agent_with_no_cost_forfeits_no_dollars_and_at_its_limit_not_all_the_tokens():
+def test_an_agent_with_no_cost_forfeits_no_dollars_and_is_charged_an_estimate_for_tokens_that_it_leaves_out():
     state = State()
     state.open_run(NAMES, 1, afresh=False, budget_tokens=1000)
     call(state, "A")
@@ -161,11 +161,18 @@ def test_an_agent_with_no_cost_forfeits_no_dollars_and_at_its_limit_not_all_the_
 
     assert call(state, "A", agent=CODEX) is None
     at_its_limit = Outcome(error="Used up", fault=ProviderFault("usage_limit", "Used up"))
-    assert settle(state, "A", at_its_limit, True, CODEX) == Charge(tokens=100)
+    assert settle(state, "A", at_its_limit, True, CODEX, estimate=100) == Charge(tokens=100)
     call(state, "A", agent=CODEX)
-    assert settle(state, "A", Outcome(error="It was killed."), True, CODEX) == Charge(tokens=800)
-    assert (state.ledger.spent_usd, state.record("A").unpriced_calls) == (0.25, 2)
+    assert settle(state, "A", Outcome(input_tokens=30, uncounted_tokens=True), True, CODEX, 100) == Charge(tokens=70)
+    call(state, "A", agent=CODEX)
+    assert settle(state, "A", Outcome(error="It was killed."), True, CODEX, estimate=900) == Charge(tokens=900)
+    assert (state.ledger.spent_usd, state.record("A").unpriced_calls) == (0.25, 3)
     assert "higher --budget-tokens" in refused(state, "B").reason
+
+
+def test_an_estimate_counts_the_conversation_once_for_each_reply():
+    assert estimate_tokens("x" * 3000, Outcome(), tool_calls=2) == 21_000 + 24_000 + 27_000
+    assert estimate_tokens("", Outcome(input_tokens=9_000_000), tool_calls=1) == 2 * 400_000
 
 
 @pytest.mark.parametrize(

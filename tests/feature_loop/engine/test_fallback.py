@@ -95,7 +95,7 @@ def test_delays_grow_until_a_call_succeeds(fault, expected):
         delays, now = [*delays, until - now], until
 
     assert delays == expected
-    FeatureAccount(state, "A").book(OPUS, Outcome(), worked=True)
+    FeatureAccount(state, "A").book(OPUS, Outcome(), worked=True, estimate=0)
     assert wait(now) == now + expected[0]
 
 
