@@ -27,17 +27,12 @@ class Claimer:
         self._over = False
         self._pushing: Mapping[str, Claim] | None = None
         self._next_poll = time.monotonic() + project.config.merge.poll_seconds  # the run has fetched as it started
-        self._failed = False  # the last errand did, so nothing is sent before the next poll
+        self.stuck = False  # origin is away or refuses, so nothing is claimed or landed before the next poll
         self._warned = False
 
     @property
     def pushing(self) -> bool:
         return self._pushing is not None
-
-    @property
-    def stuck(self) -> bool:
-        """Whether origin is away or refuses, so that nothing more can be claimed or landed."""
-        return self._failed
 
     @property
     def due(self) -> bool:
@@ -54,7 +49,7 @@ class Claimer:
         if not self._project.config.claims or name in snapshot.merged:
             return True
         claim = self._confirmed(snapshot, name)
-        return claim is not None and claim.landing and not self._failed
+        return claim is not None and claim.landing and not self.stuck
 
     def _confirmed(self, snapshot: Snapshot, name: str) -> Claim | None:
         """Return our claim on origin, unless the push under way withdraws or weakens it."""
@@ -74,7 +69,7 @@ class Claimer:
         project, team = self._project, snapshot.team
         if not project.config.claims or self._thread:
             return
-        if not self._failed:
+        if not self.stuck:
             wanted = revised(snapshot, state, active, self._preparing, claims.new_claim(project, time.time()))
             if wanted != team.listed.claims:
                 self._pushing = wanted
@@ -102,7 +97,7 @@ class Claimer:
         finally:
             if failed or not self.pushing:
                 self._next_poll = time.monotonic() + self._project.config.merge.poll_seconds
-            self._failed, self._over = failed, True
+            self.stuck, self._over = failed, True
             self._wake()
 
 

@@ -4,12 +4,11 @@ import contextlib
 import os
 import queue
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from feature_loop.checks.passes import dead_glob_warnings
-from feature_loop.errors import ExitCode, Stopped, UsageError
+from feature_loop.errors import ExitCode, Stopped
 from feature_loop.feature.job import Assignment
 from feature_loop.forges import FORGES
 from feature_loop.landing.lander import Lander
@@ -21,14 +20,14 @@ from feature_loop.sandboxes.backend import held_if_free
 from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
 from feature_loop.store.journal import EventReader
-from feature_loop.store.state import Runner, State
+from feature_loop.store.state import State
 from feature_loop.text import count, dollars, some
 from orchestrator.board.rows import Row, exit_code, rows_for
-from orchestrator.board.scheduler import Plan, Policy, plan
-from orchestrator.board.snapshot import Snapshot, Watcher, take_snapshot, with_rowless, with_team, with_uncommitted
-from orchestrator.board.stacks import free_to_land
+from orchestrator.board.scheduler import Policy, plan
+from orchestrator.board.snapshot import Snapshot, Watcher
 from orchestrator.run.claiming import Claimer
 from orchestrator.run.issues import IssueDesk, IssueWorker
+from orchestrator.run.look import Backlog, Look
 from orchestrator.run.preflight import base_is_known_green, check_base
 from orchestrator.run.registration import registered
 from orchestrator.run.signals import kept_awake, stopped_by_signals
@@ -52,26 +51,6 @@ class RunOptions:
         return bool(project.config.issues) and self.wait and self.policy.only is None and not self.policy.prepare
 
 
-@dataclass(frozen=True)
-class _Look:
-    """What a run knows at one moment, and the plan that follows from it."""
-
-    state: State
-    snapshot: Snapshot
-    plan: Plan
-    rows: list[Row]
-    others: list[Runner]  # the other live runs
-    reserved: list[str]  # the features that those are to start
-
-    def others_have(self, name: str) -> bool:
-        return any(runner.has(name) for runner in self.others)
-
-    @property
-    def own(self) -> list[str]:
-        """The features that the plan takes, but for those that are a teammate's."""
-        return [name for name in self.plan.taken if name not in self.snapshot.elsewhere]
-
-
 class Run:
     """Starts each feature's process when it is ready, and moves the merge queue, until nothing is left to wait for."""
 
@@ -81,7 +60,7 @@ class Run:
         self._project = project
         self._options = options
         self._view = view
-        self._backlog = _Backlog(project, snapshot, warn=partial(self._warn_once, None))
+        self._backlog = Backlog(project, snapshot, warn=partial(self._warn_once, None))
         self._cancel = Cancellation()
         self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, safe in a signal handler
         self._supervisor = Supervisor(project, self._wake)
@@ -120,7 +99,7 @@ class Run:
         self._view.finish(last.rows, code)
         return code
 
-    def _announce(self, look: _Look) -> None:
+    def _announce(self, look: Look) -> None:
         """Say what the run is to do, and what it will wait for."""
         project = self._project
         journal = project.journal
@@ -155,7 +134,7 @@ class Run:
         for warning in dead_glob_warnings(project.repo, project.config, project.base_tip()):
             journal.emit("warning", None, warning)
 
-    def _check_base(self, look: _Look) -> None:
+    def _check_base(self, look: Look) -> None:
         """Run the gates on the base, if the agent is about to build on it and it is not known to pass."""
         project = self._project
         needs_agent = any(row.standing.ready and row.id not in look.snapshot.landed for row in look.rows)
@@ -167,7 +146,7 @@ class Run:
 
     def _work(self) -> None:
         """Take a step whenever there is news, until the run is cancelled or has nothing to stay for."""
-        look: _Look | None = None
+        look: Look | None = None
         woken = redoing = False
         while not self._cancel.requested:
             checkout_news = look is not None and self._look_at_checkout(look.rows)
@@ -200,7 +179,7 @@ class Run:
             self._issues.finish(self._cancel)
         self._show_events()
 
-    def _step(self) -> _Look:
+    def _step(self) -> Look:
         """Start what is ready, poll the forge, and move the merge queue."""
         self._crashes.attend_to(self._supervisor.exited())
         self._shelve_held()
@@ -209,7 +188,7 @@ class Run:
         look = self._dispatch(self._look())  # first, so that no slot stands empty while the queue moves
         self._lander.forge_worker.poll(look.state, [name for name in look.own if name not in look.reserved])
         if look.state.queue or self._lander.holds_lock:
-            self._lander.step({name for name in _may_land(look) if self._claimer.may_land(look.snapshot, name)})
+            self._lander.step({name for name in look.landable() if self._claimer.may_land(look.snapshot, name)})
             state = self._project.state.read()
             if state != look.state:
                 look = self._dispatch(self._look(state))
@@ -228,13 +207,13 @@ class Run:
             with contextlib.suppress(lifecycle.MovedOn), self._project.state.edit() as state:
                 lifecycle.shelve(state, name)
 
-    def _widen_budget(self, look: _Look) -> None:
+    def _widen_budget(self, look: Look) -> None:
         """Enter the features that have joined the run in its ledger, or a restart would forget what they spent."""
         if set(look.plan.taken) - set(look.state.ledger.features):
             with self._project.state.edit() as state:
                 state.ledger.features = list(dict.fromkeys([*state.ledger.features, *look.plan.taken]))
 
-    def _dispatch(self, look: _Look) -> _Look:
+    def _dispatch(self, look: Look) -> Look:
         """Start and stop features' processes as the plan says, and return the look that was acted on."""
         starts_new_feature = not look.snapshot.branched.issuperset(look.plan.start)
         if starts_new_feature and self._backlog.reread_checkout():  # the user may have begun to edit it
@@ -262,7 +241,7 @@ class Run:
             self._supervisor.start(assignment)
         return look
 
-    def _unstack(self, look: _Look) -> bool:
+    def _unstack(self, look: Look) -> bool:
         """Make the base the upstream of each waiting proposal whose parents have all landed. True if there was one."""
         found = False
         for row in look.rows:
@@ -272,7 +251,7 @@ class Run:
                 branch.stack_on(None)
         return found
 
-    def _look(self, state: State | None = None) -> _Look:
+    def _look(self, state: State | None = None) -> Look:
         """Plan from git and the state, which is read unless it is given. What the plan takes joins the run's names."""
         # The state is read before git, so a feature that it calls complete is complete in the snapshot too.
         state = state or self._project.state.read()
@@ -287,9 +266,9 @@ class Run:
         current = plan(snapshot, state.features, policy, time.time(), ours, reserved, state.ledger.hold)
         self._names.update(current.taken)
         in_file_order = [name for name in snapshot.features if name in self._names]
-        return _Look(state, snapshot, current, rows_for(in_file_order, snapshot, state, current), others, reserved)
+        return Look(state, snapshot, current, rows_for(in_file_order, snapshot, state, current), others, reserved)
 
-    def _worth_staying(self, look: _Look) -> bool:
+    def _worth_staying(self, look: Look) -> bool:
         """Whether any work is under way, or is waited for."""
         if self._supervisor.children or self._lander.forge_worker.busy or self._options.awaits_issues(self._project):
             return True
@@ -306,9 +285,9 @@ class Run:
                 return True
             if self._options.wait and (standing.ready or standing.waiting_for not in (None, "dependency", "redo")):
                 return True
-        return self._options.wait and _dependency_in_other_hands(look)
+        return self._options.wait and look.dependency_in_other_hands()
 
-    def _overdue(self, look: _Look) -> bool:
+    def _overdue(self, look: Look) -> bool:
         """Whether something has changed that leaves no trace on disk: a time has come, or a process has died."""
         for row in look.rows:
             if row.standing.until and row.standing.until <= time.time():
@@ -364,52 +343,3 @@ class Run:
         except queue.Empty:
             return False
         return True
-
-
-class _Backlog:
-    """Keeps a snapshot up to date, and asks git again only about what has changed."""
-
-    def __init__(self, project: Project, snapshot: Snapshot, warn: Callable[[str], None]) -> None:
-        self._project = project
-        self._warn = warn
-        self._committed = take_snapshot(project, project.state.read())
-        self._snapshot = snapshot  # with the user's uncommitted edits
-
-    def refresh(self, state: State) -> Snapshot:
-        """Take in new commits, and return the snapshot."""
-        try:
-            committed = take_snapshot(self._project, state, self._committed)
-        except UsageError as error:  # someone committed a broken index; go on with the last good one
-            committed = self._committed
-            self._warn(str(error))
-        if committed is not self._committed:
-            self._committed = committed
-            self.reread_checkout()
-        self._snapshot = with_team(self._project, with_rowless(self._snapshot, state.features))
-        return self._snapshot
-
-    def reread_checkout(self) -> bool:
-        """Take in the user's uncommitted edits, and return whether the snapshot has changed."""
-        earlier = self._snapshot
-        self._snapshot = with_team(self._project, with_uncommitted(self._project, self._committed))
-        return self._snapshot != earlier
-
-
-def _may_land(look: _Look) -> set[str]:
-    """Name the features that this run may land: its own, and the unfinished ones of other runs."""
-    names = set(look.plan.taken)
-    for name, feature in look.snapshot.features.items():
-        if feature.row.status in ("pending", "in_progress") and look.others_have(name):
-            names.add(name)
-    return free_to_land(look.snapshot, names - look.snapshot.holds.keys())
-
-
-def _dependency_in_other_hands(look: _Look) -> bool:
-    """Whether another run, here or in another clone, may yet finish a feature that one of this run's waits for."""
-    standings = look.plan.standings
-    waiting = (name for name in look.plan.taken if standings[name].waiting_for == "dependency")
-    required = {needed for name in waiting for needed in look.snapshot.features[name].requires}
-    hopeful = ("pending", "running", "waiting", "needs_input")
-    required = {name for name in required if standings[name].cause != "undone"}
-    in_other_hands = (name for name in required if look.others_have(name) or name in look.snapshot.elsewhere)
-    return any(standings[name].status in hopeful for name in in_other_hands)
