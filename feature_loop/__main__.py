@@ -22,7 +22,7 @@ from feature_loop.engine.signals import Signal
 from feature_loop.errors import RalphError, Stopped, Trouble
 from feature_loop.feature.job import Assignment, Job
 from feature_loop.forges.base import Unreachable
-from feature_loop.git.worktrees import CheckoutInTheWay, claim
+from feature_loop.git.worktrees import CheckoutInTheWay, feature_lock
 from feature_loop.landing.landed import landing_of
 from feature_loop.project.project import Project
 from feature_loop.project.surroundings import check_surroundings, rehearsal
@@ -49,7 +49,7 @@ def main() -> int:
     threading.Thread(target=_stop_with_parent, args=[cancel, orphaned], daemon=True).start()
     project = Project.open(assignment.settings)
     try:
-        held = claim(project.repo, assignment.feature).acquire(timeout=1)
+        held = feature_lock(project.repo, assignment.feature).acquire(timeout=1)
     except Timeout:
         return 0  # another process has this feature
     with held:

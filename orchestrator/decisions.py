@@ -14,7 +14,7 @@ from feature_loop.backlog.spec import record_answer
 from feature_loop.errors import UsageError
 from feature_loop.forges import FORGES
 from feature_loop.git.repo import Repo
-from feature_loop.git.worktrees import claim
+from feature_loop.git.worktrees import feature_lock
 from feature_loop.landing.landed import landings
 from feature_loop.project.branch import Branch
 from feature_loop.project.change import approval_of
@@ -30,7 +30,7 @@ from feature_loop.store.state_file import StateFile
 from feature_loop.text import command, one_line
 from orchestrator.board.rows import Row
 
-_CLAIM_SECONDS = 5  # for the process that asked to finish exiting
+_LOCK_SECONDS = 5  # for the process that asked to finish exiting
 _LANDING_SECONDS = 2
 _PATIENCE_SECONDS = 40
 
@@ -132,7 +132,7 @@ def answer(project: Project, row: Row, text: str) -> str:
     branch = Branch(project, row.id)
     branch.require_free()
     try:
-        held = claim(project.repo, row.id).acquire(timeout=_CLAIM_SECONDS)  # no call starts before the commit
+        held = feature_lock(project.repo, row.id).acquire(timeout=_LOCK_SECONDS)  # no call comes before the commit
     except Timeout:
         raise _moved_on(row.id) from None
     with held:

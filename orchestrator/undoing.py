@@ -14,7 +14,7 @@ from feature_loop.forges import FORGES
 from feature_loop.forges.base import RevertOrder
 from feature_loop.git.commits import Commit
 from feature_loop.git.signing import check_signer, signed
-from feature_loop.git.worktrees import CheckoutInTheWay, claim
+from feature_loop.git.worktrees import CheckoutInTheWay, feature_lock
 from feature_loop.landing.attempts import Attempts
 from feature_loop.landing.landed import landing_of
 from feature_loop.landing.reversal import Reversal
@@ -35,7 +35,7 @@ from orchestrator.run.preflight import prepare_sandbox
 Say = Callable[[str], None]
 
 _MOST_TRIES = 5  # at a base that keeps moving
-_CLAIM_SECONDS = 15  # for a wrap-up to end, or a stopped process to exit
+_LOCK_SECONDS = 15  # for a wrap-up to end, or a stopped process to exit
 
 
 def undo(project: Project, row: Row, why: str | None, cancel: Cancellation, say: Say) -> bool:
@@ -45,7 +45,7 @@ def undo(project: Project, row: Row, why: str | None, cancel: Cancellation, say:
     project.hide_own_files()
     project = prepare_sandbox(project, say)
     forge = FORGES[project.config.forge](project)
-    with _claimed(project, row.id), _landing_lock(project.lock("landing"), cancel, say):
+    with _locked(project, row.id), _landing_lock(project.lock("landing"), cancel, say):
         for _ in range(_MOST_TRIES):
             base, reversal = project.base_tip(), _reversal(project, row)
             candidate = signed(project.repo, _tested_revert(reversal, base, why, cancel, say), [base])
@@ -188,7 +188,7 @@ def _start_over(project: Project, row: Row, text: str | None, say: Say) -> None:
         say(f"Stopping {row.id} first.")
     stop_feature(project, row.id)
     forge = FORGES[project.config.forge](project)
-    with _claimed(project, row.id):
+    with _locked(project, row.id):
         try:
             with project.state.edit() as state:
                 lifecycle.forget_the_dead(state)
@@ -247,9 +247,9 @@ def _leave_to_wrap_up(project: Project, feature: str) -> None:
 
 
 @contextmanager
-def _claimed(project: Project, feature: str) -> Iterator[None]:
+def _locked(project: Project, feature: str) -> Iterator[None]:
     try:
-        held = claim(project.repo, feature).acquire(timeout=_CLAIM_SECONDS)
+        held = feature_lock(project.repo, feature).acquire(timeout=_LOCK_SECONDS)
     except Timeout:
         raise UsageError(f"{feature} is at work. Wait for it, or stop it first: {command('stop', feature)}") from None
     with held:

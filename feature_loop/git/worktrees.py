@@ -24,7 +24,7 @@ def git_lock(repo: Repo, name: str) -> FileLock:
     return file_lock(repo.common_dir / "ralph" / "locks" / f"{name}.lock")
 
 
-def claim(repo: Repo, feature: str) -> FileLock:
+def feature_lock(repo: Repo, feature: str) -> FileLock:
     """The lock held by whoever works on the feature. It has its own folder, since a feature may have any name."""
     return file_lock(repo.common_dir / "ralph" / f"{feature}.lock")
 

@@ -13,7 +13,7 @@ from feature_loop.project.subjects import chore_subject
 
 
 class Attempts:
-    """One feature's earlier attempts. Whoever changes them holds the feature's claim."""
+    """One feature's earlier attempts. Whoever changes them holds the feature's lock."""
 
     def __init__(self, project: Project, feature: str) -> None:
         self._project = project

@@ -98,7 +98,7 @@ class Sweep:
             for kind, item in found:
                 yield Leftover(kind, item, why)
             return
-        with held_if_free(worktrees.claim(self._repo, name)) as free:
+        with held_if_free(worktrees.feature_lock(self._repo, name)) as free:
             tips = {ref: tip for ref in refs if (tip := self._repo.resolve(ref))}
             obstacle = self._obstacle(name, landing, tips) if free else IN_USE
             for kind, item in found:
@@ -138,7 +138,7 @@ class Sweep:
         name = self._short(file)
         if feature in resumable:
             return Leftover("conversation", name, f"the next call for {feature} may resume it")
-        with held_if_free(worktrees.claim(self._repo, feature)) as free:
+        with held_if_free(worktrees.feature_lock(self._repo, feature)) as free:
             if not free:
                 return Leftover("conversation", name, IN_USE)
             return try_removal("conversation", name, "no call will resume it", partial(self._remove_file, file))
@@ -167,7 +167,7 @@ class Sweep:
         tenants = {}
         for name in features:
             unfinished = None if name in complete else command("feature", name)
-            tenants[project.feature_worktree(name)] = Tenant(worktrees.claim(self._repo, name), unfinished)
+            tenants[project.feature_worktree(name)] = Tenant(worktrees.feature_lock(self._repo, name), unfinished)
         for slot in project.gate_slots():
             tenants[project.worktree(slot)] = Tenant(project.lock(slot))
         return tenants

@@ -82,10 +82,10 @@ def launch(kind: LoopKind, flags: dict[str, Any], task: str | None = None, file:
     project = prepare_sandbox(project, lambda message: view.event(Event(type="info", message=one_line(message))))
     project.hide_own_files()
     try:
-        claim = project.lock(f"loop-{state.loop_id}").acquire(blocking=False)
+        held = project.lock(f"loop-{state.loop_id}").acquire(blocking=False)
     except Timeout as error:
         raise UsageError(f"{state.loop_id} is running already. See `ralph loop status`.") from error
-    with claim:
+    with held:
         if settings.reset_circuit:
             close_breakers(store, same_work(state, loops))
         code = _run(Loop(_on_its_branch(project, state), state, hooks, Cancellation()), view)

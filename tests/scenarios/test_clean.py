@@ -55,7 +55,7 @@ def test_only_what_is_safely_landed_goes(shop, tmp_path):
         return folders | set(shop.git("for-each-ref", "--format=%(refname)").split())
 
     before = everything()
-    with worktrees.claim(project.repo, "busy"), project.lock("gates-2"):
+    with worktrees.feature_lock(project.repo, "busy"), project.lock("gates-2"):
         forecast = shop.ralph("clean", "--dry-run")
         assert everything() == before
         output = shop.ralph("clean")
