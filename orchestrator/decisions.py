@@ -1,8 +1,9 @@
-"""What a person can do to a feature or a run: approve, reject, answer, tell, resume and stop."""
+"""What a person can do to a feature, a loop or a run: approve, reject, answer, tell, resume, stop and reset."""
 
 import contextlib
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
@@ -14,7 +15,7 @@ from feature_loop.backlog.spec import record_answer
 from feature_loop.errors import UsageError
 from feature_loop.forges import FORGES
 from feature_loop.git.repo import Repo
-from feature_loop.git.worktrees import feature_lock
+from feature_loop.git.worktrees import feature_lock, remove_tree
 from feature_loop.landing.landed import landings
 from feature_loop.project.branch import Branch
 from feature_loop.project.change import approval_of
@@ -27,7 +28,7 @@ from feature_loop.store.process import Process
 from feature_loop.store.record import ANSWER_LEAD, REJECTION_LEAD
 from feature_loop.store.state import QueueEntry, State
 from feature_loop.store.state_file import StateFile
-from feature_loop.text import command, one_line
+from feature_loop.text import command, count, one_line
 from orchestrator.board.rows import Row
 
 _LOCK_SECONDS = 5  # for the process that asked to finish exiting
@@ -219,6 +220,31 @@ def stop_all() -> bool:
 
 def stop_loop(state: LoopState) -> bool:
     return _end([state.process] if state.process else [])
+
+
+def reset_loops(everything: bool, warn: Callable[[str], None]) -> str:
+    """Clear tripped breakers or, with `everything`, forget the idle loops. Return what was done."""
+    store = LoopStore(Repo.discover(Path.cwd()).root)
+    idle = [state for state in store.all(warn) if not state.alive]
+    if not everything:
+        closed = close_breakers(store, idle)
+        return f"Cleared the breaker of {', '.join(closed)}." if closed else "No breaker has tripped."
+    for state in idle:
+        for folder in (store.root / state.loop_id, store.copies / state.loop_id):
+            if folder.is_dir():
+                remove_tree(folder)
+        shutil.rmtree(store.root.parent / "logs" / state.loop_id, ignore_errors=True)
+    return f"Forgot {count(len(idle), 'loop')}. Their work and their branches are kept."
+
+
+def close_breakers(store: LoopStore, loops: list[LoopState]) -> list[str]:
+    """Clear the tripped breakers among these loops, and return the loops' names."""
+    tripped = [state for state in loops if state.tripped]
+    for state in tripped:
+        state.tripped = None
+        state.clear_counters()
+        store.save(state)
+    return [state.loop_id for state in tripped]
 
 
 def stop_feature(project: Project, feature: str) -> bool:

@@ -1,11 +1,9 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from feature_loop.errors import UsageError
-from feature_loop.text import one_line
 from orchestrator.cli import options
 
 
@@ -41,6 +39,7 @@ def check(
     """
     from feature_loop.git.repo import Repo
     from orchestrator.check import judging, showing
+    from orchestrator.views.plain import progress
 
     formats = {"text": showing.show_text, "markdown": showing.show_markdown, "json": showing.show_json}
     chosen = output_format or ("json" if json else "text")
@@ -53,10 +52,6 @@ def check(
         raise UsageError("--agent, --model, --budget and --budget-tokens are for the reviewer. Add --review.")
     overrides = options.config_flags({"sandbox": sandbox, **reviewer})
     order = judging.Order(ref, base, config, overrides, needs_test=not no_test_needed, review=review)
-    judgement = judging.check(Repo.discover(Path.cwd()), order, _report)
+    judgement = judging.check(Repo.discover(Path.cwd()), order, progress)
     formats[chosen](judgement)
     return judgement.exit_code
-
-
-def _report(message: str) -> None:
-    print(f"… {one_line(message, 600)}", file=sys.stderr, flush=True)

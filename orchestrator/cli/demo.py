@@ -5,9 +5,7 @@ from orchestrator.cli.options import Flags, display_for, showing, with_flags
 
 
 @with_flags(showing)
-def demo(
-    flags: Flags,
-) -> int:
+def demo(flags: Flags) -> int:
     """Watch a scripted agent build a sample project. Needs no key and no network."""
     from orchestrator.board.scheduler import Policy
     from orchestrator.demo import narration, sample

@@ -21,4 +21,4 @@ def feature(
     display = display_for(flags)
     project = open_project({"limits.max_iterations": max_iterations, **config_flags(flags)}, online=True)
     policy = Policy(1, [name], single=True, auto_merge=project.config.merge.auto)
-    return launch(project, RunOptions(policy, not flags["no_wait"], flags["allow_red_base"], flags["new_run"]), display)
+    return launch(project, RunOptions.from_flags(policy, flags), display)

@@ -139,9 +139,10 @@ def reset(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print nothing.")] = False,
 ) -> None:
     """Clear tripped circuit breakers."""
-    from orchestrator.views import loops
+    from orchestrator.decisions import reset_loops
+    from orchestrator.views.plain import warn
 
-    said = loops.reset(everything)
+    said = reset_loops(everything, warn)
     if not quiet:
         print(said)
 

@@ -7,7 +7,6 @@ from typer import Argument, Option
 from feature_loop.errors import UsageError
 from feature_loop.text import one_line
 from orchestrator.cli import options
-from orchestrator.cli.options import config_flags
 
 
 def new(
@@ -49,7 +48,7 @@ def new(
     if priority is not None and not is_priority(priority):
         raise UsageError(f"--priority takes P0, P1, P2…, or critical, high, medium or low; not `{one_line(priority)}`.")
     flags = {"sandbox": sandbox, "agent": agent, "model": model, "budget": budget, "budget_tokens": budget_tokens}
-    project = open_project(config_flags(flags))
+    project = open_project(options.config_flags(flags))
     read_index(project)  # so that a fault in it costs no call
     parents = find_parents(project, depends_on or ())
     if issue:

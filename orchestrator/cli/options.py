@@ -10,6 +10,9 @@ from typer import Argument, Option
 
 from feature_loop.errors import RalphError
 
+if TYPE_CHECKING:
+    from orchestrator.views.display import Display
+
 Flags = dict[str, Any]
 
 
@@ -78,10 +81,7 @@ def with_flags(*groups: Callable[..., None]) -> Callable[[Callable[..., int]], C
     return decorate
 
 
-if TYPE_CHECKING:
-    from orchestrator.views.display import Display
-
-
+# The groups for `with_flags`. Only their signatures count.
 def landing(
     auto_merge: AutoMerge = None,
     review_loop: ReviewLoop = None,

@@ -44,14 +44,9 @@ def orchestrator(
         return status(json=display.json)
     if stop_all:
         return stop()
-    project = open_project(
-        {"max_parallel": slots, **config_flags(flags)},
-        online=not dry_run,
-    )
+    project = open_project({"max_parallel": slots, **config_flags(flags)}, online=not dry_run)
     policy = Policy(project.config.max_parallel, only or None, auto_merge=project.config.merge.auto)
     if dry_run:
         features.dry_run(project, policy, display)
         return 0
-    return features.launch(
-        project, RunOptions(policy, not flags["no_wait"], flags["allow_red_base"], flags["new_run"]), display
-    )
+    return features.launch(project, RunOptions.from_flags(policy, flags), display)

@@ -1,9 +1,7 @@
-import sys
 from typing import Annotated
 
 from typer import Argument, Option
 
-from feature_loop.text import one_line
 from orchestrator.cli import options
 
 
@@ -20,11 +18,8 @@ def try_(
     from feature_loop.config import override
     from orchestrator.cli.lookup import find_feature
     from orchestrator.start.trying import try_feature
+    from orchestrator.views.plain import progress
 
     project, row = find_feature(name)
     project = project.updated(config=override(project.config, {"sandbox.kind": sandbox}))
-    return try_feature(project, row, argv or (), sorted(set(ports or ())), _report)
-
-
-def _report(message: str) -> None:
-    print(f"… {one_line(message, 600)}", file=sys.stderr, flush=True)
+    return try_feature(project, row, argv or (), sorted(set(ports or ())), progress)

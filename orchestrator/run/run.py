@@ -4,8 +4,10 @@ import contextlib
 import os
 import queue
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 from feature_loop.checks.passes import dead_glob_warnings
 from feature_loop.errors import ExitCode, Stopped
@@ -45,6 +47,10 @@ class RunOptions:
     wait: bool = True
     allow_red_base: bool = False
     new_run: bool = False
+
+    @classmethod
+    def from_flags(cls, policy: Policy, flags: Mapping[str, bool]) -> Self:
+        return cls(policy, not flags["no_wait"], flags["allow_red_base"], flags["new_run"])
 
     def awaits_issues(self, project: Project) -> bool:
         """Whether the run stays for issues that are yet to be labelled, and so ends only when it is stopped."""

@@ -26,7 +26,7 @@ from orchestrator.run.registration import refuse_second_orchestrator
 from orchestrator.run.run import Run, RunOptions
 from orchestrator.views.display import Display
 from orchestrator.views.dry_run import describe_plan
-from orchestrator.views.json import show
+from orchestrator.views.json import result, show
 from orchestrator.views.notify import Notifier, open_channels
 from orchestrator.views.plain import warn
 
@@ -96,7 +96,7 @@ def dry_run(project: Project, policy: Policy, display: Display) -> None:
     plan = make_plan(snapshot, state.features, policy, time.time(), hold=state.ledger.hold)
     if display.json:
         order = [{"feature": name, "reason": plan.standings[name].reason} for name in plan.taken]
-        show({"type": "result", "success": True, "exit_code": 0, "error": None, "order": order, "start": plan.start})
+        show(result(ExitCode.OK) | {"order": order, "start": plan.start})
     else:
         print(describe_plan(project, snapshot, plan, policy.slots))
 
@@ -116,9 +116,9 @@ def refuse_hopeless(plan: Plan, policy: Policy) -> None:
             raise UsageError(f"{name} cannot start. {plan.standings[name].reason}")
         if name not in plan.taken and not plan.standings[name].at_goal:
             raise UsageError(f"{name} is not pending in the index. To run it anyway: {command('feature', name)}")
-    standings = {name: plan.standings[name] for name in plan.taken}
-    faults = [f"{name}: {one_line(s.reason or '', 1000)}" for name, s in standings.items() if s.faulty]
-    if faults and all(s.faulty or s.waiting_for == "dependency" for s in standings.values()):
+    taken = {name: plan.standings[name] for name in plan.taken}
+    faults = [f"{name}: {one_line(standing.reason or '', 1000)}" for name, standing in taken.items() if standing.faulty]
+    if faults and all(standing.faulty or standing.waiting_for == "dependency" for standing in taken.values()):
         raise UsageError("\n  ".join(["No feature can start.", *faults]))
 
 

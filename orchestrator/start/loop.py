@@ -29,11 +29,12 @@ from feature_loop.store.journal import EventReader
 from feature_loop.store.loop_state import LoopAudit, LoopKind, LoopState, LoopStore
 from feature_loop.text import one_line, read_text
 from orchestrator.board.loops import command_for
+from orchestrator.decisions import close_breakers
 from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
 from orchestrator.run.signals import kept_awake, stopped_by_signals
 from orchestrator.views.base import View
 from orchestrator.views.display import Display, choose_display
-from orchestrator.views.loops import close_breakers, finish
+from orchestrator.views.loops import finish
 from orchestrator.views.plain import warn
 
 _TICK_SECONDS = 0.1

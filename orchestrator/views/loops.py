@@ -1,11 +1,9 @@
 """Shows free-standing loops, with the commands that carry them on."""
 
-import shutil
 from pathlib import Path
 
 from feature_loop.errors import ExitCode
 from feature_loop.git.repo import Repo
-from feature_loop.git.worktrees import remove_tree
 from feature_loop.store.loop_state import LoopState, LoopStore
 from feature_loop.text import count, known_cost, one_line, printable
 from orchestrator.board.loops import LoopRow, loop_rows
@@ -19,7 +17,7 @@ _PRIVATE_FROM = LoopState.__struct_fields__.index("process")
 
 def show(wants_json: bool) -> None:
     """Print the checkout's loops, the latest first."""
-    loops = _store().all(warn)[::-1]
+    loops = LoopStore(Repo.discover(Path.cwd()).root).all(warn)[::-1]
     if wants_json:
         keys = LoopState.__struct_fields__[:_PRIVATE_FROM]
         json.show({"loops": [{key: getattr(state, key) for key in keys} for state in loops]})
@@ -63,35 +61,6 @@ def finish(state: LoopState, code: ExitCode, display: Display) -> None:
             "output_tokens": state.output_tokens,
         }
     )
-
-
-def reset(everything: bool) -> str:
-    """Clear tripped breakers or, with `everything`, forget the idle loops. Return what was done."""
-    store = _store()
-    idle = [state for state in store.all(warn) if not state.alive]
-    if not everything:
-        closed = close_breakers(store, idle)
-        return f"Cleared the breaker of {', '.join(closed)}." if closed else "No breaker has tripped."
-    for state in idle:
-        for folder in (store.root / state.loop_id, store.copies / state.loop_id):
-            if folder.is_dir():
-                remove_tree(folder)
-        shutil.rmtree(store.root.parent / "logs" / state.loop_id, ignore_errors=True)
-    return f"Forgot {count(len(idle), 'loop')}. Their work and their branches are kept."
-
-
-def close_breakers(store: LoopStore, loops: list[LoopState]) -> list[str]:
-    """Clear the tripped breakers among these loops, and return the loops' names."""
-    tripped = [state for state in loops if state.tripped]
-    for state in tripped:
-        state.tripped = None
-        state.clear_counters()
-        store.save(state)
-    return [state.loop_id for state in tripped]
-
-
-def _store() -> LoopStore:
-    return LoopStore(Repo.discover(Path.cwd()).root)
 
 
 def _describe(row: LoopRow) -> str:

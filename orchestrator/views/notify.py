@@ -124,12 +124,9 @@ class Notifier(View):
         self._watch(rows)
         body, interrupted = summary(rows, self._rerun).strip(), code == ExitCode.INTERRUPTED
         ledger = self._project.state.read().ledger
-        if ledger.trouble:
-            self._send("trouble has stopped the run", body if ledger.trouble in body else f"{ledger.trouble}\n\n{body}")
-        elif refusal := ledger.refusal:
-            self._send(
-                "the provider refused, so the run has stopped", body if refusal in body else f"{refusal}\n\n{body}"
-            )
+        if cause := ledger.trouble or ledger.refusal:
+            title = "trouble has stopped the run" if ledger.trouble else "the provider refused, so the run has stopped"
+            self._send(title, body if cause in body else f"{cause}\n\n{body}")
         else:
             self._send("the run was stopped" if interrupted else "the run has ended", body)
         self._view.finish(rows, code)

@@ -56,13 +56,23 @@ def warn(message: str) -> None:
     print(f"ralph: {printable(message)}", file=sys.stderr)
 
 
+def progress(message: str) -> None:
+    """Say what is under way, apart from the command's own output."""
+    print(f"… {one_line(message, 600)}", file=sys.stderr, flush=True)
+
+
+def cost_remark(rows: list[Row]) -> str:
+    """Return the sentence on cost that ends a heading, unless no call was made."""
+    return f" Cost: {dollars(total_cost(rows))}." if any(row.record.calls for row in rows) else ""
+
+
 def summary(rows: list[Row], rerun: str, preparing: bool = False, reviews: Sequence[Review] = ()) -> str:
     """Sum up a run: what landed, what did not and why, and how to carry on."""
     if not rows:
         return "Nothing to do: no feature is pending. `ralph status` shows them all."
     done = [row for row in rows if row.standing.status == "complete" and not row.standing.reason]
     rest = [row for row in rows if not row.standing.at_goal or row.standing.reason]
-    cost = f" Cost: {dollars(total_cost(rows))}." if any(row.record.calls for row in rows) else ""
+    cost = cost_remark(rows)
     text = ["", f"{len(done)} of {count(len(rows), 'feature')} complete.{cost}"]
     if preparing:
         prepared = [one_line(row.id) for row in rows if row.standing.prepared]

@@ -13,16 +13,16 @@ from feature_loop.backlog.features import find_id
 from feature_loop.project.project import Project
 from feature_loop.store.loop_state import LoopStore
 from feature_loop.store.state import State
-from feature_loop.text import dollars, one_line
+from feature_loop.text import one_line
 from orchestrator.board.morning import review_order
-from orchestrator.board.rows import Row, damage_warning, look, rows_for, total_cost, version_warning
+from orchestrator.board.rows import Row, damage_warning, look, rows_for, version_warning
 from orchestrator.board.scheduler import Policy
 from orchestrator.board.snapshot import Watcher
 from orchestrator.views.dashboard.reader import BoardReader
 from orchestrator.views.dashboard.view import has_screen
 from orchestrator.views.json import show, status_document
 from orchestrator.views.loops import describe_named
-from orchestrator.views.plain import explain, morning_order, not_in_order, warn
+from orchestrator.views.plain import cost_remark, explain, morning_order, not_in_order, warn
 from orchestrator.views.table import feature_table
 
 _WATCH_SECONDS = 0.5
@@ -83,7 +83,7 @@ def _read(project: Project, name: str | None) -> tuple[State, list[Row]]:
 
 def _page(project: Project, state: State, rows: list[Row]) -> str:
     done = sum(row.standing.status == "complete" for row in rows)
-    cost = f" Cost: {dollars(total_cost(rows))}." if any(row.record.calls for row in rows) else ""
+    cost = cost_remark(rows)
     heading = f"{done} of {len(rows)} complete on {one_line(project.base)}; {_activity(project, state)}.{cost}"
     unknown = project.state.unknown_words()
     rows = [_in_newer_words(row, unknown[row.id]) if row.id in unknown else row for row in rows]
