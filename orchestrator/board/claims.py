@@ -169,12 +169,15 @@ def replace_list(project: Project, seen: Team, listed: ClaimList) -> bool:
 
 
 def check_origin(project: Project, pushing: bool) -> None:
-    """Raise unless origin gives the claims and, if `pushing`, takes them back. A dry run would meet no server rule."""
+    """Raise unless origin gives the claims and, if `pushing`, keeps them. A dry run would meet no server rule."""
     try:
         fetch(project)
         if pushing:
             team = read_team(project)
             replace_list(project, team, team.listed)
+            fetch(project)
+            if read_team(project).commit is None:
+                raise RalphError("Origin takes the claims, and does not give them back. See `git remote -v`.")
     except RalphError as error:
         raise UsageError(f"{error} {WITHOUT_CLAIMS}") from error
 

@@ -142,6 +142,16 @@ def test_one_damaged_entry_leaves_the_other_claims_in_force():
     assert claims.parse_list(text) == ClaimList({A: Claim("bob", "Bob", 1, landing=True)}, PDF)
 
 
+def test_a_remote_that_is_pushed_to_in_one_place_and_fetched_from_another_is_found_out(shop, tmp_path):
+    shop.configure(claims=True)
+    shop.git("init", "-q", "--bare", str(tmp_path / "fork"))
+    shop.git("remote", "add", "origin", str(shop.root))
+    shop.git("config", "remote.origin.pushurl", str(tmp_path / "fork"))
+
+    with pytest.raises(UsageError, match="does not give them back"):
+        claims.check_origin(project_at(shop.root), pushing=True)
+
+
 def test_a_view_does_not_wait_as_long_as_a_run_for_a_silent_remote(shop, monkeypatch):
     shop.configure(claims=True)
     shop.git("remote", "add", "origin", str(shop.root))
