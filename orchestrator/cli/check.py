@@ -8,7 +8,7 @@ from orchestrator.cli import options
 
 
 def check(
-    ref: Annotated[str, Argument(metavar="[REF]", help="A branch or a commit.")] = "HEAD",
+    ref: Annotated[str, Argument(metavar="REF", help="A branch or a commit.")] = "HEAD",
     base: Annotated[
         str | None, Option("--base", metavar="REF", help="What to compare it with. Default: the base branch.")
     ] = None,

@@ -9,7 +9,7 @@ from feature_loop.errors import ExitCode, UsageError
 from feature_loop.text import command, printable
 from orchestrator.cli import options
 
-_IDS = Argument(metavar="ID...", help="Features: FEAT-001-auth, or just FEAT-001.", autocompletion=options.feature_ids)
+_IDS = Argument(metavar="ID", help="Features: FEAT-001-auth, or just FEAT-001.", autocompletion=options.feature_ids)
 
 
 def approve(

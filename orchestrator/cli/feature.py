@@ -10,7 +10,9 @@ from orchestrator.cli.options import Flags, calling, config_flags, display_for, 
 def feature(
     flags: Flags,
     name: options.FeatureId,
-    max_iterations: Annotated[int | None, Argument(min=1, help="The most agent calls that it may use.")] = None,
+    max_iterations: Annotated[
+        int | None, Argument(metavar="N", min=1, help="The most agent calls that it may use.")
+    ] = None,
 ) -> int:
     """Build one feature, whatever its row says. Safe beside other ralph processes."""
     from orchestrator.board.scheduler import Policy

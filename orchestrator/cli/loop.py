@@ -117,7 +117,7 @@ def run(flags: Flags, task: Task = None) -> int:
 @app.command("review-fix")
 @with_flags(looping, calling)
 def review_fix(
-    flags: Flags, task: Annotated[str | None, Argument(metavar="[INTENT]", help="What the change is for.")] = None
+    flags: Flags, task: Annotated[str | None, Argument(metavar="INTENT", help="What the change is for.")] = None
 ) -> int:
     """Review and fix your change until it is clean."""
     from orchestrator.start.loop import launch

@@ -10,7 +10,7 @@ from orchestrator.cli import options
 
 
 def new(
-    title: Annotated[list[str] | None, Argument(metavar="[TITLE]", help="What the feature is called.")] = None,
+    title: Annotated[list[str] | None, Argument(metavar="TITLE", help="What the feature is called.")] = None,
     source: Annotated[
         Path | None,
         Option(

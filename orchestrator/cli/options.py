@@ -34,7 +34,7 @@ FeatureId = Annotated[
     str, Argument(metavar="ID", help="A feature: FEAT-001-auth, or just FEAT-001.", autocompletion=feature_ids)
 ]
 AnyFeatureId = Annotated[
-    str | None, Argument(metavar="[ID]", help="One feature; without it, all.", autocompletion=feature_ids)
+    str | None, Argument(metavar="ID", help="One feature; without it, all.", autocompletion=feature_ids)
 ]
 
 AutoMerge = Annotated[

@@ -20,7 +20,7 @@ from orchestrator.cli.stop import stop
 @with_flags(landing, calling, showing)
 def orchestrator(
     flags: Flags,
-    slots: Annotated[int | None, Argument(metavar="[N]", min=1, help="Features at once; 3 unless configured.")] = None,
+    slots: Annotated[int | None, Argument(metavar="N", min=1, help="Features at once; 3 unless configured.")] = None,
     only: Annotated[
         list[str] | None,
         Option(metavar="ID", help="Run just this feature; may be repeated.", autocompletion=feature_ids),

@@ -18,7 +18,7 @@ def prepare(
     flags: Flags,
     names: Annotated[
         list[str] | None,
-        Argument(metavar="[ID]...", help="Without any, all that are pending.", autocompletion=feature_ids),
+        Argument(metavar="ID", help="Without any, all that are pending.", autocompletion=feature_ids),
     ] = None,
     allow_red_base: options.AllowRedBase = False,
 ) -> int:

@@ -7,7 +7,7 @@ from orchestrator.cli import options
 
 def try_(
     name: options.FeatureId,
-    argv: Annotated[list[str] | None, Argument(metavar="[-- COMMAND]", help="Without one, a shell.")] = None,
+    argv: Annotated[list[str] | None, Argument(metavar="-- COMMAND", help="Without one, a shell.")] = None,
     ports: Annotated[
         list[int] | None,
         Option("--port", "-p", metavar="PORT", min=1, max=65535, help="Publish a port on 127.0.0.1. Repeatable."),

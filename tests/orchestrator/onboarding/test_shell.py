@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -31,6 +32,7 @@ def test_every_example_parses_and_is_shown(checkout):
     for name, examples in EXAMPLES.items():
         shown = checkout.ralph(*{name} - {"ralph"}, "--help")
         assert "...\n" not in shown.partition("Commands:")[2]  # no summary is cut off
+        assert not re.search(r"\[\[|\.\.\.[]}]\.", shown.partition("\n")[0])  # typer adds the brackets and the dots
         for example in examples:
             command, words = root, shlex.split(example)
             while hasattr(command, "commands"):
