@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from feature_loop.checks.audit.counting import TestCounter
 from feature_loop.checks.gist import Gist
 from feature_loop.checks.passes import digest, everyday_key, gate_keys, standing
-from feature_loop.checks.runners import FORGET_GRADLE_REPORTS, counted, is_progress
+from feature_loop.checks.runners import FORGET_GRADLE_REPORTS, is_progress, with_test_names
 from feature_loop.config import Config
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.errors import Stopped
@@ -293,7 +293,7 @@ class Gates:
         self, sandbox: Sandbox, commit: str, name: str, command: str, place: _Place
     ) -> tuple[GateResult, Failure | None]:
         began, counter = time.monotonic(), TestCounter()
-        failure = self.run(sandbox, commit, name, counted(command), counter.feed)
+        failure = self.run(sandbox, commit, name, with_test_names(command), counter.feed)
         seconds = round(time.monotonic() - began, 1)
         return GateResult(name, failure is None, seconds, commit, place, counter.total), failure
 

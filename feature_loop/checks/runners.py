@@ -23,7 +23,7 @@ _GO_PROGRESS = re.compile(r"\s*(?:=== (?:RUN|PAUSE|CONT|NAME) |--- PASS: )")
 FORGET_GRADLE_REPORTS = "find . -type f -path '*/build/test-results/*.xml' -exec rm -f {} +"
 
 
-def counted(command: str) -> str:
+def with_test_names(command: str) -> str:
     """Add `-v` to each `go test` in a command, since without it Go does not say which tests ran."""
     return _QUIET_GO_TEST.sub(r"\1 -v", command)
 
@@ -50,7 +50,7 @@ def test_command(template: str, files: Iterable[str]) -> str:
         words = [f"./{path}" for path in paths]
     else:
         words = [f"./{path}" if path.startswith(("-", "@", "+")) else path for path in paths]
-    return counted(template).replace(FILES, shlex.join(dict.fromkeys(words)))
+    return with_test_names(template).replace(FILES, shlex.join(dict.fromkeys(words)))
 
 
 test_command.__test__ = False  # type: ignore[attr-defined]  # pytest would collect it by its name

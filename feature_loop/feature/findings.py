@@ -1,16 +1,16 @@
-"""What follows the gates: the audit, the proof and the review, and the questions that they raise.
+"""What follows the gates: held-back files, the audit, the proof and the review, and the questions that they raise.
 
 The builder has each question first, then the reviewer rules on its answer, and a person has what is left.
 """
 
 from feature_loop.checks import questions
 from feature_loop.checks.audit.findings import Finding
-from feature_loop.checks.auditing import ALWAYS_FOR_A_PERSON, find_all, write_report
+from feature_loop.checks.auditing import ALWAYS_FOR_A_PERSON, audit_change, find_all, write_report
 from feature_loop.checks.passes import code_key
 from feature_loop.checks.proof import prove
 from feature_loop.engine.call import Attempt
-from feature_loop.feature import kept_tests, request, reviewing, verify
-from feature_loop.feature.calls import needs_person
+from feature_loop.feature import gating, kept_tests, request, reviewing
+from feature_loop.feature.calls import ask_to_allow, needs_person
 from feature_loop.feature.job import Job
 from feature_loop.project.change import change_key
 from feature_loop.store.proof import Proof, ProofFinding, Reply
@@ -22,6 +22,8 @@ MOST_ROUNDS = 2  # calls in a row that put questions; what the last one's mendin
 
 def objection(job: Job) -> str | None:
     """Return what the builder must mend or answer, or None if the work has passed. Halt if a person must decide."""
+    if altered := _held_back_objection(job):
+        return altered
     record = job.work.proof
     record.asking = []
     if job.config.verify:
@@ -29,7 +31,7 @@ def objection(job: Job) -> str | None:
     else:
         record.result = record.change = None
         record.questions = [question for question in record.questions if question.kind in ("review", "dispute")]
-        if weakened := verify.audit_objection(job):
+        if weakened := _audit_objection(job):
             return weakened
     if asked := _ask_builder(job):
         return asked
@@ -52,10 +54,29 @@ def take_answers(job: Job, attempt: Attempt) -> None:
     record.asking = []
 
 
+def _held_back_objection(job: Job) -> str | None:
+    """Return what the agent must mend because a secret was taken out of it. If it insists, a person is asked."""
+    if insisted := job.workspace.kept.insisted():
+        raise ask_to_allow(job, insisted)
+    return job.workspace.kept.objection()
+
+
+def _audit_objection(job: Job) -> str | None:
+    """Audit the branch, and return what the agent must undo. If it has had its chance, a person is asked."""
+    old, new = gating.versions(job)
+    objection = audit_change(job.repo, job.config, old, new, job.work.audit)
+    if objection is None:
+        return None
+    if objection.is_final:
+        raise needs_person(job, Question("audit", objection.listed, objection.keys))
+    job.emit("failure", objection.announcement)
+    return objection.for_the_author(f"`git diff {old.tree[:12]} -- FILE` shows it", "spec")
+
+
 def _gather(job: Job) -> None:
     """Audit and prove the change, and list all the questions on it."""
     record, accepted = job.work.proof, job.work.audit.accepted
-    audit = find_all(job.repo, job.config, *verify.versions(job))
+    audit = find_all(job.repo, job.config, *gating.versions(job))
     clearable = [found for found in audit.findings if found.rule not in ALWAYS_FOR_A_PERSON]
     proof = _proof(job, clearable)
     cleared = {found.key for found in clearable} & set(proof.cleared)

@@ -11,8 +11,8 @@ from feature_loop.engine.call import Attempt
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.feature import kept_tests, repair, request
 from feature_loop.feature.calls import ask, fail
+from feature_loop.feature.gating import set_up
 from feature_loop.feature.job import Job
-from feature_loop.feature.verify import set_up
 from feature_loop.project import merging
 from feature_loop.project.change import change_key
 from feature_loop.store.lifecycle import Halt, pause

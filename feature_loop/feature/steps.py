@@ -10,8 +10,8 @@ from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal
 from feature_loop.feature import evidence
 from feature_loop.feature.calls import ask, judge, needs_person
+from feature_loop.feature.gating import set_up
 from feature_loop.feature.job import Job, Lead
-from feature_loop.feature.verify import set_up
 from feature_loop.project.chosen_agent import agents_for
 
 _DOCUMENTS: dict[Step, tuple[str, ...]] = {"analysis": ("analysis.md",), "plan": ("design.md", "tasks.md")}

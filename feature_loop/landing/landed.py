@@ -42,7 +42,7 @@ class Undoing(Struct, frozen=True):
     held: bool  # nobody has asked for a redo in this repository
 
 
-_last_look: WeakKeyDictionary[Repo, tuple[str, dict[str, Landing]]] = WeakKeyDictionary()
+_last_search: WeakKeyDictionary[Repo, tuple[str, dict[str, Landing]]] = WeakKeyDictionary()
 
 
 def landing_message(project: Project, feature: str, title: str, source: str) -> str:
@@ -141,7 +141,7 @@ def _newest(project: Project, feature: str, pull: MergedPull | None) -> Landing 
 
 def trailers(repo: Repo, base: str) -> dict[str, Landing]:
     """Find the landings that trailers record, up to this commit. After the first call, only new commits are read."""
-    last, known = _last_look.get(repo, (None, {}))
+    last, known = _last_search.get(repo, (None, {}))
     if last == base:
         return known
     if last and repo.is_ancestor(last, base):
@@ -149,7 +149,7 @@ def trailers(repo: Repo, base: str) -> dict[str, Landing]:
         known = known | gained
     else:
         known = _search(repo, base)
-    _last_look[repo] = base, known
+    _last_search[repo] = base, known
     return known
 
 
@@ -163,7 +163,7 @@ def unlanded(project: Project, feature: str, landing: Landing, commit: str) -> l
     if source and not repo.changed(source, commit, without=own_pages):  # the branch has been signed since, say
         return []
     # From where the two parted: what someone added to a PR before merging it is not this commit's work.
-    parted = Branch(project, feature).untidy_part(commit) or repo.merge_base(source or project.base_tip(), commit)
+    parted = History(project, feature).untidy_part(commit) or repo.merge_base(source or project.base_tip(), commit)
     return repo.changed(parted, commit, without=own_pages)
 
 

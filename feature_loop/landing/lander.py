@@ -33,7 +33,7 @@ from feature_loop.landing.queue import (
     turn_of,
 )
 from feature_loop.project.branch import Branch
-from feature_loop.project.merging import merge as merge_upstream
+from feature_loop.project.merging import merge
 from feature_loop.project.project import Project
 from feature_loop.project.specs import spec_has_changed
 from feature_loop.project.surroundings import check_surroundings
@@ -207,7 +207,7 @@ class Lander:
         project, repo = self._project, self._project.repo
         branch = Branch(project, entry.feature)
         branch.stack_on(None)  # an entry gets here only once its parents have landed
-        merged = merge_upstream(project, entry.commit, onto, since=branch.fork_point(entry.commit))
+        merged = merge(project, entry.commit, onto, since=branch.fork_point(entry.commit))
         if merged.conflicts:
             return Clash(merged.conflicts)
         parents = landing_parents(project, entry, onto)
@@ -280,9 +280,9 @@ class Lander:
             return True
         self._landing_key = land.candidate.key
         message = landing_message(self._project, entry.feature, entry.title, entry.commit)
-        merge = MergeOrder(entry, base, land.candidate.commit, message, self._labelled_issue(entry.feature))
+        order = MergeOrder(entry, base, land.candidate.commit, message, self._labelled_issue(entry.feature))
         if not self._forge.remote:
-            self._merge_here(merge)
+            self._merge_here(order)
             return True
         if _holds(state, entry) or self.forge_worker.resting:
             behind = Halt("behind", f"It is in the merge queue, where {entry.feature} waits for the forge.")
@@ -290,7 +290,7 @@ class Lander:
                 if other.feature in self._wanted and not _holds(state, other):
                     self._report_wait(other, behind)
         elif not self.forge_worker.busy:
-            self.forge_worker.send(lambda: self._merge(merge))
+            self.forge_worker.send(lambda: self._merge(order))
         return False
 
     def _labelled_issue(self, feature: str) -> int | None:
@@ -306,36 +306,36 @@ class Lander:
             return "Its spec has changed"
         return None
 
-    def _merge(self, merge: MergeOrder) -> None:
+    def _merge(self, order: MergeOrder) -> None:
         """Have the forge merge, unless a person has rejected or stopped the feature since the queue was read."""
-        project, feature = self._project, merge.entry.feature
+        project, feature = self._project, order.entry.feature
         try:
             with project.state.edit() as state:
-                lifecycle.begin_landing(state, merge.entry, Process.current())
+                lifecycle.begin_landing(state, order.entry, Process.current())
         except MovedOn:
             return
         merged = False
         try:
-            merged = self._forge.merge(merge)
+            merged = self._forge.merge(order)
         finally:
             with project.state.edit() as state:
                 if merged:
                     pull = state.record(feature).merged
-                    commit = pull.commit if pull else merge.candidate
-                    self._merged[merge.entry] = commit
+                    commit = pull.commit if pull else order.candidate
+                    self._merged[order.entry] = commit
                     self._journal.emit("landed", feature, f"Landed on {project.base} as {commit[:8]}", commit=commit)
                     lifecycle.landed(state, feature)
                 else:
                     lifecycle.abandon_landing(state, feature)
 
-    def _merge_here(self, merge: MergeOrder) -> None:
-        entry = merge.entry
+    def _merge_here(self, order: MergeOrder) -> None:
+        entry = order.entry
         try:
             # Only now, since most candidates are built again, and a forge makes its own.
-            self._merge(replace(merge, candidate=signed(self._project.repo, merge.candidate, [merge.base])))
+            self._merge(replace(order, candidate=signed(self._project.repo, order.candidate, [order.base])))
             self._built = {}  # the base has moved, or the candidate was pruned
-            self._tries[entry, merge.base] += 1
-            if self._tries[entry, merge.base] >= _MOST_TRIES:
+            self._tries[entry, order.base] += 1
+            if self._tries[entry, order.base] >= _MOST_TRIES:
                 self._pause(entry, f"{self._project.base} did not move in {_MOST_TRIES} tries at the same merge.")
         except CheckoutInTheWay as obstacle:
             self._held_until[entry] = time.monotonic() + _RETRY_SECONDS

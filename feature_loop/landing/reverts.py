@@ -38,12 +38,12 @@ class Reverts:
     verdicts: dict[tuple[str, str], str | None] = field(default_factory=dict)  # by feature and landing
 
 
-_last_look: WeakKeyDictionary[Project, Reverts] = WeakKeyDictionary()
+_last_search: WeakKeyDictionary[Project, Reverts] = WeakKeyDictionary()
 
 
 def reverts(project: Project) -> Reverts:
     """Find the reverts on the base. After the first call, only new commits are read."""
-    base, known = project.base_tip(), _last_look.get(project, Reverts())
+    base, known = project.base_tip(), _last_search.get(project, Reverts())
     if known.base == base:
         return known
     if not (known.base and project.repo.is_ancestor(known.base, base)):
@@ -53,7 +53,7 @@ def reverts(project: Project) -> Reverts:
     for suspect in gained:
         landings |= _named_landings(project, suspect)
     found = Reverts(base, known.suspects + gained, landings, {} if gained else known.verdicts)
-    _last_look[project] = found
+    _last_search[project] = found
     return found
 
 

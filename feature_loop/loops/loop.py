@@ -17,7 +17,7 @@ from feature_loop.engine.call import Attempt, Call, Caller, Reply, make_call
 from feature_loop.engine.prompts import render
 from feature_loop.errors import ExitCode, Stopped, UsageError
 from feature_loop.events import Facts, Kind
-from feature_loop.loops.workplace import OwnWorktree, Place, UserCheckout, read_file
+from feature_loop.loops.workplace import InPlace, OwnWorktree, Place, read_file
 from feature_loop.project.kept import listed
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation, CommandFailed, Sandbox
@@ -59,7 +59,7 @@ class Loop(Caller):
         self.place: Place = (
             OwnWorktree(project, name, state.branch, cancel)
             if state.branch
-            else UserCheckout(project, name, self.store.box(name))
+            else InPlace(project, name, self.store.box(name))
         )
         self._hooks = hooks
         self._before = ""  # the snapshot before the call under way

@@ -47,7 +47,7 @@ class Place(Protocol):
     def close(self, finished: bool) -> None: ...
 
 
-class UserCheckout:
+class InPlace:
     """The user's own files. ralph never commits, restores or cleans here: any edit may be theirs."""
 
     def __init__(self, project: Project, name: str, private: Path) -> None:

@@ -1,8 +1,8 @@
 """Phase 4: the branch holds the newest base when building begins, and setup has run."""
 
 from feature_loop.feature import repair
+from feature_loop.feature.gating import set_up
 from feature_loop.feature.job import Job
-from feature_loop.feature.verify import set_up
 
 
 def run(job: Job) -> None:

@@ -7,7 +7,7 @@ from feature_loop.engine.call import Attempt
 from feature_loop.engine.retries import rung
 from feature_loop.engine.shortfall import Shortfall
 from feature_loop.engine.signals import Signal
-from feature_loop.feature import evidence, findings, kept_tests, reviewing, spec_changes, stacking, steps, verify
+from feature_loop.feature import evidence, findings, gating, kept_tests, reviewing, spec_changes, stacking, steps
 from feature_loop.feature.calls import judge
 from feature_loop.feature.job import Job
 from feature_loop.landing.proposal import left_out
@@ -26,7 +26,7 @@ def run(job: Job) -> Phase | None:
             return "plan"
         if not for_review and spec_changes.is_outdated(job):  # no proof or review is spent on an old spec
             return "implement"
-        objection = verify.held_back_objection(job) or findings.objection(job)
+        objection = findings.objection(job)
         if not objection:
             break
         job.work.needs_fix, job.work.feedback = True, objection
@@ -119,7 +119,7 @@ def _fault(job: Job) -> Shortfall | None:
     reviewing.merge_base_first(job)  # before the gates, so that they run once
     if failing := kept_tests.failure(job):
         return failing
-    failure = verify.gate_failure(job)
+    failure = gating.gate_failure(job)
     return failure.shortfall if failure else None
 
 

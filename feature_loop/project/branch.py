@@ -3,12 +3,10 @@
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 
 from feature_loop.backlog.features import branch_name, redo_ref
 from feature_loop.errors import GitError, RalphError
 from feature_loop.git import signing, worktrees
-from feature_loop.git.commits import Commit
 from feature_loop.git.repo import Entry, Merged
 from feature_loop.project.merging import merge, replay
 from feature_loop.project.project import Project
@@ -244,35 +242,6 @@ class Branch:
             return new
 
         self._move(keeping_the_old)
-
-    def untidy_part(self, commit: str) -> str | None:
-        """The newest commit of this one's history that tidying has replaced, if there is any."""
-        untidy = self._repo.resolve(self.untidy_ref)
-        if not (untidy and self.exists()):
-            return None
-        try:
-            shared = self._repo.merge_base(untidy, commit)
-        except GitError:  # the work has been moved to a base with a new history
-            return None
-        return None if self._repo.is_ancestor(shared, self.tip()) else shared
-
-    def carried_over(self, commit: str) -> str:
-        """The commit, or if it builds on a history that tidying has replaced, its new work on top of the tip."""
-        commit = self.signed(commit, self.untidy_ref)  # it was the signed copies that were tidied
-        since = self.untidy_part(commit)
-        if since is None:
-            return commit
-        repo, tip = self._repo, self.tip()
-        whole = merge(self._project, tip, commit, since=since)
-        if whole.conflicts:
-            raise Conflict(self.name, commit, whole.conflicts)
-        last = tip
-        if whole.tree != repo.resolve(f"{tip}^{{tree}}"):  # or it was carried over before a crash
-            for name in repo.git("rev-list", "--first-parent", "--reverse", f"{since}..{commit}", "--").split():
-                merged = merge(self._project, tip, name, since=since)
-                if not merged.conflicts:
-                    last = replace(Commit.read(repo, name), tree=merged.tree, parents=(last,)).write(repo)
-        return last
 
     def added_by_hand(self) -> list[str]:
         """The commits that a person has put on the branch, as far as its reflog tells. A rebase only copies."""

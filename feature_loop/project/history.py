@@ -7,9 +7,10 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
+from feature_loop.errors import GitError
 from feature_loop.git.commits import Commit, with_trailer
 from feature_loop.git.signing import is_signed_by_hand
-from feature_loop.project.branch import Branch
+from feature_loop.project.branch import Branch, Conflict
 from feature_loop.project.merging import merge
 from feature_loop.project.project import Project
 
@@ -59,6 +60,35 @@ class History:
             return []  # they could not be told from the dropped ones
         span = self._span(commit, [self._branch.fork_point(commit)])[0]
         return [one for one in span.values() if not self._is_folded(one)]
+
+    def untidy_part(self, commit: str) -> str | None:
+        """The newest commit of this one's history that tidying has replaced, if there is any."""
+        untidy = self._repo.resolve(self._branch.untidy_ref)
+        if not (untidy and self._branch.exists()):
+            return None
+        try:
+            shared = self._repo.merge_base(untidy, commit)
+        except GitError:  # the work has been moved to a base with a new history
+            return None
+        return None if self._repo.is_ancestor(shared, self._branch.tip()) else shared
+
+    def carried_over(self, commit: str) -> str:
+        """The commit, or if it builds on a history that tidying has replaced, its new work on top of the tip."""
+        commit = self._branch.signed(commit, self._branch.untidy_ref)  # it was the signed copies that were tidied
+        since = self.untidy_part(commit)
+        if since is None:
+            return commit
+        repo, tip = self._repo, self._branch.tip()
+        whole = merge(self._project, tip, commit, since=since)
+        if whole.conflicts:
+            raise Conflict(self._branch.name, commit, whole.conflicts)
+        last = tip
+        if whole.tree != repo.resolve(f"{tip}^{{tree}}"):  # or it was carried over before a crash
+            for name in repo.git("rev-list", "--first-parent", "--reverse", f"{since}..{commit}", "--").split():
+                merged = merge(self._project, tip, name, since=since)
+                if not merged.conflicts:
+                    last = replace(Commit.read(repo, name), tree=merged.tree, parents=(last,)).write(repo)
+        return last
 
     def _tidied(self, tip: str, subject: str, published: Collection[str] = ()) -> str:
         """Write the tidy line for a commit, and return its end. A line that is tidy already keeps its ids."""

@@ -7,6 +7,7 @@ from feature_loop.git.worktrees import CheckoutInTheWay
 from feature_loop.paths import conversation_file
 from feature_loop.project.branch import Branch, Conflict
 from feature_loop.project.checkouts import agent_checkout
+from feature_loop.project.history import History
 from feature_loop.project.kept import Kept
 from feature_loop.project.project import Project
 from feature_loop.sandboxes.base import Cancellation
@@ -120,7 +121,7 @@ class Workspace:
         if held:
             names = some([str(item) for item in held], separator=" ")
             self._project.journal.emit("warning", self._feature, f"Held back, and kept at {self.kept.ref}: {names}")
-        self._branch.take_in(self._branch.carried_over(fit))
+        self._branch.take_in(History(self._project, self._feature, self._branch).carried_over(fit))
         commands = [f"update {self._exchanged_ref} {commit}"]
         if self._repo.resolve(self._waiting_ref):  # deleting a ref is slow, even one that is not there
             commands.append(f"delete {self._waiting_ref}")

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 
-from feature_loop.checks.audit.findings import Audit, ChangedFile, Finding, finding, printable
+from feature_loop.checks.audit.findings import Audit, ChangedFile, Finding, finding, legible
 from feature_loop.checks.audit.languages import language_of, read_suite, rust
 from feature_loop.checks.audit.languages.base import Case, Suite
 from feature_loop.checks.audit.source import Tokens, is_string
@@ -52,7 +52,7 @@ def existing_tests(changes: Sequence[ChangedFile], searched: Collection[str]) ->
         if found := _judge(case, pairs.get(case), searched, case.path in paths or case.name in names):
             findings.append(found)
     findings += [*_hooks(before, after), *_dropped_modules(changes)]
-    return Audit(tuple(findings), tuple(map(printable, _notes(pairs, new))))
+    return Audit(tuple(findings), tuple(map(legible, _notes(pairs, new))))
 
 
 def successors(old: Sequence[Case], new: Sequence[Case], tables: Mapping[str, set[str]]) -> dict[Case, Case]:

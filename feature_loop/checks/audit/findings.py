@@ -61,10 +61,10 @@ def finding(rule: str, path: str, message: str, *evidence: object) -> Finding:
     number, and no digest of a shared file.
     """
     digest = hashlib.sha256(json.dumps([rule, path, evidence], sort_keys=True, default=str).encode())
-    return Finding(rule, path, printable(message), digest.hexdigest()[:16])
+    return Finding(rule, path, legible(message), digest.hexdigest()[:16])
 
 
-def printable(text: str) -> str:
+def legible(text: str) -> str:
     """Replace each unprintable character with `?`, since the agent chose the names in a message."""
     return "".join(character if character.isprintable() else "?" for character in text)
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
-from feature_loop.checks.audit.findings import printable
+from feature_loop.checks.audit.findings import legible
 from feature_loop.checks.audit.languages import read_suite
 from feature_loop.checks.audit.languages.base import Case
 from feature_loop.checks.audit.rules import MAX_FILE_BYTES
@@ -178,4 +178,4 @@ def lines_lost(old: str, new: str) -> list[str]:
 def question(kind: FindingKind, subject: str, path: str, message: str, *evidence: object) -> ProofFinding:
     """Make a finding whose key is a digest of the evidence, which must hold no line number and no commit."""
     digest = hashlib.sha256(json.dumps([kind, subject, path, evidence], default=str).encode())
-    return ProofFinding(kind, printable(subject), printable(path), printable(message), digest.hexdigest()[:16])
+    return ProofFinding(kind, legible(subject), legible(path), legible(message), digest.hexdigest()[:16])

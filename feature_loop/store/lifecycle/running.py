@@ -27,7 +27,7 @@ _PASSING: tuple[Cause, ...] = (*LIMITS, "forge_down", "checkout", "red_base", "q
 
 
 def start(state: State, feature: str, process: Process, landed: bool) -> None:
-    """Hand the feature to a process that holds its claim. One that was complete starts over if its landing is gone."""
+    """Hand the feature to a process that holds its lock. One that was complete starts over if its landing is gone."""
     record = state.record(feature)
     require(record.status not in (*FAILED, "stopped") and not record.being_landed)
     if record.status == "complete":

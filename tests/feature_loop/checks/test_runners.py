@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from feature_loop.checks.runners import Output, counted, is_progress, test_command
+from feature_loop.checks.runners import Output, is_progress, test_command, with_test_names
 
 RECORDED = Path(__file__).parent / "runner_output"
 PYTEST = [f"tests/test_cart.py::{name}" for name in ("TestCart::test_total[a - b]", "test_db", "test_sub")]
@@ -90,8 +90,11 @@ def test_files_are_given_as_the_runner_takes_them(template, files, words):
 
 
 def test_go_is_made_to_name_its_tests_and_the_failures_still_stand_out():
-    assert counted("go vet ./... && CGO_ENABLED=0 go test ./...") == "go vet ./... && CGO_ENABLED=0 go test -v ./..."
+    assert (
+        with_test_names("go vet ./... && CGO_ENABLED=0 go test ./...")
+        == "go vet ./... && CGO_ENABLED=0 go test -v ./..."
+    )
     for command in ("go test -race -v ./...", "go test -C api ./...", "grep 'go test' Makefile", "cargo test"):
-        assert counted(command) == command
+        assert with_test_names(command) == command
     verbose, quiet = ((RECORDED / f"{name}.txt").read_text().splitlines() for name in ("go-v", "go"))
     assert len([line for line in verbose if not is_progress(line)]) == len(quiet)

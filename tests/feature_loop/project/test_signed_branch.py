@@ -25,7 +25,7 @@ def test_ralphs_signatures_do_not_stop_tidying_and_a_persons_are_kept(keys, shop
 
     # The sandbox still has the unsigned commits, from before the tidying.
     later = bench.repo.commit_texts(in_sandbox, {"c": "2\n"}, "Third")
-    bench.branch.take_in(bench.branch.carried_over(later))
+    bench.branch.take_in(bench.history.carried_over(later))
     assert bench.tidy() == ["First", "By the user", "Second", "Third"]
     bench.base_gains({"news": "1"})
     assert unsigned(shop.root, f"main..{bench.branch.name}") == []

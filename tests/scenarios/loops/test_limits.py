@@ -79,7 +79,7 @@ def test_neither_the_prompt_nor_the_state_grows(bench, monkeypatch):
     place.kept = None
     environment = prompts._environment(bench.root)
     monkeypatch.setattr(prompts, "_environment", lambda _: environment)
-    monkeypatch.setattr(loop, "UserCheckout", lambda *_: place)
+    monkeypatch.setattr(loop, "InPlace", lambda *_: place)
     monkeypatch.setattr("feature_loop.engine.call._call_agent", agent)
     monkeypatch.setattr("os.fsync", lambda _: None)
     result = bench.iterate("--max-iterations", "501", "--calls-per-hour", "1000", code=1)

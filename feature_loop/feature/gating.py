@@ -1,17 +1,16 @@
-"""Runs the checks on a feature's work, and acts on what they find: the gates and the test audit."""
+"""Runs `setup` and the gates on a feature's work, and tells its own failures from the base's."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from feature_loop.checks.auditing import Version, audit_change
+from feature_loop.checks.auditing import Version
 from feature_loop.checks.gates import Failure, GateRun, Gates, remember_pass
 from feature_loop.checks.passes import code_key, everyday_key, gate_keys, standing
 from feature_loop.feature import repair, stacking
-from feature_loop.feature.calls import ask_to_allow, needs_person
+from feature_loop.feature.calls import ask_to_allow
 from feature_loop.feature.job import Job
 from feature_loop.landing.queue import TRIES, red_base_halt
 from feature_loop.store.lifecycle import pause
-from feature_loop.store.record import Question
 
 _IN_A_CLEAN_CHECKOUT = (
     "That was in a clean checkout of your commit. If you cannot reproduce it, look for something that the code needs "
@@ -35,7 +34,7 @@ def set_up(job: Job) -> None:
 
 def gate_failure(job: Job) -> Failure | None:
     """Run the gates, and return a failure that is the feature's own: it repeats, and the base does not share it."""
-    mending = landing_gates_to_mend(job)
+    mending = _landing_gates_to_mend(job)
     has_passed = not mending and code_key(job.project, job.branch.tip()) == job.work.gates_passed_key
     if has_passed or not job.config.gates:
         return None
@@ -57,28 +56,9 @@ def gate_failure(job: Job) -> Failure | None:
     return gate_failure(job)
 
 
-def landing_gates_to_mend(job: Job) -> list[str]:
+def _landing_gates_to_mend(job: Job) -> list[str]:
     """The landing gates that kept the feature out. Until they pass, they are part of each check of its work."""
     return [name for name in job.work.red_gates if name in job.config.landing_gates]
-
-
-def held_back_objection(job: Job) -> str | None:
-    """Return what the agent must mend because a secret was taken out of it. If it insists, a person is asked."""
-    if insisted := job.workspace.kept.insisted():
-        raise ask_to_allow(job, insisted)
-    return job.workspace.kept.objection()
-
-
-def audit_objection(job: Job) -> str | None:
-    """Audit the branch, and return what the agent must undo. If it has had its chance, a person is asked."""
-    old, new = versions(job)
-    objection = audit_change(job.repo, job.config, old, new, job.work.audit)
-    if objection is None:
-        return None
-    if objection.is_final:
-        raise needs_person(job, Question("audit", objection.listed, objection.keys))
-    job.emit("failure", objection.announcement)
-    return objection.for_the_author(f"`git diff {old.tree[:12]} -- FILE` shows it", "spec")
 
 
 def versions(job: Job) -> tuple[Version, Version]:
@@ -125,7 +105,7 @@ def _is_worth_a_clean_checkout(job: Job) -> bool:
     """Whether to run the gates as the queue would, so that one run may serve for both."""
     if job.workspace.checkout.sandbox.keeps_running:  # a cluster may have no room for a second pod for each feature
         return False
-    if landing_gates_to_mend(job):
+    if _landing_gates_to_mend(job):
         return True
     # A landing gate waits for the queue, since the proof or the review may yet have the code changed.
     good = standing(gate_keys(job.project, job.branch.tip()), job.project.state.read().gate_passes)
