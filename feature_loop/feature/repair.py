@@ -248,7 +248,7 @@ def _unresolved(job: Job, merge: OpenMerge) -> str | None:
 
 
 def _markers(job: Job, commit: str, paths: list[str]) -> Counter[tuple[str, str]]:
-    texts = job.repo.texts(job.repo.files(commit, *paths))
+    texts = job.repo.texts(job.repo.entries(commit, paths))
     return Counter((path, marker) for path, text in texts.items() for marker in _MARKER.findall(text))
 
 

@@ -91,6 +91,18 @@ def test_an_approval_and_a_review_outlast_regenerating_and_keeping_both_but_not_
     assert "not what you approved" in shop.stored(C)["reason"]
 
 
+def test_a_lock_file_is_made_again_with_no_call_and_no_other_file_is_searched_for_markers(shop):
+    shop.commit({"needs/base": "base\n", "deps.lock": "base "})
+    shop.configure(merge={"regenerate": {"deps.*": f"{LOCK}; printf 'Licence\\n=======\\n' >deps.rst"}})
+    together(shop, dict.fromkeys((A, B), f"echo $RALPH_FEATURE >needs/$RALPH_FEATURE; {LOCK}"))
+
+    shop.run()
+
+    assert shop.git("show", "main:deps.lock").split() == [A, B, "base"]
+    assert shop.git("show", "main:deps.rst") == "Licence\n======="
+    assert calls(shop, "resolve") == 0
+
+
 def test_a_lock_file_whose_command_fails_is_a_real_conflict(shop):
     shop.commit({"deps.lock": "base\n"})
     shop.configure(merge={"regenerate": {"*.lock": "echo no registry; false"}})
