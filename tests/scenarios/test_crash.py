@@ -200,7 +200,7 @@ def test_what_a_run_left_when_killed_in_its_first_checks_is_removed(tmp_path, en
     shop.write({f"{place}/ralph-probe-{dead.pid}-x/token": "" for place in ("..", ".git")})
     shop.add(A)
 
-    assert complaint(engine.client, BASE_IMAGE, ["true"], lambda: False) is None
+    assert complaint(engine.client, BASE_IMAGE, ["true"]) is None
     shop.run()
 
     assert_whole(shop)

@@ -33,8 +33,9 @@ from feature_loop.sandboxes.backend import (
 from feature_loop.sandboxes.base import Prepared, Sandbox, SandboxSpec
 from feature_loop.sandboxes.docker import containers, downloads, engine
 from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account
+from feature_loop.sandboxes.docker.builder import Builder
 from feature_loop.sandboxes.docker.egress import Egress
-from feature_loop.sandboxes.docker.images import Builder, Images, ensure_images, find_dockerfile
+from feature_loop.sandboxes.docker.images import Images, ensure_images, find_dockerfile
 from feature_loop.sandboxes.docker.in_place import InPlaceSandbox
 from feature_loop.sandboxes.docker.ownership import Ownership
 from feature_loop.sandboxes.docker.sandbox import DockerSandbox
@@ -85,7 +86,6 @@ class DockerBackend:
                     dockerfile=settings.dockerfile,
                     programs=self._installs(agents),
                     report=report,
-                    cancelled=lambda: False,
                 )
                 images = replace(images, services=ensure_service_images(client, self._services, report))
                 Ownership(client, repo).settle(images.proxy)
@@ -154,7 +154,7 @@ class DockerBackend:
         lacking = ", ".join(sorted(_NOT_BUNDLED.intersection(programs)))
         if settings.image:
             with engine.engine_errors():
-                present = Builder(engine.connect(), print, lambda: False).find(settings.image)
+                present = Builder(engine.connect(), print).find(settings.image)
             yield "ok", f"{settings.image} {'is on the engine' if present else 'will be pulled by the first run'}"
         elif settings.dockerfile:
             find_dockerfile(self._repo.root, settings.dockerfile)

@@ -22,8 +22,9 @@ from feature_loop.errors import Stopped, UsageError
 from feature_loop.sandboxes.backend import Reporter
 from feature_loop.sandboxes.base import LOOPBACK, Cancellation, Command, Deadline, SandboxLost
 from feature_loop.sandboxes.docker import containers, engine
+from feature_loop.sandboxes.docker.builder import Builder
 from feature_loop.sandboxes.docker.execute import MAX_PROCESSES, ask, memory_kills
-from feature_loop.sandboxes.docker.images import Builder, BuildFailed, Images
+from feature_loop.sandboxes.docker.images import Images
 from feature_loop.sandboxes.services import (
     LOG_LINES,
     READY_SECONDS,
@@ -225,19 +226,8 @@ def _log(container: Container) -> str:
 
 def ensure_service_images(client: docker.DockerClient, services: Services, report: Reporter) -> dict[str, str]:
     """Return the id of each service's image, which is pulled if the engine lacks it."""
-    builder = Builder(client, report, lambda: False)
-    images = {}
-    for name, service in services.items():
-        try:
-            if not (found := builder.find(service.image)):
-                report(f"Pulling {service.image}")
-            images[name] = found or builder.pull(service.image)
-        except (BuildFailed, APIError) as error:
-            raise UsageError(
-                f"The image {service.image} is not on the engine and could not be pulled: "
-                f"{getattr(error, 'explanation', error)}\n"
-                f"Correct `services.{name}.image`, or build the image, or run `docker login` if it is private."
-            ) from error
+    builder = Builder(client, report)
+    images = {name: builder.obtain(service.image, f"services.{name}.image") for name, service in services.items()}
     _refuse_shared_ports(client, services, images)
     return images
 

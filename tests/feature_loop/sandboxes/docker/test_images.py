@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from feature_loop.errors import Stopped, UsageError
+from feature_loop.errors import UsageError
 from feature_loop.sandboxes.docker.downloads import versioned
 from feature_loop.sandboxes.docker.engine import EngineError
 from feature_loop.sandboxes.docker.images import ensure_images
@@ -37,8 +37,8 @@ class Project:
 
     def ensure(self, program="bash", install=None, **options):
         self.lines.clear()
-        usual = {"image": None, "dockerfile": None, "programs": {program: install}, "cancelled": lambda: False}
-        return ensure_images(self.engine.client, root=self.root, report=self.lines.append, **usual | options)
+        usual = {"image": None, "dockerfile": None, "programs": {program: install}, "report": self.lines.append}
+        return ensure_images(self.engine.client, root=self.root, **usual | options)
 
     def refusal(self, **options):
         with pytest.raises(UsageError) as caught:
@@ -289,11 +289,9 @@ def test_a_bundled_image_that_cannot_get_its_packages(spare_engine, tmp_path):
     assert "proxy image did not build" in message and "can download" in message
 
 
-def test_a_silent_build_can_be_cancelled_and_a_dying_engine_is_named(spare_engine, tmp_path):
+def test_an_engine_that_dies_in_a_build_is_named(spare_engine, tmp_path):
     project = Project(spare_engine, tmp_path)
     dockerfile = project.dockerfile("RUN sleep infinity")
-    with pytest.raises(Stopped):
-        project.ensure(dockerfile=dockerfile, cancelled=lambda: project.saw("RUN sleep"))
 
     with pytest.raises(EngineError, match="stopped answering"):
-        project.ensure(dockerfile=dockerfile, cancelled=lambda: project.saw("RUN sleep") and spare_engine.kill())
+        project.ensure(dockerfile=dockerfile, report=lambda line: "RUN sleep" in line and spare_engine.kill())
