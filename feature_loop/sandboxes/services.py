@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from feature_loop.config import CONFIG_FILE, ServiceConfig
 from feature_loop.errors import Trouble
-from feature_loop.text import clip, printable
+from feature_loop.text import clip, one_line, printable
 
 Services = Mapping[str, ServiceConfig]
 
@@ -19,13 +19,24 @@ class ServiceFailed(Trouble):
     def __init__(self, name: str, how: str, log: str = "") -> None:
         """`how` goes on from the service's name, as in "exited with 1"."""
         headline = f"The service `{name}` did not start: it {how}. Correct `services.{name}` in {CONFIG_FILE}."
-        super().__init__(f"{headline}{quoted_log(log)}", headline)
+        super().__init__(f"{headline}{_quoted_log(log)}", headline)
 
 
-def quoted_log(log: str) -> str:
+def _quoted_log(log: str) -> str:
     """Return the end of a service's log as the last part of a message, or nothing if it is empty."""
     end = "\n".join(log.strip().splitlines()[-LOG_LINES:])
     return f" The end of its log:\n\n{clip(printable(end), 4000)}" if end else ""
+
+
+def describe_loss(name: str, how: str, log: str) -> str:
+    """Say that a service has ended in mid-work. `how` is as for `ServiceFailed`."""
+    last_line = one_line(log.strip().rpartition("\n")[2], 200).rstrip(".")
+    return f"The service `{name}` {how}." + (f" Its log ends: {last_line}." if last_line else "")
+
+
+def killed_for_memory(limit: str) -> str:
+    """Say how a service ended that used too much memory."""
+    return f"was killed for using more than `sandbox.memory`, {limit}"
 
 
 def arguments(service: ServiceConfig) -> list[str] | None:

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import docker
 from docker.errors import APIError, DockerException
-from docker.types import LogConfig
 
 from feature_loop.sandboxes.base import LOOPBACK, Cancellation, HandsOn, Output, Stream
 from feature_loop.sandboxes.docker import containers
@@ -63,21 +62,14 @@ def published(
     if not ports:
         yield
         return
-    door = containers.start(
+    door = containers.start_idle(
         client,
         image,
         labels=dict(labels),
-        entrypoint=["sleep", "2147483647"],
         init=True,
-        working_dir="/",
-        read_only=True,
-        user="65534:65534",
-        cap_drop=["ALL"],
-        security_opt=["no-new-privileges"],
         mem_limit="512m",
         pids_limit=512,
         network_mode=network_mode,
-        log_config=LogConfig(type="none"),
     )
     over = Cancellation()
 

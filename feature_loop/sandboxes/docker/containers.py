@@ -11,6 +11,8 @@ from docker.types import LogConfig, Mount
 from feature_loop.sandboxes.docker.engine import JOINS, is_podman
 
 KEEP_ID = "keep-id"  # rootless Podman's mode in which the user keeps their own ids
+NOBODY = "65534:65534"  # the user of all that ralph itself keeps running
+SLEEP = ["sleep", "2147483647"]
 _modes: weakref.WeakKeyDictionary[docker.DockerClient, str] = weakref.WeakKeyDictionary()
 
 
@@ -52,6 +54,22 @@ def start(client: docker.DockerClient, image: str, command: list[str] | None = N
     container = create(client, image, command, **options)
     container.start()
     return container
+
+
+def start_idle(client: docker.DockerClient, image: str, **options: Any) -> Container:
+    """Start a container that only sleeps, with no rights and nothing to write to."""
+    return start(
+        client,
+        image,
+        entrypoint=SLEEP,
+        working_dir="/",
+        read_only=True,
+        user=NOBODY,
+        cap_drop=["ALL"],
+        security_opt=["no-new-privileges"],
+        log_config=LogConfig(type="none"),
+        **options,
+    )
 
 
 def run(client: docker.DockerClient, image: str, **options: Any) -> bytes:

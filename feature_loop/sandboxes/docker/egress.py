@@ -29,7 +29,6 @@ from feature_loop.sandboxes.docker.engine import is_podman
 from feature_loop.sandboxes.network import is_open, parse_host
 from feature_loop.text import one_line
 
-REFUSED_LIMIT = 20  # hosts in one report
 _LOG_LINES = 2000
 _START_SECONDS = 60
 
@@ -145,7 +144,7 @@ class Egress:
             return []  # only advice is lost; the caller's next step reports a dead engine
         fresh = {serial: host for serial, host in network.refusals(log) if serial > self._reported}
         self._reported = max(fresh, default=self._reported)
-        return list(dict.fromkeys(fresh.values()))[:REFUSED_LIMIT]
+        return list(dict.fromkeys(fresh.values()))[: inside.MAX_REFUSALS]
 
     def _create(self, within: str | None) -> None:
         volume = self._client.volumes.create(f"{self._name}-socket", labels=self._labels)
@@ -167,7 +166,7 @@ class Egress:
                 tmpfs={"/tmp": "size=4m,mode=1777"},
                 working_dir="/",
                 read_only=True,
-                user="65534:65534",
+                user=containers.NOBODY,
                 cap_drop=["ALL"],
                 security_opt=["no-new-privileges", f"label=level:{level}"],
                 mem_limit="512m",

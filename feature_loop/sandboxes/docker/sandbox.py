@@ -35,8 +35,7 @@ from feature_loop.sandboxes.docker.services import ServiceGroup
 from feature_loop.sandboxes.network import is_open
 from feature_loop.sandboxes.reaper import Lifeline
 
-_KEEPER = "65534:65534"  # runs the container's own two processes, out of the agent's reach
-# Not the container's own working directory, which its keeper may have no right to enter.
+# Not the container's own working directory, which its own user may have no right to enter.
 _IN_CHECKOUT = ("sh", "-c", f'cd {inside.WORK} && exec "$@"', "ralph")
 
 
@@ -206,10 +205,10 @@ class DockerSandbox:
             self._images.work,
             name=name,
             labels=labels,
-            entrypoint=["sleep", "2147483647"],
+            entrypoint=containers.SLEEP,
             init=True,
             working_dir="/",
-            user=_KEEPER,
+            user=containers.NOBODY,  # so its own two processes are out of the agent's reach
             cap_drop=["ALL"],
             security_opt=SECURITY_OPTIONS,
             mem_limit=settings.memory,

@@ -31,6 +31,8 @@ from feature_loop.sandboxes.services import (
     ServiceFailed,
     Services,
     arguments,
+    describe_loss,
+    killed_for_memory,
     ready_command,
     variables,
 )
@@ -114,29 +116,20 @@ class ServiceGroup:
             except NotFound:
                 raise SandboxLost(f"The service `{name}` was removed from outside.") from None
             if not ending and after_failure and memory_kills(self._client.api, str(container.id)):
-                ending = self._out_of_memory()
+                ending = killed_for_memory(self._memory)
             if ending:
-                last_line = one_line(_log(container).strip().rpartition("\n")[2], 200)
-                said = f" Its log ends: {last_line.rstrip('.')}." if last_line else ""
-                raise SandboxLost(f"The service `{name}` {ending}.{said}")
+                raise SandboxLost(describe_loss(name, ending, _log(container)))
 
     def _make_network(self, name: str, network_mode: str, extra_hosts: Mapping[str, str]) -> None:
         self._owner = name
-        containers.start(
+        containers.start_idle(
             self._client,
             self._images.proxy,
             name=name,
             labels=self._labels,
-            entrypoint=["sleep", "2147483647"],
-            working_dir="/",
-            read_only=True,
-            user="65534:65534",
-            cap_drop=["ALL"],
-            security_opt=["no-new-privileges"],
             network_mode=network_mode,
             hostname=_HOSTNAME,
             extra_hosts={**extra_hosts, **dict.fromkeys([_HOSTNAME, *self._services], LOOPBACK)},
-            log_config=LogConfig(type="none"),
         )
 
     def _start(self, name: str, container_name: str) -> None:
@@ -214,10 +207,7 @@ class ServiceGroup:
         state = self._client.api.inspect_container(str(container.id))["State"]
         if state["Running"]:
             return None
-        return self._out_of_memory() if state["OOMKilled"] else f"exited with {state['ExitCode']}"
-
-    def _out_of_memory(self) -> str:
-        return f"was killed for using more than `sandbox.memory`, {self._memory}"
+        return killed_for_memory(self._memory) if state["OOMKilled"] else f"exited with {state['ExitCode']}"
 
 
 def _log(container: Container) -> str:

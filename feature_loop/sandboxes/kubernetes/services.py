@@ -8,8 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from feature_loop.config import ServiceConfig
-from feature_loop.sandboxes.services import READY_SECONDS, ServiceFailed, Services, arguments, ready_command, variables
-from feature_loop.text import one_line
+from feature_loop.sandboxes.services import (
+    READY_SECONDS,
+    ServiceFailed,
+    Services,
+    arguments,
+    describe_loss,
+    killed_for_memory,
+    ready_command,
+    variables,
+)
 
 PREFIX = "service-"
 _UID = 999  # owns the data in the official images of PostgreSQL, MySQL, MariaDB, MongoDB and Redis
@@ -62,7 +70,7 @@ def ending(status: Any, memory: str) -> tuple[str, str] | None:
         return None
     how = f"exited with {ended['exitCode']}"
     if ended.get("reason") == "OOMKilled":
-        how = f"was killed for using more than `sandbox.memory`, {memory}"
+        how = killed_for_memory(memory)
     return how, ended.get("message", "")
 
 
@@ -77,7 +85,5 @@ def loss(pod: Any, services: Services, memory: str) -> str | None:
     """Say which service has ended since the pod was ready, if any has."""
     for name, status in statuses(pod, services):
         if ended := ending(status, memory):
-            how, log = ended
-            last_line = one_line(log.strip().rpartition("\n")[2], 200).rstrip(".")
-            return f"The service `{name}` {how}." + (f" Its log ends: {last_line}." if last_line else "")
+            return describe_loss(name, *ended)
     return None

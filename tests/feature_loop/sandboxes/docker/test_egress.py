@@ -10,7 +10,8 @@ import pytest
 
 from feature_loop.errors import RalphError
 from feature_loop.sandboxes.docker import containers
-from feature_loop.sandboxes.docker.egress import REFUSED_LIMIT, Egress
+from feature_loop.sandboxes.docker.egress import Egress
+from feature_loop.sandboxes.inside import MAX_REFUSALS
 from tests.support.engine import BASE_IMAGE, Engine
 
 pytestmark = pytest.mark.docker
@@ -225,7 +226,7 @@ def test_a_flood_of_refusals_gives_a_short_report(box):
     deadline = time.monotonic() + 60
     while b"flood300" not in agent.part("proxy").logs():
         assert time.monotonic() < deadline
-    assert len(agent.egress.refused()) == REFUSED_LIMIT
+    assert len(agent.egress.refused()) == MAX_REFUSALS
 
 
 def test_its_containers_are_confined_and_labelled(box):
