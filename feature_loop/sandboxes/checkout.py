@@ -13,7 +13,7 @@ from feature_loop.git.pathnames import ignore_pattern
 from feature_loop.git.repo import Repo, decode
 from feature_loop.git.submodules import Submodule
 from feature_loop.sandboxes.base import Command, CommandFailed, Sandbox, capture
-from feature_loop.sandboxes.inside import fetch_commit
+from feature_loop.sandboxes.bundle import fetch_commit
 from feature_loop.sandboxes.lfs_transfer import LfsTransfer
 
 _LARGEST_LFS_OBJECT = 5 << 30  # bytes, as on GitHub

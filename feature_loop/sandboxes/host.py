@@ -43,7 +43,7 @@ from feature_loop.sandboxes.base import (
     SandboxSpec,
     git_variables,
 )
-from feature_loop.sandboxes.inside import fetch_commit
+from feature_loop.sandboxes.bundle import fetch_commit
 from feature_loop.sandboxes.ports import PortBlock
 from feature_loop.sandboxes.private_git import PrivateGit
 from feature_loop.sandboxes.reaper import MARK, Lifeline, reap

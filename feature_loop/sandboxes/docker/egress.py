@@ -22,7 +22,7 @@ from docker.types import LogConfig, Mount
 
 from feature_loop.errors import RalphError
 from feature_loop.key_route import KeyRoute
-from feature_loop.sandboxes import company, inside, key_proxy, network
+from feature_loop.sandboxes import company, inside, key_proxy, squid
 from feature_loop.sandboxes.company import ENGINE_HOST
 from feature_loop.sandboxes.docker import containers
 from feature_loop.sandboxes.docker.engine import is_podman
@@ -35,7 +35,7 @@ _START_SECONDS = 60
 # A new volume takes its mode from the image's directory, and anyone may write to this one.
 _SHARED = "/var/tmp"
 _SOCKET = f"{_SHARED}/proxy.sock"
-_TCP = f"127.0.0.1:{network.PROXY_PORT}"
+_TCP = f"127.0.0.1:{squid.PORT}"
 _KEY_SOCKET = f"{_SHARED}/keys.sock"
 _LISTEN = "fork,backlog=1024,max-children=400"
 
@@ -85,7 +85,7 @@ class Egress:
         self._routes = routes
         self._through = company.find_proxy(os.environ)
         self._proxied = bool(self._through) if self._open else bool(self._hosts)
-        self._sockets = {network.PROXY_PORT: _SOCKET} if self._proxied else {}  # by the relay's port
+        self._sockets = {squid.PORT: _SOCKET} if self._proxied else {}  # by the relay's port
         if routes:
             self._sockets[key_proxy.PORT] = _KEY_SOCKET
         self._containers: list[Container] = []  # the proxy is the first, and the relay the last
@@ -142,7 +142,7 @@ class Egress:
             log = self._containers[0].logs(stderr=False, tail=_LOG_LINES).decode(errors="replace")
         except (DockerException, OSError):
             return []  # only advice is lost; the caller's next step reports a dead engine
-        fresh = {serial: host for serial, host in network.refusals(log) if serial > self._reported}
+        fresh = {serial: host for serial, host in squid.refusals(log) if serial > self._reported}
         self._reported = max(fresh, default=self._reported)
         return list(dict.fromkeys(fresh.values()))[: inside.MAX_REFUSALS]
 
@@ -183,7 +183,7 @@ class Egress:
         self._reported = -1
         self._containers = []
         if self._proxied:
-            rules = network.squid_configuration(self._hosts, through=self._through)
+            rules = squid.configuration(self._hosts, through=self._through)
             self._containers.append(create("proxy", _PROXY, "bridge", {"SQUID_CONF": rules}, hosts))
         if self._routes:
             env = key_proxy.proxy_variables(self._routes, f"unix:{_KEY_SOCKET}", self.certificates, self._through)

@@ -24,6 +24,7 @@ from feature_loop.sandboxes.base import (
     SandboxSpec,
     git_variables,
 )
+from feature_loop.sandboxes.bundle import fetch_commit
 from feature_loop.sandboxes.docker import containers, engine, layout
 from feature_loop.sandboxes.docker.account import SECURITY_OPTIONS, Account, hand_over
 from feature_loop.sandboxes.docker.attach import attach, published
@@ -123,7 +124,7 @@ class DockerSandbox:
         self._shared[1:] = [commit]
 
     def receive(self, commit: str) -> None:
-        inside.fetch_commit(self._repo, self, inside.GIT_DIR, commit, self._shared)
+        fetch_commit(self._repo, self, inside.GIT_DIR, commit, self._shared)
         self._shared[1:] = [commit]
 
     def close(self) -> None:

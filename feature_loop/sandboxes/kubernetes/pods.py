@@ -14,7 +14,7 @@ from typing import Any
 
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.git.repo import Repo
-from feature_loop.sandboxes import key_proxy, network
+from feature_loop.sandboxes import key_proxy, squid
 from feature_loop.sandboxes.base import SandboxLost, SandboxSpec
 from feature_loop.sandboxes.kubernetes import keys, manifests, services
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, ClusterRefused
@@ -69,7 +69,7 @@ def work_manifest(spec: SandboxSpec, name: str, labels: dict[str, str]) -> Any:
 
 def proxy_ports(spec: SandboxSpec) -> list[int]:
     """List the ports of a sandbox's proxy pod. With none, it has no such pod."""
-    ports = [network.PROXY_PORT] if spec.hosts and not is_open(spec.hosts) else []
+    ports = [squid.PORT] if spec.hosts and not is_open(spec.hosts) else []
     return [*ports, key_proxy.PORT] if spec.key_routes else ports
 
 
@@ -77,9 +77,9 @@ def proxy_manifest(spec: SandboxSpec, name: str, labels: dict[str, str]) -> Any:
     """Describe the pod through which a sandbox reaches its allowed hosts, and the model if its key is hidden."""
     placement = Placement(**spec.prepared)
     servers = {}
-    if network.PROXY_PORT in proxy_ports(spec):
-        rules = network.squid_configuration(list(dict.fromkeys(map(parse_host, spec.hosts))), everyone=True)
-        servers[network.PROXY_PORT] = manifests.squid_container(spec.settings.kubernetes.proxy_image, rules)
+    if squid.PORT in proxy_ports(spec):
+        rules = squid.configuration(list(dict.fromkeys(map(parse_host, spec.hosts))), everyone=True)
+        servers[squid.PORT] = manifests.squid_container(spec.settings.kubernetes.proxy_image, rules)
     if spec.key_routes:
         servers[key_proxy.PORT] = keys.container(spec, labels[manifests.INSTANCE], placement.secret)
     # On an open network ralph makes no policy, so one that an earlier run shared must not shut this pod.

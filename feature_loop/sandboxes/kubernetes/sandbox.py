@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from feature_loop.errors import GitError, RalphError, UsageError
 from feature_loop.git.repo import decode
-from feature_loop.sandboxes import company, inside, key_proxy, network
+from feature_loop.sandboxes import company, inside, key_proxy, squid
 from feature_loop.sandboxes.base import (
     LAST_WORDS_SECONDS,
     Cancellation,
@@ -26,6 +26,7 @@ from feature_loop.sandboxes.base import (
     capture,
     git_variables,
 )
+from feature_loop.sandboxes.bundle import fetch_commit
 from feature_loop.sandboxes.kubernetes import keys, manifests, pods, services
 from feature_loop.sandboxes.kubernetes.cluster import Cluster, Unanswered
 from feature_loop.sandboxes.kubernetes.execute import Broken, Killed, Shell
@@ -140,7 +141,7 @@ class KubernetesSandbox:
         self._shared.append(commit)
 
     def receive(self, commit: str) -> None:
-        inside.fetch_commit(self._repo, self, inside.GIT_DIR, commit, self._shared[:1] + self._shared[-8:])
+        fetch_commit(self._repo, self, inside.GIT_DIR, commit, self._shared[:1] + self._shared[-8:])
         if commit not in self._shared:
             self._shared.append(commit)
 
@@ -204,10 +205,10 @@ class KubernetesSandbox:
     def _script(self, command: Command) -> bytes:
         """Write the shell script that runs a command with its variables."""
         env = {**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR)}
-        if self._proxy and network.PROXY_PORT in self._proxy_ports:
+        if self._proxy and squid.PORT in self._proxy_ports:
             address = self._proxy["status"]["podIP"]
             direct = [*self._spec.services, *([address] if self._spec.key_routes else [])]
-            env |= inside.proxy_variables(f"http://{Host(address, network.PROXY_PORT)}", direct)
+            env |= inside.proxy_variables(f"http://{Host(address, squid.PORT)}", direct)
         if self._certificates:
             env = inside.with_certificates(env)
         env |= command.env
@@ -285,7 +286,7 @@ class KubernetesSandbox:
         """Warn of the hosts that the proxy refused, and raise SandboxLost if its loss failed the command."""
         name, log = self._proxy["metadata"]["name"], ""
         try:
-            if network.PROXY_PORT in self._proxy_ports:
+            if squid.PORT in self._proxy_ports:
                 log = self._cluster.log(name, manifests.CONTAINER, 2000)
             elif failed and not pods.is_ready(proxy := self._cluster.get("pods", name)):
                 raise RalphError(f"Its pod {name} is not ready: {pods.fate(proxy) or 'it does not answer'}.")
@@ -295,7 +296,7 @@ class KubernetesSandbox:
                 self._proxy = None  # the pod itself stays, so that its work can be saved
                 raise SandboxLost(f"The proxy of the pod {self._name} was lost. {error}") from error
             return
-        for warning in inside.unreported((host for _, host in network.refusals(log)), self._refused):
+        for warning in inside.unreported((host for _, host in squid.refusals(log)), self._refused):
             self._spec.warn(warning)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feature_loop.errors import UsageError
-from feature_loop.sandboxes import network
+from feature_loop.sandboxes import squid
 from feature_loop.sandboxes.network import Host, parse_host
 from feature_loop.text import printable
 
@@ -61,9 +61,7 @@ def test_any_text_is_refused_in_one_line_or_is_harmless(text):
         return
     assert re.fullmatch(r"\*|(\*\.)?[a-z0-9_:][a-z0-9_:.-]*", host.name)
     assert parse_host(str(host)) == host
-    assert (
-        len(network.squid_configuration([host]).splitlines()) == len(network.squid_configuration([]).splitlines()) + 3
-    )
+    assert len(squid.configuration([host]).splitlines()) == len(squid.configuration([]).splitlines()) + 3
 
 
 @seeded
@@ -80,4 +78,4 @@ def test_every_good_entry_is_kept_as_written(name, port):
 def test_only_refusals_that_an_exact_entry_would_cure_are_reported():
     places = ["a.test 443", "* 80", "*.test 80", "localhost 80", "\x1b[2J 80", "- -", "[2001:db8::1] 22"]
     log = "".join(f"refused {serial} {place}\n" for serial, place in enumerate(places))
-    assert list(network.refusals(log)) == [(0, "a.test"), (6, "[2001:db8::1]:22")]
+    assert list(squid.refusals(log)) == [(0, "a.test"), (6, "[2001:db8::1]:22")]
