@@ -14,12 +14,19 @@ import msgspec
 from acp import PROTOCOL_VERSION, RequestError, schema
 from acp.utils import serialize_params, validate_model
 
-from feature_loop.agents.base import Activity, Outcome, ProviderFault, Request, describe_exit
+from feature_loop.agents.base import (
+    TEXT_LIMIT,
+    Activity,
+    Outcome,
+    ProviderFault,
+    Request,
+    describe_exit,
+    whole_characters,
+)
 from feature_loop.agents.command import TAIL_LIMIT
 from feature_loop.text import clip, one_line
 
 _INITIALIZE, _NEW_SESSION, _SET_MODEL, _PROMPT = 1, 2, 3, 4  # the ids of ralph's requests, which go one at a time
-_TEXT_LIMIT = 2000  # characters, of a tool's text or an error
 _TOOLS_KEPT = 100
 _COUNTS_LAST_REPLY = "OpenCode"  # by its own name: the tokens that it gives for a turn are those of the last reply
 _WRITING = ("edit", "delete", "move")
@@ -157,7 +164,7 @@ class AcpClient:
             self._refuse_model("It offers no choice, so name the model in `agent.command` and not in `agent.model`.")
 
     def _refuse_model(self, reason: str) -> None:
-        message = clip(f"{self._program} cannot be given the model `{self._request.model}`. {reason}", _TEXT_LIMIT)
+        message = clip(f"{self._program} cannot be given the model `{self._request.model}`. {reason}", TEXT_LIMIT)
         self._end = Outcome(error=message, fault=ProviderFault("unknown_model", message))
 
     def _give_prompt(self) -> None:
@@ -174,7 +181,7 @@ class AcpClient:
 
     def _fail(self, error: schema.Error) -> None:
         details = "" if error.data is None else f" ({json.dumps(error.data, ensure_ascii=False)})"
-        message = clip(f"{self._program} failed: {error.message.rstrip('.')}{details}.", _TEXT_LIMIT)
+        message = clip(f"{self._program} failed: {error.message.rstrip('.')}{details}.", TEXT_LIMIT)
         if error.code in _FAULTS:
             self._end = Outcome(error=message, fault=ProviderFault(_FAULTS[error.code], message, _reset(error.data)))
         elif self._awaited == _SET_MODEL:
@@ -252,7 +259,7 @@ class AcpClient:
     def _describe(self, call: schema.ToolCall | schema.ToolCallUpdate) -> tuple[str, str]:
         """Return a tool call's kind and title, which an update gives only if they have changed."""
         kind, title = self._tools.get(hash(call.tool_call_id), ("other", ""))
-        return call.kind or kind, clip(call.title or title, _TEXT_LIMIT)
+        return call.kind or kind, clip(call.title or title, TEXT_LIMIT)
 
     def _follow_tool(self, call: schema.ToolCall | schema.ToolCallUpdate) -> list[Activity]:
         kind, title = self._describe(call)
@@ -264,7 +271,7 @@ class AcpClient:
         if call.status in ("completed", "failed"):
             blocks = [part.content for part in call.content or () if part.type == "content"]
             text = "\n".join(block.text for block in blocks if block.type == "text")
-            shown.append(Activity("tool_result", clip(text or call.status, _TEXT_LIMIT)))
+            shown.append(Activity("tool_result", clip(text or call.status, TEXT_LIMIT)))
         return shown
 
     def _count(self, usage: schema.Usage | schema.CumulativeUsage) -> None:
@@ -282,9 +289,7 @@ def _line(**message: Any) -> str:
 
 def _decode(line: str) -> _Message | None:
     try:
-        # JavaScript may cut a text between the halves of a character. To skip that message could leave it waiting.
-        mended = json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace")
-        return msgspec.json.decode(mended, type=_Message)
+        return msgspec.json.decode(whole_characters(line), type=_Message)
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
 

@@ -1,5 +1,6 @@
 """The Agent seam: a request becomes a command line, and output lines become activity and one outcome."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,13 @@ from feature_loop.config import AgentSettings
 from feature_loop.key_route import KeyRoute
 
 STDERR_LIMIT = 4000  # characters; the cause is usually at the end
+TEXT_LIMIT = 2000  # characters, of a tool's text or an error
 _CONVERSATION_ID = re.compile(r"[0-9A-Za-z][0-9A-Za-z-]{0,99}")
 
 
 @dataclass(frozen=True)
 class Request:
-    """How to run one call. The prompt itself always arrives on stdin."""
+    """How to run one call. The prompt itself goes on stdin, or to the reader if that is a `Speaker`."""
 
     model: str | None = None
     allowed_tools: Sequence[str] = ()
@@ -172,6 +174,11 @@ class Agent(Protocol):
 def conversation_id(named: object) -> str | None:
     """Return the id that a program named, if it is fit for a command line and a file's name."""
     return named if isinstance(named, str) and _CONVERSATION_ID.fullmatch(named) else None
+
+
+def whole_characters(line: str) -> bytes:
+    """Mend a line of JSON in which JavaScript has cut a text inside an emoji. msgspec refuses such a half."""
+    return json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace")
 
 
 def too_old(program: str, option: str) -> Outcome:

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from feature_loop.agents.base import (
+    TEXT_LIMIT,
     Activity,
     History,
     Invocation,
@@ -43,7 +44,6 @@ _ROUTE = KeyRoute(
 )
 # Codex reads no variable for its base, and only the sandbox knows the address.
 _AT_BASE_URL = f'shift; exec "$0" exec "--config=openai_base_url=${_BASE_URL}" "$@"'
-_TEXT_LIMIT = 2000  # characters, of a tool's text or an error
 _STATUS = r"(?:unexpected status|exceeded retry limit, last status:) "
 
 # Each must match from the start: further on, an error may quote anything.
@@ -246,7 +246,7 @@ class CodexReader:
         return replace(outcome, error=describe_exit("codex", exit_code, stderr)) if exit_code else outcome
 
     def _note_error(self, message: str) -> str:
-        message = clip(message, _TEXT_LIMIT)
+        message = clip(message, TEXT_LIMIT)
         self._fault = read_fault(message, datetime.now())
         return message
 
@@ -259,14 +259,14 @@ class CodexReader:
 
     def _completed(self, item: _Item) -> list[Activity]:
         if item.type == "error":  # a warning
-            return [Activity("notice", clip(item.message, _TEXT_LIMIT))]
+            return [Activity("notice", clip(item.message, TEXT_LIMIT))]
         self._fault = None
         match item.type:
             case "agent_message" if item.text.strip():
                 self._message = item.text
                 return [Activity("text", item.text)]
             case "command_execution":
-                return [Activity("tool_result", clip(item.aggregated_output, _TEXT_LIMIT))]
+                return [Activity("tool_result", clip(item.aggregated_output, TEXT_LIMIT))]
             case "file_change":
                 return [_tool(f"edit: {', '.join(change.path for change in item.changes)}")]
             case "web_search":
@@ -337,7 +337,7 @@ def _own_zone() -> str:
 
 
 def _tool(text: str) -> Activity:
-    return Activity("tool", clip(text, _TEXT_LIMIT))
+    return Activity("tool", clip(text, TEXT_LIMIT))
 
 
 def _reset(words: str, now: datetime) -> float | None:

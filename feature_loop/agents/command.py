@@ -42,7 +42,7 @@ class CommandAgent:
         return None
 
     def credentials(self, environ: Mapping[str, str], contained: bool = False) -> dict[str, str]:
-        # There is no telling what an unknown program needs: the user lists it in agent.env.
+        # There is no telling what an unknown program needs: the user lists it in `agent.credentials`.
         return {}
 
     def credential_files(self, environ: Mapping[str, str]) -> dict[str, str]:

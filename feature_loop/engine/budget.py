@@ -174,19 +174,6 @@ def check_budgets(agents: Sequence[ConfiguredAgent], in_dollars: bool, in_tokens
         raise UsageError(f"No agent here reports its tokens, so a budget in tokens could not be kept: {removal}")
 
 
-def note_start(ledger: Ledger, caller: str, false_start: bool, max_failures: int) -> bool:
-    """Count a call that failed before the agent said a word, and return whether the agent itself is to blame.
-
-    It is once two features have had such calls and one has tried again, with no other kind of call between.
-    """
-    if not false_start:
-        ledger.false_starts = {}
-        return False
-    counts = ledger.false_starts
-    counts[caller] = counts.get(caller, 0) + 1
-    return len(counts) > 1 and max(counts.values()) >= min(2, max_failures)
-
-
 def _check_hourly_limit(recent: list[float], calls_per_hour: int) -> None:
     if calls_per_hour and len(recent) >= calls_per_hour:
         until = recent[-calls_per_hour] + _HOUR

@@ -13,8 +13,8 @@ from typing import Any, TypeVar, Unpack
 from feature_loop.agents.base import Outcome, ProviderFault, Reader, Request, Speaker
 from feature_loop.agents.configured import ConfiguredAgent
 from feature_loop.config import Step
-from feature_loop.engine.budget import Account, estimate_tokens, note_start, presumption
-from feature_loop.engine.fallback import HandOver, after_a_fault, next_agent, note_fault
+from feature_loop.engine.budget import Account, estimate_tokens, presumption
+from feature_loop.engine.fallback import HandOver, after_a_fault, next_agent, note_fault, note_start
 from feature_loop.engine.signals import Signal, read_signals, without_signals
 from feature_loop.errors import RalphError, Stopped
 from feature_loop.events import Facts, Kind

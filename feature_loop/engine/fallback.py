@@ -1,4 +1,4 @@
-"""Which agent takes the next call, given each one's trouble with its provider. No I/O."""
+"""Which agent takes the next call, given the trouble that each has met. No I/O."""
 
 import time
 from collections.abc import Sequence
@@ -70,6 +70,19 @@ def note_fault(
             words = access.refusal = f"{words} This run does without it."
     ledger.sum_up([each.key for each in configured])
     return words
+
+
+def note_start(ledger: Ledger, caller: str, false_start: bool, max_failures: int) -> bool:
+    """Count a call that failed before the agent said a word, and return whether the agent itself is to blame.
+
+    It is once two features have had such calls and one has tried again, with no other kind of call between.
+    """
+    if not false_start:
+        ledger.false_starts = {}
+        return False
+    counts = ledger.false_starts
+    counts[caller] = counts.get(caller, 0) + 1
+    return len(counts) > 1 and max(counts.values()) >= min(2, max_failures)
 
 
 def after_a_fault(ledger: Ledger, agents: Sequence[ConfiguredAgent], now: float) -> Halt:

@@ -1,6 +1,5 @@
 """Turns Claude Code's stream-json output into activity and an outcome."""
 
-import json
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +8,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from feature_loop.agents.base import Activity, Outcome, ProviderFault, conversation_id, describe_exit, too_old
+from feature_loop.agents.base import (
+    TEXT_LIMIT,
+    Activity,
+    Outcome,
+    ProviderFault,
+    conversation_id,
+    describe_exit,
+    too_old,
+    whole_characters,
+)
 from feature_loop.agents.claude.hooks import ASK_FOR_STATUS
 
 _BILLING = ProviderFault("billing", "The provider refused to bill the account.")
@@ -38,7 +46,6 @@ _ASK_FOR_STRUCTURE = "[structured-output-enforce]"  # how claude's own reminder 
 
 # The inputs that say most about a tool call, best first.
 _TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
-_TOOL_TEXT_LIMIT = 2000  # characters
 _DENIED_TOOLS_LIMIT = 100
 
 
@@ -258,9 +265,8 @@ def _parse_event(line: str) -> _Event | None:
 
 
 def _parse_broken_unicode(line: str) -> _Event | None:
-    # JavaScript writes half a surrogate pair when it cuts a string inside an emoji, and msgspec refuses that.
     try:
-        return _decoder.decode(json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace"))
+        return _decoder.decode(whole_characters(line))
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
 
@@ -306,5 +312,5 @@ def _tool_result(block: _Block) -> Activity:
 
 def _shorten(text: str) -> str:
     """Cut the middle out of a long text, since a command's verdict is often its last line."""
-    half = _TOOL_TEXT_LIMIT // 2
-    return text if len(text) <= _TOOL_TEXT_LIMIT else f"{text[:half]}\n…\n{text[-half:]}"
+    half = TEXT_LIMIT // 2
+    return text if len(text) <= TEXT_LIMIT else f"{text[:half]}\n…\n{text[-half:]}"
