@@ -61,7 +61,8 @@ def test_any_text_is_refused_in_one_line_or_is_harmless(text):
         return
     assert re.fullmatch(r"\*|(\*\.)?[a-z0-9_:][a-z0-9_:.-]*", host.name)
     assert parse_host(str(host)) == host
-    assert len(squid.configuration([host]).splitlines()) == len(squid.configuration([]).splitlines()) + 3
+    rules = 1 if host.name == "*" else 3
+    assert len(squid.configuration([host]).splitlines()) == len(squid.configuration([]).splitlines()) + rules
 
 
 @seeded
