@@ -47,7 +47,7 @@ def test_it_lands_a_feature(contained, engine):
     with engine.popen(program, cwd=CHECKOUT, stdout=subprocess.PIPE, text=True) as model:
         try:
             assert model.stdout.readline() == "ready\n"
-            output = shop.run()
+            output = shop.run("--budget-tokens", "1000000")
         finally:
             model.kill()
         heard = model.stdout.read().splitlines()
@@ -58,6 +58,7 @@ def test_it_lands_a_feature(contained, engine):
     record = shop.stored(A)
     assert (record["calls"], record["failures"], record["summary"]) == (1, 0, "Built the cart.")
     assert record["cost_usd"] > 0 and record["output_tokens"] > 0
+    assert 40_000 < record["presumed_tokens"] < 100_000  # for the reply that it leaves out of its tokens
     logs = shop.root / ".ralph/logs" / A
     assert "session/request_permission" in (logs / "001-implement.stdout.log").read_text()
     transcript = (logs / "transcript.log").read_text()
