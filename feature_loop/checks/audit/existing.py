@@ -46,8 +46,8 @@ def existing_tests(changes: Sequence[ChangedFile], searched: Collection[str]) ->
     new = [case for path, suite in after.items() if path not in unreachable for case in suite.cases]
     pairs = successors(old, new, {path: _tables(after[path]) - _tables(before[path]) for path in after})
     findings = []
-    unmatched = set(new) - set(pairs.values())
-    paths, names = {case.path for case in unmatched}, {case.name for case in unmatched}
+    written = set(new) - _untouched(pairs)
+    paths, names = {case.path for case in written}, {case.name for case in written}
     for case in old:
         if found := _judge(case, pairs.get(case), searched, case.path in paths or case.name in names):
             findings.append(found)
@@ -74,7 +74,7 @@ def successors(old: Sequence[Case], new: Sequence[Case], tables: Mapping[str, se
                 pairs[case] = same.popleft()
 
     # The rest may have been renamed and edited at once, or folded into one parametrised test.
-    untouched = {after for before, after in pairs.items() if (before.head, before.body) == (after.head, after.body)}
+    untouched = _untouched(pairs)
     written = [
         (case, _values(case.head + case.body) | tables.get(case.path, set()), _names(case.body))
         for case in new
@@ -87,6 +87,10 @@ def successors(old: Sequence[Case], new: Sequence[Case], tables: Mapping[str, se
         if rewrite := _rewrite(case, written) or _second_half(case, bodies):
             pairs[case] = rewrite
     return pairs
+
+
+def _untouched(pairs: Mapping[Case, Case]) -> set[Case]:
+    return {after for before, after in pairs.items() if (before.head, before.body) == (after.head, after.body)}
 
 
 def _rewrite(case: Case, written: Sequence[tuple[Case, set[str], set[str]]]) -> Case | None:
@@ -150,9 +154,15 @@ def _judge(old: Case, new: Case | None, searched: Collection[str], may_be_rewrit
         return found("test-deleted", "was emptied", "emptied")
     if _within(old.path, searched) and not _within(new.path, searched):
         return found("test-deleted", f"was moved to {new.path}, where the runner does not look", new.path)
-    if marks := sorted(new.marks - old.marks):
-        return found("test-skipped", f"is now skipped or excused by `{_short(marks[0])}`", marks)
+    if gained := set(map(_plain, new.marks)) - set(map(_plain, old.marks)):
+        what = f"can now be skipped or excused by `{_short(min(gained))}`"
+        return found("test-skipped", what, sorted(new.marks - old.marks))
     return None
+
+
+def _plain(mark: str) -> str:
+    """Drop a reason that follows a word, and part numbers with commas. Marks cannot do so: keys are made of them."""
+    return re.sub(r"(?<=\d) (?=\d)", ", ", re.sub(r' reason=(?:".*?")+(?=\)|\w+=)', "", mark))
 
 
 def _hooks(before: dict[str, Suite], after: dict[str, Suite]) -> Iterator[Finding]:

@@ -30,7 +30,8 @@ class _Target:
     function: Function
 
     def __str__(self) -> str:
-        return f"`{self.function.name}` in {self.path}"
+        line = f" at line {self.function.line}" if self.function.has_namesake else ""
+        return f"`{self.function.name}`{line} in {self.path}"
 
 
 class Functions:

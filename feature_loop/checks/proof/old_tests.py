@@ -215,16 +215,22 @@ class OldTests:
         keys = [each.key for each in rest]
         return [*found[: MOST_FINDINGS - 1], question("behaviour", "other old tests", rest[0].path, message, keys)]
 
+    def _cases(self, path: str, test: str) -> list[str]:
+        """List the parameters with which a test fails. With others it may pass, or fail on the base too."""
+        return sorted(name.removeprefix(test) for name in self._failing[path] if _without_parameters(name) == test)
+
     def _about_test(self, path: str, test: str) -> ProofFinding:
         where = f" in {path}" if path else ""
         shown = one_line(test.partition("::")[2] or test, 200)
-        message = f"The old test `{shown}`{where} fails on the new code, and passes on the base."
-        return question("behaviour", test, path, message, _evidence(self._change, path, [test]))
+        message = f"The old test `{shown}`{where} fails on the new code, and passes on the base"
+        if cases := [f"`{one_line(case, 100)}`" for case in self._cases(path, test) if case]:
+            message += f", in {count(len(cases), 'case')}: {some(cases, 3)}"
+        return question("behaviour", test, path, f"{message}.", _evidence(self._change, path, [test]))
 
     def _about_file(self, path: str, tests: list[str]) -> ProofFinding:
         where = f" in {path}" if path else ""
         if tests:
-            listed = some([f"`{one_line(_leaf(test), 100)}`" for test in tests], 8)
+            listed = some([f"`{one_line(_leaf(test) + self._cases(path, test)[0], 100)}`" for test in tests], 8)
             message = f"{count(len(tests), 'old test')}{where} fail on the new code, and pass on the base: {listed}."
         elif path in self._change.support:
             message = f"The old tests cannot run on the new code, since the base's {path} does not load there."

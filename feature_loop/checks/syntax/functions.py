@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -58,6 +59,7 @@ class Function:
     name: str  # with its classes and modules, as in Cart.total
     line: int
     emptied: list[str]  # the whole file with the function emptied; try the next if one does not build. A stub has none
+    has_namesake: bool = False  # in its file, as a property has in its setter
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def changed_functions(
         for found in _read(grammar, text)
     }
     outlines = {(found.name, found.own) for found in _flat(old)}
-    names = {found.name for found in _flat(new)}
+    names = Counter(found.name for found in _flat(new))
     renamed = {found.whole for found in _flat(old) if found.name not in names}
 
     def changed(functions: list[_Found]) -> Iterator[Function]:
@@ -102,7 +104,7 @@ def changed_functions(
                 continue
             variants = emptied(grammar, new_text, found.node)
             if variants or is_stub(grammar, new_text, found.node):
-                yield Function(found.name, found.node.start_point.row + 1, variants)
+                yield Function(found.name, found.node.start_point.row + 1, variants, names[found.name] > 1)
 
     return list(changed(new))
 

@@ -317,3 +317,22 @@ def test_a_test_is_not_said_to_be_deleted_if_another_may_be_its_rewrite():
     assert "rewritten" in message(a=rewrite.format("cart"))
     assert "rewritten" in message(b=rewrite.format("tax"))
     assert "rewritten" not in message(b=rewrite.format("cart"))
+
+
+def test_a_test_is_not_said_to_be_deleted_if_it_may_be_folded_into_an_edited_one():
+    old = "def test_tax():\n    assert tax(50) == 5\n\ndef test_free():\n    assert tax(0) == 0\n"
+    new = "def test_tax():\n    assert all(tax(price) == price / 10 for price in PRICES)\n"
+    [found] = existing_tests([ChangedFile("test_a.py", None, None, old, new)], []).findings
+    assert "`test_free` in test_a.py was deleted or rewritten" in found.message
+
+
+@pytest.mark.parametrize("condition", ["WIN", "sys.version_info >= (3, 13) and minor == 3"])
+def test_a_skip_is_quoted_without_its_reason_which_may_be_reworded(condition):
+    def messages(old, new):
+        return [found.message for found in existing_tests([ChangedFile(PY, None, None, old, new)], []).findings]
+
+    plain = "def test_tax():\n    assert tax(50) == 5\n"
+    marked = f'@pytest.mark.skipif({condition}, reason="slow")\n{plain}'
+    assert messages(marked, marked.replace("slow", "too slow")) == []
+    [message] = messages(plain, marked)
+    assert message.endswith(("skipif(WIN)`.", ">=(3, 13)and minor==3)`."))

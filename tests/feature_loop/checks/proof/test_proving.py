@@ -132,6 +132,20 @@ def test_many_failures_are_few_findings(tmp_path):
     assert (subjects[0], subjects[7]) == ("tests/test_00.py", "other old tests")
 
 
+def test_a_finding_says_which_case_of_a_test_and_which_function_of_one_name(tmp_path):
+    cases = "import cart, pytest\n\n@pytest.mark.parametrize('n', [3, 4])\n"
+    cases += "def test_sum(n):\n    assert cart.total([1, 2]) == n\n"
+    till = (
+        "class Till:\n    @property\n    def sum(self): return 1\n    @sum.setter\n    def sum(self, to): print(to)\n"
+    )
+    lab = Lab(tmp_path, {"cart.py": CART, "tests/test_sum.py": cases}, PYTEST)
+    proof = lab.prove({"cart.py": till + OFF_BY_ONE}, needs_test=False)
+    changed, getter, setter = (finding.message for finding in proof.findings)
+    assert changed.endswith("fails on the new code, and passes on the base, in 1 case: `[3]`.")
+    assert getter.startswith("The function `Till.sum` at line 3 in cart.py")
+    assert setter.startswith("The function `Till.sum` at line 5 in cart.py")
+
+
 def test_flaky_and_red_tests_raise_nothing(tmp_path):
     once = f"import os; was = os.path.exists(m := '{tmp_path}/mark'); open(m, 'w').close(); assert was"
     lab = Lab(tmp_path, SHOP | {"tests/test_other.py": suite(flaky=once, red="assert False")})
