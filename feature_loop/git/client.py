@@ -1,4 +1,4 @@
-"""Runs git and reads objects through GitPython.
+"""Runs git and reads objects through GitPython, whose long-lived `git cat-file` spares a process for each read.
 
 Only its `Git` class is used: its repository, commit and tree classes know neither SHA-256 nor reftable.
 """

@@ -1,4 +1,8 @@
-"""A feature's branch. The agent works on a detached HEAD; only ralph and people move this."""
+"""A feature's branch. The agent works on a detached HEAD; only ralph and people move this.
+
+A branch that catches up with a rewritten upstream is rebuilt without its history; a stacked one keeps its own commits.
+If that conflicts, the agent merges a stand-in that has the fork point as a parent.
+"""
 
 import shlex
 from collections.abc import Callable, Mapping

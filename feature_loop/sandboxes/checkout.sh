@@ -1,4 +1,5 @@
 # Runs inside a sandbox, with GIT_DIR and GIT_WORK_TREE set. The first argument names one of the functions below.
+# It commits with `commit-tree`, since a failing hook, a stale index.lock or a nested repository would block `git commit`.
 #
 # Files in $GIT_DIR:
 #   ralph-at       the commit that the files began from; absent while they are not an agent's work
