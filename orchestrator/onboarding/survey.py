@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from feature_loop.backlog.index import parse_index
-from feature_loop.config import Config, GateConfig, VerifyConfig
+from feature_loop.config import Config, GateConfig
 from feature_loop.errors import UsageError
 from feature_loop.forges.github.client import find_address
 from feature_loop.git.repo import Repo, decode
@@ -16,7 +16,7 @@ from orchestrator.onboarding.devcontainer import DevContainer, Toolchain, find_d
 from orchestrator.onboarding.hooks import Hooks, find_hooks
 from orchestrator.onboarding.registries import Registries, find_registries
 from orchestrator.onboarding.services import Services, find_services
-from orchestrator.onboarding.stacks import Part, find_parts, gates_of, locks_of, root_folder, setup_of
+from orchestrator.onboarding.stacks import Part, find_parts, gates_of, locks_of, setup_of
 from orchestrator.onboarding.stacks.base import NOT_THE_PRODUCT, Folder, Recipe, Unreadable
 from orchestrator.onboarding.stacks.proving import verify_tests
 from orchestrator.onboarding.stacks.sites import find_sites
@@ -122,17 +122,6 @@ def _add_migrations(parts: list[Part]) -> None:
         if recipe.migrate:
             recipe.setup.append(recipe.migrate)
             recipe.gates = {"migrate": recipe.migrate, **recipe.gates}
-
-
-def detected_config(repo: Repo) -> Config:
-    """Return the `setup`, `gates` and `verify` that `ralph init` would write. It reads files, and runs only git."""
-    parts = find_parts(root_folder(repo))
-    tests = verify_tests(parts)
-    return Config(
-        setup="\n".join(setup_of(parts)) or None,
-        gates=gates_of(parts),
-        verify=VerifyConfig(tests) if tests else None,
-    )
 
 
 def _changelogs(root: Folder) -> list[str]:

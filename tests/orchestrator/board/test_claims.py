@@ -21,7 +21,7 @@ from tests.support.shop import HEADER
 from tests.support.signing import strict_remote
 
 NOW = 10 * LASTS_SECONDS
-FRESH = Claim("me", "Ann", NOW)
+FRESH = Claim("me", "Owner", NOW)
 A, CSV, PDF = "FEAT-001-a", "FEAT-007-csv", "FEAT-007-pdf"
 
 
@@ -39,7 +39,7 @@ def wanted(claim, record, preparing=False, queue=(), on_origin=()):
 def test_a_claim_is_kept_only_for_work_that_was_paid_for():
     planned = FeatureRecord(calls=1, work=Work(phase="plan"))
 
-    assert wanted(Claim("me", "Ann", NOW - 86400), planned) == FRESH
+    assert wanted(Claim("me", "Owner", NOW - 86400), planned) == FRESH
     assert wanted(FRESH, planned, preparing=True) is None
     assert wanted(FRESH, FeatureRecord("paused", cause="budget_spent")) is None
     assert wanted(FRESH, None) == FRESH  # last night's, on a new disk
@@ -53,11 +53,11 @@ def test_a_claim_is_marked_as_landing_only_while_it_is_in_the_queue():
 
 
 def test_a_landed_claim_ends_by_being_pushed_and_not_by_age():
-    old = Claim("bob", "Bob", 0, landing=True)
+    old = Claim("mate", "Mate", 0, landing=True)
 
     assert wanted(old, None) == old
     assert wanted(old, None, on_origin=backlog(A, complete=[A])) is None
-    assert wanted(Claim("bob", "Bob", 0), None) is None
+    assert wanted(Claim("mate", "Mate", 0), None) is None
 
 
 def test_only_what_is_about_to_start_is_claimed():
@@ -136,10 +136,10 @@ def test_a_damaged_list_counts_as_empty_and_is_replaced(shop, tmp_path, text):
 
 
 def test_one_damaged_entry_leaves_the_other_claims_in_force():
-    good = '{"clone": "bob", "who": "Bob", "renewed": 1, "landing": true}'
+    good = '{"clone": "mate", "who": "Mate", "renewed": 1, "landing": true}'
     text = f'{{"claims": {{"{A}": {good}, "{CSV}": {{"renewed": -1}}}}, "newest_id": "{PDF}"}}'
 
-    assert claims.parse_list(text) == ClaimList({A: Claim("bob", "Bob", 1, landing=True)}, PDF)
+    assert claims.parse_list(text) == ClaimList({A: Claim("mate", "Mate", 1, landing=True)}, PDF)
 
 
 def test_a_remote_that_is_pushed_to_in_one_place_and_fetched_from_another_is_found_out(shop, tmp_path):

@@ -2,11 +2,9 @@ import json
 
 import pytest
 
-from feature_loop.git.repo import Repo
 from orchestrator.onboarding.stacks import find_parts
 from orchestrator.onboarding.stacks.base import Folder
 from orchestrator.onboarding.stacks.proving import verify_tests
-from orchestrator.onboarding.survey import detected_config
 
 UV = {"pyproject.toml": '[tool.uv]\ndev-dependencies = ["pytest"]\n', "test_a.py": ""}
 PYTEST = "uv run python -m pytest -rfE --continue-on-collection-errors"
@@ -48,11 +46,10 @@ def test_the_command_for_each_runner(tmp_path, files, command):
 
 def test_init_writes_what_is_detected_and_turns_the_review_on(checkout):
     checkout.write(package("node --test"))
-    found = detected_config(Repo(checkout.root))
 
     written = checkout.init({})
 
-    assert (written.setup, written.gates, written.verify) == (found.setup, found.gates, found.verify)
+    assert written.gates == {"test": NPM}
     assert (written.verify.tests, written.review.enabled) == (f"{NPM} -- {{files}}", True)
 
 

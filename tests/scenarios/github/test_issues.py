@@ -60,7 +60,7 @@ def test_a_labelled_issue_goes_through_a_question_and_a_pull_request_to_its_clos
         tracker.reply(ticket, "EVIL", "triager")
         tracker.reply(ticket, "EVIL", "owner[bot]")
         tracker.reply(ticket, "EVIL", "owner", editor="helper[bot]")
-        tracker.reply(ticket, "Use SQLite.\n\nOn Monday, Ann wrote:\n> EVIL", VIEWER, by_mail=True)
+        tracker.reply(ticket, "Use SQLite.\n\nOn Monday, Owner wrote:\n> EVIL", VIEWER, by_mail=True)
     until((shop.out / "begun").exists)
     tracker.close(ticket)
     until(lambda: "is stopped" in status(ticket) and "reopen it" in status(ticket))
@@ -226,8 +226,8 @@ def test_off_the_default_branch_ralph_closes_the_issue_once(shop, hub):
 def test_only_the_clone_that_has_a_feature_writes_its_status(shop, hub):
     project = project_of(shop, claims=True)
     theirs, free = hub.tracker.open("Save carts"), hub.tracker.open("Share carts")
-    bobs = claims.ClaimList({"GH-1": claims.Claim("bob", "Bob", int(time.time()))})
-    assert claims.replace_list(project, claims.read_team(project), bobs)
+    taken = claims.ClaimList({"GH-1": claims.Claim("mate", "Mate", int(time.time()))})
+    assert claims.replace_list(project, claims.read_team(project), taken)
 
     IssueDesk(project).poll()
     assert not status(theirs) and "GH-2 is pending" in status(free)
