@@ -40,7 +40,7 @@ _ROUTE = KeyRoute(
     "https://api.openai.com/v1",
     _BASE_URL,
     {_KEY: "Authorization: Bearer "},
-    ("responses", "responses/compact", "models"),
+    ("responses", "responses/compact", "models", "alpha/search"),
 )
 # Codex reads no variable for its base, and only the sandbox knows the address.
 _AT_BASE_URL = f'shift; exec "$0" exec "--config=openai_base_url=${_BASE_URL}" "$@"'

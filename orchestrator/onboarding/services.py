@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from feature_loop.config import CONFIG_FILE, ServiceConfig
+from feature_loop.sandboxes.network import ENGINE_HOST
 from orchestrator.onboarding.compose import (
     EXAMPLE_ENV_FILES,
     STAND_IN,
@@ -28,14 +29,31 @@ class _Server:
     images: str
     port: str
     ready: str
+    logins: tuple[str, ...] = ()  # the image does not start without one of these variables; the first is a password
 
 
+_MYSQL_LOGINS = (
+    "MYSQL_ROOT_PASSWORD",
+    "MYSQL_ALLOW_EMPTY_PASSWORD",
+    "MYSQL_RANDOM_ROOT_PASSWORD",
+    "ALLOW_EMPTY_PASSWORD",
+)
 # These images first run a server that only sets the database up, and a project's own health check often passes on it.
 # That of PostgreSQL and MySQL listens only on a socket, and MongoDB's only on 127.0.0.1.
 _SERVERS = (
-    _Server("postgres(ql)?|postgis|pgvector|timescaledb(-ha)?", "5432", "pg_isready -h 127.0.0.1 -p {port}"),
-    _Server("mysql(-server)?|percona(-server)?", "3306", "mysqladmin ping -h 127.0.0.1 -P {port}"),
-    _Server("mariadb", "3306", "$(command -v mariadb-admin || echo mysqladmin) ping -h 127.0.0.1 -P {port}"),
+    _Server(
+        "postgres(ql)?|postgis|pgvector|timescaledb(-ha)?",
+        "5432",
+        "pg_isready -h 127.0.0.1 -p {port}",
+        ("POSTGRES_PASSWORD", "POSTGRES_HOST_AUTH_METHOD", "POSTGRESQL_PASSWORD", "ALLOW_EMPTY_PASSWORD"),
+    ),
+    _Server("mysql(-server)?|percona(-server)?", "3306", "mysqladmin ping -h 127.0.0.1 -P {port}", _MYSQL_LOGINS),
+    _Server(
+        "mariadb",
+        "3306",
+        "$(command -v mariadb-admin || echo mysqladmin) ping -h 127.0.0.1 -P {port}",
+        (*_MYSQL_LOGINS, "MARIADB_ROOT_PASSWORD", "MARIADB_ALLOW_EMPTY_ROOT_PASSWORD", "MARIADB_RANDOM_ROOT_PASSWORD"),
+    ),
     _Server(
         "mongo(db)?", "27017", "$(command -v mongosh || echo mongo) --quiet --host 127.0.0.2 --port {port} --eval 1"
     ),
@@ -207,7 +225,7 @@ def _objection(
 def _command(service: Service) -> str | tuple[str, ...] | None:
     """Return the command that replaces the image's, if there is one that can be used."""
     command = service.settings.get("command")
-    if not command or not is_filled(command):
+    if not command or not is_filled(command) or _needs_a_mount(service, command):
         return None
     if isinstance(command, list):
         return tuple(map(str, command))
@@ -215,6 +233,18 @@ def _command(service: Service) -> str | tuple[str, ...] | None:
         return service.text("command") if shlex.split(service.text("command")) else None
     except ValueError:
         return None
+
+
+def _lost_mounts(service: Service) -> list[tuple[str, str]]:
+    """Return what Compose mounts in a service, and where, apart from the folders for its data."""
+    return [(source, target) for source, target in service.mounts if not _DATA_FOLDER.match(target)]
+
+
+def _needs_a_mount(service: Service, command: object) -> bool:
+    """Whether a command names a file that only Compose would have put in the service."""
+    text = " ".join(map(str, items(command)))
+    targets = (re.escape(target.rstrip("/")) for _, target in _lost_mounts(service))
+    return any(re.search(rf"(?<![\w./-]){target}(?![\w.-])", text) for target in targets)
 
 
 def _port(service: Service, server: _Server) -> str:
@@ -230,14 +260,17 @@ def _own_ports(service: Service) -> set[str]:
 
 
 def _config(service: Service) -> ServiceConfig:
-    server, ready = _server(service), service.healthcheck
+    server = _server(service)
+    ready = "" if _needs_a_mount(service, service.healthcheck) else service.healthcheck
     env: dict[str, str | int | bool] = dict(service.env)
     if server:
         asked = server.ready.format(port=shlex.quote(_port(service, server)))
-        # A replica set is often started by the health check.
-        ready = f"{asked} && {ready}" if "initiate" in ready else asked
-    if service.software == "postgres" and not (env.get("POSTGRES_PASSWORD") or env.get("POSTGRES_HOST_AUTH_METHOD")):
-        env["POSTGRES_PASSWORD"] = STAND_IN  # without one the image refuses to start
+        if "--bind_ip" in re.findall(r"[\w-]+", " ".join(items(_command(service)))):
+            asked = asked.replace("127.0.0.2", service.name.lower())  # it listens only where it is told to
+        # A replica set is often started by the health check, at an address that only Compose's network has.
+        ready = f"{asked} && {ready.replace(ENGINE_HOST, service.name.lower())}" if "initiate" in ready else asked
+        if server.logins and not any(map(env.get, server.logins)):
+            env[server.logins[0]] = STAND_IN
     return ServiceConfig(service.text("image"), env, _command(service), ready or None)
 
 
@@ -249,12 +282,16 @@ def _differences(service: Service) -> Iterator[str]:
     for published, port in service.ports.items():
         if published != port:
             yield f"`{name}` answers at localhost:{port} and {name}:{port}, not at {published} as Compose publishes it."
-    if mounts := [source for source, target in service.mounts if not _DATA_FOLDER.match(target)]:
+    needs_one = _needs_a_mount(service, service.settings.get("command"))
+    if mounts := [source for source, _ in _lost_mounts(service)]:
+        lost = [*mounts, "the `command` that reads it"] if needs_one else mounts
         yield (
-            f"`{name}` starts without {', '.join(mounts)}, since ralph mounts nothing in a service. "
+            f"`{name}` starts without {', '.join(lost)}, since ralph mounts nothing in a service. "
             "If the tests need that, load it in `setup`, or put it in an image."
         )
-    lacking = [*service.unset, *(["`command`"] if service.settings.get("command") and not _command(service) else [])]
+    lacking = list(service.unset)
+    if service.settings.get("command") and not (_command(service) or needs_one):
+        lacking.append("`command`")
     if lacking:
         yield f"`{name}` lacks {', '.join(lacking)}, which no committed file gives in full. See `services.{name}`."
     if not _config(service).ready:

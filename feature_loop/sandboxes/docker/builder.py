@@ -17,6 +17,7 @@ from feature_loop.text import one_line, without_colours
 
 _TAIL_LINES = 20
 _WIDTH = 100
+_USUAL_PLATFORM = "linux/amd64"  # the only one of PostGIS, for one; the engines on a Mac emulate it
 _STEP = re.compile(r"step \d+/\d+", re.IGNORECASE)
 _BUILT = re.compile(r"Successfully built ([0-9a-f]+)")
 _BOOKKEEPING = re.compile(r"-+> |Removing intermediate container")
@@ -91,9 +92,18 @@ class Builder:
     def _pull(self, name: str) -> str:
         self.report(f"Pulling {name}")
         downloads.skip_broken_logins(self.client, self.report)
-        for message in _follow(lambda: self.client.api.pull(name, stream=True, decode=True)):
-            self._report_pull(message)
+        try:
+            self._download(name, None)
+        except BuildFailed as error:
+            if "no matching manifest" not in str(error):
+                raise
+            self.report(f"It has no build for this machine, so the engine must emulate {_USUAL_PLATFORM}")
+            self._download(name, _USUAL_PLATFORM)
         return self._made(name)
+
+    def _download(self, name: str, platform: str | None) -> None:
+        for message in _follow(lambda: self.client.api.pull(name, stream=True, decode=True, platform=platform)):
+            self._report_pull(message)
 
     def _made(self, name: str | None) -> str:
         image = self.find(name) if name else None

@@ -40,6 +40,8 @@ from feature_loop.text import one_line
 
 _HOSTNAME = "ralph-sandbox"  # RabbitMQ and many Java servers do not start unless they can look it up
 _CANNOT_RUN = (126, 127)
+# RabbitMQ's image exposes these for its cluster and its consoles, and opens some of them before the broker's own.
+_SIDE_PORTS = {4369, 15671, 15672, 15691, 15692, 25672}
 _LISTENING = re.compile(r":([0-9A-F]{4}) [0-9A-F]+:0000 0A ")  # in /proc/net/tcp
 _OWN_PORTS = "Services share one localhost, so each needs a port of its own"
 
@@ -62,6 +64,7 @@ class Readiness:
         if is_other_program:  # what the image says is about its own
             image = {}
         ports = {int(port.removesuffix("/tcp")) for port in image.get("ExposedPorts") or () if port.endswith("/tcp")}
+        ports -= _SIDE_PORTS
         if ports:  # the settings may move it to another
             settings = [*(argv or ()), *(value for key, value in variables(service).items() if "PORT" in key.upper())]
             ports.update(map(int, re.findall(r"\b[0-9]{2,5}\b", " ".join([*settings, service.ready or ""]))))

@@ -242,3 +242,38 @@ def test_doctor_names_services_that_an_older_file_lacks(checkout, monkeypatch, t
 
     checkout.write({"ralph.yaml": "services: {}"})
     assert "compose.yml" not in checkout.ralph("doctor", "--quick", code=64)
+
+
+@pytest.mark.parametrize(
+    ("image", "given", "added"),
+    [
+        ("mysql:8", {}, {"MYSQL_ROOT_PASSWORD": STAND_IN}),
+        ("postgis/postgis", {}, {"POSTGRES_PASSWORD": STAND_IN}),
+        ("mariadb", {"MARIADB_ALLOW_EMPTY_ROOT_PASSWORD": "1"}, {}),
+    ],
+)
+def test_a_database_gets_a_password_only_if_it_would_not_start_without(tmp_path, image, given, added):
+    found = services_in(tmp_path, {"compose.yaml": compose(db={"image": image, "environment": given})})
+
+    assert found.kept["db"].env == given | added
+
+
+def test_a_command_that_reads_a_mounted_file_goes_with_the_mount(tmp_path):
+    cache = {"image": "redis", "command": "redis-server /etc/redis/redis.conf", "volumes": ["./conf:/etc/redis/"]}
+    search = {"image": "a/search", "command": ["serve", "/etc/search.d"], "volumes": ["./conf:/etc/search"]}
+    search["healthcheck"] = {"test": ["CMD", "/etc/search/probe"]}
+
+    found = services_in(tmp_path, {"compose.yaml": compose(cache=cache, search=search)})
+
+    assert found.kept["cache"].command is None
+    assert found.kept["search"] == ServiceConfig("a/search", {}, ("serve", "/etc/search.d"))
+    assert [note[:7] for note in found.notes if "`command`" in note] == ["`cache`"]
+
+
+def test_a_replica_set_is_asked_and_started_at_an_address_that_the_sandbox_has(tmp_path):
+    start = "echo \"rs.initiate({members: [{host: 'host.docker.internal:27017'}]})\" | mongosh"
+    mongo = {"image": "mongo:7", "command": "--replSet rs0 --bind_ip localhost,store", "healthcheck": {"test": start}}
+
+    ready = services_in(tmp_path, {"compose.yaml": compose(store=mongo)}).kept["store"].ready
+
+    assert "--host store " in ready and "host: 'store:27017'" in ready

@@ -10,6 +10,7 @@ import uuid
 import pytest
 
 from feature_loop.errors import UsageError
+from feature_loop.sandboxes.docker import builder
 from feature_loop.sandboxes.docker.downloads import versioned
 from feature_loop.sandboxes.docker.engine import EngineError
 from feature_loop.sandboxes.docker.images import ensure_images
@@ -19,11 +20,13 @@ pytestmark = pytest.mark.docker
 
 CLAUDE = {"program": "claude", "install": "npm:@anthropic-ai/claude-code"}
 REGISTRY = """
-import http.server
+import http.server, json, os
 
 class Handler(http.server.SimpleHTTPRequestHandler):
     def guess_type(self, path):
-        return "application/vnd.docker.distribution.manifest.v2+json"
+        if not os.path.isfile(path):
+            return "text/plain"
+        return json.load(open(path))["mediaType"] if "/manifests/" in path else "application/octet-stream"
 
 server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 print(server.server_port, flush=True)
@@ -71,7 +74,7 @@ def project(engine, tmp_path):
 
 @pytest.fixture
 def registry(engine, tmp_path):
-    """Serves the root filesystem as team/tools:1 on the engine's loopback."""
+    """Serves the root filesystem as team/tools:1 on the engine's loopback, and as :foreign for s390x alone."""
     folder = tmp_path / "registry" / "v2" / "team" / "tools"
     (folder / "blobs").mkdir(parents=True)
     (folder / "manifests").mkdir()
@@ -93,8 +96,14 @@ def registry(engine, tmp_path):
         "layers": [layer],
     }
     text = json.dumps(manifest).encode()
-    for name in ("1", f"sha256:{hashlib.sha256(text).hexdigest()}"):
-        (folder / "manifests" / name).write_bytes(text)
+    digest = f"sha256:{hashlib.sha256(text).hexdigest()}"
+    platform = {"os": "linux", "architecture": "s390x"}
+    entry = {"mediaType": manifest["mediaType"], "size": len(text), "digest": digest, "platform": platform}
+    kind = "application/vnd.docker.distribution.manifest.list.v2+json"
+    listing = json.dumps({"schemaVersion": 2, "mediaType": kind, "manifests": [entry]}).encode()
+    pages = {"1": text, digest: text, "foreign": listing, f"sha256:{hashlib.sha256(listing).hexdigest()}": listing}
+    for name, page in pages.items():
+        (folder / "manifests" / name).write_bytes(page)
     argv = [sys.executable, "-c", REGISTRY]
     with engine.popen(argv, cwd=tmp_path / "registry", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         yield f"127.0.0.1:{int(server.stdout.readline())}"
@@ -137,6 +146,12 @@ def test_an_absent_image_is_pulled_once_though_the_credential_helper_is_missing(
     assert project.saw("Pulling from team/tools") and project.saw("credential helper failed")
     assert project.ensure(image=f"{registry}/team/tools:1") == images
     assert project.lines == []
+
+
+def test_an_image_with_no_build_for_this_machine_is_pulled_for_the_usual_one(project, registry, monkeypatch):
+    monkeypatch.setattr(builder, "_USUAL_PLATFORM", "linux/s390x")
+    assert project.ensure(image=f"{registry}/team/tools:foreign").work
+    assert project.saw("must emulate linux/s390x")
 
 
 @pytest.mark.parametrize("name", ["team/tools:2", "Not A Name"])

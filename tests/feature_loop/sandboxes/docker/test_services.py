@@ -136,6 +136,11 @@ def test_without_ready_the_image_says_when_its_own_program_is_ready(settings, co
     assert Readiness.of(ServiceConfig("mysql", **settings), image) == Readiness(command, ports)
 
 
+def test_a_brokers_side_ports_do_not_show_that_it_is_ready():
+    image = {"ExposedPorts": {f"{port}/tcp": {} for port in (4369, 5671, 5672, 15692, 25672)}}
+    assert Readiness.of(ServiceConfig("rabbitmq"), image).ports == {5671, 5672}
+
+
 @pytest.mark.docker
 def test_a_feature_that_is_killed_comes_back_to_fresh_services_and_is_set_up_again(contained, engine, service_images):
     shop, before = contained, everything_on(engine)
