@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
@@ -27,6 +27,7 @@ from feature_loop.sandboxes.base import Cancellation
 from feature_loop.store import lifecycle
 from feature_loop.store.lifecycle import MovedOn
 from feature_loop.text import command, printable, some
+from orchestrator.board.claims import end_finished_claim
 from orchestrator.board.rows import Row
 from orchestrator.board.snapshot import Snapshot, take_snapshot
 from orchestrator.decisions import require_ours, stop_feature
@@ -44,6 +45,8 @@ def undo(project: Project, row: Row, why: str | None, cancel: Cancellation, say:
     check_signer(project.repo)
     project.hide_own_files()
     project = prepare_sandbox(project, say)
+    with suppress(RalphError):  # an undo does not wait for origin; `redo` then says how to take the feature
+        end_finished_claim(project, row.id)
     forge = FORGES[project.config.forge](project)
     with _locked(project, row.id), _landing_lock(project.lock("landing"), cancel, say):
         for _ in range(_MOST_TRIES):

@@ -42,10 +42,18 @@ def slot_of(position: int) -> str:
 
 
 def add_drafts(
-    index: str, folders: Iterable[str], drafts: Sequence[Draft], statuses: Statuses, today: date
+    index: str,
+    folders: Iterable[str],
+    drafts: Sequence[Draft],
+    statuses: Statuses,
+    today: date,
+    with_issues: bool = False,
 ) -> Addition:
     """Number the drafts after the index's rows and these folders, and give each a row and a folder."""
-    ids = _next_ids([*(row.id for row in parse_index(index, statuses)), *folders], drafts)
+    taken = [*(row.id for row in parse_index(index, statuses)), *folders]
+    if with_issues:  # GitHub gives out those numbers
+        taken = [name for name in taken if not issue_number(name)]
+    ids = _next_ids(taken, drafts)
     rows = []
     for feature, draft in zip(ids, drafts, strict=True):
         needs = dict.fromkeys([*draft.parents, *(ids[position] for position in draft.needs)])
@@ -64,7 +72,7 @@ def add_drafts(
 
 def _next_ids(taken: list[str], drafts: Sequence[Draft]) -> list[str]:
     """Number the drafts in the scheme that most of the backlog uses."""
-    found = [match.groups() for name in taken if not issue_number(name) and (match := _NUMBERED.match(name))]
+    found = [match.groups() for name in taken if (match := _NUMBERED.match(name))]
     scheme = Counter(prefix for prefix, _ in found).most_common(1)[0][0] if found else "FEAT-"
     last = max((number for prefix, number in found if prefix.casefold() == scheme.casefold()), key=int, default="000")
     numbers = (f"{scheme}{int(last) + step:0{len(last)}}" for step in range(1, len(drafts) + 1))

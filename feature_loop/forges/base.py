@@ -83,8 +83,8 @@ class Forge(Protocol):
     def find_base(repo: Repo, config: Config, online: bool = False) -> str:
         """Name the branch that features land on. A remote forge is asked only if `online`."""
 
-    def check_rules(self) -> None:
-        """Raise `UsageError` if the rules of the base would refuse what ralph proposes."""
+    def check_rules(self) -> str | None:
+        """Raise `UsageError` if the base's rules let nothing land. Return a warning if only a person could land it."""
 
     def recall(self, feature: str) -> bool:
         """Bring the feature's record and branch in line with the forge. False if that has no proposal of it."""

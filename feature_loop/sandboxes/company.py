@@ -70,12 +70,12 @@ def proxy_notice(environ: Mapping[str, str]) -> str | None:
     try:
         _read_proxy(environ)
     except _Unusable as reason:
-        return f"Containers connect directly, and not through the proxy in https_proxy or http_proxy: {reason}"
+        return f"Containers connect directly, and not through the proxy in https_proxy: {reason}"
     return None
 
 
 def _read_proxy(environ: Mapping[str, str]) -> Proxy | None:
-    text = _first(environ, "https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY")
+    text = _first(environ, "https_proxy", "HTTPS_PROXY")  # http_proxy alone may be only a package cache
     exceptions = _first(environ, "no_proxy", "NO_PROXY").lower().replace(",", " ").split()
     if not text or "*" in exceptions:
         return None

@@ -15,6 +15,7 @@ GIT_DIR = "/ralph/git"
 CACHE = "/ralph/cache"
 SEED = "/ralph/seed"  # the base's package cache, to start from
 MAX_REFUSALS = 20  # reported for one sandbox
+JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"
 _AUTHORITIES = f"{HOME}/.ralph-ca.pem"
 _JAVA_AUTHORITIES = f"{HOME}/.ralph-ca.jks"
 
@@ -49,15 +50,15 @@ def proxy_variables(url: str, services: Iterable[str] = ()) -> dict[str, str]:
         "NODE_USE_ENV_PROXY": "1",  # Node's own fetch and http ignore the others without it
         "YARN_HTTP_PROXY": url,
         "YARN_HTTPS_PROXY": url,
-        "JAVA_TOOL_OPTIONS": " ".join(java),
+        JAVA_OPTIONS: " ".join(java),
     }
 
 
 def with_certificates(variables: Mapping[str, str]) -> dict[str, str]:
     """Add to these the variables by which programs trust what `add_certificates` writes."""
-    java = f"{variables.get('JAVA_TOOL_OPTIONS', '')} -Djavax.net.ssl.trustStore={_JAVA_AUTHORITIES}"
+    java = f"{variables.get(JAVA_OPTIONS, '')} -Djavax.net.ssl.trustStore={_JAVA_AUTHORITIES}"
     names = (*company.CA_VARIABLES, "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE")
-    return {**variables, **dict.fromkeys(names, _AUTHORITIES), "JAVA_TOOL_OPTIONS": java.strip()}
+    return {**variables, **dict.fromkeys(names, _AUTHORITIES), JAVA_OPTIONS: java.strip()}
 
 
 def add_certificates(sandbox: Sandbox, own: Sequence[str]) -> None:

@@ -205,6 +205,14 @@ def take_over(project: Project, name: str, force: bool, now: float) -> str:
             return f"{name} is this clone's.{former}"
 
 
+def end_finished_claim(project: Project, name: str) -> None:
+    """Drop the claim on a feature that is complete on origin. It would count again if the feature were undone."""
+    fetch(project)
+    while (team := read_team(project)).is_finished(name) and name in team.listed.claims:
+        others = {other: claim for other, claim in team.listed.claims.items() if other != name}
+        replace_list(project, team, ClaimList(others, team.listed.newest_id))
+
+
 @lru_cache(maxsize=2)
 def _team(project: Project, commit: str | None, theirs: str | None, ours: str) -> Team:
     text = None

@@ -67,6 +67,8 @@ def _footing(
             return Footing(obstacle=f"{parent}, which {snapshot.elsewhere[parent].aside}")
         if snapshot.awaits_redo(parent):
             return Footing(obstacle=f"{parent}, which {MEANINGS['undone'].headline}")
+        if parent in snapshot.holds:
+            return Footing(obstacle=f"{parent}, which {MEANINGS[snapshot.holds[parent][0]].headline}")
         if beneath.obstacle and record.status in ("pending", "waiting"):
             return beneath
         if commit is None:

@@ -106,10 +106,11 @@ def _numbered(project: Project, drafts: Sequence[Draft], replacing: str = "") ->
     """
     index = read_index(project)
     folders = [*(child.name for child in (project.root / project.config.features_dir).glob("*")), *_on_base(project)]
+    with_issues = project.config.issues is not None
 
     def after(team: claims.Team) -> Addition:
         taken = [*folders, *team.backlog, *team.listed.claims, team.listed.newest_id]
-        return add_drafts(index, taken, drafts, project.config.statuses, date.today())
+        return add_drafts(index, taken, drafts, project.config.statuses, date.today(), with_issues)
 
     added = after(claims.read_team(project))  # first, so that a fault in the drafts reserves nothing
     try:

@@ -27,7 +27,7 @@ from feature_loop.store.state import Ledger
 from feature_loop.text import dollars, known_cost, one_line, printable, read_text
 from orchestrator.drafting.adding import read_index
 from orchestrator.drafting.own_words import with_own_words
-from orchestrator.run.preflight import check_prerequisites, prepare_sandbox
+from orchestrator.run.preflight import check_prerequisites, check_worktrees, prepare_sandbox
 from orchestrator.run.signals import stopped_by_signals
 
 _LARGEST_SOURCE = 1 << 20  # bytes
@@ -49,7 +49,8 @@ class _Split(msgspec.Struct):
 def split(project: Project, file: Path, say: Callable[[str], None]) -> list[Draft]:
     """Have the agent draft features from a document."""
     document = read_text(file, _LARGEST_SOURCE)
-    check_prerequisites(project)
+    check_prerequisites(project, with_worktrees=False)
+    check_worktrees(project)
     project, cancel = prepare_sandbox(project, say), Cancellation()
     project.hide_own_files()
     checkout = agent_checkout(project, f"{_OWNER}-{os.getpid()}", cancel)

@@ -313,8 +313,8 @@ def diagnostics_for(project: Project, depth: Depth) -> list[Diagnostic]:
         prerequisite = prerequisites.pop(name, None)
 
         def observe() -> Observations:
-            if prerequisite:
-                prerequisite(project)
+            if prerequisite and (warning := prerequisite(project)):
+                yield "warn", warning
             if describe:
                 yield from describe(project)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from feature_loop.config import CONFIG_FILE, ServiceConfig
-from feature_loop.sandboxes.network import ENGINE_HOST
+from feature_loop.sandboxes.company import ENGINE_HOST
 from orchestrator.onboarding.compose import (
     EXAMPLE_ENV_FILES,
     STAND_IN,

@@ -49,6 +49,10 @@ class Survey:
     index: str
     notes: list[str]
 
+    def without_gates(self, *kinds: str) -> "Survey":
+        """Leave out the gates of these kinds, such as `types`, in every part."""
+        return replace(self, gates={name: gate for name, gate in self.gates.items() if not name.endswith(kinds)})
+
 
 def survey(repo: Repo, root: Folder, contained: bool, commit: str = "HEAD", for_pods: bool = False) -> Survey:
     """Work out the settings for a repository that has no ralph.yaml. Only a `contained` sandbox gets services.

@@ -40,9 +40,12 @@ _LOSSES = {
 }
 
 
-def prerequisites(features: Collection[str], with_worktrees: bool = True) -> dict[str, Callable[[Project], None]]:
+Prerequisite = Callable[[Project], str | None]  # raises UsageError, or returns a warning if it has one
+
+
+def prerequisites(features: Collection[str], with_worktrees: bool = True) -> dict[str, Prerequisite]:
     """Return the checks that come before work on these features, by the names under which `ralph doctor` runs them."""
-    checks: dict[str, Callable[[Project], None]] = {
+    checks: dict[str, Prerequisite] = {
         "gates": check_gates,
         "agent": check_agent,
         "hosts": check_hosts,
@@ -59,10 +62,10 @@ def prerequisites(features: Collection[str], with_worktrees: bool = True) -> dic
     return checks
 
 
-def check_prerequisites(project: Project, features: Collection[str] = (), with_worktrees: bool = True) -> None:
-    """Raise UsageError for whatever would stop a run later."""
-    for check in prerequisites(features, with_worktrees).values():
-        check(project)
+def check_prerequisites(project: Project, features: Collection[str] = (), with_worktrees: bool = True) -> list[str]:
+    """Raise UsageError for whatever would stop a run later, and return warnings of what would only hinder it."""
+    warnings = (check(project) for check in prerequisites(features, with_worktrees).values())
+    return [warning for warning in warnings if warning]
 
 
 def lacking_keys(project: Project) -> list[str]:

@@ -50,7 +50,7 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
             view.event(event)
         view.finish(rows, ExitCode.OK)
         return ExitCode.OK
-    check_prerequisites(project, plan.taken)
+    warnings = check_prerequisites(project, plan.taken)
     if not state.runners:
         project.journal.roll_over()
     view = display.view(project, plan.taken)
@@ -59,6 +59,8 @@ def launch(project: Project, options: RunOptions, display: Display) -> ExitCode:
     for name in plan.taken:
         if notice := snapshot.notice(name):
             view.event(Event(type="warning", feature=name, message=one_line(notice, 1000)))
+    for warning in warnings:
+        view.event(Event(type="warning", message=warning))
     if notice := lacking_keys_notice(project):
         view.event(Event(type="info", message=notice))
     project = project.updated(allow_red_base=options.allow_red_base)

@@ -113,7 +113,7 @@ def test_auto_merge_without_gates(shop):
         (["orchestrator", "0"], "N"),
         (["orchestrator", "--budget", "0"], "budget_usd"),
         (["orchestrator", "--json", "--quiet"], "Choose one"),
-        (["orchestrator", "--agent", "other"], "It supports: claude, codex, command"),
+        (["orchestrator", "--agent", "other"], "It supports: acp, claude, codex, command"),
         (["orchestartor"], "orchestartor"),
         (["reject", A], "--message"),
     ],

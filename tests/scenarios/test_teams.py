@@ -76,6 +76,13 @@ def test_a_claim_lasts_from_the_first_call_until_the_feature_is_pushed(owner, cl
     mate.run()
     assert mate.landed() == [A, B] and list(claims_on(origin, mate)) == [B]
 
+    # The claim of whoever landed a feature does not outlast its undo.
+    mate.git("push", "-q")
+    owner.git("pull", "-q", "--no-rebase")
+    owner.ralph("undo", B)
+    owner.ralph("redo", B)
+    assert claims_on(origin, owner) == {}
+
 
 def test_two_runs_that_ask_at_the_same_instant_share_the_backlog(owner, clone, origin):
     owner.add(A)

@@ -68,9 +68,9 @@ class GitHubForge:
     def find_base(repo: Repo, config: Config, online: bool = False) -> str:
         return _fetch_base(repo, config) if online else _last_fetched_base(repo, config)
 
-    def check_rules(self) -> None:
+    def check_rules(self) -> str | None:
         project = self._project
-        protection.check_rules(connect(project.repo), project.base, project.config.merge.method, project.repo.signs)
+        return protection.check_rules(connect(project.repo), project.base, project.config.merge, project.repo.signs)
 
     def recall(self, feature: str) -> bool:
         return Proposer(self._project, self._client, self._origin, feature).recall()

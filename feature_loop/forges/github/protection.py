@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from feature_loop.config import CONFIG_FILE
+from feature_loop.config import CONFIG_FILE, MergeConfig
 from feature_loop.errors import UsageError
 from feature_loop.forges.base import Unreachable
 from feature_loop.forges.github.client import Client, Refused
@@ -44,27 +44,32 @@ def may_squash(client: Client, base: str) -> bool:
     return "squash" in _read(client, base)[1]
 
 
-def check_rules(client: Client, base: str, method: str, signs: bool) -> None:
-    """Raise, with every cure, if the base would refuse what ralph proposes."""
+def check_rules(client: Client, base: str, merge: MergeConfig, signs: bool) -> str | None:
+    """Raise, with every cure, if nothing could land. Return a warning if only a person could merge it."""
     try:
         types, methods = _read(client, base)
     except (Unreachable, Refused) as error:
         raise UsageError(f"The rules of {base} could not be read. {error} Nothing was started.") from error
     faults = []
-    if "required_signatures" in types and not signs:
+    lacks_signatures = "required_signatures" in types and not signs
+    if lacks_signatures:
         faults.append(
             f"{base} takes only signed commits. Set up a key that GitHub knows as yours, and run "
             "`git config commit.gpgsign true`. `ralph.gpgsign` must not be false."
         )
-    if method not in methods:
-        linear = method == "merge" and "required_linear_history" in types
-        rule = "requires a linear history" if linear else f"does not allow the merge method `{method}`"
+    if merge.method not in methods and "merge_queue" not in types:  # GitHub's queue has a method of its own
+        linear = merge.method == "merge" and "required_linear_history" in types
+        rule = "requires a linear history" if linear else f"does not allow the merge method `{merge.method}`"
         cure = "ralph cannot merge by rebasing, so ask an administrator to allow squashing"
         if methods:
             cure = f"Set `merge: {{method: {methods[0]}}}` in {CONFIG_FILE}"
         faults.append(f"{base} {rule}. {cure}.")
-    if faults:
-        raise UsageError(f"On {client.address}, {' Also, '.join(faults)} Nothing was started.")
+    if not faults:
+        return None
+    said = f"On {client.address}, {' Also, '.join(faults)}"
+    if lacks_signatures or merge.auto:
+        raise UsageError(f"{said} Nothing was started.")
+    return f"{said} Until then, merge each pull request yourself."
 
 
 def _read(client: Client, base: str) -> tuple[set[str], list[str]]:

@@ -78,9 +78,14 @@ def trusting(dockerfile: Path) -> Iterator[Path]:
 
 
 def versioned(package: str | None, program: str, chosen: str | None) -> str | None:
-    """Add a version to an agent's package: the chosen one, or else that of this machine's program, if it has one."""
-    version = package and (chosen or _version_here(program))
-    return f"{package}@{version}" if version else package
+    """Add a version to an agent's package: the chosen one, or else at least that of this machine's program.
+
+    So an update here brings one to the image, and a copy that is left to grow old here does not hold the image back.
+    """
+    if package and chosen:
+        return f"{package}@{chosen}"
+    oldest = package and _version_here(program)
+    return f"{package}@>={oldest}" if oldest else package
 
 
 def describe_agent(program: str, chosen: str | None) -> str:
@@ -89,7 +94,7 @@ def describe_agent(program: str, chosen: str | None) -> str:
     if chosen:
         return f"{added} version {chosen}, from `sandbox.agent_version`"
     if version := _version_here(program):
-        return f"{added} this machine's version, {version}"
+        return f"{added} the latest version, and gets it again when this machine's, {version}, changes"
     return f"{added} the latest version once, and keeps it. To update it, set `sandbox.agent_version`."
 
 

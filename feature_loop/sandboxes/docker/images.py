@@ -121,9 +121,8 @@ def _equipped(builder: Builder, image: str, name: str, program: str, install: st
             raise UsageError(f"`{what}` does not run in {name}: {reason}\nInstall it for all users in {_OWN_IMAGE}.")
 
     if reason := trouble("true"):
-        raise UsageError(
-            f"`sh` does not start in {name}: {reason}\nCheck that it has one, and that the engine runs it."
-        )
+        cure = f"If it has none, install one in {_OWN_IMAGE}. Otherwise the fault is the engine's."
+        raise UsageError(f"`sh` does not start in {name}: {reason}\n{cure}")
     if trouble("git --version"):
         image = add("git", "git", {})
         require("git", "git --version")

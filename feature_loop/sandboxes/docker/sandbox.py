@@ -201,6 +201,11 @@ class DockerSandbox:
         settings = self._spec.settings
         self._give_folders(place)
         self._network_mode = network_mode
+        variables = {**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR), **self._egress.env}
+        if inside.JAVA_OPTIONS in variables:  # the image's own may set the heap's size
+            own = self._client.images.get(self._images.work).attrs["Config"].get("Env") or ()
+            options = dict(entry.partition("=")[::2] for entry in own).get(inside.JAVA_OPTIONS, "")
+            variables[inside.JAVA_OPTIONS] = f"{options} {variables[inside.JAVA_OPTIONS]}".strip()
         self._container = containers.start(
             self._client,
             self._images.work,
@@ -218,7 +223,7 @@ class DockerSandbox:
             pids_limit=MAX_PROCESSES,
             mounts=place.mounts(),
             network_mode=network_mode,
-            environment={**inside.ENVIRONMENT, **git_variables(inside.GIT_DIR), **self._egress.env},
+            environment=variables,
             extra_hosts=hosts,
             healthcheck={"test": ["NONE"]},
             log_config=LogConfig(type="none"),

@@ -123,6 +123,7 @@ def test_no_proxy_is_read_as_people_write_it():
     direct = ["corp.test", "a.corp.test", "lab.test", "10.1.2.3", "192.0.2.7", "host.docker.internal"]
     assert [host for host in [*direct, "notcorp.test", "192.0.2.8"] if not proxy.serves(host)] == direct
     assert company.find_proxy({"https_proxy": "http://proxy.test", "NO_PROXY": "*"}) is None
+    assert company.find_proxy({"http_proxy": "http://packages.test:3142"}) is None
 
 
 @pytest.mark.parametrize(

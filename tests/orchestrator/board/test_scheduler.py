@@ -45,6 +45,17 @@ def test_only_pending_rows_and_those_begun_earlier_are_taken():
     assert plan(snapshot, records, Policy(1, ["F-4"], single=True), now=0).start == []
 
 
+def test_nothing_is_built_on_a_parent_whose_issue_was_closed():
+    features = backlog((1, 1, []), (2, 1, [1]))
+    records = {"F-1": FeatureRecord("waiting", "approval", started_at=now(), work=Work(phase="merge", proposed="c1"))}
+
+    def started(holds):
+        return plan(Snapshot("base", features, stack=True, holds=holds), records, Policy(slots=9), now=0).start
+
+    assert started({}) == ["F-2"]
+    assert started({"F-1": ("withdrawn", "Issue #1 is closed.")}) == []
+
+
 def test_a_wait_ends_at_its_time_and_not_before():
     snapshot = Snapshot("base", backlog((1, 1, [])))
     records = {"F-1": FeatureRecord("waiting", "usage_limit", wake_at=100)}

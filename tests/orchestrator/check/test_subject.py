@@ -130,11 +130,12 @@ def test_settings_are_the_bases_and_without_any_only_uncommitted_ones_are_truste
         settings(shop)
 
     shop.git("checkout", "-q", "main")
-    shop.commit({"go.mod": "module shop\n"})
+    shop.commit({"go.mod": "module shop\n", "web/package.json": '{"scripts": {"typecheck": "tsc"}}'})
     branch(shop, "sly", {"ralph.yaml": lax, "Makefile": "test:\n"})
     found = settings(shop)
     assert (found.source, found.config.sandbox.kind) == ("detected", "docker") and "not trusted" in found.note
-    assert "go test" in found.config.gates["test"] and "go test" in found.config.verify.tests
+    assert "go test" in found.config.gates["go-test"] and "go test" in found.config.verify.tests
+    assert "typecheck" not in str(found.config.gates)
     assert settings(shop, file=shop.root / "ralph.yaml").config.gates == {"test": "true"}
 
     branch(shop, "honest", {"a": "1"}, start="main")

@@ -164,7 +164,7 @@ def test_overrides_includes_and_extends_are_merged(tmp_path):
 
     kept = services_in(tmp_path, files).kept
 
-    assert kept["db"].env == {"A": "1", "B": "2", "MYSQL_PASSWORD": STAND_IN}
+    assert kept["db"].env == {"A": "1", "B": "2", "MYSQL_PASSWORD": STAND_IN, "MYSQL_ROOT_PASSWORD": STAND_IN}
     assert kept["cache"].image == "valkey/valkey"
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from feature_loop.config import MergeConfig
 from feature_loop.errors import UsageError
 from feature_loop.forges.github.client import connect
 from feature_loop.forges.github.protection import check_rules
@@ -15,16 +16,17 @@ def test_each_mismatch_is_refused_with_its_cure(desk, hub):
     def refusal(method="merge", signs=False, **rules):
         hub.protect(**rules)
         with pytest.raises(UsageError) as raised:
-            check_rules(connect(desk.project.repo), "main", method, signs)
+            check_rules(connect(desk.project.repo), "main", MergeConfig(auto=True, method=method), signs)
         return str(raised.value)
 
     for ruleset in (False, True):
         both = refusal(ruleset=ruleset, signatures=True, linear_history=True)
         assert "git config commit.gpgsign true" in both
         assert "requires a linear history. Set `merge: {method: squash}`" in both
-        check_rules(connect(desk.project.repo), "main", "squash", signs=True)
+        assert check_rules(connect(desk.project.repo), "main", MergeConfig(method="squash"), signs=True) is None
     assert "Set `merge: {method: merge}`" in refusal("squash", ruleset=True, methods=("merge",))
     assert "allow squashing" in refusal(ruleset=True, methods=("rebase",))
+    assert "merge each pull request yourself" in check_rules(connect(desk.project.repo), "main", MergeConfig(), True)
     assert {request.version for request in hub.requests} == {"2022-11-28"}
 
 

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.support.engine import Engine
+from tests.support.box import Box
+from tests.support.engine import BASE_IMAGE, Engine
 
 pytestmark = pytest.mark.docker
 
@@ -165,3 +166,14 @@ def test_only_the_base_fills_the_package_cache(contained):
     assert set(found(A)) == {"good"}
     assert len(found(A)) >= 3  # the worktree, and each landing
     assert shop.landed() == [A]
+
+
+def test_the_images_own_java_options_are_kept_before_the_proxys(engine, shop, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", engine.url)
+    engine.add_programs("ralph-test:java", {}, changes=["ENV JAVA_TOOL_OPTIONS=-Xmx1g"])
+    box = Box("docker", {"work": "ralph-test:java", "proxy": BASE_IMAGE}, shop, (), hosts=["packages.test"])
+    try:
+        box.sandbox.open(box.start)
+        assert box.sh("echo $JAVA_TOOL_OPTIONS").startswith("-Xmx1g -Dhttp.proxyHost=127.0.0.1 ")
+    finally:
+        box.sandbox.destroy()

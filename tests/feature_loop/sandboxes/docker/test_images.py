@@ -195,7 +195,7 @@ def test_the_agent_is_added_at_this_machines_version_through_a_companys_network(
     npm = b"""#!/bin/sh
         mkdir -p /tmp/npm/bin && cd /tmp/npm/bin
         for package; do :; done
-        printf '#!/bin/sh\\necho %s' "$package ${https_proxy#*@} $(sed -n 2p "$NODE_EXTRA_CA_CERTS")" >claude
+        printf '#!/bin/sh\\necho "%s"' "$package ${https_proxy#*@} $(sed -n 2p "$NODE_EXTRA_CA_CERTS")" >claude
         chmod 755 claude
     """
     usual = engine.client.images.get(NODE_IMAGE)
@@ -207,7 +207,7 @@ def test_the_agent_is_added_at_this_machines_version_through_a_companys_network(
         usual.tag(NODE_IMAGE)
 
     said = project.run(image, "claude").decode().split()
-    assert said == ["@anthropic-ai/claude-code@2.1.7", "proxy.test:8080", certificate.split("\n")[1]]
+    assert said == ["@anthropic-ai/claude-code@>=2.1.7", "proxy.test:8080", certificate.split("\n")[1]]
     assert project.saw("credential helper failed for gcr.test")
     assert "secret" not in json.dumps([engine.client.api.history(image), engine.client.api.inspect_image(image)])
     assert versioned(CLAUDE["install"], "claude", "2.0.0") == "npm:@anthropic-ai/claude-code@2.0.0"
