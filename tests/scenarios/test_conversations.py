@@ -62,6 +62,7 @@ def test_a_fix_resumes_and_a_batch_a_replan_and_a_review_do_not(shop):
     assert (shop.landed(), in_own_history(), kept(shop)) == ([A], [], [])
 
 
+@pytest.mark.long
 def test_it_outlasts_a_limit_a_question_and_a_kill(shop):
     shop.add(A)
     overloaded = "; ".join(f"echo '{json.dumps(event)}'" for event in OVERLOADED)

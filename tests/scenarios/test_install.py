@@ -60,7 +60,7 @@ def new_environment(folder):
     return packages
 
 
-@pytest.mark.parametrize("publish", [wheel, git_url])
+@pytest.mark.parametrize("publish", [wheel, pytest.param(git_url, marks=pytest.mark.long)])
 def test_the_demo_passes_once_installed(publish, source, tmp_path):
     environment = tmp_path / "new environment"
     packages, python = new_environment(environment), environment / "bin" / "python"

@@ -54,6 +54,7 @@ def test_a_person_who_is_asked_again_is_told_why_and_sees_only_what_is_new(shop)
     assert shop.git("for-each-ref", "refs/ralph") == ""
 
 
+@pytest.mark.long
 def test_a_rewritten_resolution_and_a_persons_commit_are_reasons(shop):
     shop.add(A)
     resolve = r"printf 'one\ntheirs and mine\nthree\n' >app.txt; git add app.txt"
@@ -105,6 +106,7 @@ def test_the_order_its_pictures_and_one_command_for_all(shop):
     assert shop.landed() == [B, A] and sections(report(shop))["landed"].count("<img") == 2
 
 
+@pytest.mark.long
 def test_a_stacked_feature_names_its_parent_and_shows_none_of_its_changes(shop):
     shop.configure(stack=True)
     shop.add(B, needs=A)

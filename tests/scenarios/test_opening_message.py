@@ -1,8 +1,11 @@
 """What a run says as it begins."""
 
+import pytest
+
 A, B = "FEAT-001-auth", "FEAT-002-cart"
 
 
+@pytest.mark.long
 def test_only_features_without_an_approval_are_said_to_wait_for_one(shop):
     shop.add(A)
     shop.add(B)

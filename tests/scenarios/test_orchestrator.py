@@ -76,6 +76,7 @@ def test_a_faulty_row_holds_back_only_itself(shop):
     assert "FEAT-404" in output
 
 
+@pytest.mark.long
 def test_only_narrows_the_run_and_feature_takes_any_row(shop):
     shop.add(A)
     shop.add(B)

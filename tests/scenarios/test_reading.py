@@ -86,6 +86,7 @@ def test_boxes_under_a_definition_of_done_with_a_suffix_are_no_tasks(shop):
     assert shop.landed() == [A]
 
 
+@pytest.mark.long
 def test_a_dependency_with_an_unknown_label_is_mentioned_once(shop):
     shop.add(A, status="🔴 Blocked")
     shop.add(C, status="🔴 Blocked")

@@ -78,6 +78,7 @@ def reported_cost(logs):
     return sum(event["total_cost_usd"] for event in events if event["type"] == "result")
 
 
+@pytest.mark.long
 def test_two_features_go_from_spec_to_wrap_up_side_by_side(shop, tmp_path):
     for feature in FEATURES:
         shop.add(feature, spec=f"# {feature}\n\n## Summary\n\nAdd a file named after this feature.\n")

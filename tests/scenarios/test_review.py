@@ -115,6 +115,7 @@ def test_it_pauses_on_the_same_findings_and_at_its_limit_and_a_clean_review_land
     assert (shop.landed(), shop.steps(A)[9:]) == ([A], ["review", "wrapup"])
 
 
+@pytest.mark.long
 def test_a_new_acceptance_criterion_gets_a_new_review_and_other_edits_do_not(shop):
     spec = f"docs/features/{A}/spec.md"
     shop.configure(review={"enabled": True})

@@ -78,6 +78,7 @@ def test_a_branch_with_no_recorded_fork_point_and_no_state_is_still_ralphs_and_b
     assert not (shop.root / "secret.txt").exists()
 
 
+@pytest.mark.long
 def test_after_a_new_history_the_given_command_moves_only_the_features_work(shop):
     propose_on_a_mistake(shop)
     shop.git("rm", "-q", "secret.txt")

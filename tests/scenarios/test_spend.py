@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.shop import until
 
 A, B = "FEAT-001-auth", "FEAT-002-cart"
@@ -56,6 +58,7 @@ def test_a_budget_is_refused_for_an_agent_that_reports_no_cost(shop):
     assert not (shop.out / "called").exists()
 
 
+@pytest.mark.long
 def test_calls_an_hour_hold_across_a_restart_until_resumed_or_raised(shop):
     shop.configure(limits={"calls_per_hour": 1})
     shop.add(A, tasks=7)

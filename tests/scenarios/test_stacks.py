@@ -86,6 +86,7 @@ def test_a_parents_change_costs_a_call_only_for_a_conflict_and_a_lost_state_file
     assert shop.git("log", "--format=%s", "main").splitlines().count("Build it") == 3
 
 
+@pytest.mark.long
 def test_parents_that_conflict_hold_their_dependant_until_they_land(shop):
     shop.configure(stack=True)
     for name in (B, C):

@@ -25,6 +25,7 @@ echo "gate: $place $(env | grep -c ^ANTHROPIC) $answer"
 """
 
 
+@pytest.mark.long
 def test_a_feature_goes_from_spec_to_wrap_up_through_the_proxy(contained, engine, claude_image):
     shop = contained
     shop.add(A, spec=f"# {A}\n\n## Summary\n\nAdd a file named after this feature.\n")

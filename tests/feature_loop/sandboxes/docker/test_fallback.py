@@ -10,6 +10,7 @@ from tests.support.files import at_a_limit
 
 
 @pytest.mark.docker
+@pytest.mark.long
 def test_the_fallbacks_key_is_hidden_too(contained):
     shop = contained
     programs = {"claude": f'#!/bin/sh\n[ "$1" != --version ] || exit 0\n{at_a_limit()}\n'}

@@ -7,6 +7,7 @@ from tests.support import trying
 pytestmark = pytest.mark.docker
 
 
+@pytest.mark.long
 def test_a_feature_is_tried_by_hand_with_the_network_closed(contained):
     shop = contained
     trying.build(shop)
