@@ -175,7 +175,7 @@ def _choose(
         found.env |= next(filter(None, addresses), {})
     if kept and not found.env:
         found.notes.append(
-            f"No variable was found that tells the project where {', '.join(found.kept)} is. If the tests need one, "
+            f"No variable was found that leads the project to {', '.join(found.kept)}. If the tests need one, "
             f"such as DATABASE_URL, set it under `env` in {CONFIG_FILE}."
         )
     return found
@@ -284,9 +284,9 @@ def _differences(service: Service) -> Iterator[str]:
             yield f"`{name}` answers at localhost:{port} and {name}:{port}, not at {published} as Compose publishes it."
     needs_one = _needs_a_mount(service, service.settings.get("command"))
     if mounts := [source for source, _ in _lost_mounts(service)]:
-        lost = [*mounts, "the `command` that reads it"] if needs_one else mounts
+        lost = ", ".join(mounts) + (" and the `command` that reads it" if needs_one else "")
         yield (
-            f"`{name}` starts without {', '.join(lost)}, since ralph mounts nothing in a service. "
+            f"`{name}` starts without {lost}, since ralph mounts nothing in a service. "
             "If the tests need that, load it in `setup`, or put it in an image."
         )
     lacking = list(service.unset)

@@ -81,6 +81,9 @@ def survey(repo: Repo, root: Folder, contained: bool, commit: str = "HEAD", for_
     gates = gates_of(parts)
     if hooks.command and not hooks.note:
         gates["hooks"] = GateConfig(hooks.command, "landing")  # each checkout installs the hooks afresh
+    if not any("docs" in part.recipe.gates for part in parts):
+        unexplained = (site for site in find_sites(root) if not any(site.file in note for note in notes))
+        notes += [f"The build of {site.file} is no gate. If it should be, add it to `gates`." for site in unexplained]
     toolchain = _toolchain(root, parts, container, services)
     forge = _forge(repo)
     return Survey(

@@ -47,14 +47,21 @@ class Company:
 
 
 @contextlib.contextmanager
-def running(engine, folder):
+def serving(engine, module, folder):
+    """Run a module's servers in the engine's network. They note their requests in the folder's heard.jsonl."""
     (folder / "heard.jsonl").touch()
-    with engine.popen([sys.executable, "-m", __name__, folder], cwd=CHECKOUT, stdout=subprocess.PIPE) as servers:
+    with engine.popen([sys.executable, "-m", module, folder], cwd=CHECKOUT, stdout=subprocess.PIPE) as servers:
         try:
             assert servers.stdout.readline() == b"ready\n"
-            yield Company(folder)
+            yield
         finally:
             servers.kill()
+
+
+@contextlib.contextmanager
+def running(engine, folder):
+    with serving(engine, __name__, folder):
+        yield Company(folder)
 
 
 class _Handler(BaseHTTPRequestHandler):

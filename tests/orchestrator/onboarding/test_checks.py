@@ -139,6 +139,12 @@ def test_the_line_that_a_warning_gives_ends_it(tmp_path, file, text):
     assert not list(site_warnings(folder_of(tmp_path, {file: text + line}), "docs/features"))
 
 
+def test_a_site_outside_every_package_is_said_to_be_no_gate(checkout):
+    checkout.init({"api/pyproject.toml": "[project]", "api/test_a.py": "", "mkdocs.yml": "site_name: A"})
+
+    assert checkout.said.count("The build of mkdocs.yml is no gate") == 1
+
+
 def test_a_site_that_would_not_read_the_backlog_gets_no_warning(tmp_path):
     files = {"docs/conf.py": "extensions = []", "docs/source/conf.py": SPHINX, "mkdocs.yml": "docs_dir: 'doc'\r\n"}
 

@@ -8,7 +8,6 @@ import json
 import py_compile
 import re
 import shlex
-import subprocess
 import sys
 import threading
 import time
@@ -23,8 +22,7 @@ from packaging.utils import canonicalize_name
 
 from feature_loop.sandboxes.key_proxy import DUMMY
 from tests.scenarios.monorepo.sample import COUPON, FEATURES, PACKAGES
-from tests.support.company import GATEWAY
-from tests.support.files import CHECKOUT
+from tests.support.company import GATEWAY, serving
 from tests.support.model_server import ModelServer, ToolCall, bash
 from tests.support.shop import DECIDED
 
@@ -64,13 +62,8 @@ class Servers:
 
 @contextlib.contextmanager
 def running(engine, folder):
-    (folder / "heard.jsonl").touch()
-    with engine.popen([sys.executable, "-m", __name__, folder], cwd=CHECKOUT, stdout=subprocess.PIPE) as servers:
-        try:
-            assert servers.stdout.readline() == b"ready\n"
-            yield Servers(folder)
-        finally:
-            servers.kill()
+    with serving(engine, __name__, folder):
+        yield Servers(folder)
 
 
 def _publish(name):
